@@ -1,0 +1,1 @@
+"""The fold over splits: on threads, executors and Spark, with checkpoints."""

@@ -1,0 +1,1 @@
+"""Numba loops over arrays, and nothing else."""

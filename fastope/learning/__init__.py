@@ -1,0 +1,1 @@
+"""Policies, objectives, the optimiser and certificates."""

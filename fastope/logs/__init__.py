@@ -1,0 +1,1 @@
+"""Sources, splits and formats: whatever the user holds, as Arrow batches."""

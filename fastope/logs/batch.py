@@ -1,0 +1,58 @@
+"""What readers are asked for, and what they hand back."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+import pyarrow as pa
+
+MAX_ACTIONS = 100_000
+
+
+class Kind(Enum):
+    """How a format without types of its own must read a column."""
+
+    NUMBER = "number"  # a number, or a list of numbers
+    ID = "id"  # text as it stands, or a list of such
+    ANY = "any"  # whatever type the values suggest
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: Mapping[str, Kind]
+    # Columns of `columns` that a log may lack; a batch then leaves them out.
+    optional: frozenset[str] = frozenset()
+    # Also give every other column, as Kind.ANY.
+    everything: bool = False
+    # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
+    batch_rows: int = 2**16
+
+
+@dataclass(frozen=True)
+class Batch:
+    # By the names of the request. Arrays are never chunked, and keep the log's own types.
+    columns: Mapping[str, pa.Array]
+    rows: int
+    # Where a row of this batch came from, for a message: "logs/a.parquet, row 17" (from 1).
+    locate: Callable[[int], str]
+    # Columns that are text only because their source has no types: CSV ids, partition values.
+    untyped: frozenset[str] = frozenset()
+    # Lines that were not events, counted by reason. A batch may have these and no rows.
+    ignored: Mapping[str, int] = field(default_factory=dict)
+
+
+class FileId(NamedTuple):
+    path: str  # resolved, and free of credentials
+    size: int
+    digest: str  # of the footer or the ends
+
+
+class Split(Protocol):
+    """A picklable share of a log, which does not depend on the number of threads."""
+
+    def batches(self, request: Request) -> Iterator[Batch]: ...
+
+    def files(self) -> tuple[FileId, ...]:
+        """The files that begin in this split. Cheap once `batches` has run."""
+        ...

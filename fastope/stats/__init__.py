@@ -1,0 +1,1 @@
+"""Estimators, intervals and bounds: pure functions of a summary's sums."""

@@ -1,0 +1,159 @@
+"""Saved files: written atomically, versioned, and read without pickle.
+
+A saved file is a zip archive of `header.json` and one `.npy` member for each array.
+"""
+
+import io
+import json
+import math
+import os
+import secrets
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from fastope.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+MAX_UNPACKED_BYTES = 2**30
+MAX_HEADER_BYTES = 2**27
+_HEADER = "header.json"
+# What zipfile, json and NumPy raise on damaged bytes, and a reader on a header of the wrong shape.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    TokenError,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
+
+
+@contextmanager
+def atomic_path(path: FilePath) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block ends without an error."""
+    final = Path(path).expanduser().resolve()
+    if final.exists() and not final.is_file():
+        raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
+    temporary = final.with_name(f".{secrets.token_hex(6)}.{final.name[-100:]}")
+    try:
+        temporary.touch(final.stat().st_mode & 0o777 | 0o600 if final.exists() else 0o666)
+        try:
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.replace(final)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_archive(
+    path: FilePath,
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+) -> None:
+    text = json.dumps({"fastope": kind, "version": version, **header}, allow_nan=False).encode()
+    members = {_HEADER: text} | {f"{name}.npy": _npy(array) for name, array in arrays.items()}
+    _check_size(path, {name: len(data) for name, data in members.items()})
+    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        for name, data in members.items():
+            # A ZipInfo has a fixed date, so equal contents give equal bytes.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
+
+
+@contextmanager
+def read_archive(
+    path: FilePath, kind: str, version: int
+) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+    """Yield the header and the arrays. A block that trips over them reports a damaged file."""
+    try:
+        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    try:
+        with file, zipfile.ZipFile(file) as archive:
+            members = {member.filename: member for member in archive.infolist()}
+            _check_size(path, {name: member.file_size for name, member in members.items()})
+            header = json.loads(_unpack(archive, members.pop(_HEADER)))
+            _check_kind(path, header, kind, version)
+            arrays = {
+                name.removesuffix(".npy"): _array(_unpack(archive, member))
+                for name, member in members.items()
+            }
+        yield header, arrays
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged, or is not a fastope {kind} ({error}).") from error
+
+
+def is_archive(path: FilePath) -> bool:
+    """Whether a local file starts as a saved file does."""
+    local = Path(path).expanduser()
+    try:
+        if not local.is_file():
+            return False
+        with local.open("rb") as file:
+            start = file.read(30 + len(_HEADER))
+    except OSError:
+        return False
+    return start.startswith(b"PK\x03\x04") and start.endswith(_HEADER.encode())
+
+
+def _check_size(path: FilePath, sizes: Mapping[str, int]) -> None:
+    if sum(sizes.values()) > MAX_UNPACKED_BYTES or sizes[_HEADER] > MAX_HEADER_BYTES:
+        raise InputError(
+            f"{path} unpacks to {sum(sizes.values()):,} bytes. The limit for a saved file is "
+            f"{MAX_UNPACKED_BYTES:,}, of which {MAX_HEADER_BYTES:,} for its header."
+        )
+
+
+def _check_kind(path: FilePath, header: Mapping[str, Any], kind: str, version: int) -> None:
+    if header["fastope"] != kind:
+        raise InputError(f"{path} holds a {header['fastope']}, not a {kind}.")
+    if header["version"] not in range(1, version + 1):
+        raise InputError(
+            f"{path} has {kind} format version {header['version']!r}, and this fastope reads up "
+            f"to version {version}. Upgrade fastope."
+        )
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    # Only deflate lets zipfile stop at the declared size.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("unknown compression")
+    with archive.open(member) as stream:
+        return stream.read(member.file_size + 1)
+
+
+def _npy(array: np.ndarray) -> bytes:
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
+    return stream.getvalue()
+
+
+def _array(data: bytes) -> np.ndarray:
+    """A read-only view: np.load would first allocate whatever shape the member claims."""
+    stream = io.BytesIO(data)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if fortran or dtype.kind not in "biuf":
+        raise ValueError("an array that is not plain numbers")
+    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape)

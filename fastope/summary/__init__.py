@@ -1,0 +1,1 @@
+"""The mergeable sums of a log, and their file format."""

@@ -1,0 +1,1 @@
+"""Target policies in the forms that users hold them."""
