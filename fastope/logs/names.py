@@ -1,0 +1,140 @@
+"""Matching the columns that a request asks for with the columns that a table has."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.batch import MAX_ACTIONS, Kind, Request
+
+_NAMES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Selection:
+    # For each name of the request, the table's column, or the columns that it is spread over.
+    sources: Mapping[str, str | tuple[str, ...]]
+    # Every column to read, by the table's own name and in the table's order.
+    kinds: Mapping[str, Kind]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.kinds)
+
+    def assemble(self, column: Callable[[str], pa.Array]) -> dict[str, pa.Array]:
+        """The columns of a Batch. `column` takes a table's name, as RecordBatch.column does."""
+        return {
+            name: column(source) if isinstance(source, str) else _stack(source, column)
+            for name, source in self.sources.items()
+        }
+
+
+def select_columns(request: Request, names: Sequence[str], where: str) -> Selection:
+    """Find the request's columns among `names`, the columns of the table called `where`."""
+    sources: dict[str, str | tuple[str, ...]] = {}
+    kinds: dict[str, Kind] = {}
+    for wanted, kind in request.columns.items():
+        source = find_column(wanted, kind, names, where)
+        if source is not None:
+            sources[wanted] = source
+            kinds |= dict.fromkeys([source] if isinstance(source, str) else source, kind)
+        elif wanted not in request.optional:
+            raise missing_column(wanted, names, where)
+    if request.everything:
+        others = [name for name in names if name not in kinds]
+        sources |= {name: name for name in others if name not in sources}
+        kinds |= dict.fromkeys(others, Kind.ANY)
+    _refuse_repeats(kinds, names, where)
+    return Selection(sources, {name: kinds[name] for name in names if name in kinds})
+
+
+def find_column(
+    wanted: str, kind: Kind, names: Sequence[str], where: str
+) -> str | tuple[str, ...] | None:
+    if wanted in names:
+        return wanted
+    key = plain_name(wanted)
+    alike = sorted({name for name in names if plain_name(name) == key})
+    if len(alike) > 1:
+        raise InputError(
+            f"{where} has no column {wanted!r}, and {_listing(alike)} differ only in letter case "
+            "or spaces. Name the one that you mean exactly."
+        )
+    if alike:
+        return alike[0]
+    return _spread(key, names, where) if kind is Kind.NUMBER else None
+
+
+def missing_column(wanted: str, names: Sequence[str], where: str) -> InputError:
+    by_plain_name = {plain_name(name)[:200]: name for name in names[:5000]}
+    key = plain_name(wanted)
+    nearest = get_close_matches(key, by_plain_name, n=1) or [n for n in by_plain_name if key in n]
+    hint = f" Did you mean {by_plain_name[nearest[0]][:80]!r}?" if nearest else ""
+    present = f"Its columns are {_listing(names)}." if names else "It has no columns."
+    return InputError(f"{where} has no column {wanted!r}.{hint} {present}")
+
+
+def plain_name(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _spread(key: str, names: Sequence[str], where: str) -> tuple[str, ...] | None:
+    """The columns p_0, p_1, ... for the key "p" or "p_*". With a star they may start at p_1."""
+    before, star, after = key.partition("*")
+    pattern = re.compile(
+        f"{re.escape(before)}{'' if star else '[_.]?'}([0-9]{{1,9}}){re.escape(after)}"
+    )
+    matches = ((pattern.fullmatch(plain_name(name)), name) for name in names)
+    found = sorted((int(match[1]), name) for match, name in matches if match)
+    if not found or not (star or (found[0][0] == 0 and len(found) > 1)):
+        return None
+    numbers, columns = zip(*found, strict=True)
+    first = min(numbers[0], 1)
+    if numbers != tuple(range(first, first + len(numbers))):
+        raise InputError(
+            f"{where}: the columns that match {key!r} must be numbered from 0 or 1 with no gap or "
+            f"repeat. They are {_listing(columns)}."
+        )
+    if len(columns) > MAX_ACTIONS:
+        raise InputError(
+            f"{where}: {key!r} matches more than the limit of {MAX_ACTIONS:,} columns."
+        )
+    return columns
+
+
+def _refuse_repeats(used: Mapping[str, Kind], names: Sequence[str], where: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1 and name in used:
+            raise InputError(f"{where} has {count} columns named {name!r}. Rename or drop one.")
+
+
+def _listing(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:80]) for name in names[:_NAMES_SHOWN])
+    more = len(names) - _NAMES_SHOWN
+    return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def _stack(names: Sequence[str], column: Callable[[str], pa.Array]) -> pa.Array:
+    """One list for each row, out of one column for each position."""
+    arrays = [column(name) for name in names]
+    if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
+        arrays = _one_type(names, arrays)
+    rows, width = len(arrays[0]), len(arrays)
+    order = np.add.outer(np.arange(rows), np.arange(width) * rows).ravel()
+    indices = pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)])
+    return pa.FixedSizeListArray.from_arrays(pa.concat_arrays(arrays).take(indices), width)
+
+
+def _one_type(names: Sequence[str], arrays: Sequence[pa.Array]) -> list[pa.Array]:
+    is_text = any(array.type in (pa.string(), pa.large_string()) for array in arrays)
+    try:
+        return [
+            array.cast(pa.string() if is_text else pa.float64(), safe=False) for array in arrays
+        ]
+    except pa.ArrowException as error:
+        raise InputError(f"The columns {_listing(names)} must all hold numbers.") from error
