@@ -8,6 +8,7 @@ from fastope.errors import InputError
 if TYPE_CHECKING:
     from fastope.evaluation import Summary, evaluate, load, summarize
     from fastope.report.result import Report
+    from fastope.simulation import simulate
 
 # Numba takes most of a second to import, so each name loads on first use.
 _HOMES = {
@@ -15,10 +16,11 @@ _HOMES = {
     "Summary": "evaluation",
     "evaluate": "evaluation",
     "load": "evaluation",
+    "simulate": "simulation",
     "summarize": "evaluation",
 }
 
-__all__ = ["InputError", "Report", "Summary", "evaluate", "load", "summarize"]
+__all__ = ["InputError", "Report", "Summary", "evaluate", "load", "simulate", "summarize"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,29 @@
+"""`fastope simulate`."""
+
+import inspect
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+from fastope import simulation
+
+
+def simulate(*, out: Path, json: bool = False, **options: Any) -> None:
+    log = simulation.simulate(out=out, **options)
+    print(dumps(log.to_dict(), indent=2) if json else log)
+
+
+def _adopt_library_options() -> None:
+    """Give the command the library function's options, defaults and help, plus its own."""
+    own = inspect.signature(simulate).parameters
+    library = inspect.signature(simulation.simulate).parameters
+    options = [
+        option.replace(kind=option.KEYWORD_ONLY)
+        for option in {**library, "out": own["out"], "json": own["json"]}.values()
+    ]
+    simulate.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    simulate.__annotations__ = {option.name: option.annotation for option in options}
+    simulate.__doc__ = f"{inspect.getdoc(simulation.simulate)}\njson\n    Print the values as JSON."
+
+
+_adopt_library_options()
