@@ -23,6 +23,8 @@ class Request:
     columns: Mapping[str, Kind]
     # Columns of `columns` that a log may lack; a batch then leaves them out.
     optional: frozenset[str] = frozenset()
+    # Optional columns that only index lists. Readers spare them where no other column is a list.
+    indexes: frozenset[str] = frozenset()
     # Also give every other column, as Kind.ANY.
     everything: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.

@@ -1,0 +1,179 @@
+"""Arrow arrays as NumPy arrays, without a copy where the types allow.
+
+Buffers are read directly, because Arrow's `to_numpy` imports pandas.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.logs.batch import MAX_ACTIONS
+
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_VIEW_TYPES = (pa.ListViewType, pa.LargeListViewType)
+_FLOAT64 = pa.float64()
+
+
+class Lists(NamedTuple):
+    """Row i is `values[starts[i]:stops[i]]`. A null list is empty."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def row(self, row: int) -> np.ndarray:
+        return self.values[self.starts[row] : self.stops[row]]
+
+    def rows_with(self, marked: np.ndarray) -> np.ndarray:
+        """Which rows hold one of the marked values."""
+        places = np.flatnonzero(marked)
+        return np.searchsorted(places, self.stops) > np.searchsorted(places, self.starts)
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """One value from each row: an arbitrary one where the place is outside the list."""
+        if not self.values.size:
+            return np.zeros(places.size)
+        return self.values.take(self.starts + places, mode="clip")
+
+
+def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """Contiguous and read-only: Numba would compile a kernel anew for each other form."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view if view.flags.aligned else frozen(view.copy(), dtype)
+
+
+def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+    return array if rows is None else frozen(array.take(rows, mode="clip"), array.dtype)
+
+
+def is_list(array: pa.Array) -> bool:
+    return isinstance(array.type, _LIST_TYPES + _VIEW_TYPES)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+
+
+def is_primitive(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
+def primitives(array: pa.Array) -> np.ndarray:
+    """The values of a number or boolean array, arbitrary where it is null."""
+    kind = array.type
+    if not len(array):
+        return np.empty(0, np.int64)
+    if pa.types.is_boolean(kind):
+        return _bits(array, 1)
+    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
+    width = kind.byte_width
+    return np.frombuffer(array.buffers()[1], f"{letter}{width}", len(array), array.offset * width)
+
+
+def nulls(array: pa.Array) -> np.ndarray:
+    if pa.types.is_null(array.type):
+        return np.ones(len(array), bool)
+    return ~_bits(array, 0) if array.null_count else np.zeros(len(array), bool)
+
+
+def undictionary(array: pa.DictionaryArray, values: np.ndarray, null: Any) -> np.ndarray:
+    """Spread `values`, one for each entry of the dictionary, over the rows."""
+    places = primitives(array.indices)
+    if array.indices.null_count:
+        places = np.where(nulls(array.indices), np.int64(values.size), places)
+    return np.append(values, np.array(null, values.dtype)).take(places, mode="clip")
+
+
+def floats(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """Float64 values with NaN for null, and a mask of any cells of text that is no number."""
+    kind = array.type
+    if kind == _FLOAT64 or is_primitive(kind):
+        values = primitives(array)
+        return frozen(np.where(nulls(array), np.nan, values) if array.null_count else values), None
+    if pa.types.is_dictionary(kind):
+        values, words = floats(array.dictionary, column)
+        words = None if words is None else undictionary(array, words, False)
+        return frozen(undictionary(array, values, np.nan)), words
+    if is_text(kind):
+        return _parsed(array, column)
+    if pa.types.is_decimal(kind):
+        # Through text, which rounds correctly: Arrow's direct cast can turn 0.3 into more than 0.3.
+        return _parsed(array.cast(pa.string()), column)
+    if pa.types.is_null(kind):
+        return frozen(np.full(len(array), np.nan)), None
+    raise InputError(f"Column {column!r} holds {kind}, where numbers are needed.")
+
+
+def numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:
+    """A column of the batch as float64, with NaN for null."""
+    values, words = floats(faults.batch.columns[column], column)
+    if words is not None:
+        faults.flag(words, column, f"That is not a number. {SKIP_HINT}", metric=metric)
+    return values
+
+
+def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """A list column's values, and where each row starts and stops among them."""
+    array = faults.batch.columns[column]
+    if not is_list(array):
+        raise InputError(f"Column {column!r} holds {array.type}, where lists are needed.")
+    if isinstance(array.type, pa.FixedSizeListType):
+        offsets = (array.offset + np.arange(len(array) + 1)) * array.type.list_size
+        starts, stops = offsets[:-1], offsets[1:]
+    elif isinstance(array.type, _VIEW_TYPES):
+        starts = primitives(array.offsets).astype(np.int64)
+        stops = starts + primitives(array.sizes)
+    else:
+        offsets = primitives(array.offsets).astype(np.int64)
+        starts, stops = offsets[:-1], offsets[1:]
+    if array.null_count:
+        stops = np.where(nulls(array), starts, stops)
+    first, last = int(starts.min()), int(stops.max())
+    if last - first > MAX_ACTIONS:
+        limit = f"The limit is {MAX_ACTIONS:,} entries in a list."
+        faults.refuse(stops - starts > MAX_ACTIONS, column, limit)
+    if first:
+        starts, stops = starts - first, stops - first
+    return array.values[first:last], frozen(starts, np.int64), frozen(stops, np.int64)
+
+
+def number_lists(column: str, faults: Faults) -> Lists:
+    """A list column as float64, with NaN for a null entry."""
+    values, starts, stops = list_parts(column, faults)
+    return Lists(floats(values, column)[0], starts, stops)
+
+
+def matrix_lists(matrix: np.ndarray) -> Lists:
+    offsets = frozen(np.arange(len(matrix) + 1) * matrix.shape[1], np.int64)
+    return Lists(frozen(matrix.ravel()), offsets[:-1], offsets[1:])
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    byte, bit = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8, offset=byte)
+    return np.unpackbits(packed, count=bit + len(array), bitorder="little")[bit:].view(bool)
+
+
+def _parsed(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]:
+    import pyarrow.compute as pc
+
+    text = array.cast(pa.large_string())
+    try:
+        return floats(text.cast(_FLOAT64), column)
+    except pa.ArrowInvalid:
+        text = pc.ascii_trim_whitespace(text)
+    pattern = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+    valid = primitives(pc.match_substring_regex(text, pattern)) & ~nulls(text)
+    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    readable = text.filter(pa.Array.from_buffers(pa.bool_(), len(text), [None, bitmap]))
+    values = np.full(len(text), np.nan)
+    values[valid] = primitives(readable.cast(_FLOAT64))
+    return frozen(values), ~valid & ~nulls(text)

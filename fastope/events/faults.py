@@ -1,0 +1,62 @@
+"""Bad rows: refused by file, row, column and value, or set aside."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.batch import Batch
+
+SKIP_HINT = "To drop and count such rows, use --on-invalid skip."
+Cause = str | Callable[[int], str]
+
+
+class Faults:
+    """The bad rows of one batch. Unless they are to be skipped, the first one found is raised."""
+
+    def __init__(self, batch: Batch, on_invalid: str = "error") -> None:
+        self.batch = batch
+        self.skipping = on_invalid == "skip"
+        self.bad: np.ndarray | None = None
+        self.first: str | None = None
+        # Whether a row was dropped for its metric's value, which biases every result.
+        self.in_metric = False
+
+    def flag(self, bad: np.ndarray, column: str, cause: Cause, *, metric: bool = False) -> None:
+        """Report the rows where `bad` is true. `cause` may be a function of the row."""
+        if not self.skipping:
+            self.refuse(bad, column, cause)
+        elif bad.any():
+            self.first = self.first or self._message(int(bad.argmax()), column, cause)
+            self.bad = bad if self.bad is None else self.bad | bad
+            self.in_metric |= metric
+
+    def refuse(self, bad: np.ndarray, column: str, cause: Cause) -> None:
+        """Report rows that show a wrong declaration, which skipping would only hide."""
+        if self.bad is not None:
+            bad = bad & ~self.bad
+        if bad.any():
+            raise InputError(self._message(int(bad.argmax()), column, cause))
+
+    @property
+    def skipped(self) -> int:
+        return 0 if self.bad is None else int(np.count_nonzero(self.bad))
+
+    def kept(self) -> np.ndarray | None:
+        """The good rows' numbers, or None if all are good."""
+        return None if self.bad is None else np.flatnonzero(~self.bad)
+
+    def _message(self, row: int, column: str, cause: Cause) -> str:
+        array = self.batch.columns.get(column)
+        subject = column if array is None else f"column {column!r} is {_shown(array[row])}"
+        why = cause if isinstance(cause, str) else cause(row)
+        return f"{self.batch.locate(row)}: {subject}. {why}"
+
+
+def _shown(cell: pa.Scalar) -> str:
+    try:
+        text = repr(cell.as_py()) if cell.is_valid else "null"
+    except (ValueError, OverflowError):
+        return "unreadable"
+    return text if len(text) <= 100 else text[:99] + "…"

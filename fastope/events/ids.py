@@ -1,0 +1,123 @@
+"""Ids of actions, users and keys as 64-bit codes, so that 7, 7.0 and "7" are one id."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.arrays import (
+    Lists,
+    frozen,
+    is_primitive,
+    list_parts,
+    nulls,
+    primitives,
+    undictionary,
+)
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.kernels.ids import fill_index, find_in_lists, look_up, mix_into, text_codes
+
+NULL_CODE = -(2**63)
+# Ids of these types are known by their text, as a CSV file or a partition would give it.
+_PRINTED = (pa.types.is_temporal, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+
+
+def id_codes(array: pa.Array, column: str) -> np.ndarray:
+    """A whole number's own value, a hash of any other id, and NULL_CODE for null or NaN."""
+    if pa.types.is_dictionary(array.type):
+        codes = undictionary(array, id_codes(array.dictionary, column), NULL_CODE)
+    elif is_primitive(array.type):
+        codes = primitives(array)
+        if codes.dtype.kind == "f":
+            codes = _float_codes(array, column)
+    else:
+        codes = _text_codes(array, column)
+    codes = frozen(codes, np.int64)
+    return frozen(np.where(nulls(array), NULL_CODE, codes), np.int64) if array.null_count else codes
+
+
+def value_codes(ids: Iterable[int | str]) -> np.ndarray:
+    """The codes of Python ids."""
+    encoded = [str(value).encode() for value in ids]
+    offsets = np.cumsum([0, *map(len, encoded)])
+    return frozen(_hashed(np.frombuffer(b"".join(encoded), np.uint8), offsets), np.int64)
+
+
+def ids(column: str, faults: Faults) -> np.ndarray:
+    """The codes of a column of the batch, in which null is a fault."""
+    codes = id_codes(faults.batch.columns[column], column)
+    if codes.min() == NULL_CODE:
+        faults.flag(codes == NULL_CODE, column, f"An id is needed here. {SKIP_HINT}")
+    return codes
+
+
+def id_lists(column: str, faults: Faults) -> Lists:
+    values, starts, stops = list_parts(column, faults)
+    return Lists(id_codes(values, column), starts, stops)
+
+
+def places_in(lists: Lists, codes: np.ndarray) -> np.ndarray:
+    """The place of each row's id in its own list: −1 if it is absent or stands twice."""
+    places = np.empty(codes.size, np.int64)
+    find_in_lists(*lists, codes, places)
+    return places
+
+
+def hashed(columns: Iterable[np.ndarray], rows: int, seed: int = 0) -> np.ndarray:
+    """One well-mixed 64-bit hash of each row's codes, the same on every machine."""
+    hashes = np.full(rows, seed, np.int64)
+    for codes in columns:
+        mix_into(hashes, frozen(codes, np.int64))
+    return frozen(hashes, np.int64)
+
+
+class Index:
+    """Finds codes among a fixed set."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._keys = keys
+        self._slots = np.full(4 << keys.size.bit_length(), -1, np.int32)
+        fill_index(self._slots, frozen(keys, np.int64))
+
+    def find(self, codes: np.ndarray) -> np.ndarray:
+        """Each code's (last) place among the keys, or −1."""
+        places = np.empty(codes.size, np.int64)
+        keys = frozen(self._keys, np.int64)
+        look_up(frozen(self._slots, np.int32), keys, frozen(codes, np.int64), places)
+        return places
+
+
+def _float_codes(array: pa.Array, column: str) -> np.ndarray:
+    values = primitives(array).astype(np.float64)
+    whole = (values == np.floor(values)) & (np.abs(values) < 2.0**63)
+    codes = np.where(whole, values, 0).astype(np.int64)
+    if (whole | np.isnan(values) | nulls(array)).all():
+        return np.where(whole, codes, NULL_CODE)
+    return np.where(np.isnan(values), NULL_CODE, np.where(whole, codes, _text_codes(array, column)))
+
+
+def _text_codes(array: pa.Array, column: str) -> np.ndarray:
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    try:
+        if any(test(array.type) for test in _PRINTED):
+            array = array.cast(pa.string())
+        elif array.type not in (pa.string(), pa.large_string()):
+            array = array.cast(pa.large_binary())
+    except pa.ArrowException:
+        raise InputError(f"Column {column!r} holds {array.type}, where ids are needed.") from None
+    if not len(array):
+        return np.empty(0, np.int64)
+    width = 4 if array.type == pa.string() else 8
+    _, offsets, text = array.buffers()
+    return _hashed(
+        np.frombuffer(text or b"", np.uint8),
+        np.frombuffer(offsets, f"i{width}", len(array) + 1, array.offset * width),
+    )
+
+
+def _hashed(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    codes = np.empty(offsets.size - 1, np.int64)
+    text_codes(frozen(text, np.uint8), frozen(offsets, np.int64), codes)
+    return codes

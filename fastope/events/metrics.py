@@ -1,0 +1,87 @@
+"""Checked rewards and costs, and how many events each row stands for."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.events.arrays import frozen, numbers
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.options import MAX_COUNT, MAX_MAGNITUDE, Metric
+from fastope.kernels.checks import all_within
+
+MAX_SAMPLING_WEIGHT = 1e12
+
+
+def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
+    """Values within the metric's range; a bad row holds one too."""
+    values = numbers(metric.name, faults, metric=True)
+    low, high = max(metric.low, -MAX_MAGNITUDE), min(metric.high, MAX_MAGNITUDE)
+    if all_within(values, low, high):
+        return values
+    values = _filled(values, metric, faults)
+    if metric.cap is not None:
+        values = np.where(values == math.inf, values, np.minimum(values, metric.cap))
+    inside = np.clip(values, low, high)
+    outside = inside != values
+    if faults.batch.columns[metric.name].type == pa.float32():
+        with np.errstate(over="ignore"):  # an end such as 0.1 rounds outwards in float32
+            outside &= (inside.astype(np.float32) != values) | np.isinf(values)
+    faults.flag(outside, metric.name, lambda row: _why_outside(values[row], metric), metric=True)
+    return frozen(inside)
+
+
+def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
+    values = _filled(numbers(metric.name, faults, metric=True), metric, faults)
+    good = (values >= 0) & (values <= trials) & (values == np.floor(values))
+    cause = "Successes are a whole number from 0 up to the row's trials, not a rate."
+    faults.flag(~good, metric.name, cause, metric=True)
+    return frozen(np.where(good, values, 0.0))
+
+
+def counts(column: str, faults: Faults) -> np.ndarray:
+    values = numbers(column, faults)
+    good = (values >= 0) & (values <= MAX_COUNT) & (values == np.floor(values))
+    cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
+    faults.flag(~good, column, cause)
+    return frozen(np.where(good, values, 0.0))
+
+
+def refuse_averages(metric: Metric, values: np.ndarray, count: np.ndarray, faults: Faults) -> None:
+    faults.refuse(
+        (count > 1) & (values > metric.low) & (values < metric.high),
+        metric.name,
+        "Beside a count above 1 that may be an average, which would void every error and "
+        "guarantee. Give --trials and --successes instead or, if each of these events had "
+        "exactly this value, --exact-rewards.",
+    )
+
+
+def sampling_weights(column: str, faults: Faults) -> np.ndarray:
+    values = numbers(column, faults)
+    if all_within(values, 1 / MAX_SAMPLING_WEIGHT, MAX_SAMPLING_WEIGHT):
+        return values
+    good = (values >= 1 / MAX_SAMPLING_WEIGHT) & (values <= MAX_SAMPLING_WEIGHT)
+    cause = f"A sampling weight is 1/(keep rate): above 0, and {MAX_SAMPLING_WEIGHT:g} at most."
+    faults.flag(~good, column, f"{cause} {SKIP_HINT}")
+    return frozen(np.where(good, values, 1.0))
+
+
+def _filled(values: np.ndarray, metric: Metric, faults: Faults) -> np.ndarray:
+    missing = np.isnan(values)
+    if metric.missing is not None:
+        return np.where(missing, metric.missing, values)
+    cause = "If a missing value means no click, as it often does after a join, use "
+    faults.flag(missing, metric.name, cause + "--missing-reward 0.", metric=True)
+    return np.where(missing, metric.origin, values)
+
+
+def _why_outside(value: float, metric: Metric) -> str:
+    if abs(value) > MAX_MAGNITUDE:
+        return f"A finite value within ±{MAX_MAGNITUDE:g} is needed here. {SKIP_HINT}"
+    kind, other = ("reward", "cost") if metric.higher_is_better else ("cost", "reward")
+    return (
+        f"That is outside this {kind}'s range, [{metric.low:g}, {metric.high:g}]. Declare its "
+        "possible values with --range LO HI (either may be inf), or a ceiling with --cap. "
+        f"If it is a {other}, name it with --{other}."
+    )

@@ -1,0 +1,90 @@
+"""Checked probabilities: one for each row, or a whole distribution."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.events.arrays import Lists, frozen, taken
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.kernels.checks import all_within, list_totals
+
+# What rounding in storage may do to one probability, and to a sum of them.
+PROBABILITY_TOLERANCE = 1e-6
+SUM_TOLERANCE = 1e-3
+
+
+class Distribution(NamedTuple):
+    """Row i gives its k-th action the probability `values[starts[i] + k] / totals[i]`."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    stops: np.ndarray
+    totals: np.ndarray
+
+    @property
+    def lists(self) -> Lists:
+        return Lists(self.values, self.starts, self.stops)
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        return frozen(self.lists.at(places) / self.totals)
+
+    def take(self, rows: np.ndarray | None) -> "Distribution":
+        return Distribution(self.values, *(taken(part, rows) for part in self[1:]))
+
+
+def probabilities(values: np.ndarray, column: str, faults: Faults) -> np.ndarray:
+    """Values in [0, 1]; a bad row holds 1."""
+    if all_within(values, 0.0, 1.0):
+        return values
+    good = (values >= 0) & (values <= 1 + PROBABILITY_TOLERANCE)
+    faults.flag(~good, column, lambda row: _why_no_probability(values[row]))
+    return frozen(np.where(good, np.minimum(values, 1.0), 1.0))
+
+
+def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
+    """Lists that sum to 1 within rounding; a bad row holds harmless numbers."""
+    if not all_within(lists.values, 0.0, 1 + SUM_TOLERANCE):
+        given = lists
+        good = (given.values >= 0) & (given.values <= 1 + SUM_TOLERANCE)
+        faults.flag(given.rows_with(~good), column, lambda row: _why_no_list(given.row(row)))
+        lists = lists._replace(values=frozen(np.where(good, lists.values, 0.0)))
+    totals = totals_of(lists)
+    tolerance = SUM_TOLERANCE + 1e-7  # so that 0.999 passes in float32 too
+    if not all_within(totals, 1 - tolerance, 1 + tolerance):
+        bad = np.abs(totals - 1) > tolerance
+        faults.flag(bad, column, lambda row: _why_no_list(lists.row(row)))
+        totals = frozen(np.where(bad, 2.0, totals))
+    return Distribution(*lists, totals)
+
+
+def totals_of(lists: Lists) -> np.ndarray:
+    totals = np.empty(lists.starts.size)
+    list_totals(*lists, totals)
+    return frozen(totals)
+
+
+def _why_no_probability(value: float) -> str:
+    if not math.isfinite(value):
+        return f"A probability is needed here. {SKIP_HINT}"
+    if value < 0:
+        return (
+            "A probability cannot be negative. Are these log-probabilities? "
+            "For the logger's, use --log-propensity."
+        )
+    return (
+        "A probability cannot exceed 1. Are these inverse propensities (use "
+        "--inverse-propensity), or percentages (divide them by 100)?"
+    )
+
+
+def _why_no_list(values: np.ndarray) -> str:
+    if not values.size or not np.isfinite(values).all():
+        return f"A probability for each action is needed here. {SKIP_HINT}"
+    scores = "For a target's scores, use --target-scores."
+    if values.min() < 0:
+        return f"{_why_no_probability(values.min())} {scores}"
+    return (
+        f"That is no distribution: it sums to {sum(values.tolist()):.6g}, not 1. "
+        f"Are these scores, percentages, or only some of the actions? {scores}"
+    )

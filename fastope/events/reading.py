@@ -1,0 +1,173 @@
+"""A batch as logged decisions, every value checked."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events import metrics
+from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers, taken
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.ids import hashed, id_lists, ids, places_in
+from fastope.events.options import MIN_PROPENSITY, EventOptions
+from fastope.events.probabilities import Distribution, distribution, probabilities
+from fastope.kernels.checks import all_within
+from fastope.logs.batch import Batch, Kind, Request
+
+
+class Outcomes(NamedTuple):
+    """Rows of a batch (None for all, in order), each with one value that `count` events had."""
+
+    rows: np.ndarray | None
+    values: np.ndarray
+    count: np.ndarray | None
+
+
+def event_request(
+    options: EventOptions, columns: dict[str, Kind], *, needs_action: bool
+) -> Request:
+    """A request for the events' columns and the caller's own."""
+    numeric = [metric.name for metric in options.metrics]
+    numeric += filter(None, (options.propensity, options.count, options.trials, options.weight))
+    wanted = dict(columns)
+    wanted |= dict.fromkeys(filter(None, (options.candidates, options.cluster)), Kind.ID)
+    wanted |= dict.fromkeys(numeric, Kind.NUMBER)
+    optional = {options.weight} if options.weight and options.weight_is_optional else set()
+    indexes = set() if needs_action or options.action in wanted else {options.action}
+    wanted.setdefault(options.action, Kind.ID)
+    return Request(wanted, optional=frozenset(optional | indexes), indexes=frozenset(indexes))
+
+
+class Events:
+    """Arrays over all the rows of a batch, which must have some.
+
+    Under on_invalid="skip" a bad row holds harmless values and is marked in `faults`. Check any
+    further columns through the same `faults`, and only then call `outcomes(…, faults.kept())`.
+    """
+
+    def __init__(self, batch: Batch, options: EventOptions) -> None:
+        self.batch, self.options = batch, options
+        self.faults = faults = Faults(batch, options.on_invalid)
+        self._action: np.ndarray | None = None
+        self._place: np.ndarray | None = None
+        self.candidates = id_lists(options.candidates, faults) if options.candidates else None
+        # The number of actions in each row and the column that showed it, once a list has.
+        self._widths: tuple[np.ndarray, str] | None = None
+        if self.candidates and options.candidates:
+            self._widths = self.candidates.lengths, options.candidates
+        self.logger: Distribution | None = None
+        self.propensity = self._read_propensity()
+        counted = options.count or options.trials
+        self.count = metrics.counts(counted, faults) if counted else None
+        self.metrics = [self._read_metric(index) for index in range(len(options.metrics))]
+        self.weight: np.ndarray | None = None
+        if options.weight and options.weight in batch.columns:
+            self.weight = metrics.sampling_weights(options.weight, faults)
+        self.cluster: np.ndarray | None = None
+        if options.cluster:
+            self.cluster = hashed([ids(options.cluster, faults)], batch.rows)
+
+    @property
+    def action(self) -> np.ndarray:
+        """The logged action's id code."""
+        if self._action is None:
+            if self.options.action not in self.batch.columns:
+                raise InputError(
+                    f"{self.batch.locate(0)}: there is no column {self.options.action!r}. Lists "
+                    "over actions need the logged action: name its column with --action."
+                )
+            self._action = ids(self.options.action, self.faults)
+        return self._action
+
+    @property
+    def widths(self) -> np.ndarray | None:
+        """The number of actions in each row, if a list has shown it."""
+        return self._widths[0] if self._widths else None
+
+    def place(self, lengths: np.ndarray, column: str) -> np.ndarray:
+        """The logged action's place, from 0, in lists that must be as long as the row's others."""
+        if self._widths is None:
+            self._widths = lengths, column
+        widths, first = self._widths
+        self.faults.flag(
+            lengths != widths,
+            column,
+            lambda row: (
+                f"It covers {lengths[row]} actions, but {first!r} covers {widths[row]}: "
+                "lists over a row's actions must be of equal length."
+            ),
+        )
+        if self._place is None:
+            self._place = self.place_of(self.action, self.options.action)
+        return self._place
+
+    def place_of(self, codes: np.ndarray, column: str) -> np.ndarray:
+        """The place of an action in each row's lists, once `widths` is known; 0 in a bad row."""
+        widths = self.widths
+        assert widths is not None
+        if self.candidates:
+            places = places_in(self.candidates, codes)
+        else:
+            places = codes - 1 if self.options.one_based else codes
+        outside = places.view(np.uint64) >= widths.view(np.uint64)
+        if not outside.any():
+            return places
+        self.faults.flag(outside, column, lambda row: self._why_outside(places[row], widths[row]))
+        return np.where(outside, 0, places)
+
+    def outcomes(self, metric: int, rows: np.ndarray | None) -> Outcomes:
+        """The events in these rows, in order. A row of trials gives successes, then failures."""
+        values = taken(self.metrics[metric], rows)
+        if self.count is None:
+            return Outcomes(rows, values, None)
+        count = taken(self.count, rows)
+        rows = np.arange(self.batch.rows) if rows is None else rows
+        if self.options.trials:
+            count = np.column_stack([values, count - values]).ravel()
+            rows, values = rows.repeat(2), np.tile([1.0, 0.0], rows.size)
+        present = np.flatnonzero(count)
+        return Outcomes(rows[present], taken(values, present), taken(count, present))
+
+    def _read_propensity(self) -> np.ndarray:
+        column, faults = self.options.propensity, self.faults
+        if is_list(self.batch.columns[column]):
+            lists = number_lists(column, faults)
+            lists = Lists(self._as_probability(lists.values), lists.starts, lists.stops)
+            self.logger = distribution(lists, column, faults)
+            values = self.logger.at(self.place(lists.lengths, column))
+        else:
+            values = self._as_probability(numbers(column, faults))
+        if all_within(values, MIN_PROPENSITY, 1.0):
+            return values
+        values = probabilities(values, column, faults)
+        impossible = values < MIN_PROPENSITY
+        cause = (
+            "An action that was logged cannot have had no chance (a propensity of 0, or under "
+            f"{MIN_PROPENSITY:g}). Was it rounded, or is the action's id off by one? {SKIP_HINT}"
+        )
+        faults.flag(impossible, column, cause)
+        return frozen(np.where(impossible, 1.0, values))
+
+    def _as_probability(self, values: np.ndarray) -> np.ndarray:
+        if not (self.options.log_propensity or self.options.inverse_propensity):
+            return values
+        with np.errstate(all="ignore"):  # the checks that follow name such values
+            return frozen(np.exp(values) if self.options.log_propensity else 1 / values)
+
+    def _read_metric(self, index: int) -> np.ndarray:
+        metric = self.options.metrics[index]
+        if self.options.trials and self.count is not None:
+            return metrics.successes(metric, self.count, self.faults)
+        values = metrics.metric_values(metric, self.faults)
+        if self.count is not None and not self.options.exact_rewards:
+            metrics.refuse_averages(metric, values, self.count, self.faults)
+        return values
+
+    def _why_outside(self, place: int, width: int) -> str:
+        if self.candidates:
+            return f"That id must stand exactly once in the row's {self.options.candidates!r}."
+        first = int(self.options.one_based)
+        hint = "For ids that are not places in the lists, name a list of them with --candidates."
+        if place == width and not first:
+            hint = "If the ids are 1-based, use --one-based."
+        return f"That is outside the row's {width} actions, which count from {first}. {hint}"
