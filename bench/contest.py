@@ -1,0 +1,119 @@
+"""One case, measured in one run: fastope, bare decoding and the best form of each peer."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import fastope
+from bench import harness
+from bench.logs import Log, decode
+from bench.peers import MODEL_PARAMS, Options, Peer, peers, report_answers
+
+_TRIAL_VALUES = 2**21
+_COLUMN_OPTIONS = ["target_action", "by", "cluster", "count", "weight", "predicted", "expected"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """A log and the options to evaluate it with.
+
+    `load` turns the file into a source in memory, before the clock starts. `run` replaces
+    `fastope.evaluate`.
+    """
+
+    log: Log = field(default_factory=Log)
+    options: Options = field(default_factory=dict)
+    load: Callable[[pa.Table], Any] | None = None
+    run: Callable[..., Any] | None = None
+
+    def source(self, folder: Path, rows: int) -> Any:
+        path = self.log.make(folder, rows)
+        return self.load(pq.read_table(path)) if self.load else path
+
+    def evaluate(self, source: Any, **options: Any) -> dict[str, Any]:
+        return (self.run or fastope.evaluate)(source, **self.options, **options).to_dict()
+
+    def columns(self) -> list[str]:
+        """Those that the work cannot do without."""
+        options = {"reward": "reward", "propensity": "propensity", **self.options}
+        if not {"target_uniform", "target_action"} & options.keys():
+            options.setdefault("target", "target")
+        named = [options.get(key, []) for key in ["reward", "propensity", "target"]]
+        named += [options.get(key, []) for key in _COLUMN_OPTIONS]
+        named += ["action"] * (self.log.full or "target_action" in options)
+        return [name for each in named for name in ([each] if isinstance(each, str) else each)]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Seconds. There is no `floor` for a source in memory."""
+
+    fastope: float
+    floor: float | None
+    peers: Mapping[Peer, float]
+
+    def best_peer(self, shortcuts: bool, engine: str | None = None) -> Peer | None:
+        allowed = [
+            peer
+            for peer in self.peers
+            if (shortcuts or not peer.takes_shortcuts) and engine in (None, peer.engine.name)
+        ]
+        return min(allowed, key=self.peers.__getitem__, default=None)
+
+    def lead(self, shortcuts: bool) -> float | None:
+        peer = self.best_peer(shortcuts)
+        return self.peers[peer] / self.fastope if peer else None
+
+
+def parser(description: str | None, rows: int | None = None) -> argparse.ArgumentParser:
+    options = harness.parser(description, rows)
+    options.add_argument("--alone", action="store_true", help="leave out the peers and checks")
+    return options
+
+
+def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Result:
+    pa.set_cpu_count(args.threads)
+    source = case.source(folder, rows)
+    rivals = [] if args.alone else _finalists(case, folder, rows, args.threads)
+    contenders = {"fastope": partial(case.evaluate, source, threads=args.threads)}
+    if case.load is None:
+        batch_rows = 2**16 // (case.log.actions if case.log.full else 1)
+        contenders["floor"] = partial(decode, source, case.columns(), args.threads, batch_rows)
+    contenders |= {str(peer): _runner(peer, case, source) for peer in rivals}
+    # Compiling and importing are timed apart, as start-up.
+    case.evaluate(case.source(folder, min(rows, 1000)))
+    times = harness.race(contenders, args.repeats, once_if_slow=list(map(str, rivals)))
+
+    report = times["fastope"].answer
+    if rivals and "predicted" in case.options:
+        report = case.evaluate(source, params=MODEL_PARAMS)
+    for peer in rivals:
+        harness.check(str(peer), times[str(peer)].answer, report_answers(report))
+    floor = times["floor"].seconds if "floor" in times else None
+    seconds = {peer: times[str(peer)].seconds for peer in rivals}
+    return Result(times["fastope"].seconds, floor, seconds)
+
+
+def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
+    return partial(peer.evaluate, source, case.options, case.log.full)
+
+
+def _finalists(case: Case, folder: Path, rows: int, threads: int) -> list[Peer]:
+    """Each engine's fastest form on a shorter log, with shortcuts and without."""
+    width = case.log.actions // 2 if case.log.full else 1
+    source = case.source(folder, min(rows, _TRIAL_VALUES // width))
+    fastest: dict[tuple[str, bool], tuple[float, Peer]] = {}
+    for peer in peers(case.options, case.log.full, threads):
+        run, kind = _runner(peer, case, source), (peer.engine.name, peer.takes_shortcuts)
+        seconds = harness.timed(run).seconds
+        if seconds < 0.2:
+            seconds = min(seconds, harness.timed(run).seconds)
+        if kind not in fastest or seconds < fastest[kind][0]:
+            fastest[kind] = seconds, peer
+    return [peer for _, peer in fastest.values()]

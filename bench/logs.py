@@ -1,0 +1,149 @@
+"""The logs that the evaluation benchmarks read, and the speed at which PyArrow decodes them."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+import fastope
+from fastope.storage import atomic_path
+
+
+@dataclass(frozen=True)
+class Log:
+    """A recipe. By default: reward, propensity and target as float64, in Snappy Parquet.
+
+    `columns` adds any of: action, choice, clicks2, count, weight, q (with m), target1 to target4.
+    """
+
+    rate: float = 0.05
+    continuous: bool = False
+    full: bool = False
+    actions: int = 10
+    columns: tuple[str, ...] = ()
+    segments: int = 0
+    clusters: int = 0
+    unused: int = 0
+    invalid: float = 0.0
+    propensities: str = "distinct"  # or: repeated, sorted, constant
+    dtype: str = "float64"
+    compression: str = "snappy"
+    group_rows: int = 2**20
+    suffix: str = "parquet"
+
+    def make(self, folder: Path, rows: int) -> Path:
+        """The log's file in `folder`, written unless it is there."""
+        changed = [
+            f"{field.name}-{'+'.join(value) if isinstance(value, tuple) else value}"
+            for field in fields(self)
+            if (value := getattr(self, field.name)) != field.default
+        ]
+        path = folder / f"{'_'.join(['log', str(rows), *changed])}.{self.suffix}"
+        if not path.exists():
+            with atomic_path(path) as temporary:
+                self._write(temporary, self._tables(rows))
+        return path
+
+    def _write(self, path: Path, tables: Iterator[pa.Table]) -> None:
+        first = next(tables)
+        if self.suffix == "csv":
+            writer, options = pyarrow.csv.CSVWriter(path, first.schema), {}
+        else:
+            writer = pq.ParquetWriter(path, first.schema, compression=self.compression)
+            options = {"row_group_size": self.group_rows}
+        with writer:
+            writer.write_table(first, **options)
+            for table in tables:
+                writer.write_table(table, **options)
+
+    def _tables(self, rows: int) -> Iterator[pa.Table]:
+        step = max(self.group_rows, 2**20) // max(self.actions * self.full // 10, 1)
+        for seed, start in enumerate(range(0, rows, step)):
+            count = min(step, rows - start)
+            columns = self._columns(count, seed)
+            table = pa.table({name: self._to_arrow(values) for name, values in columns.items()})
+            if self.propensities == "sorted":
+                table = table.sort_by("propensity")
+            yield table
+
+    def _columns(self, rows: int, seed: int) -> dict[str, np.ndarray]:
+        rng = np.random.default_rng(seed)
+        drawn = self._simulate(rows, seed)
+        p, t, reward = drawn["propensity"], drawn["target"], drawn["reward"]
+        if self.propensities == "constant":
+            p, t = np.full(rows, 0.1), rng.uniform(0, 0.2, rows)
+        elif self.propensities != "repeated":
+            p, t = _distinct(p, rng), _distinct(t, rng)
+        optional = {
+            "action": lambda: drawn["action"],
+            "choice": lambda: rng.integers(self.actions, size=rows, dtype=np.int32),
+            "clicks2": lambda: (rng.random(rows) < 0.2).astype(float),
+            "count": lambda: rng.geometric(0.3, rows),
+            "weight": lambda: np.where(reward > 0, 1.0, 10.0),
+            "q": lambda: _distinct(drawn["predicted"], rng),
+            "m": lambda: _distinct(drawn["expected_target"], rng),
+            **{f"target{j}": lambda j=j: t + j / 5 * (p - t) for j in range(1, 5)},
+        }
+        columns = {"reward": reward, "propensity": p, "target": t}
+        columns |= {name: optional[name]() for name in self.columns}
+        for name, count in {"segment": self.segments, "user": self.clusters}.items():
+            if count:
+                columns[name] = rng.integers(count, size=rows)
+        if self.invalid:
+            columns["propensity"] = np.where(rng.random(rows) < self.invalid, np.nan, p)
+        filler = rng.integers(4, size=rows, dtype=np.int8) if self.unused else None
+        return columns | {f"unused{j}": filler for j in range(self.unused)}
+
+    def _simulate(self, rows: int, seed: int) -> dict[str, np.ndarray]:
+        table = fastope.simulate(
+            rows,
+            seed=seed,
+            full=self.full,
+            rewards="continuous" if self.continuous else "binary",
+            rate=self.rate,
+            actions=self.actions,
+            context=False,
+            extras="q" in self.columns,
+            population=(500 if self.propensities == "repeated" else 100_000) // self.actions,
+        ).to_arrow()
+        return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
+
+    def _to_arrow(self, values: np.ndarray) -> pa.Array:
+        flat = pa.array(values.astype(self.dtype).ravel() if values.dtype == float else values)
+        if values.ndim == 1:
+            return flat
+        offsets = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
+        return pa.ListArray.from_arrays(offsets, flat)
+
+
+def _distinct(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Make every number its own, as a real model's are, so that Parquet cannot pool them."""
+    return values * (1 - 1e-9 * rng.random(values.shape))
+
+
+def _to_numpy(array: pa.Array) -> np.ndarray:
+    if pa.types.is_nested(array.type):
+        return array.flatten().to_numpy().reshape(len(array), -1)
+    return array.to_numpy(zero_copy_only=False)
+
+
+def decode(path: Path, columns: Sequence[str], threads: int, batch_rows: int = 2**16) -> int:
+    """Decode the columns and do nothing with them: the floor under any tool built on PyArrow."""
+    if path.suffix == ".csv":
+        options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.float64()))
+        return pyarrow.csv.read_csv(path, convert_options=options).num_rows
+    metadata = pq.read_metadata(path)
+
+    def share(thread: int) -> int:
+        groups = range(thread, metadata.num_row_groups, threads)
+        with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=2**20) as file:
+            batches = file.iter_batches(batch_rows, list(groups), columns, use_threads=False)
+            return sum(batch.num_rows for batch in batches)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(share, range(min(threads, metadata.num_row_groups))))

@@ -1,0 +1,135 @@
+"""Every feature on inputs of many shapes and three sizes, through the library and the command.
+
+Times are in milliseconds. The peer is the fastest form of DuckDB or Polars that computes each term
+of each row, then the fastest with shortcuts. A case named SHAPE/ips computes IPS alone, which is
+exactly the peer's work; SHAPE/report computes the whole report, of which the peer does a part.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+import fastope
+from bench import contest, harness
+from bench.contest import Case, Result
+from bench.evaluate import SPEED
+from bench.harness import FASTOPE, Table, figure
+from bench.logs import Log
+from bench.peers import report_answers
+
+SIZES = [1000, 10**6, 30 * 10**6]
+# Past these, a case would need tens of gigabytes or many minutes, so it gets fewer rows.
+MAX_LIST_VALUES = 10**8
+MAX_UPDATED_ROWS = 10**6
+
+
+def _update_in_small_batches(table: pa.Table, **options: Any) -> fastope.Report:
+    first, *others = table.to_batches(max_chunksize=100)
+    summary = fastope.summarize(first, **options)
+    for batch in others:
+        summary.update(batch)
+    return summary.report()
+
+
+def _full(actions: int) -> Case:
+    return Case(Log(full=True, actions=actions, columns=("action",)))
+
+
+SHAPES = {
+    "plain": Case(),
+    "float32": Case(Log(dtype="float32")),
+    "zstd": Case(Log(compression="zstd")),
+    "dictionary": Case(Log(propensities="repeated")),
+    "small-groups": Case(Log(group_rows=4096)),
+    "unused-columns": Case(Log(unused=200)),
+    "sorted": Case(Log(propensities="sorted")),
+    "constant": Case(Log(propensities="constant")),
+    "rare-clicks": Case(Log(rate=0.001)),
+    "common-clicks": Case(Log(rate=0.5)),
+    "continuous": Case(Log(continuous=True)),
+    "skipped": Case(Log(invalid=0.01), {"on_invalid": "skip"}),
+    "csv": Case(Log(suffix="csv")),
+    "pandas": Case(load=lambda table: table.to_pandas()),
+    "polars": Case(load=pl.from_arrow),
+    "arrow": Case(load=lambda table: table),
+    "update": Case(load=lambda table: table, run=_update_in_small_batches),
+    "uniform": Case(options={"target_uniform": 10}),
+    "target-action": Case(Log(columns=("action", "choice")), {"target_action": "choice"}),
+    "metrics": Case(Log(columns=("clicks2",)), {"reward": ["reward", "clicks2"]}),
+    "count": Case(Log(columns=("count",)), {"count": "count"}),
+    "weight": Case(Log(columns=("weight",)), {"weight": "weight"}),
+    **{name: SPEED[name][0] for name in ["targets", "segments"]},
+}
+CASES = {
+    **{
+        f"{shape}/{work}": replace(case, options={**case.options, **options})
+        for shape, case in SHAPES.items()
+        for work, options in {"ips": {"estimator": ["ips"]}, "report": {}}.items()
+    },
+    "max-weight/report": Case(options={"max_weight": 1000}),
+    **{f"{name}/report": SPEED[name][0] for name in ["model", "clusters"]},
+    **{f"{actions}-actions/report": _full(actions) for actions in [2, 10, 1000]},
+}
+
+
+def _rows_for(case: Case, rows: int) -> int:
+    if case.log.full:
+        return min(rows, MAX_LIST_VALUES // case.log.actions)
+    return min(rows, MAX_UPDATED_ROWS) if case.run else rows
+
+
+def _command_seconds(case: Case, path: Path, threads: int) -> float:
+    options = harness.flags({**case.options, "threads": threads})
+    child = harness.run_child([*FASTOPE, "evaluate", path, "--json", *options])
+    answers = report_answers(json.loads(child.stdout))
+    numbers = {key: value for key, value in answers.items() if value is not None}
+    harness.check("The command", numbers, report_answers(case.evaluate(path)), 1e-9)
+    return child.seconds
+
+
+def _standing(result: Result, shortcuts: bool) -> str:
+    """The peer's time and fastope's lead, with a mark where it is behind without excuse."""
+    peer = result.best_peer(shortcuts)
+    if peer is None:
+        return ""
+    seconds = result.peers[peer]
+    held_by_decoding = result.floor and result.floor > max(seconds, 0.8 * result.fastope)
+    mark = ", BEHIND" if seconds < result.fastope and not held_by_decoding else ""
+    return f"{_ms(seconds)} {peer.engine.name} ({figure(seconds / result.fastope)}x{mark})"
+
+
+def _ms(seconds: float | None) -> str:
+    return "" if seconds is None else figure(1000 * seconds)
+
+
+def run(name: str, rows: int, folder: Path, args: argparse.Namespace, table: Table) -> None:
+    case = CASES[name]
+    result = contest.measure(case, folder, rows, args)
+    command = None
+    if case.load is None and not args.no_command:
+        command = _command_seconds(case, case.log.make(folder, rows), args.threads)
+    times = map(_ms, [result.fastope, command, result.floor])
+    table.row(name, f"{rows:,}", *times, _standing(result, False), _standing(result, True))
+
+
+def main() -> None:
+    parser = contest.parser(__doc__)
+    parser.add_argument("--no-command", action="store_true", help="time the library alone")
+    parser.set_defaults(repeats=3)
+    parser.epilog = f"Cases: {', '.join(CASES)}. Without --rows, the sizes are {SIZES}."
+    args = parser.parse_args()
+    table = Table("Case", "Rows", "Library", "Command", "Decoding alone", "Peer", "With shortcuts")
+    for name in harness.select(CASES, args.cases):
+        sizes = {_rows_for(CASES[name], rows) for rows in ([args.rows] if args.rows else SIZES)}
+        with harness.data_folder(args.data) as folder:
+            for rows in sorted(sizes):
+                run(name, rows, folder, args, table)
+
+
+if __name__ == "__main__":
+    main()
