@@ -51,7 +51,15 @@ class FileId(NamedTuple):
 
 
 class Split(Protocol):
-    """A picklable share of a log, which does not depend on the number of threads."""
+    """A share of a log, whatever the number of threads. Splits of files can be pickled."""
+
+    # Its place in the log, from 0: the same in every pass.
+    index: int
+
+    @property
+    def weight(self) -> float:
+        """Its share of the work, for a progress bar."""
+        ...
 
     def batches(self, request: Request) -> Iterator[Batch]: ...
 

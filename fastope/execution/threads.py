@@ -1,0 +1,75 @@
+"""The fold on this machine's cores."""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fastope.errors import InputError
+from fastope.execution.window import accept, errors_last, in_order
+from fastope.logs.batch import Split
+from fastope.logs.pace import pace
+
+T = TypeVar("T")
+MAX_THREADS = 1024
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        return _usable_cores()
+    if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads}.")
+    return int(threads)
+
+
+def on_threads(
+    work: Callable[[Split], T], splits: Iterable[Split], threads: int
+) -> Iterator[tuple[Split, T]]:
+    coming: Iterator[Any] = errors_last(splits)
+    first = list(islice(coming, max(threads, 2)))
+    spare_cores = len(first) < threads
+    in_turn = map(accept, chain(first, coming))
+    if threads == 1 or len(first) < 2:
+        yield from ((split, _run(work, split, spare_cores, None)) for split in in_turn)
+        return
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(threads, "fastope")
+    try:
+        yield from in_order(
+            lambda split: pool.submit(_run, work, split, spare_cores, stop),
+            in_turn,
+            lambda: 2 * threads + 1,
+        )
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _run(
+    work: Callable[[Split], T], split: Split, spare_cores: bool, stop: threading.Event | None
+) -> T:
+    before = pace.spare_cores, pace.stop
+    pace.spare_cores, pace.stop = spare_cores, stop
+    try:
+        return work(split)
+    finally:
+        pace.spare_cores, pace.stop = before
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _container_quota())
+
+
+@cache
+def _container_quota() -> int:
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return math.ceil(int(quota) / int(period))
+    except (OSError, ValueError):  # no limit
+        return MAX_THREADS

@@ -1,0 +1,67 @@
+"""Running tasks side by side, and taking their results in order with bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fastope.errors import InputError
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An InputError as a value, because engines wrap exceptions, or retry them."""
+
+    message: str
+
+
+def attempt(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except InputError as error:
+        return Refusal(str(error))
+
+
+def accept(outcome: Any) -> Any:
+    if isinstance(outcome, Refusal):
+        raise InputError(outcome.message)
+    return outcome
+
+
+def in_order(
+    submit: Callable[[S], Any], tasks: Iterable[S], window: Callable[[], int]
+) -> Iterator[tuple[S, Any]]:
+    """Each task with its result. `submit` returns a future; at most `window()` are held."""
+    running: deque[tuple[S, Any]] = deque()
+    try:
+        for task in errors_last(tasks):
+            if isinstance(task, Refusal):
+                while running:
+                    yield _oldest(running)
+                accept(task)
+            else:
+                running.append((task, submit(task)))
+            while len(running) >= window():
+                yield _oldest(running)
+        while running:
+            yield _oldest(running)
+    finally:
+        for _, future in running:
+            future.cancel()
+
+
+def errors_last(tasks: Iterable[S]) -> Iterator[S | Refusal]:
+    """A file that cannot be split must wait its turn: an earlier split may fail too."""
+    try:
+        yield from tasks
+    except InputError as error:
+        yield Refusal(str(error))
+
+
+def _oldest(running: deque[tuple[S, Any]]) -> tuple[S, Any]:
+    task, future = running[0]
+    outcome = future.result()
+    running.popleft()
+    return task, accept(outcome)

@@ -1,0 +1,65 @@
+"""Telling files apart by what they hold, so that none is counted twice."""
+
+import hashlib
+import posixpath
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from fastope.logs.batch import FileId
+
+_SAMPLE = 2**12
+_PREFIXES = [2**power for power in range(6, 17)]
+_COLUMNAR_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+# Smaller files, such as empty shards, can be equal by chance.
+_EVIDENT_COPY_BYTES = 2**12
+NO_ROWS = ""  # the digest of a file that adds nothing
+
+
+def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
+    """A hash of a file's start, middle and end. `read_at` takes a length and an offset.
+
+    Text can be appended to, so its digest goes on with a checksum of each of its prefixes.
+    """
+    head = read_at(min(size, _SAMPLE), 0)
+    hashed = hashlib.sha256(head)
+    if size > _SAMPLE:
+        hashed.update(read_at(_SAMPLE, (size - _SAMPLE) // 2))
+        hashed.update(read_at(_SAMPLE, size - _SAMPLE))
+    whole = hashed.hexdigest()[:24]
+    if bytes(head[:6]).startswith(_COLUMNAR_STARTS):
+        return whole
+    start = read_at(min(size, _PREFIXES[-1]), 0)
+    prefixes = "".join(f"{zlib.crc32(start[:n]):08x}" for n in _PREFIXES if n <= size)
+    return f"{whole}:{prefixes}"
+
+
+def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:
+    """The paths of the files in `b` whose rows `a` holds too."""
+    by_name = defaultdict(list)
+    for file in a:
+        for key in _keys(file):
+            by_name[key].append(file)
+    return [
+        file.path
+        for file in b
+        if any(_overlap(file, other) for key in _keys(file) for other in by_name.get(key, ()))
+    ]
+
+
+def _keys(file: FileId) -> list[object]:
+    """What two records of one file have in common: the path, or all but the mount point."""
+    if file.digest == NO_ROWS:
+        return []
+    if file.size < _EVIDENT_COPY_BYTES:
+        return [file.path]
+    folder, name = posixpath.split(file.path.replace("\\", "/"))
+    partitions = tuple(part for part in folder.split("/") if "=" in part)
+    return [file.path, (partitions, name, file.size, file.digest)]
+
+
+def _overlap(one: FileId, other: FileId) -> bool:
+    if one.size == other.size:
+        return one.digest == other.digest
+    shorter, longer = sorted((file.digest.partition(":")[2] for file in (one, other)), key=len)
+    return bool(shorter) and longer.startswith(shorter)

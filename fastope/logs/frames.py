@@ -1,0 +1,196 @@
+"""Tables in memory. Only the columns and rows that are asked for become Arrow."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.names import Selection, select_columns
+from fastope.logs.sizing import cut, rows_per_batch, selected_widths, values_per_row
+
+Column = pa.Array | pa.ChunkedArray
+_CONVERTED_AT_ONCE = 2**12
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Frame:
+    names: list[str]
+    rows: int
+    # Takes a name, the kind of column that is wanted, and a slice of rows.
+    column: Callable[[str, Kind, slice], Column]
+    # The values in a row of the widest column, where that is known without converting it.
+    width: Callable[[], float] = lambda: 1
+
+    def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
+        """`offset` is the number of rows that `name` has before this frame."""
+        selection = select_columns(request, self.names, name)
+        step = len(rows)
+        if step > _CONVERTED_AT_ONCE:  # the first rows tell how long the lists are
+            sample = self._convert(selection, slice(rows.start, rows.start + 64), name)
+            widths = selected_widths(selection, lambda column: values_per_row(sample[column]))
+            step = rows_per_batch(request, widths)
+        for start in rows[:: max(step, 1)]:
+            stop = min(start + step, rows.stop)
+            columns = self._convert(selection, slice(start, stop), name)
+            for arrays, first, count in _aligned(columns, stop - start):
+                yield from cut(arrays, count, selection, request, name, offset + start + first)
+
+    def _convert(self, selection: Selection, rows: slice, name: str) -> dict[str, Column]:
+        columns = {}
+        for column, kind in selection.kinds.items():
+            try:
+                columns[column] = self.column(column, kind, rows)
+            except InputError:
+                raise
+            except _CONVERSION_ERRORS as error:
+                raise InputError(
+                    f"Column {column!r} of {name} must hold values of one type: {error}"
+                ) from error
+        return columns
+
+
+def library_of(source: object) -> set[str]:
+    """The classes that a source belongs to, as "pandas.DataFrame", without importing any."""
+    return {f"{c.__module__.partition('.')[0]}.{c.__name__}" for c in type(source).__mro__}
+
+
+def as_frame(source: Any) -> Frame | None:
+    if isinstance(source, (pa.Table, pa.RecordBatch)):
+        return _arrow_frame(source)
+    if isinstance(source, Mapping):
+        return _mapping_frame(source)
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        return _mapping_frame({name: source[name] for name in source.dtype.names})
+    classes = library_of(source)
+    if "pandas.DataFrame" in classes:
+        return _pandas_frame(source)
+    if "polars.DataFrame" in classes:
+        return Frame(source.columns, source.height, lambda n, k, r: _convert(source[n], k, r))
+    return None
+
+
+def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
+    return Frame(
+        table.schema.names,
+        table.num_rows,
+        lambda name, _, rows: table.column(name).slice(rows.start, rows.stop - rows.start),
+        lambda: max(map(values_per_row, table.columns), default=1),
+    )
+
+
+def _mapping_frame(source: Mapping[Any, Any]) -> Frame:
+    columns = {str(name): values for name, values in source.items()}
+    for name, values in columns.items():
+        is_sequence = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+        if not is_sequence or isinstance(values, (str, bytes, set, Mapping)):
+            raise InputError(
+                f"Column {name!r} must be an array or a list, and is a {type(values).__name__}."
+            )
+    lengths = {name: len(values) for name, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        shown = ", ".join(f"{name!r} has {rows:,}" for name, rows in list(lengths.items())[:30])
+        raise InputError(f"The columns must have the same number of rows: {shown}.")
+    return Frame(
+        list(columns),
+        next(iter(lengths.values()), 0),
+        lambda name, kind, rows: _convert(columns[name], kind, rows),
+        lambda: max((math.prod(getattr(v, "shape", ())[1:]) for v in columns.values()), default=1),
+    )
+
+
+def _pandas_frame(frame: Any) -> Frame:
+    names = [str(name) for name in frame.columns]
+    levels = [name for name in frame.index.names if isinstance(name, str) and name not in names]
+    held: dict[str, Any] = {}
+
+    def column(name: str, kind: Kind, rows: slice) -> Column:
+        if name not in held:
+            is_level = name in levels
+            label = None if is_level else frame.columns[names.index(name)]
+            held[name] = _unwrap(frame.index.get_level_values(name) if is_level else frame[label])
+        return _convert(held[name], kind, rows)
+
+    return Frame(names + levels, len(frame), column)
+
+
+def _unwrap(series: Any) -> Any:
+    """The NumPy or extension array in a pandas Series or Index."""
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+def _convert(values: Any, kind: Kind, rows: slice) -> Column:
+    if isinstance(values, np.ndarray):
+        return _from_numpy(values[rows], kind)
+    if isinstance(values, (pa.Array, pa.ChunkedArray)):
+        return values[rows]
+    classes = library_of(values)
+    if "polars.Series" in classes:
+        if str(values.dtype) == "Object":
+            raise TypeError("it holds Python objects")
+        return pa.chunked_array(values[rows])
+    if classes & {"pandas.Series", "pandas.Index"}:
+        return _convert(_unwrap(values), kind, rows)
+    if "pandas.ExtensionArray" in classes:
+        piece = values[rows]
+        return pa.array(piece.to_dense() if hasattr(piece, "to_dense") else piece, from_pandas=True)
+    if hasattr(values, "__array__"):
+        return _from_numpy(np.asarray(values[rows]), kind)
+    return _from_objects(values[rows])
+
+
+def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
+    if values.ndim > 2:
+        raise TypeError(f"it has {values.ndim} dimensions, and a column has one or two")
+    if values.ndim == 2:
+        flat = _from_numpy(values.reshape(-1) if type(values) is not np.matrix else values.A1, kind)
+        list_type = pa.list_(flat.type, values.shape[1])
+        return pa.Array.from_buffers(list_type, len(values), [None], children=[flat])
+    if values.dtype.kind not in "biuf":
+        return _from_objects(values.tolist() if values.dtype.kind == "T" else values)
+    missing = np.ma.getmaskarray(values) if hasattr(values, "mask") else None
+    dtype = np.dtype(np.float64) if values.itemsize > 8 else values.dtype.newbyteorder("=")
+    data = np.require(np.asarray(values), dtype, "CA")
+    if kind is Kind.ID and dtype.kind == "f":  # NaN is how pandas holds a missing id
+        missing = np.isnan(data) if missing is None else missing | np.isnan(data)
+    valid = None if missing is None else _bits(~missing)
+    buffer = _bits(data) if dtype.kind == "b" else pa.py_buffer(data)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(data), [valid, buffer])
+
+
+def _from_objects(values: Any) -> Column:
+    try:
+        return pa.array(values, from_pandas=True)
+    except pa.ArrowInvalid:  # NumPy arrays of several types, say
+        return pa.array(
+            [v.tolist() if hasattr(v, "tolist") else v for v in values], from_pandas=True
+        )
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _aligned(
+    columns: dict[str, Column], rows: int
+) -> Iterator[tuple[dict[str, pa.Array], int, int]]:
+    """Unchunked columns, with their first row and their length. Large chunks are not copied."""
+    arrays = {}
+    for name, column in columns.items():
+        if isinstance(column, pa.ChunkedArray):
+            if column.num_chunks > 1:
+                break
+            column = column.chunk(0)
+        arrays[name] = column
+    else:
+        yield arrays, 0, rows
+        return
+    first = 0
+    for record in pa.Table.from_arrays(list(columns.values()), list(columns)).to_batches():
+        yield dict(zip(columns, record.columns, strict=True)), first, record.num_rows
+        first += record.num_rows

@@ -1,0 +1,104 @@
+"""From paths, patterns, folders and URIs to files, each listed once."""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fastope.errors import InputError
+from fastope.logs.file import File, Pipe
+from fastope.logs.stores import Entry, LocalStore, Store, child_path, locate, public_name, reading
+
+_WILDCARD = re.compile(r"[*?\[]")
+_TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+
+
+def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe]:
+    """In the order given, and by name within a folder or a pattern."""
+    local = LocalStore()
+    found: dict[str, File | Pipe] = {}
+    for text in paths:
+        if text == "-":
+            found[text] = Pipe(text)
+            continue
+        store, path = locate(text, filesystem, local)
+        with reading(public_name(text), store.secrets):
+            for entry in _matches(store, path, public_name(text)):
+                resolved = store.resolve(entry)
+                found.setdefault(store.name(resolved), _file(store, entry, resolved))
+    return list(found.values())
+
+
+def _file(store: Store, entry: Entry, resolved: str) -> File | Pipe:
+    if entry.is_pipe:
+        return Pipe(entry.path)
+    return File(store, resolved, store.name(entry.path), entry.size, entry.modified)
+
+
+def _matches(store: Store, path: str, name: str) -> list[Entry]:
+    if not path:
+        raise InputError("The path of a log is empty.")
+    literal = store.entry(path)
+    if literal is None and not _WILDCARD.search(path):
+        raise InputError(f"Cannot read {name}: no such file or folder.")
+    if literal and not literal.is_folder:
+        return [literal]
+    start, parts = (path, []) if literal else _fixed_start(path)
+    top = literal or (store.entry(start) if start else Entry("", True))
+    files = list(_search(store, top, parts, frozenset())) if top else []
+    if not files:
+        raise InputError(
+            f"The folder {name} holds no log files." if literal else f"No file matches {name}."
+        )
+    return files
+
+
+def _fixed_start(pattern: str) -> tuple[str, list[str]]:
+    parts = pattern.split("/")
+    fixed = next(i for i, part in enumerate(parts) if _WILDCARD.search(part))
+    start = "/".join(parts[:fixed]) or "/" * pattern.startswith("/")
+    return start, [part for part in parts[fixed:] if part]
+
+
+def _search(store: Store, entry: Entry, parts: list[str], above: frozenset[str]) -> Iterator[Entry]:
+    """The files at or under `entry` that the rest of a pattern matches."""
+    if not entry.is_folder:
+        if parts in ([], ["**"]) and not entry.is_pipe:
+            yield entry
+        return
+    resolved = store.resolve(entry)
+    if resolved in above:  # a link back up
+        return
+    part, rest = (parts[0], parts[1:]) if parts else ("*", [])
+    if part == "**":
+        if rest:
+            yield from _search(store, entry, rest, above)
+        part, rest = "*", parts
+    for name in _names(store, entry.path, part):
+        path = child_path(entry.path, name)
+        if child := store.entry(path):
+            yield from _search(store, child, rest, above | {resolved} if child.is_folder else above)
+        elif not rest and name != part:
+            raise InputError(f"Cannot read {store.name(path)}: it is a broken link, or is gone.")
+
+
+def _names(store: Store, folder: str, part: str) -> list[str]:
+    if not _WILDCARD.search(part):
+        return [part]
+    names = store.children(folder)
+    for marker, table in _TABLE_FORMATS.items():
+        if marker in names:
+            raise InputError(
+                f"{store.name(folder)} is a {table} table, whose folder also holds deleted rows. "
+                "Open it with a library for that format, and pass the dataset or frame."
+            )
+    if part != "*":
+        names = [name for name in names if fnmatchcase(name, part)]
+    return sorted(name for name in names if part[0] in "._" or not _is_bookkeeping(name))
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """What Spark, Hive, Athena and people leave beside the data."""
+    if name.startswith((".", "README")) or name.endswith(("_$folder$", ".metadata", "._COPYING_")):
+        return True
+    return name.startswith("_") and "=" not in name

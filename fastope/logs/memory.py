@@ -1,0 +1,170 @@
+"""Splits of the sources that live in this process: frames, queries and iterators."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.frames import Frame, as_frame, library_of
+from fastope.logs.names import select_columns
+from fastope.logs.pace import stoppable
+from fastope.logs.sizing import join_small
+from fastope.logs.stores import reading
+
+_SPLITS = 16
+_SPLIT_ROWS = range(2**18, 2**22)
+_SPLIT_VALUES = 2**22
+
+# Gives a source's frames, which need hold only the requested columns.
+Scan = Callable[[Request], Iterable[Any]]
+
+
+@dataclass
+class FrameSplit:
+    index: int
+    name: str
+    # A frame, the rows to take from it, and the number of rows that the log has before it.
+    pieces: Sequence[tuple[Frame, range, int]]
+
+    @property
+    def weight(self) -> float:
+        return sum(len(rows) for _, rows, _ in self.pieces)
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        batches = (
+            batch
+            for frame, rows, offset in self.pieces
+            for batch in frame.batches(request, self.name, rows, offset)
+        )
+        return join_small(stoppable(batches), request)
+
+    def files(self) -> tuple[FileId, ...]:
+        return ()
+
+
+@dataclass
+class StreamSplit:
+    """A whole stream. It is read on the thread that folds it, as database cursors require."""
+
+    index: int
+    name: str
+    scan: Scan
+    reuses_buffers: bool = False
+    weight = 0
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        batches = self._read(request)
+        return join_small(map(_copy, batches) if self.reuses_buffers else batches, request)
+
+    def files(self) -> tuple[FileId, ...]:
+        return ()
+
+    def _read(self, request: Request) -> Iterator[Batch]:
+        offset = 0
+        for item in stoppable(iter(self.scan(request))):
+            frame = require_frame(item)
+            if frame.rows:
+                yield from frame.batches(request, self.name, range(frame.rows), offset)
+            offset += frame.rows
+
+
+def require_frame(item: Any) -> Frame:
+    frame = as_frame(item)
+    if frame is None:
+        raise InputError(
+            "A list or iterator must hold only paths, or only Arrow batches or tables, data "
+            f"frames or dicts of arrays. This one holds a {type(item).__name__}."
+        )
+    return frame
+
+
+def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
+    size = _split_rows(frames)
+    pieces: list[tuple[Frame, range, int]] = []
+    index = offset = held = 0
+    for frame in frames:
+        for start in range(0, frame.rows, size):
+            rows = range(start, min(start + size, frame.rows))
+            if held >= size:
+                yield FrameSplit(index, name, pieces)
+                index, pieces, held = index + 1, [], 0
+            pieces.append((frame, rows, offset))
+            held += len(rows)
+        offset += frame.rows
+    if pieces:
+        yield FrameSplit(index, name, pieces)
+
+
+def _split_rows(frames: Sequence[Frame]) -> int:
+    rows = sum(frame.rows for frame in frames)
+    if rows <= 2**12:
+        return 2**12
+    smallest = min(_SPLIT_ROWS.start, int(_SPLIT_VALUES / max(frames[0].width(), 1)) + 1)
+    size = min(max(rows // _SPLITS, smallest), _SPLIT_ROWS.stop)
+    return -(-rows // -(-rows // size))  # evenly
+
+
+def as_scan(source: Any) -> tuple[str, Scan] | None:
+    """A name and a scan, for a source that can itself leave out the unwanted columns."""
+    classes = library_of(source)
+    if "pyarrow.Dataset" in classes:
+        return "the dataset", lambda request: _scan_dataset(source, request)
+    if "pyarrow.Scanner" in classes:
+        return "the scanner", lambda _: source.to_batches()
+    if "polars.LazyFrame" in classes:
+        return "the query", lambda request: _scan_polars(source, request)
+    if type(source).__name__ == "DuckDBPyRelation":
+        return "the relation", lambda request: _scan_duckdb(source, request)
+    return None
+
+
+def _scan_dataset(dataset: Any, request: Request) -> Iterator[pa.RecordBatch]:
+    from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
+
+    options = ParquetFragmentScanOptions(
+        use_buffered_stream=True,
+        buffer_size=2**20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
+    with reading("the dataset"):
+        yield from dataset.to_batches(
+            columns=select_columns(request, dataset.schema.names, "the dataset").names,
+            batch_readahead=4,
+            fragment_readahead=2,
+            fragment_scan_options=options if is_parquet else None,
+        )
+
+
+def _scan_polars(query: Any, request: Request) -> Iterable[Any]:
+    import polars as pl
+
+    names = select_columns(request, query.collect_schema().names(), "the query").names
+    positions = [query.collect_schema().names().index(name) for name in names]
+    selected = query.select(pl.nth(positions))  # a name could pass for a pattern
+    return (
+        selected.collect_batches() if hasattr(selected, "collect_batches") else [selected.collect()]
+    )
+
+
+def _scan_duckdb(relation: Any, request: Request) -> Iterable[pa.RecordBatch]:
+    names = select_columns(request, relation.columns, "the relation").names
+    selected = relation.project(", ".join('"' + name.replace('"', '""') + '"' for name in names))
+    to_reader = getattr(selected, "to_arrow_reader", None) or selected.fetch_arrow_reader
+    return to_reader(request.batch_rows)
+
+
+def _copy(batch: Batch) -> Batch:
+    return replace(batch, columns={name: _own(column) for name, column in batch.columns.items()})
+
+
+def _own(array: pa.Array) -> pa.Array:
+    copy = pa.concat_arrays([array])
+    # Concatenation shares a dictionary's values.
+    if "dictionary" in str(array.type):
+        return copy.copy_to(pa.default_cpu_memory_manager())
+    return copy

@@ -1,0 +1,105 @@
+"""Batches of an efficient size: long pieces are cut, and short ones joined."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+
+import pyarrow as pa
+
+from fastope.logs.batch import Batch, Request
+from fastope.logs.names import Selection
+
+COLUMN_VALUES = 2**20
+BATCH_VALUES = 2**22
+_LISTS = (pa.ListArray, pa.LargeListArray)
+
+
+def rows_per_batch(request: Request, widths: Sequence[float]) -> int:
+    """`widths` holds the mean number of values in a row, for each column."""
+    if not widths:
+        return request.batch_rows
+    fitting = min(COLUMN_VALUES / max(*widths, 1), BATCH_VALUES / max(sum(widths), 1))
+    return max(1, min(request.batch_rows, int(fitting)))
+
+
+def selected_widths(selection: Selection, width: Callable[[str], float]) -> list[float]:
+    return [
+        width(source) if isinstance(source, str) else len(source)
+        for source in selection.sources.values()
+    ]
+
+
+def values_per_row(array: pa.Array | pa.ChunkedArray) -> float:
+    if isinstance(array, pa.ChunkedArray):
+        return values_per_row(array.chunk(0)) if array.num_chunks else 1
+    if isinstance(array, pa.FixedSizeListArray):
+        return array.type.list_size
+    if isinstance(array, _LISTS) and len(array):
+        offsets = array.offsets
+        return (offsets[-1].as_py() - offsets[0].as_py()) / len(array)
+    return 1
+
+
+def row_locator(name: str, first: int) -> Callable[[int], str]:
+    return lambda row: f"{name}, row {first + row + 1}"
+
+
+def cut(
+    columns: dict[str, pa.Array],
+    rows: int,
+    selection: Selection,
+    request: Request,
+    name: str,
+    first: int,
+) -> Iterator[Batch]:
+    """Batches out of a table's selected columns, which start at row `first` of `name`."""
+    step = rows_per_batch(request, selected_widths(selection, lambda n: values_per_row(columns[n])))
+    for start in range(0, rows, step):
+        piece = columns if rows <= step else {n: c.slice(start, step) for n, c in columns.items()}
+        assembled = selection.assemble(piece.__getitem__)
+        yield Batch(assembled, min(step, rows - start), row_locator(name, first + start))
+
+
+def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
+    """Join runs of small batches of equal types. The rows keep their order."""
+    waiting: list[Batch] = []
+    types: object = None
+    filled = 0.0
+    for batch in batches:
+        widths = [values_per_row(column) for column in batch.columns.values()]
+        share = batch.rows / rows_per_batch(request, widths)
+        # Copying a batch this large would cost more than handling it alone.
+        is_large = share > 0.25
+        own = ([(n, c.type) for n, c in batch.columns.items()], batch.untyped)
+        if waiting and (is_large or own != types or filled + share > 1):
+            yield from _joined(waiting)
+            waiting, filled = [], 0.0
+        if is_large:
+            yield batch
+        else:
+            waiting.append(batch)
+            types, filled = own, filled + max(share, 1 / 4096)
+    yield from _joined(waiting)
+
+
+def _joined(batches: list[Batch]) -> list[Batch]:
+    if len(batches) < 2:
+        return batches
+    try:
+        columns = {
+            name: pa.concat_arrays([batch.columns[name] for batch in batches])
+            for name in batches[0].columns
+        }
+    except pa.ArrowException:  # dictionaries that do not unite
+        return batches
+    starts = list(accumulate((batch.rows for batch in batches), initial=0))
+    locate = partial(_locate_among, starts, [batch.locate for batch in batches])
+    ignored = sum((Counter(batch.ignored) for batch in batches if batch.ignored), Counter[str]())
+    return [Batch(columns, starts[-1], locate, batches[0].untyped, dict(ignored))]
+
+
+def _locate_among(starts: list[int], locators: list[Callable[[int], str]], row: int) -> str:
+    piece = bisect_right(starts, row, hi=len(locators)) - 1
+    return locators[piece](row - starts[piece])

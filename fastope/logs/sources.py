@@ -1,0 +1,177 @@
+"""Whatever the user holds, as a log: a sequence of splits."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from fastope.errors import InputError, require_choice
+from fastope.logs.batch import Request, Split
+from fastope.logs.frames import Frame, as_frame, library_of
+from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, require_frame
+from fastope.logs.stores import public_name
+
+if TYPE_CHECKING:
+    from fastope.logs.file import File, Pipe
+    from fastope.logs.splits import Reading
+
+
+class Log:
+    name: str  # for messages
+    defaults: Mapping[str, str] = {}  # the format's own columns, by option
+    repeatable = True  # whether a second pass gives the same rows in the same order
+    portable = False  # whether other processes can read its splits
+    weight: float = 0  # the sum of its splits' weights, or 0 where that is unknown
+
+    def splits(self) -> Iterable[Split]:
+        raise NotImplementedError
+
+
+class FrameLog(Log):
+    def __init__(self, frames: Sequence[Frame], name: str) -> None:
+        self.frames, self.name = frames, name
+        self.weight = sum(frame.rows for frame in frames)
+
+    def splits(self) -> Iterable[Split]:
+        return frame_splits(self.frames, self.name)
+
+
+class StreamLog(Log):
+    def __init__(self, name: str, scan: Scan, repeatable: bool, reuses_buffers: bool) -> None:
+        self.name, self.repeatable = name, repeatable
+        self._split = StreamSplit(0, name, scan, reuses_buffers)
+
+    def splits(self) -> Iterable[Split]:
+        return [self._split]
+
+
+class FileLog(Log):
+    def __init__(self, name: str, found: "Sequence[File | Pipe]", how: "Reading") -> None:
+        from fastope.logs.file import File, format_by_suffix
+        from fastope.logs.splits import file_weight, split_bytes
+
+        self.name, self.reading, self._found = name, how, found
+        self.files = [file for file in found if isinstance(file, File)]
+        self.repeatable = len(self.files) == len(found) and isinstance(how.predictions, File | None)
+        self.portable = self.repeatable
+        self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
+        self.split_bytes = split_bytes(self.files)
+        first = how.format or format_by_suffix(found[0].name)
+        if first not in (None, "parquet", "arrow"):
+            self.defaults = how.text(str(first)).defaults
+
+    def splits(self) -> Iterator[Split]:
+        from fastope.logs.file import Pipe
+        from fastope.logs.splits import FileSplit, PipeSplit, share_out
+
+        index = 0
+        for kind, run in groupby(self._found, type):
+            files: Any = run
+            for share in (
+                files if kind is Pipe else share_out(files, self.split_bytes, self.reading)
+            ):
+                yield (PipeSplit if kind is Pipe else FileSplit)(index, share, self.reading)
+                index += 1
+
+
+def open_log(
+    source: Any, *, format: str | None = None, filesystem: Any = None, predictions: Any = None
+) -> Log:
+    if isinstance(source, Log):
+        return source
+    frame = as_frame(source)
+    log = FrameLog([frame], "the table") if frame else _open_query(source)
+    if log is None:
+        source, is_paths = _peek(source)
+        if is_paths:
+            return _open_files(
+                [os.fsdecode(path) for path in source], format, filesystem, predictions
+            )
+        log = _open_batches(source)
+    if predictions is not None:
+        raise InputError("A predictions file goes with a log file in Vowpal Wabbit's format.")
+    return log
+
+
+def expand_paths(source: Any) -> list[str]:
+    """The files that local paths, patterns and folders name. URIs and "-" stay as they are."""
+    from fastope.logs.listing import list_files
+
+    expanded = []
+    for path in map(os.fsdecode, [source] if _is_path(source) else source):
+        stays = path == "-" or "://" in path
+        expanded += [path] if stays else [file.name for file in list_files([path])]
+    return list(dict.fromkeys(expanded))
+
+
+def _is_path(source: object) -> bool:
+    return isinstance(source, (str, os.PathLike))
+
+
+def _open_query(source: Any) -> Log | None:
+    if _is_path(source):
+        return None
+    if "pyspark.DataFrame" in library_of(source):
+        from fastope.logs.spark import SparkLog
+
+        return SparkLog(source)
+    if scan := as_scan(source):
+        # A query may give its rows in another order each time, or other rows.
+        return StreamLog(*scan, "pyarrow.Dataset" in library_of(source), reuses_buffers=False)
+    return None
+
+
+def _peek(source: Any) -> tuple[Iterable[Any], bool]:
+    """The items of a source, and whether they are paths."""
+    if _is_path(source):
+        return [source], True
+    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
+        is_reader = isinstance(source, pa.RecordBatchReader)
+        return source if is_reader else pa.RecordBatchReader.from_stream(source), False
+    if isinstance(source, bytes) or hasattr(source, "readline") or not isinstance(source, Iterable):
+        raise InputError(
+            f"Cannot read a log from a {type(source).__name__}. Pass a path, pattern, folder or "
+            "URI, a table or data frame, a dict of arrays, or a list or iterator of those."
+        )
+    if isinstance(source, (set, frozenset)):
+        source = sorted(source, key=str)
+    if not isinstance(source, (list, tuple)):
+        items = iter(source)
+        first = next(items, None)
+        source = [] if first is None else chain([first], items)
+        if not _is_path(first):
+            return source, False
+        source = list(source)
+    return source, bool(source) and all(map(_is_path, source))
+
+
+def _open_batches(source: Iterable[Any]) -> Log:
+    if isinstance(source, (list, tuple)):
+        return FrameLog([require_frame(item) for item in source], "the batches")
+    unread = [source]
+
+    def scan(_: Request) -> Iterable[Any]:
+        if not unread:
+            raise InputError("An iterator of batches can be read only once.")
+        return unread.pop()
+
+    return StreamLog("the batches", scan, repeatable=False, reuses_buffers=True)
+
+
+def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
+    from fastope.logs.file import FORMATS
+    from fastope.logs.listing import list_files
+    from fastope.logs.splits import Reading
+
+    if format is not None:
+        require_choice("format", format, FORMATS)
+    found = list_files(paths, filesystem)
+    if predictions is not None:
+        predictions, *others = list_files([os.fsdecode(predictions)], filesystem)
+        if others or len(found) > 1:
+            raise InputError("One predictions file goes with one log file, block for block.")
+    first = "standard input" if paths[0] == "-" else public_name(paths[0])
+    name = first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
+    return FileLog(name, found, Reading(format, predictions))
