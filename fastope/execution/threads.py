@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fastope.errors import InputError
+from fastope.execution.bundles import Results
 from fastope.execution.window import accept, errors_last, in_order
 from fastope.logs.batch import Split
 from fastope.logs.pace import pace
@@ -27,22 +28,20 @@ def thread_count(threads: int | None) -> int:
     return int(threads)
 
 
-def on_threads(
-    work: Callable[[Split], T], splits: Iterable[Split], threads: int
-) -> Iterator[tuple[Split, T]]:
+def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int) -> Results[T]:
     coming: Iterator[Any] = errors_last(splits)
     first = list(islice(coming, max(threads, 2)))
     spare_cores = len(first) < threads
     in_turn = map(accept, chain(first, coming))
     if threads == 1 or len(first) < 2:
-        yield from ((split, _run(work, split, spare_cores, None)) for split in in_turn)
+        yield from (([split], _run(work, split, spare_cores, None)) for split in in_turn)
         return
     stop = threading.Event()
     pool = ThreadPoolExecutor(threads, "fastope")
     try:
         yield from in_order(
-            lambda split: pool.submit(_run, work, split, spare_cores, stop),
-            in_turn,
+            lambda bundle: pool.submit(_run, work, bundle[0], spare_cores, stop),
+            ([split] for split in in_turn),
             lambda: 2 * threads + 1,
         )
     finally:

@@ -1,7 +1,7 @@
 """Running tasks side by side, and taking their results in order with bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ def accept(outcome: Any) -> Any:
 
 def in_order(
     submit: Callable[[S], Any], tasks: Iterable[S], window: Callable[[], int]
-) -> Iterator[tuple[S, Any]]:
+) -> Generator[tuple[S, Any], None, None]:
     """Each task with its result. `submit` returns a future; at most `window()` are held."""
     running: deque[tuple[S, Any]] = deque()
     try:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
+from fastope.logs.projection import has_lists, is_nested, without_indexes
 from fastope.logs.sizing import cut, rows_per_batch, selected_widths, values_per_row
 
 Column = pa.Array | pa.ChunkedArray
@@ -29,23 +30,33 @@ class Frame:
 
     def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
         """`offset` is the number of rows that `name` has before this frame."""
-        selection = select_columns(request, self.names, name)
+        whole = select_columns(request, self.names, name)
         step = len(rows)
         if step > _CONVERTED_AT_ONCE:  # the first rows tell how long the lists are
-            sample = self._convert(selection, slice(rows.start, rows.start + 64), name)
+            selection, sample = self._needed(whole, request, rows[:64], name)
             widths = selected_widths(selection, lambda column: values_per_row(sample[column]))
             step = rows_per_batch(request, widths)
         for start in rows[:: max(step, 1)]:
-            stop = min(start + step, rows.stop)
-            columns = self._convert(selection, slice(start, stop), name)
-            for arrays, first, count in _aligned(columns, stop - start):
+            piece = range(start, min(start + step, rows.stop))
+            selection, columns = self._needed(whole, request, piece, name)
+            for arrays, first, count in _aligned(columns, len(piece)):
                 yield from cut(arrays, count, selection, request, name, offset + start + first)
 
-    def _convert(self, selection: Selection, rows: slice, name: str) -> dict[str, Column]:
+    def _needed(
+        self, whole: Selection, request: Request, rows: range, name: str
+    ) -> tuple[Selection, dict[str, Column]]:
+        lean = without_indexes(whole, request)
+        columns = self._convert(lean.kinds, rows, name)
+        if lean is whole or not has_lists(lean, lambda column: is_nested(columns[column].type)):
+            return lean, columns
+        indexes = {column: kind for column, kind in whole.kinds.items() if column not in columns}
+        return whole, columns | self._convert(indexes, rows, name)
+
+    def _convert(self, kinds: Mapping[str, Kind], rows: range, name: str) -> dict[str, Column]:
         columns = {}
-        for column, kind in selection.kinds.items():
+        for column, kind in kinds.items():
             try:
-                columns[column] = self.column(column, kind, rows)
+                columns[column] = self.column(column, kind, slice(rows.start, rows.stop))
             except InputError:
                 raise
             except _CONVERSION_ERRORS as error:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File, Pipe
-from fastope.logs.names import select_columns
+from fastope.logs.projection import select_in
 from fastope.logs.sizing import cut
 
 _FILE_START = b"ARROW1"
@@ -39,7 +39,7 @@ def read(file: File | Pipe, part: range | None, request: Request) -> Iterator[Ba
 def _read_indexed(file: File, part: range | None, request: Request) -> Iterator[Batch]:
     with _open(file) as stream:
         schema = pa.ipc.open_file(stream).schema
-        names = select_columns(request, schema.names, file.name).names
+        names = select_in(request, schema, file.name).names
         reader = _open_columns(stream, [schema.get_field_index(name) for name in names])
         part = range(reader.num_record_batches) if part is None else part
         for batch in _batches(map(reader.get_batch, part), schema, request, file.name):
@@ -49,7 +49,7 @@ def _read_indexed(file: File, part: range | None, request: Request) -> Iterator[
 def _batches(
     records: Iterable[pa.RecordBatch], schema: pa.Schema, request: Request, name: str
 ) -> Iterator[Batch]:
-    selection = select_columns(request, schema.names, name)
+    selection = select_in(request, schema, name)
     row = 0
     for record in records:
         columns = {column: record.column(column) for column in selection.kinds}

@@ -9,8 +9,8 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.frames import Frame, as_frame, library_of
-from fastope.logs.names import select_columns
 from fastope.logs.pace import stoppable
+from fastope.logs.projection import select_in, select_typed
 from fastope.logs.sizing import join_small
 from fastope.logs.stores import reading
 
@@ -133,7 +133,7 @@ def _scan_dataset(dataset: Any, request: Request) -> Iterator[pa.RecordBatch]:
     is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
     with reading("the dataset"):
         yield from dataset.to_batches(
-            columns=select_columns(request, dataset.schema.names, "the dataset").names,
+            columns=select_in(request, dataset.schema, "the dataset").names,
             batch_readahead=4,
             fragment_readahead=2,
             fragment_scan_options=options if is_parquet else None,
@@ -143,8 +143,10 @@ def _scan_dataset(dataset: Any, request: Request) -> Iterator[pa.RecordBatch]:
 def _scan_polars(query: Any, request: Request) -> Iterable[Any]:
     import polars as pl
 
-    names = select_columns(request, query.collect_schema().names(), "the query").names
-    positions = [query.collect_schema().names().index(name) for name in names]
+    schema = query.collect_schema()
+    names = schema.names()
+    selection = select_typed(request, names, "the query", lambda name: schema[name].is_nested())
+    positions = [names.index(name) for name in selection.names]
     selected = query.select(pl.nth(positions))  # a name could pass for a pattern
     return (
         selected.collect_batches() if hasattr(selected, "collect_batches") else [selected.collect()]
@@ -152,7 +154,8 @@ def _scan_polars(query: Any, request: Request) -> Iterable[Any]:
 
 
 def _scan_duckdb(relation: Any, request: Request) -> Iterable[pa.RecordBatch]:
-    names = select_columns(request, relation.columns, "the relation").names
+    types = dict(zip(relation.columns, map(str, relation.types), strict=True))
+    names = select_typed(request, relation.columns, "the relation", lambda n: "[" in types[n]).names
     selected = relation.project(", ".join('"' + name.replace('"', '""') + '"' for name in names))
     to_reader = getattr(selected, "to_arrow_reader", None) or selected.fetch_arrow_reader
     return to_reader(request.batch_rows)

@@ -13,13 +13,16 @@ import pyarrow.parquet as pq
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File
-from fastope.logs.names import Selection, select_columns
+from fastope.logs.names import Selection
 from fastope.logs.pace import pace, read_ahead
+from fastope.logs.projection import is_nested, select_in
 from fastope.logs.sizing import row_locator, rows_per_batch, selected_widths
 
 _BUFFER_BYTES = 2**20
 _REMOTE_BUFFER_BYTES = 2**23
 _READ_AHEAD_ROWS = 2**19
+_CODED_ROWS = 2**13
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Footer:
@@ -77,6 +80,8 @@ class ParquetReader:
                 return
             groups = part.groups if part else range(metadata.num_row_groups)
             plan = self._plan(reader, request, file.name)
+            if coded := plan.coded(metadata, groups):
+                reader = _reader(file, stream, metadata, coded)
             pieces = _decode(reader, groups, plan, request)
             if pace.spare_cores and metadata.num_rows > _READ_AHEAD_ROWS:
                 pieces = read_ahead(pieces)
@@ -91,7 +96,7 @@ class ParquetReader:
     def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> "_Plan":
         schema, known = reader.schema_arrow, self._known
         if known is None or known[1] is not request or not known[0].equals(schema):
-            selection = select_columns(request, schema.names, name)
+            selection = select_in(request, schema, name)
             known = self._known = schema, request, _Plan.of(reader, schema, selection)
         return known[2]
 
@@ -101,6 +106,7 @@ class _Plan:
     selection: Selection
     leaves: list[int]
     nested: dict[str, list[int]]  # the leaves of each list column
+    strings: list[int]
     group_by_group: bool
 
     @classmethod
@@ -110,11 +116,18 @@ class _Plan:
             if path[0] in by_name:
                 by_name[path[0]].append(leaf)
         types = {name: schema.field(name).type for name in by_name}
-        nested = {name: by_name[name] for name in by_name if types[name].num_fields}
+        nested = {name: by_name[name] for name in by_name if is_nested(types[name])}
         # Arrow cannot carry a dictionary inside a list from one row group into the next.
         group_by_group = any("dictionary<" in str(types[name]) for name in nested)
         leaves = [leaf for found in by_name.values() for leaf in found]
-        return cls(selection, leaves, nested, group_by_group)
+        strings = [by_name[name][0] for name in by_name if types[name] in _STRINGS]
+        return cls(selection, leaves, nested, strings, group_by_group)
+
+    def coded(self, metadata: pq.FileMetaData, groups: range) -> list[int]:
+        """The text columns with few distinct values, which are quicker read as dictionaries."""
+        if not self.strings or (group := metadata.row_group(groups[0])).num_rows < _CODED_ROWS:
+            return []
+        return [leaf for leaf in self.strings if _has_few_values(group.column(leaf))]
 
     def batch_rows(self, metadata: pq.FileMetaData, groups: Sequence[int], request: Request) -> int:
         def width(name: str) -> float:
@@ -129,13 +142,21 @@ class _Plan:
         return rows_per_batch(request, selected_widths(self.selection, width))
 
 
-def _reader(file: File, stream: pa.NativeFile, metadata: Any) -> pq.ParquetReader:
+def _has_few_values(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Codes of at most 12 bits, and a short dictionary."""
+    return chunk.total_uncompressed_size < 1.6 * chunk.num_values and chunk.has_dictionary_page
+
+
+def _reader(
+    file: File, stream: pa.NativeFile, metadata: Any, coded: list[int] | None = None
+) -> pq.ParquetReader:
     buffer_size = _REMOTE_BUFFER_BYTES if file.store.remote else _BUFFER_BYTES
     reader = pq.ParquetReader()
     # Without both of these buffer settings, a whole row group is held in memory.
     reader.open(
         stream,
         metadata=metadata,
+        read_dictionary=coded,
         pre_buffer=False,
         buffer_size=buffer_size if file.content is None else 0,
         page_checksum_verification=True,

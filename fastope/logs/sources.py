@@ -1,7 +1,7 @@
 """Whatever the user holds, as a log: a sequence of splits."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any
 
@@ -10,23 +10,14 @@ import pyarrow as pa
 from fastope.errors import InputError, require_choice
 from fastope.logs.batch import Request, Split
 from fastope.logs.frames import Frame, as_frame, library_of
+from fastope.logs.log import Log
 from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, require_frame
+from fastope.logs.spark import SparkLog
 from fastope.logs.stores import public_name
 
 if TYPE_CHECKING:
     from fastope.logs.file import File, Pipe
     from fastope.logs.splits import Reading
-
-
-class Log:
-    name: str  # for messages
-    defaults: Mapping[str, str] = {}  # the format's own columns, by option
-    repeatable = True  # whether a second pass gives the same rows in the same order
-    portable = False  # whether other processes can read its splits
-    weight: float = 0  # the sum of its splits' weights, or 0 where that is unknown
-
-    def splits(self) -> Iterable[Split]:
-        raise NotImplementedError
 
 
 class FrameLog(Log):
@@ -114,8 +105,6 @@ def _open_query(source: Any) -> Log | None:
     if _is_path(source):
         return None
     if "pyspark.DataFrame" in library_of(source):
-        from fastope.logs.spark import SparkLog
-
         return SparkLog(source)
     if scan := as_scan(source):
         # A query may give its rows in another order each time, or other rows.

@@ -1,0 +1,157 @@
+"""A fold that saves as it goes, and goes on from where it was.
+
+The whole state is one file, replaced atomically. Whenever a job dies, and however many jobs share
+the folder, that file holds the sums of exactly the splits that it lists. So no lock is needed.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.execution.fold import run_splits
+from fastope.execution.ledger import Ledger, record_of
+from fastope.execution.progress import progress_bar
+from fastope.logs.batch import FileId, Split
+from fastope.logs.file import File
+from fastope.logs.log import Log
+from fastope.logs.sources import FileLog
+from fastope.logs.stores import public_name, reading
+from fastope.storage import FilePath, read_archive, write_archive
+
+T = TypeVar("T")
+Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
+Listed = tuple[T, tuple[FileId, ...]]
+
+# The underscore hides it from a listing, should the folder lie inside the log's.
+STATE_FILE = "_fastope.checkpoint"
+SAVE_SECONDS = 0.5
+SAVE_SHARE = 0.015  # of the running time, at most
+_KIND, _VERSION = "checkpoint", 1
+_ABANDONED_SECONDS = 3600
+
+
+def resumable_fold(
+    work: Callable[[Split], T],
+    log: Log,
+    merge: Callable[[T, T], T],
+    *,
+    folder: FilePath,
+    settings: Mapping[str, Any],
+    pack: Callable[[T], Packed],
+    unpack: Callable[[dict[str, Any], dict[str, np.ndarray]], T],
+    threads: int | None = None,
+    executor: Any = None,
+    progress: str | None = None,
+) -> T | None:
+    """As `fold`. `settings` is everything but the log that the result depends on."""
+    if not isinstance(log, FileLog) or not log.repeatable:
+        raise InputError(
+            f"A checkpoint needs a log in files, and {log.name} cannot be recognised in a later "
+            "run. Save a summary now and then, and go on with `update`."
+        )
+    state = _State(_prepare(folder), _fingerprints(settings, log), pack)
+    state.load(log, unpack)
+    listing, joining = partial(_list_files, work), partial(_merge_listed, merge)
+    results = run_splits(listing, log, state.ledger.remaining(log), joining, threads, executor)
+    try:
+        with progress_bar(progress, log.weight) as advance, closing(results):
+            advance(state.ledger.weight)
+            for splits, (result, files) in results:
+                state.add(splits, files, result, merge)
+                advance(sum(split.weight for split in splits))
+    except BaseException:
+        with suppress(InputError):
+            state.save()
+        raise
+    state.save()
+    return state.total
+
+
+class _State(Generic[T]):
+    def __init__(self, path: Path, settings: dict[str, str], pack: Callable[[T], Packed]) -> None:
+        self._path, self._settings, self._pack = path, settings, pack
+        self.ledger = Ledger()
+        self.total: T | None = None
+        self._is_worth_saving = False
+        self._due = time.monotonic() + SAVE_SECONDS
+
+    def load(self, log: FileLog, unpack: Callable[..., T]) -> None:
+        if not self._path.exists():
+            return
+        with read_archive(self._path, _KIND, _VERSION) as (header, arrays):
+            saved, now = header["settings"], self._settings
+            if changed := sorted(key for key in saved | now if saved.get(key) != now.get(key)):
+                raise self._refusal(f"was made with other settings ({', '.join(changed)})")
+            self.ledger = Ledger.from_json(header["ledger"])
+            self.total = unpack(header["total"], {n: a.copy() for n, a in arrays.items()})
+        if objection := self.ledger.objection(log):
+            raise self._refusal(objection)
+
+    def add(self, splits: Any, files: Any, result: T, merge: Callable[[T, T], T]) -> None:
+        self._is_worth_saving = False  # Ctrl-C may fall between the next two lines
+        self.total = result if self.total is None else merge(self.total, result)
+        self.ledger.add(splits, files)
+        self._is_worth_saving = True
+        if time.monotonic() >= self._due:
+            self.save()
+
+    def save(self) -> None:
+        if not self._is_worth_saving or self.total is None:
+            return
+        start = time.monotonic()
+        total, arrays = self._pack(self.total)
+        header = {"settings": self._settings, "ledger": self.ledger.to_json(), "total": total}
+        write_archive(self._path, _KIND, _VERSION, header, arrays)
+        self._is_worth_saving = False
+        self._due = start + max(SAVE_SECONDS, (time.monotonic() - start) / SAVE_SHARE)
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"The checkpoint in {self._path.parent} {reason}. To start afresh, name another "
+            f"folder, or delete {self._path}."
+        )
+
+
+def _prepare(folder: FilePath) -> Path:
+    """Make the folder, clear what killed jobs left half written, and name the state's file."""
+    if "://" in str(folder):
+        raise InputError(f"A checkpoint is a local folder, not {public_name(str(folder))}.")
+    path = Path(folder).expanduser()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the checkpoint folder {folder}: {error.strerror}."
+        ) from error
+    for leftover in path.glob(f".*.{STATE_FILE}"):
+        with suppress(OSError):
+            if leftover.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                leftover.unlink()
+    return path / STATE_FILE
+
+
+def _fingerprints(settings: Mapping[str, Any], log: FileLog) -> dict[str, str]:
+    own: dict[str, Any] = {"format": log.reading.format}
+    if isinstance(predictions := log.reading.predictions, File):
+        with reading(predictions.name, predictions.store.secrets):
+            own["predictions"] = record_of(predictions, predictions.identify().digest)
+    return {
+        key: hashlib.sha256(json.dumps([value, own.get(key)]).encode()).hexdigest()[:32]
+        for key, value in (own | dict(settings)).items()
+    }
+
+
+def _list_files(work: Callable[[Split], T], split: Split) -> Listed[T]:
+    return work(split), split.files()
+
+
+def _merge_listed(merge: Callable[[T, T], T], left: Listed[T], right: Listed[T]) -> Listed[T]:
+    return merge(left[0], right[0]), left[1] + right[1]

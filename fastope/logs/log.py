@@ -1,0 +1,16 @@
+"""What every source becomes."""
+
+from collections.abc import Iterable, Mapping
+
+from fastope.logs.batch import Split
+
+
+class Log:
+    name: str  # for messages
+    defaults: Mapping[str, str] = {}  # the format's own columns, by option
+    repeatable = True  # whether a second pass gives the same rows in the same order
+    portable = False  # whether other processes can read its splits
+    weight: float = 0  # the sum of its splits' weights, or 0 where that is unknown
+
+    def splits(self) -> Iterable[Split]:
+        raise NotImplementedError

@@ -1,0 +1,36 @@
+"""Leaving out the columns that only index lists, from a table that has no lists."""
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from fastope.logs.batch import Request
+from fastope.logs.names import Selection, select_columns
+
+
+def select_typed(
+    request: Request, names: Sequence[str], where: str, is_list: Callable[[str], bool]
+) -> Selection:
+    selection = select_columns(request, names, where)
+    lean = without_indexes(selection, request)
+    return selection if lean is selection or has_lists(lean, is_list) else lean
+
+
+def select_in(request: Request, schema: pa.Schema, where: str) -> Selection:
+    return select_typed(request, schema.names, where, lambda n: is_nested(schema.field(n).type))
+
+
+def without_indexes(selection: Selection, request: Request) -> Selection:
+    if request.everything or request.indexes.isdisjoint(selection.sources):
+        return selection
+    sources = {n: source for n, source in selection.sources.items() if n not in request.indexes}
+    used = {n for s in sources.values() for n in ([s] if isinstance(s, str) else s)}
+    return Selection(sources, {n: kind for n, kind in selection.kinds.items() if n in used})
+
+
+def has_lists(selection: Selection, is_list: Callable[[str], bool]) -> bool:
+    return any(not isinstance(s, str) or is_list(s) for s in selection.sources.values())
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return getattr(kind, "storage_type", kind).num_fields > 0
