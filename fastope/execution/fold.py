@@ -53,7 +53,7 @@ def run_splits(
     threads: int | None,
     executor: Any,
 ) -> Results[T]:
-    """Runs of splits in their order, each with its merged result. Nothing starts until asked for."""
+    """Runs of splits in their order, each with its merged result."""
     count = thread_count(threads)
     engine = None if executor is None else _engine(executor)
     if engine is None or not log.portable:

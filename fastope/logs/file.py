@@ -65,12 +65,18 @@ class File:
         return pa.BufferReader(self.content)
 
     def fetched(self) -> "File":
+        """With its bytes in memory. For small files, where each system call counts."""
         if self.store.remote:
             with self.open_stored() as stream:
                 content = stream.read()
         else:
-            with open(self.path, "rb", buffering=0) as local:
-                content = local.read()
+            descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            try:
+                content = os.read(descriptor, self.stored_bytes)
+            finally:
+                os.close(descriptor)
+        if len(content) != self.stored_bytes:
+            raise InputError(f"{self.name} changed while it was being read.")
         return File(self.store, self.path, self.name, len(content), self.modified, content)
 
     def start(self) -> bytes:

@@ -22,12 +22,11 @@ def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
     Text can be appended to, so its digest goes on with a checksum of each of its prefixes.
     """
     head = read_at(min(size, _SAMPLE), 0)
-    hashed = hashlib.sha256(head)
+    samples = [head]
     if size > _SAMPLE:
-        hashed.update(read_at(_SAMPLE, (size - _SAMPLE) // 2))
-        hashed.update(read_at(_SAMPLE, size - _SAMPLE))
-    whole = hashed.hexdigest()[:24]
-    if bytes(head[:6]).startswith(_COLUMNAR_STARTS):
+        samples += read_at(_SAMPLE, (size - _SAMPLE) // 2), read_at(_SAMPLE, size - _SAMPLE)
+    whole = hashlib.sha256(b"".join(samples)).hexdigest()[:24]
+    if head.startswith(_COLUMNAR_STARTS):
         return whole
     start = read_at(min(size, _PREFIXES[-1]), 0)
     prefixes = "".join(f"{zlib.crc32(start[:n]):08x}" for n in _PREFIXES if n <= size)

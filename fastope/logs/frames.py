@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, is_nested, without_indexes
 from fastope.logs.sizing import cut, rows_per_batch, selected_widths, values_per_row
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -166,7 +166,7 @@ def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
         return _from_objects(values.tolist() if values.dtype.kind == "T" else values)
     missing = np.ma.getmaskarray(values) if hasattr(values, "mask") else None
     dtype = np.dtype(np.float64) if values.itemsize > 8 else values.dtype.newbyteorder("=")
-    data = np.require(np.asarray(values), dtype, "CA")
+    data = np.require(np.asarray(values), dtype, ["C", "A"])
     if kind is Kind.ID and dtype.kind == "f":  # NaN is how pandas holds a missing id
         missing = np.isnan(data) if missing is None else missing | np.isnan(data)
     valid = None if missing is None else _bits(~missing)

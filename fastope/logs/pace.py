@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,6 +15,23 @@ class _Pace(threading.local):
 
 
 pace = _Pace()
+_turn = threading.Lock()
+_TURN_SECONDS = 0.01
+
+
+@contextmanager
+def in_turn() -> Iterator[None]:
+    """Around a run of short calls that each release the GIL.
+
+    Two threads doing that at once are slower than one. A thread that waits on a slow disk holds
+    nobody up for long.
+    """
+    has_turn = _turn.acquire(timeout=_TURN_SECONDS)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _turn.release()
 
 
 def stoppable(items: Iterator[T]) -> Iterator[T]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import pyarrow as pa
@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File
-from fastope.logs.names import Selection
-from fastope.logs.pace import pace, read_ahead
+from fastope.logs.pace import in_turn, pace, read_ahead
 from fastope.logs.projection import is_nested, select_in
-from fastope.logs.sizing import row_locator, rows_per_batch, selected_widths
+from fastope.logs.sizing import locate_among, row_locator, rows_per_batch, selected_widths
+from fastope.logs.stores import reading
 
 _BUFFER_BYTES = 2**20
 _REMOTE_BUFFER_BYTES = 2**23
@@ -68,7 +68,8 @@ class ParquetReader:
     """Reads the files of one split, and works out what to read once for each schema."""
 
     def __init__(self) -> None:
-        self._known: tuple[pa.Schema, Request, _Plan] | None = None
+        self._known: _Plan | None = None
+        self.empty: set[str] = set()  # the paths of the files that turned out to have no rows
 
     def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
         with file.open_stored() as stream:
@@ -77,12 +78,13 @@ class ParquetReader:
             if part:
                 part.footer.metadata = metadata
             if not metadata.num_rows:
+                self.empty.add(file.path)
                 return
             groups = part.groups if part else range(metadata.num_row_groups)
             plan = self._plan(reader, request, file.name)
             if coded := plan.coded(metadata, groups):
                 reader = _reader(file, stream, metadata, coded)
-            pieces = _decode(reader, groups, plan, request)
+            pieces = _decode(reader, groups, plan)
             if pace.spare_cores and metadata.num_rows > _READ_AHEAD_ROWS:
                 pieces = read_ahead(pieces)
             row = first = part.first_row if part else 0
@@ -93,35 +95,67 @@ class ParquetReader:
             promised = sum(metadata.row_group(g).num_rows for g in groups) if part else None
             _check_rows(file, row - first, metadata.num_rows if promised is None else promised)
 
+    def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
+        """Fetched files, many to a batch.
+
+        Each step is taken for all the files before the next. Threads that went through all the
+        steps file by file would spend most of their time waiting for the GIL.
+        """
+        with in_turn():
+            opened = [self._open_small(file, request) for file in files]
+        waiting: list[_Opened] = []
+        filled = 0.0
+        for each in filter(None, opened):
+            if waiting and (each.plan is not waiting[0].plan or filled + each.share > 1):
+                yield from _decode_together(waiting)
+                waiting, filled = [], 0.0
+            if each.share > 1 or each.plan.has_dictionaries:
+                with reading(each.file.name):
+                    yield from self.read(each.file, None, request)
+            else:
+                waiting.append(each)
+                filled += each.share
+        yield from _decode_together(waiting)
+
+    def _open_small(self, file: File, request: Request) -> "_Opened | None":
+        with reading(file.name):
+            reader = _reader(file, file.open_stored(), None)
+            metadata = reader.metadata
+            if not (rows := metadata.num_rows):
+                self.empty.add(file.path)
+                return None
+            plan = self._plan(reader, request, file.name)
+            full = plan.batch_rows(metadata, range(metadata.num_row_groups))
+        return _Opened(file, reader, plan, rows, rows / full)
+
     def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> "_Plan":
         schema, known = reader.schema_arrow, self._known
-        if known is None or known[1] is not request or not known[0].equals(schema):
-            selection = select_in(request, schema, name)
-            known = self._known = schema, request, _Plan.of(reader, schema, selection)
-        return known[2]
+        if known is None or known.request is not request or not known.schema.equals(schema):
+            known = self._known = _Plan(reader, schema, request, name)
+        return known
 
 
-@dataclass(frozen=True)
 class _Plan:
-    selection: Selection
-    leaves: list[int]
-    nested: dict[str, list[int]]  # the leaves of each list column
-    strings: list[int]
-    group_by_group: bool
+    """What to read from the files of one schema."""
 
-    @classmethod
-    def of(cls, reader: pq.ParquetReader, schema: pa.Schema, selection: Selection) -> "_Plan":
-        by_name: dict[str, list[int]] = {name: [] for name in selection.kinds}
+    def __init__(
+        self, reader: pq.ParquetReader, schema: pa.Schema, request: Request, where: str
+    ) -> None:
+        self.schema, self.request = schema, request
+        self.selection = select_in(request, schema, where)
+        leaves: dict[str, list[int]] = {name: [] for name in self.selection.kinds}
         for leaf, path in enumerate(reader.column_paths):
-            if path[0] in by_name:
-                by_name[path[0]].append(leaf)
-        types = {name: schema.field(name).type for name in by_name}
-        nested = {name: by_name[name] for name in by_name if is_nested(types[name])}
+            if path[0] in leaves:
+                leaves[path[0]].append(leaf)
+        types = {name: schema.field(name).type for name in leaves}
+        self.leaves = [leaf for found in leaves.values() for leaf in found]
+        self.nested = {name: leaves[name] for name in leaves if is_nested(types[name])}
+        self.strings = [leaves[name][0] for name in leaves if types[name] in _STRINGS]
+        coded = {name for name in leaves if "dictionary<" in str(types[name])}
+        self.has_dictionaries = bool(coded)
         # Arrow cannot carry a dictionary inside a list from one row group into the next.
-        group_by_group = any("dictionary<" in str(types[name]) for name in nested)
-        leaves = [leaf for found in by_name.values() for leaf in found]
-        strings = [by_name[name][0] for name in by_name if types[name] in _STRINGS]
-        return cls(selection, leaves, nested, strings, group_by_group)
+        self.group_by_group = not coded.isdisjoint(self.nested)
+        self._flat_rows = rows_per_batch(request, selected_widths(self.selection, lambda _: 1))
 
     def coded(self, metadata: pq.FileMetaData, groups: range) -> list[int]:
         """The text columns with few distinct values, which are quicker read as dictionaries."""
@@ -129,7 +163,10 @@ class _Plan:
             return []
         return [leaf for leaf in self.strings if _has_few_values(group.column(leaf))]
 
-    def batch_rows(self, metadata: pq.FileMetaData, groups: Sequence[int], request: Request) -> int:
+    def batch_rows(self, metadata: pq.FileMetaData, groups: Sequence[int]) -> int:
+        if not self.nested:
+            return self._flat_rows
+
         def width(name: str) -> float:
             if name not in self.nested:
                 return 1
@@ -139,7 +176,15 @@ class _Plan:
                 for group in map(metadata.row_group, groups)
             )
 
-        return rows_per_batch(request, selected_widths(self.selection, width))
+        return rows_per_batch(self.request, selected_widths(self.selection, width))
+
+
+class _Opened(NamedTuple):
+    file: File
+    reader: pq.ParquetReader
+    plan: _Plan
+    rows: int
+    share: float  # of a batch
 
 
 def _has_few_values(chunk: pq.ColumnChunkMetaData) -> bool:
@@ -164,10 +209,23 @@ def _reader(
     return reader
 
 
-def _decode(
-    reader: pq.ParquetReader, groups: range, plan: _Plan, request: Request
-) -> Iterator[pa.RecordBatch]:
-    rows = plan.batch_rows(reader.metadata, groups, request)
+def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
+    if not opened:
+        return
+    plan, tables = opened[0].plan, []
+    for file, reader, _, rows, _ in opened:
+        with reading(file.name):
+            tables.append(reader.read_all(plan.leaves, use_threads=False))
+        _check_rows(file, tables[-1].num_rows, rows)
+    table = pa.concat_tables(tables)
+    columns = plan.selection.assemble(lambda name: table.column(name).combine_chunks())
+    starts = list(accumulate((each.rows for each in opened), initial=0))
+    locators = [row_locator(each.file.name, 0) for each in opened]
+    yield Batch(columns, starts[-1], partial(locate_among, starts, locators))
+
+
+def _decode(reader: pq.ParquetReader, groups: range, plan: _Plan) -> Iterator[pa.RecordBatch]:
+    rows = plan.batch_rows(reader.metadata, groups)
     for run in [[group] for group in groups] if plan.group_by_group else [groups]:
         yield from reader.iter_batches(rows, run, plan.leaves, use_threads=False)
 

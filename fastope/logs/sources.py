@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain, count, groupby
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from fastope.logs.stores import public_name
 
 if TYPE_CHECKING:
     from fastope.logs.file import File, Pipe
-    from fastope.logs.splits import Reading
+    from fastope.logs.readers import Reading
 
 
 class FrameLog(Log):
@@ -57,14 +57,14 @@ class FileLog(Log):
         from fastope.logs.file import Pipe
         from fastope.logs.splits import FileSplit, PipeSplit, share_out
 
-        index = 0
-        for kind, run in groupby(self._found, type):
-            files: Any = run
-            for share in (
-                files if kind is Pipe else share_out(files, self.split_bytes, self.reading)
-            ):
-                yield (PipeSplit if kind is Pipe else FileSplit)(index, share, self.reading)
-                index += 1
+        index = count()
+        for kind, group in groupby(self._found, type):
+            run: Any = group
+            if kind is Pipe:
+                yield from (PipeSplit(next(index), pipe, self.reading) for pipe in run)
+            else:
+                shares = share_out(run, self.split_bytes, self.reading)
+                yield from (FileSplit(next(index), pieces, self.reading) for pieces in shares)
 
 
 def open_log(
@@ -152,7 +152,7 @@ def _open_batches(source: Iterable[Any]) -> Log:
 def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
     from fastope.logs.file import FORMATS
     from fastope.logs.listing import list_files
-    from fastope.logs.splits import Reading
+    from fastope.logs.readers import Reading
 
     if format is not None:
         require_choice("format", format, FORMATS)

@@ -4,44 +4,26 @@ import math
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from fastope.errors import InputError
 from fastope.logs import ipc, parquet
 from fastope.logs.batch import Batch, FileId, Request
-from fastope.logs.file import File, Partitions, Pipe, format_by_content, format_by_suffix
+from fastope.logs.file import File, Pipe
 from fastope.logs.files import NO_ROWS
-from fastope.logs.formats import Format
-from fastope.logs.names import plain_name
-from fastope.logs.pace import stoppable
+from fastope.logs.pace import in_turn, stoppable
+from fastope.logs.readers import FileReader, Reading
 from fastope.logs.sizing import join_small
 from fastope.logs.stores import LocalStore, reading
-from fastope.logs.text import text_format
 
 # A log is cut into about this many splits, as far as the limits on their size allow.
 _SPLITS = 16
 _SPLIT_BYTES = range(2**19, 2**25)
 _OPENING_BYTES = 2**15  # opening a file costs as much as decoding this
 _FETCH_BYTES = 2**18
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The options that say how to read every file of a log."""
-
-    format: str | None = None
-    predictions: File | Pipe | None = None
-
-    def format_of(self, file: File | Pipe) -> str:
-        return self.format or format_by_suffix(file.name) or format_by_content(file)
-
-    def text(self, name: str) -> Format:
-        return text_format(name, self.predictions)
+_REMOTE_FETCH_BYTES = 2**16  # what Arrow fetches in any case, to find the footer
+_FETCHED_AT_ONCE = 64
 
 
 class Piece(NamedTuple):
@@ -76,18 +58,32 @@ class FileSplit:
         return self._identified[file.path]
 
     def _read(self, request: Request) -> Iterator[Batch]:
-        reader = _Reader(self.reading, request)
-        for file, part, *_ in self.pieces:
-            rows = 0
-            with reading(file.name, file.store.secrets):
-                if part is None and file.stored_bytes <= _FETCH_BYTES and not file.store.remote:
-                    file = file.fetched()
-                    self._identified[file.path] = file.identify()
-                for batch in reader.read(file, part) if file.stored_bytes else ():
-                    rows += batch.rows
-                    yield batch
-            if part is None and not rows:
+        reader = FileReader(self.reading, request)
+        for is_small, run in groupby(self.pieces, _is_small):
+            while pieces := list(islice(run, _FETCHED_AT_ONCE)):
+                if is_small:
+                    yield from reader.read_small(self._fetch([piece.file for piece in pieces]))
+                else:
+                    yield from chain.from_iterable(reader.read(p.file, p.part) for p in pieces)
+        for file, *_ in self.pieces:
+            if not file.stored_bytes or file.path in reader.parquet.empty:
                 self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
+
+    def _fetch(self, files: list[File]) -> list[File]:
+        with in_turn():
+            fetched = [_fetched(file) for file in stoppable(iter(files)) if file.stored_bytes]
+            self._identified |= {file.path: file.identify() for file in fetched}
+        return fetched
+
+
+def _is_small(piece: Piece) -> bool:
+    limit = _REMOTE_FETCH_BYTES if piece.file.store.remote else _FETCH_BYTES
+    return piece.part is None and piece.file.stored_bytes <= limit
+
+
+def _fetched(file: File) -> File:
+    with reading(file.name, file.store.secrets):
+        return file.fetched()
 
 
 @dataclass
@@ -165,65 +161,3 @@ def cut_file(file: File, asked: int, how: Reading) -> list[Piece]:
             parts = how.text(name).parts(file)
     pieces = [Piece(file, part, number, len(parts), asked) for number, part in enumerate(parts)]
     return pieces or [Piece(file)]
-
-
-class _Reader:
-    """Reads files of any format, and adds the columns that their folders name."""
-
-    def __init__(self, how: Reading, request: Request) -> None:
-        self._how, self._request = how, request
-        self._parquet = parquet.ParquetReader()
-        self._relaxed: dict[frozenset[str], Request] = {}
-
-    def read(self, file: File, part: Any) -> Iterator[Batch]:
-        values = _partition_values(file.partitions, self._request)
-        if not values:
-            return self._read(file, part, self._request)
-        names = frozenset(values)
-        if names not in self._relaxed:
-            self._relaxed[names] = replace(self._request, optional=self._request.optional | names)
-        return (_with_partitions(b, values) for b in self._read(file, part, self._relaxed[names]))
-
-    def _read(self, file: File, part: Any, request: Request) -> Iterator[Batch]:
-        name = self._how.format_of(file)
-        if name not in ("parquet", "arrow"):
-            return self._how.text(name).read(file, part, request)
-        if self._how.predictions is not None:
-            raise InputError(
-                f"A predictions file goes with format 'vw', and {file.name} is {name}."
-            )
-        if name == "arrow":
-            return ipc.read(file, part, request)
-        return self._parquet.read(file, part, request)
-
-
-def _partition_values(partitions: Partitions, request: Request) -> dict[str, str | None]:
-    if not partitions:
-        return {}
-    wanted = {plain_name(name): name for name in request.columns}
-    return {
-        wanted.get(plain_name(key), key): value
-        for key, value in partitions
-        if request.everything or plain_name(key) in wanted
-    }
-
-
-def _with_partitions(batch: Batch, values: dict[str, str | None]) -> Batch:
-    """A column in the file itself comes before a folder's."""
-    added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
-    return replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
-
-
-def _constant(value: str | None, rows: int) -> pa.Array:
-    if value is None:
-        return pa.nulls(rows, pa.dictionary(pa.int32(), pa.string()))
-    zeros = pa.Array.from_buffers(pa.int32(), rows, [None, pa.py_buffer(np.zeros(rows, np.int32))])
-    return pa.DictionaryArray.from_arrays(zeros, _one_string(value), safe=False)
-
-
-@lru_cache(maxsize=256)
-def _one_string(value: str) -> pa.Array:
-    """Built by hand, because pa.array() imports pandas."""
-    text = value.encode(errors="replace")
-    offsets = np.array([0, len(text)], np.int32)
-    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])

@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
@@ -80,7 +78,8 @@ class LocalStore:
     def resolve(self, entry: Entry) -> str:
         if entry.is_link or entry.is_folder:
             return os.path.realpath(entry.path)
-        folder, name = os.path.split(entry.path)
+        folder, slash, name = entry.path.rpartition("/")
+        folder += slash
         if folder not in self._folders:
             self._folders[folder] = os.path.join(os.path.realpath(folder), "")
         return self._folders[folder] + name
@@ -146,22 +145,30 @@ def locate(text: str, filesystem: Any, local: LocalStore) -> tuple[Store, str]:
     return _uri_store(text, uri[1], uri[2])
 
 
-@contextmanager
-def reading(name: str, secrets: tuple[str, ...] = ()) -> Iterator[None]:
-    """Turn a failure to read `name` into an InputError that shows no secret."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        number = getattr(error, "errno", None)
-        reason = os.strerror(number) if number else str(error).strip().rstrip(".")
-        for secret in secrets:
+class reading:
+    """Turns a failure to read `name` into an InputError that shows no secret."""
+
+    def __init__(self, name: str, secrets: tuple[str, ...] = ()) -> None:
+        self._name, self._secrets = name, secrets
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None or isinstance(error, MemoryError):
+            return
+        if isinstance(error, (OSError, pa.ArrowException, UnicodeError)):
+            raise InputError(f"Cannot read {self._name}: {self._reason(error)}") from None
+
+    def _reason(self, error: Exception) -> str:
+        if number := getattr(error, "errno", None):
+            return f"{os.strerror(number)}."
+        reason = str(error).strip().rstrip(".")
+        for secret in self._secrets:
             reason = reason.replace(secret, "***")
         reason = "".join(c if c.isprintable() else " " for c in reason[:600])
-        refused = number or "AWS Error" in reason
-        hint = "" if refused else " The file may be truncated, corrupt or in another format."
-        raise InputError(f"Cannot read {name}: {reason}.{hint}") from None
+        hint = " The file may be truncated, corrupt or in another format."
+        return f"{reason}.{'' if 'AWS Error' in reason else hint}"
 
 
 def _entry(path: str, info: Any) -> Entry | None:

@@ -1,0 +1,111 @@
+"""Choosing the reader for each file, and adding the columns that its folders name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from itertools import chain, groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs import ipc, parquet
+from fastope.logs.batch import Batch, Request
+from fastope.logs.file import File, Partitions, Pipe, format_by_content, format_by_suffix
+from fastope.logs.formats import Format
+from fastope.logs.names import plain_name
+from fastope.logs.stores import reading
+from fastope.logs.text import text_format
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read every file of a log."""
+
+    format: str | None = None
+    predictions: File | Pipe | None = None
+
+    def format_of(self, file: File | Pipe) -> str:
+        return self.format or format_by_suffix(file.name) or format_by_content(file)
+
+    def text(self, name: str) -> Format:
+        return text_format(name, self.predictions)
+
+
+class FileReader:
+    def __init__(self, how: Reading, request: Request) -> None:
+        self._how, self._request = how, request
+        self.parquet = parquet.ParquetReader()
+        self._names = {plain_name(name): name for name in request.columns}
+        self._relaxed: dict[frozenset[str], Request] = {}
+
+    def read(self, file: File, part: Any) -> Iterator[Batch]:
+        with reading(file.name, file.store.secrets):
+            yield from self._partitioned(partial(self._read, file, part), file.partitions)
+
+    def read_small(self, files: Sequence[File]) -> Iterator[Batch]:
+        for (is_parquet, partitions), run in groupby(files, self._likeness):
+            if is_parquet and self._how.predictions is None:
+                yield from self._partitioned(
+                    partial(self.parquet.read_small, list(run)), partitions
+                )
+            else:
+                yield from chain.from_iterable(self.read(file, None) for file in run)
+
+    def _likeness(self, file: File) -> tuple[bool, Partitions]:
+        partitions = file.partitions
+        with reading(file.name):
+            is_parquet = self._how.format_of(file) == "parquet"
+        return is_parquet, partitions if partitions and self._wanted(partitions) else ()
+
+    def _partitioned(
+        self, read: Callable[[Request], Iterator[Batch]], partitions: Partitions
+    ) -> Iterator[Batch]:
+        values = self._wanted(partitions)
+        if not values:
+            return read(self._request)
+        names = frozenset(values)
+        if names not in self._relaxed:
+            self._relaxed[names] = replace(self._request, optional=self._request.optional | names)
+        return (_with_partitions(batch, values) for batch in read(self._relaxed[names]))
+
+    def _wanted(self, partitions: Partitions) -> dict[str, str | None]:
+        return {
+            self._names.get(plain_name(key), key): value
+            for key, value in partitions
+            if self._request.everything or plain_name(key) in self._names
+        }
+
+    def _read(self, file: File, part: Any, request: Request) -> Iterator[Batch]:
+        name = self._how.format_of(file)
+        if name not in ("parquet", "arrow"):
+            return self._how.text(name).read(file, part, request)
+        if self._how.predictions is not None:
+            raise InputError(
+                f"A predictions file goes with format 'vw', and {file.name} is {name}."
+            )
+        if name == "arrow":
+            return ipc.read(file, part, request)
+        return self.parquet.read(file, part, request)
+
+
+def _with_partitions(batch: Batch, values: dict[str, str | None]) -> Batch:
+    """A column in the file itself comes before a folder's."""
+    added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
+    return replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
+
+
+def _constant(value: str | None, rows: int) -> pa.Array:
+    if value is None:
+        return pa.nulls(rows, pa.dictionary(pa.int32(), pa.string()))
+    zeros = pa.Array.from_buffers(pa.int32(), rows, [None, pa.py_buffer(np.zeros(rows, np.int32))])
+    return pa.DictionaryArray.from_arrays(zeros, _one_string(value), safe=False)
+
+
+@lru_cache(maxsize=256)
+def _one_string(value: str) -> pa.Array:
+    """Built by hand, because pa.array() imports pandas."""
+    text = value.encode(errors="replace")
+    offsets = np.array([0, len(text)], np.int32)
+    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
