@@ -8,8 +8,20 @@ TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")
 
 def text_format(name: str, predictions: LogFile | None = None) -> Format:
     require_choice("format", name, TEXT_FORMATS)
-    if name not in ("csv", "tsv"):
-        raise InputError(f"The {name} reader is not written yet.")
+    if name == "vw":
+        from fastope.logs.text.vw import VowpalWabbit
+
+        return VowpalWabbit(predictions)
+    if name == "dsjson":
+        from fastope.logs.text.dsjson import DecisionService
+
+        return DecisionService(predictions)
+    if predictions is not None:
+        raise InputError(f"A predictions file goes with --format vw or dsjson, not {name}.")
+    if name == "jsonl":
+        from fastope.logs.text.jsonl import JsonLines
+
+        return JsonLines()
     from fastope.logs.text.delimited import Delimited
 
     return Delimited("\t" if name == "tsv" else ",")

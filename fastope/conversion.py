@@ -1,0 +1,165 @@
+"""Writing any readable log as one Parquet file."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.batch import Batch, Request
+from fastope.logs.sources import FileLog, Log, open_log
+from fastope.logs.writing import write_batches
+from fastope.storage import FilePath
+
+_EVERYTHING = Request({}, everything=True)
+
+Types = dict[str, pa.DataType]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    rows: int
+    columns: list[str]
+    # Lines that were not events, and so were not written, by reason.
+    ignored: Mapping[str, int]
+
+    def __str__(self) -> str:
+        left_out = [f"Left out {count:,} {reason}." for reason, count in self.ignored.items()]
+        return "\n".join([f"Wrote {self.rows:,} rows of {len(self.columns):,} columns.", *left_out])
+
+
+class _OtherTypes(Exception):
+    """A batch does not fit the types that the file was begun with."""
+
+
+def convert(
+    source: Any,
+    out: FilePath,
+    *,
+    format: str | None = None,
+    predictions: FilePath | None = None,
+    filesystem: Any = None,
+) -> Conversion:
+    """Write every row and column of a log to `out`: Parquet, unless its suffix names another format.
+
+    Each column gets the narrowest type that holds all of its values, so an id like 007 stays text.
+    """
+    log = open_log(source, format=format, filesystem=filesystem, predictions=predictions)
+    _refuse_own_source(source, log, Path(out).expanduser().resolve())
+    try:
+        return _write(log, out, None)
+    except _OtherTypes as other:
+        if not log.repeatable:
+            raise InputError(
+                f"{other}, and {log.name} can be read only once. Save it to files first."
+            ) from None
+    return _write(log, out, _widest_types(log))
+
+
+def _write(log: Log, out: FilePath, types: Types | None) -> Conversion:
+    ignored: Counter[str] = Counter()
+    # The format's own columns, such as DSJSON's weight, stay the defaults of the new file.
+    metadata = {"fastope.defaults": json.dumps(dict(log.defaults))} if log.defaults else None
+
+    def fitted() -> Iterator[pa.RecordBatch]:
+        nonlocal types
+        for batch in _batches(log):
+            ignored.update(batch.ignored)
+            if batch.rows:
+                types = types or {name: array.type for name, array in batch.columns.items()}
+                yield _fitted(batch, types).replace_schema_metadata(metadata)
+
+    rows = write_batches(out, fitted())
+    return Conversion(rows, list(types or ()), dict(ignored))
+
+
+def _batches(log: Log) -> Iterator[Batch]:
+    for split in log.splits():
+        yield from split.batches(_EVERYTHING)
+
+
+def _fitted(batch: Batch, types: Types) -> pa.RecordBatch:
+    if not types:
+        raise InputError(f"{batch.locate(0)}: there are no columns.")
+    for name, array in batch.columns.items():
+        if name not in types or _wider(name, types[name], _type_of(array)) != types[name]:
+            raise _OtherTypes(f"{batch.locate(0)}: column {name!r} is new, or has another type")
+    arrays = [_cast(batch, name, kind) for name, kind in types.items()]
+    return pa.RecordBatch.from_arrays(arrays, list(types))
+
+
+def _cast(batch: Batch, name: str, kind: pa.DataType) -> pa.Array:
+    array = batch.columns.get(name)
+    if array is None or pa.types.is_null(_type_of(array)):
+        return pa.nulls(batch.rows, kind)
+    try:
+        return array if array.type == kind else array.cast(kind)
+    except pa.ArrowException as error:
+        raise InputError(
+            f"{batch.locate(0)}: column {name!r} holds {kind} elsewhere, and cannot be written as "
+            f"that from here on without loss ({error})."
+        ) from None
+
+
+def _widest_types(log: Log) -> Types:
+    types: Types = {}
+    for batch in _batches(log):
+        for name, array in batch.columns.items():
+            types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))
+    return types
+
+
+def _type_of(array: pa.Array) -> pa.DataType:
+    return pa.null() if array.null_count == len(array) else array.type
+
+
+def _wider(name: str, one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    if one == other or pa.null() in (one, other):
+        return other if one == pa.null() else one
+    one, other = (k.value_type if pa.types.is_dictionary(k) else k for k in (one, other))
+    if pa.types.is_nested(one) or pa.types.is_nested(other):
+        with suppress(AttributeError):
+            return pa.list_(_wider(name, one.value_type, other.value_type))
+    elif pa.bool_() in (one, other):
+        return other if one == pa.bool_() else one
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema([(name, kind)]) for kind in (one, other)]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    if pa.types.is_nested(one) or pa.types.is_nested(other):
+        raise InputError(f"Column {name!r} holds {one} in some rows and {other} in others.")
+    return pa.string()
+
+
+def _refuse_own_source(source: Any, log: Log, out: Path) -> None:
+    with suppress(OSError):
+        written = out.stat()
+        if any(os.path.samestat(written, read) for read in _stats(source, log)):
+            raise InputError(f"{out} is a source of this log. Write to another file.")
+    for path in _paths(source):
+        if path != "-" and Path(path).expanduser().resolve() in out.parents:
+            raise InputError(
+                f"{out} lies in the source folder {path}, which would then hold each row twice. "
+                "Write it elsewhere."
+            )
+
+
+def _stats(source: Any, log: Log) -> Iterator[os.stat_result]:
+    """Of each local file that is read."""
+    paths = list(source.files) if type(source).__name__ == "FileSystemDataset" else []
+    if isinstance(log, FileLog):
+        paths = [file.path for file in (*log.files, log.reading.predictions) if file]
+    for path in [*paths, *_paths(source)]:
+        with suppress(OSError, ValueError):
+            yield os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
+
+
+def _paths(source: Any) -> list[str]:
+    items: Iterable[Any] = source if isinstance(source, list | tuple | set) else [source]
+    return [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]

@@ -1,0 +1,105 @@
+"""The values of JSON objects, one a line, as cells under their keys."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
+from fastope.logs.text.arrays import between, to_arrow
+from fastope.logs.text.blocks import LINE_END, Block, Bytes, shown
+from fastope.logs.text.cells import unescaped
+
+MAX_KEYS = 10_000
+_TABLE_SLOTS = 2**15
+_SHORTEST_FIELD = len(b'"":0,')
+_CELLS_AT_ONCE = 2**22
+_EXPLAINED_BYTES = 2**20
+# The scanner is interpreted for this many bytes in a process, since compiling takes seconds.
+_interpreted_bytes_left = 2**20 + 2**17
+
+
+class Fields:
+    """A block's rows. A line that starts with "[" is a row without values, marked in `lists`."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        data = block.data if block.data.endswith((b"\n", b"\r")) else block.data + b"\n"
+        most = len(data) // _SHORTEST_FIELD + 1
+        sizes = (block.lines + 1, block.lines + 2, most, 2 * most + 1, 2 * MAX_KEYS)
+        starts, firsts, keys, edges, key_edges = (np.empty(size, np.int32) for size in sizes)
+        table = np.full(_TABLE_SLOTS, -1, np.int32)
+        status, self.rows, count = _scan(data, starts, firsts, keys, edges, key_edges, table)
+        if status == TOO_MANY_KEYS:
+            raise too_many_keys(block.where(int(starts[self.rows - 1])))
+        if status != FINE:
+            raise _broken(block, int(starts[self.rows - 1]))
+        self._starts, self._firsts = starts[: self.rows], firsts[: self.rows + 1]
+        fields = self._firsts[-1]
+        edges[2 * fields] = len(data)
+        self._keys, self._values = keys[:fields], between(data, edges[: 2 * fields + 1])
+        self.names = [
+            unescaped(data[start:stop].decode(errors="replace")).encode(errors="replace").decode()
+            for start, stop in key_edges[: 2 * count].reshape(-1, 2).tolist()
+        ]
+        self.lists = np.frombuffer(data, np.uint8)[self._starts] == ord("[")
+
+    def where(self, row: int) -> str:
+        return self.block.where(int(self._starts[row]))
+
+    def cells(self, names: Sequence[str]) -> Iterator[tuple[range, dict[str, pa.Array]]]:
+        """Runs of rows and their cells. Where a row has a key twice, the last value counts."""
+        slots = {name: slot for slot, name in enumerate(names)}
+        slot_of_key = np.array([slots.get(name, len(names)) for name in self.names], np.intp)
+        step = max(_CELLS_AT_ONCE // (len(names) + 1), 1)
+        for start in range(0, self.rows, step):
+            rows = range(start, min(start + step, self.rows))
+            found = self._found(rows, slot_of_key, len(names) + 1)
+            yield rows, {name: self._column(found[slot], start) for name, slot in slots.items()}
+
+    def _found(self, rows: range, slot_of_key: np.ndarray, slots: int) -> np.ndarray:
+        """For each slot and row, the value's place in `_values`, or −1."""
+        firsts = self._firsts[rows.start : rows.stop + 1]
+        targets = (slot_of_key * len(rows)).take(self._keys[firsts[0] : firsts[-1]])
+        targets += np.repeat(np.arange(len(rows)), np.diff(firsts))
+        found = np.full(slots * len(rows), -1, np.int32)
+        found[targets] = np.arange(2 * firsts[0], 2 * firsts[-1], 2, np.int32)
+        return found.reshape(slots, len(rows))
+
+    def _column(self, found: np.ndarray, start: int) -> pa.Array:
+        cells = self._values.take(to_arrow(found, found >= 0))
+        return self.block.decode(cells, lambda row: int(self._starts[start + row]))
+
+
+def too_many_keys(where: str) -> InputError:
+    return InputError(f"{where}: the objects have more than the limit of {MAX_KEYS:,} keys.")
+
+
+def _scan(data: Bytes, *outputs: np.ndarray) -> Any:
+    global _interpreted_bytes_left
+    _interpreted_bytes_left -= len(data)
+    if _interpreted_bytes_left >= 0 and not find_fields.signatures:
+        return find_fields.py_func(data, *map(memoryview, outputs))
+    codes = np.frombuffer(data, np.uint8)
+    codes.flags.writeable = False
+    return find_fields(codes, *outputs)
+
+
+def _broken(block: Block, start: int) -> InputError:
+    end = LINE_END.search(block.data, start)
+    line = block.data[start : end.start() if end else None]
+    detail = ""
+    if len(line) <= _EXPLAINED_BYTES:
+        try:
+            json.loads(line.decode(errors="replace"))
+        except json.JSONDecodeError as error:
+            detail = f" ({error.msg.removesuffix(' at')} at character {error.pos + 1})"
+        except (RecursionError, ValueError):
+            pass
+    return InputError(
+        f"{block.where(start)}: {shown(line)} is not a JSON object{detail}. Each line must hold "
+        "one whole object. Is the file cut short, or printed with indentation?"
+    )

@@ -1,0 +1,87 @@
+"""Where the records of a CSV file end, given that a quoted cell may hold line ends."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastope.logs.text.blocks import LINE_END, Bytes, Framing, line_stops
+
+_QUOTE = ord('"')
+# A boundary is a line start from which this many records are well formed, among so many tried.
+_PROOF_RECORDS = 4
+_STARTS_TRIED = 200
+_ENOUGH_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Quoting(Framing):
+    delimiters: bytes
+    width: int = 1
+    too_long = "a quote is never closed, or the row is longer than"
+
+    def last_end(self, data: Bytes) -> int:
+        end = super().last_end(data)
+        if b'"' not in data:
+            return end
+        quotes = self.quotes(data)
+        if np.searchsorted(quotes, end) % 2 == 0:
+            return end
+        stops = _outside(line_stops(data[:end]), quotes)
+        return int(stops[-1]) if stops.size else 0
+
+    def next_start(self, data: Bytes) -> int | None:
+        """A likely start. The part before it checks that it is one, and refuses if not."""
+        first = super().next_start(data)
+        for _, end in zip(range(_STARTS_TRIED), LINE_END.finditer(data), strict=False):
+            if self._records.match(data, end.end()):
+                return end.end()
+        return first if len(data) >= _ENOUGH_BYTES else None
+
+    def stops(self, data: Bytes) -> np.ndarray:
+        """The offset after each record whose quotes are all closed."""
+        stops = line_stops(data)
+        return _outside(stops, self.quotes(data)) if b'"' in data else stops
+
+    def quotes(self, data: Bytes) -> np.ndarray:
+        """The offsets of the quotes that open and close. One in the midst of a cell is text."""
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == _QUOTE)
+        openers = quotes[::2]
+        if (self._borders[codes[openers - 1]] | (openers == 0)).all():
+            return quotes
+        found: list[int] = []
+        starts = self.delimiters + b"\r\n"
+        for at in quotes.tolist():
+            if len(found) % 2 or at == 0 or data[at - 1] in starts or found[-1:] == [at - 1]:
+                found.append(at)
+        return np.array(found, np.int64)
+
+    def stray_quote(self, data: Bytes) -> int | None:
+        """A quote that swallows lines: it is never closed, or closed in the midst of a cell."""
+        quotes = self.quotes(data)
+        closers = quotes[1::2]
+        after = np.frombuffer(data, np.uint8).take(closers + 1, mode="clip")
+        lines = np.searchsorted(line_stops(data), quotes, side="right")
+        stray = ~self._borders[after] & (lines[1::2] > lines[: 2 * closers.size : 2])
+        if stray.any():
+            return int(quotes[2 * stray.argmax()])
+        return int(quotes[-1]) if quotes.size % 2 else None
+
+    @cached_property
+    def _borders(self) -> np.ndarray:
+        borders = np.zeros(256, bool)
+        borders[list(self.delimiters + b'\r\n"')] = True
+        return borders
+
+    @cached_property
+    def _records(self) -> re.Pattern[bytes]:
+        delimiter = re.escape(self.delimiters)
+        cell = rb'(?:"(?:[^"]++|"")*+"|(?:[^"\r\n%s][^\r\n%s]*+)?+)' % (delimiter, delimiter)
+        record = rb"%s(?:%s%s){%d}+[\r\n]++" % (cell, delimiter, cell, self.width - 1)
+        return re.compile(rb"(?![\r\n])(?:%s){%d}+" % (record, _PROOF_RECORDS))
+
+
+def _outside(stops: np.ndarray, quotes: np.ndarray) -> np.ndarray:
+    return stops[np.searchsorted(quotes, stops) % 2 == 0]

@@ -1,0 +1,69 @@
+"""From a block's cells to batches: what the text formats share."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.names import Selection, select_columns
+from fastope.logs.text.cells import Column, Guess, Spelling
+
+
+def typed_batch(
+    cells: Mapping[str, pa.Array],
+    rows: int,
+    selection: Selection,
+    guesses: Mapping[str, Guess],
+    spelling: Spelling,
+    locate: Callable[[int], str],
+) -> Batch:
+    typed = {
+        name: Column(name, spelling, locate).read(
+            cells[name], kind, guesses.get(name, Guess()) if kind is Kind.ANY else None
+        )
+        for name, kind in selection.kinds.items()
+    }
+    untyped = frozenset(
+        name
+        for name, source in selection.sources.items()
+        if isinstance(source, str) and selection.kinds[source] is Kind.ID
+    )
+    return Batch(selection.assemble(typed.__getitem__), rows, locate, untyped)
+
+
+def select_needed(
+    request: Request, names: list[str], where: str, may_be_lists: Callable[[Collection[str]], bool]
+) -> Selection:
+    """Leave out the columns that only index lists, if there are plainly no lists."""
+    if request.indexes and not request.everything:
+        columns = {n: kind for n, kind in request.columns.items() if n not in request.indexes}
+        spared = select_columns(replace(request, columns=columns), names, where)
+        numeric = [name for name, kind in spared.kinds.items() if kind is not Kind.ID]
+        spread = any(isinstance(source, tuple) for source in spared.sources.values())
+        if not spread and not may_be_lists(numeric):
+            return spared
+    return select_columns(request, names, where)
+
+
+def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
+    """Pieces of at most the requested rows."""
+    if batch.rows <= request.batch_rows:
+        if batch.rows or batch.ignored:
+            yield batch
+        return
+    pieces = -(-batch.rows // request.batch_rows)
+    step = -(-batch.rows // pieces)
+    for start in range(0, batch.rows, step):
+        yield Batch(
+            {name: array[start : start + step] for name, array in batch.columns.items()},
+            min(step, batch.rows - start),
+            partial(locate_after, batch.locate, start),
+            batch.untyped,
+            {} if start else batch.ignored,
+        )
+
+
+def locate_after(locate: Callable[[int], str], start: int, row: int) -> str:
+    return locate(start + row)
