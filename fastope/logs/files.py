@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from fastope.logs.batch import FileId
 
 _SAMPLE = 2**12
-_PREFIXES = [2**power for power in range(6, 17)]
+_TEXT_START = 2**16
 _COLUMNAR_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 # Smaller files, such as empty shards, can be equal by chance.
 _EVIDENT_COPY_BYTES = 2**12
@@ -19,7 +19,7 @@ NO_ROWS = ""  # the digest of a file that adds nothing
 def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
     """A hash of a file's start, middle and end. `read_at` takes a length and an offset.
 
-    Text can be appended to, so its digest goes on with a checksum of each of its prefixes.
+    Text can be appended to, so its digest goes on with checksums of its first 1, 2, 4... lines.
     """
     head = read_at(min(size, _SAMPLE), 0)
     samples = [head]
@@ -28,9 +28,11 @@ def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
     whole = hashlib.sha256(b"".join(samples)).hexdigest()[:24]
     if head.startswith(_COLUMNAR_STARTS):
         return whole
-    start = read_at(min(size, _PREFIXES[-1]), 0)
-    prefixes = "".join(f"{zlib.crc32(start[:n]):08x}" for n in _PREFIXES if n <= size)
-    return f"{whole}:{prefixes}"
+    lines = read_at(min(size, _TEXT_START), 0).splitlines()
+    if size > _TEXT_START:  # the last line is cut short, and a header alone tells nothing
+        lines = lines[:-1] if len(lines) > 2 else []
+    counts = (2**power for power in range(len(lines).bit_length()))
+    return f"{whole}:" + "".join(f"{zlib.crc32(b''.join(lines[:n])):08x}" for n in counts)
 
 
 def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, is_nested, without_indexes
-from fastope.logs.sizing import cut, rows_per_batch, selected_widths, values_per_row
+from fastope.logs.sizing import cut, row_locator, rows_per_batch, selected_widths, values_per_row
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
@@ -31,7 +32,7 @@ class Frame:
     def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
         """`offset` is the number of rows that `name` has before this frame."""
         whole = select_columns(request, self.names, name)
-        step = len(rows)
+        step, locator = len(rows), partial(row_locator, name)
         if step > _CONVERTED_AT_ONCE:  # the first rows tell how long the lists are
             selection, sample = self._needed(whole, request, rows[:64], name)
             widths = selected_widths(selection, lambda column: values_per_row(sample[column]))
@@ -40,7 +41,7 @@ class Frame:
             piece = range(start, min(start + step, rows.stop))
             selection, columns = self._needed(whole, request, piece, name)
             for arrays, first, count in _aligned(columns, len(piece)):
-                yield from cut(arrays, count, selection, request, name, offset + start + first)
+                yield from cut(arrays, count, selection, request, locator, offset + start + first)
 
     def _needed(
         self, whole: Selection, request: Request, rows: range, name: str

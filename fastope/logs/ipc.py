@@ -1,17 +1,19 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File, Pipe
+from fastope.logs.names import Selection
 from fastope.logs.projection import select_in
-from fastope.logs.sizing import cut
+from fastope.logs.sizing import Locate, cut, row_locator
+from fastope.logs.stores import reading
 
 _FILE_START = b"ARROW1"
-_PART_BYTES = range(2**22, 2**27)
+_SMALLEST_PART_BYTES = 2**22
 
 
 def parts(file: File, pieces: int) -> list[range]:
@@ -20,7 +22,7 @@ def parts(file: File, pieces: int) -> list[range]:
         return []
     with _open(file) as stream:
         count = pa.ipc.open_file(stream).num_record_batches
-    wanted = min(max(file.stored_bytes // pieces, _PART_BYTES.start), _PART_BYTES.stop)
+    wanted = max(file.stored_bytes // pieces, _SMALLEST_PART_BYTES)
     step = max(1, round(count * wanted / file.stored_bytes))
     return [range(count)[start : start + step] for start in range(0, count, step)]
 
@@ -33,50 +35,45 @@ def read(file: File | Pipe, part: range | None, request: Request) -> Iterator[Ba
     with file.open() as stream:
         stream.read(8 * is_file)  # after its magic bytes, a file is a stream
         reader = pa.ipc.open_stream(stream)
-        yield from _batches(reader, reader.schema, request, file.name)
+        selection = select_in(request, reader.schema, file.name)
+        yield from _batches(reader, selection, request, partial(row_locator, file.name))
 
 
 def _read_indexed(file: File, part: range | None, request: Request) -> Iterator[Batch]:
     with _open(file) as stream:
         schema = pa.ipc.open_file(stream).schema
-        names = select_in(request, schema, file.name).names
-        reader = _open_columns(stream, [schema.get_field_index(name) for name in names])
+        selection = select_in(request, schema, file.name)
+        reader = _open_columns(stream, [schema.get_field_index(name) for name in selection.names])
         part = range(reader.num_record_batches) if part is None else part
-        for batch in _batches(map(reader.get_batch, part), schema, request, file.name):
-            yield _placed(batch, file, part.start) if part.start else batch
+        locator = partial(_late_locator, file, part.start)
+        yield from _batches(map(reader.get_batch, part), selection, request, locator)
 
 
 def _batches(
-    records: Iterable[pa.RecordBatch], schema: pa.Schema, request: Request, name: str
+    records: Iterable[pa.RecordBatch],
+    selection: Selection,
+    request: Request,
+    locator: Callable[[int], Locate],
 ) -> Iterator[Batch]:
-    selection = select_in(request, schema, name)
     row = 0
     for record in records:
-        columns = {column: record.column(column) for column in selection.kinds}
-        for column in columns.values():
-            column.validate(full=True)  # nothing else stands between a damaged offset and a crash
-        yield from cut(columns, record.num_rows, selection, request, name, row)
+        record = record.select(selection.names)
+        record.validate(full=True)  # nothing else stands between a damaged offset and a crash
+        columns = dict(zip(selection.names, record.columns, strict=True))
+        yield from cut(columns, record.num_rows, selection, request, locator, row)
         row += record.num_rows
 
 
-@dataclass(frozen=True)
-class _LateLocator:
-    """The index holds no row counts, so earlier batches are counted only for a message."""
+def _late_locator(file: File, batches_before: int, first: int) -> Locate:
+    """The index holds no row counts, so the batches before a part are counted only on demand."""
 
-    file: File
-    batches_before: int
-    first: int
-
-    def __call__(self, row: int) -> str:
-        with _open(self.file) as stream:
+    def locate(row: int) -> str:
+        with reading(file.name, file.store.secrets), _open(file) as stream:
             reader = _open_columns(stream, [0])
-            before = sum(reader.get_batch(i).num_rows for i in range(self.batches_before))
-        return f"{self.file.name}, row {before + self.first + row}"
+            before = sum(reader.get_batch(i).num_rows for i in range(batches_before))
+        return row_locator(file.name, before + first)(row)
 
-
-def _placed(batch: Batch, file: File, batches_before: int) -> Batch:
-    first = int(batch.locate(0).rpartition(" ")[2])
-    return Batch(batch.columns, batch.rows, _LateLocator(file, batches_before, first))
+    return locate
 
 
 def _is_indexed(file: File) -> bool:

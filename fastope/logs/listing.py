@@ -25,7 +25,10 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
         with reading(public_name(text), store.secrets):
             for entry in _matches(store, path, public_name(text)):
                 resolved = store.resolve(entry)
-                found.setdefault(store.name(resolved), _file(store, entry, resolved))
+                file = _file(store, entry, resolved)
+                first = found.setdefault(store.name(resolved), file)
+                if store.remote and first.size != file.size:
+                    raise InputError(f"{file.name} names two different files. Read them apart.")
     return list(found.values())
 
 

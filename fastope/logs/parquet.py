@@ -20,6 +20,9 @@ from fastope.logs.stores import reading
 
 _BUFFER_BYTES = 2**20
 _REMOTE_BUFFER_BYTES = 2**23
+_PREFETCH_BYTES = 2**26
+_PART_ROWS = range(2**18, 2**22)
+_WIDE_PART_BYTES = 2**23
 _READ_AHEAD_ROWS = 2**19
 _CODED_ROWS = 2**13
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -44,7 +47,7 @@ def _footer_elsewhere(token: str) -> Footer:
 class RowGroups:
     footer: Footer
     groups: range
-    first_row: int
+    rows: range
 
 
 def parts(file: File, pieces: int) -> list[RowGroups]:
@@ -54,12 +57,15 @@ def parts(file: File, pieces: int) -> list[RowGroups]:
     footer = Footer(metadata, uuid4().hex)
     groups = range(metadata.num_row_groups)
     starts = list(accumulate((metadata.row_group(g).num_rows for g in groups), initial=0))
-    smallest = 2**17 * starts[-1] / max(starts[-1], file.stored_bytes / 64, 1)
-    wanted = min(max(starts[-1] / pieces, smallest), 2**22)
+    rows = starts[-1]
+    _check_rows(file, rows, metadata.num_rows)
+    # A few wide rows are as much work as many narrow ones.
+    fewest = min(_PART_ROWS.start, rows * _WIDE_PART_BYTES / file.stored_bytes)
+    wanted = min(max(rows / pieces, fewest), _PART_ROWS.stop)
     found, first = [], 0
     for end in range(1, len(starts)):
         if starts[end] - starts[first] >= 0.9 * wanted or end == len(groups):
-            found.append(RowGroups(footer, groups[first:end], starts[first]))
+            found.append(RowGroups(footer, groups[first:end], range(starts[first], starts[end])))
             first = end
     return found
 
@@ -67,9 +73,10 @@ def parts(file: File, pieces: int) -> list[RowGroups]:
 class ParquetReader:
     """Reads the files of one split, and works out what to read once for each schema."""
 
-    def __init__(self) -> None:
+    def __init__(self, empty: set[str]) -> None:
+        """`empty` gathers the paths of the small files that turn out to have no rows."""
         self._known: _Plan | None = None
-        self.empty: set[str] = set()  # the paths of the files that turned out to have no rows
+        self._empty = empty
 
     def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
         with file.open_stored() as stream:
@@ -78,22 +85,17 @@ class ParquetReader:
             if part:
                 part.footer.metadata = metadata
             if not metadata.num_rows:
-                self.empty.add(file.path)
                 return
             groups = part.groups if part else range(metadata.num_row_groups)
+            rows = part.rows if part else range(metadata.num_rows)
             plan = self._plan(reader, request, file.name)
-            if coded := plan.coded(metadata, groups):
-                reader = _reader(file, stream, metadata, coded)
-            pieces = _decode(reader, groups, plan)
-            if pace.spare_cores and metadata.num_rows > _READ_AHEAD_ROWS:
-                pieces = read_ahead(pieces)
-            row = first = part.first_row if part else 0
-            for piece in pieces:
-                columns = plan.selection.assemble(piece.column)
-                yield Batch(columns, piece.num_rows, row_locator(file.name, row))
-                row += piece.num_rows
-            promised = sum(metadata.row_group(g).num_rows for g in groups) if part else None
-            _check_rows(file, row - first, metadata.num_rows if promised is None else promised)
+            coded = plan.coded(metadata, groups)
+            # Requests are slow, so a remote part's columns are fetched at once if they fit.
+            stored_bytes = file.stored_bytes * len(rows) / metadata.num_rows
+            prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
+            if coded or prefetch:
+                reader = _reader(file, stream, metadata, coded, prefetch)
+            yield from _batches(file, _decode(reader, groups, plan), plan, rows)
 
     def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
         """Fetched files, many to a batch.
@@ -122,7 +124,7 @@ class ParquetReader:
             reader = _reader(file, file.open_stored(), None)
             metadata = reader.metadata
             if not (rows := metadata.num_rows):
-                self.empty.add(file.path)
+                self._empty.add(file.path)
                 return None
             plan = self._plan(reader, request, file.name)
             full = plan.batch_rows(metadata, range(metadata.num_row_groups))
@@ -159,7 +161,11 @@ class _Plan:
 
     def coded(self, metadata: pq.FileMetaData, groups: range) -> list[int]:
         """The text columns with few distinct values, which are quicker read as dictionaries."""
-        if not self.strings or (group := metadata.row_group(groups[0])).num_rows < _CODED_ROWS:
+        if (
+            not self.strings
+            or not groups
+            or (group := metadata.row_group(groups[0])).num_rows < _CODED_ROWS
+        ):
             return []
         return [leaf for leaf in self.strings if _has_few_values(group.column(leaf))]
 
@@ -193,20 +199,38 @@ def _has_few_values(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def _reader(
-    file: File, stream: pa.NativeFile, metadata: Any, coded: list[int] | None = None
+    file: File,
+    stream: pa.NativeFile,
+    metadata: Any,
+    coded: list[int] | None = None,
+    prefetch: bool = False,
 ) -> pq.ParquetReader:
     buffer_size = _REMOTE_BUFFER_BYTES if file.store.remote else _BUFFER_BYTES
     reader = pq.ParquetReader()
-    # Without both of these buffer settings, a whole row group is held in memory.
+    # With pre_buffer, or with no buffer_size, whole row groups are held in memory.
     reader.open(
         stream,
         metadata=metadata,
         read_dictionary=coded,
-        pre_buffer=False,
+        pre_buffer=prefetch,
         buffer_size=buffer_size if file.content is None else 0,
         page_checksum_verification=True,
     )
     return reader
+
+
+def _batches(
+    file: File, records: Iterator[pa.RecordBatch], plan: _Plan, rows: range
+) -> Iterator[Batch]:
+    row = rows.start
+    if pace.spare_cores and len(rows) > _READ_AHEAD_ROWS:
+        records = read_ahead(records)
+    for record in records:
+        yield Batch(
+            plan.selection.assemble(record.column), record.num_rows, row_locator(file.name, row)
+        )
+        row += record.num_rows
+    _check_rows(file, row - rows.start, len(rows))
 
 
 def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
@@ -233,6 +257,5 @@ def _decode(reader: pq.ParquetReader, groups: range, plan: _Plan) -> Iterator[pa
 def _check_rows(file: File, found: int, promised: int) -> None:
     if found != promised:
         raise InputError(
-            f"{file.name} is corrupt: its pages hold {found:,} rows where its footer says "
-            f"{promised:,}."
+            f"{file.name} is corrupt: it holds {found:,} rows where its footer says {promised:,}."
         )

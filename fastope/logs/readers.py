@@ -36,19 +36,25 @@ class Reading:
 class FileReader:
     def __init__(self, how: Reading, request: Request) -> None:
         self._how, self._request = how, request
-        self.parquet = parquet.ParquetReader()
+        self.empty: set[str] = set()  # the paths of the files that had no rows
+        self._parquet = parquet.ParquetReader(self.empty)
         self._names = {plain_name(name): name for name in request.columns}
         self._relaxed: dict[frozenset[str], Request] = {}
 
     def read(self, file: File, part: Any) -> Iterator[Batch]:
+        rows = 0
         with reading(file.name, file.store.secrets):
-            yield from self._partitioned(partial(self._read, file, part), file.partitions)
+            for batch in self._partitioned(partial(self._read, file, part), file.partitions):
+                rows += batch.rows
+                yield batch
+        if part is None and not rows:
+            self.empty.add(file.path)
 
     def read_small(self, files: Sequence[File]) -> Iterator[Batch]:
         for (is_parquet, partitions), run in groupby(files, self._likeness):
             if is_parquet and self._how.predictions is None:
                 yield from self._partitioned(
-                    partial(self.parquet.read_small, list(run)), partitions
+                    partial(self._parquet.read_small, list(run)), partitions
                 )
             else:
                 yield from chain.from_iterable(self.read(file, None) for file in run)
@@ -87,7 +93,7 @@ class FileReader:
             )
         if name == "arrow":
             return ipc.read(file, part, request)
-        return self.parquet.read(file, part, request)
+        return self._parquet.read(file, part, request)
 
 
 def _with_partitions(batch: Batch, values: dict[str, str | None]) -> Batch:

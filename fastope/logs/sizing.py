@@ -11,6 +11,8 @@ import pyarrow as pa
 from fastope.logs.batch import Batch, Request
 from fastope.logs.names import Selection
 
+Locate = Callable[[int], str]
+
 COLUMN_VALUES = 2**20
 BATCH_VALUES = 2**22
 _LISTS = (pa.ListArray, pa.LargeListArray)
@@ -42,7 +44,7 @@ def values_per_row(array: pa.Array | pa.ChunkedArray) -> float:
     return 1
 
 
-def row_locator(name: str, first: int) -> Callable[[int], str]:
+def row_locator(name: str, first: int) -> Locate:
     return lambda row: f"{name}, row {first + row + 1}"
 
 
@@ -51,15 +53,15 @@ def cut(
     rows: int,
     selection: Selection,
     request: Request,
-    name: str,
+    locator: Callable[[int], Locate],
     first: int,
 ) -> Iterator[Batch]:
-    """Batches out of a table's selected columns, which start at row `first` of `name`."""
+    """Batches out of a table's selected columns, whose first row `locator(first)` places."""
     step = rows_per_batch(request, selected_widths(selection, lambda n: values_per_row(columns[n])))
     for start in range(0, rows, step):
         piece = columns if rows <= step else {n: c.slice(start, step) for n, c in columns.items()}
         assembled = selection.assemble(piece.__getitem__)
-        yield Batch(assembled, min(step, rows - start), row_locator(name, first + start))
+        yield Batch(assembled, min(step, rows - start), locator(first + start))
 
 
 def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
@@ -100,6 +102,6 @@ def _joined(batches: list[Batch]) -> list[Batch]:
     return [Batch(columns, starts[-1], locate, batches[0].untyped, dict(ignored))]
 
 
-def locate_among(starts: list[int], locators: list[Callable[[int], str]], row: int) -> str:
+def locate_among(starts: list[int], locators: list[Locate], row: int) -> str:
     piece = bisect_right(starts, row, hi=len(locators)) - 1
     return locators[piece](row - starts[piece])

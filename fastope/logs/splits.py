@@ -66,7 +66,7 @@ class FileSplit:
                 else:
                     yield from chain.from_iterable(reader.read(p.file, p.part) for p in pieces)
         for file, *_ in self.pieces:
-            if not file.stored_bytes or file.path in reader.parquet.empty:
+            if not file.stored_bytes or file.path in reader.empty:
                 self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
 
     def _fetch(self, files: list[File]) -> list[File]:
@@ -117,7 +117,7 @@ class PipeSplit:
             shutil.copyfileobj(stream, copy, 2**20)
             copy.flush()
             file = File(LocalStore(), copy.name, self.pipe.name, copy.tell(), 0)
-            yield from parquet.ParquetReader().read(file, None, request)
+            yield from parquet.ParquetReader(set()).read(file, None, request)
 
 
 def file_weight(file: File) -> int:

@@ -3,7 +3,7 @@
 import os
 import re
 from typing import Any, NamedTuple, Protocol
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
@@ -12,8 +12,8 @@ from fastope.errors import InputError
 # Chains such as "simplecache::s3://" are URIs too, so that their secrets are hidden.
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+)://(.*)", re.DOTALL)
 _OPTIONS = re.compile(r"\?(?=\w+=)")
-# A password may hold any character, a slash included. A user name alone ends before any slash.
-_LOGIN = re.compile(r"[^/:@]*:(?![0-9]+/).*@|[^/]*@", re.DOTALL)
+# Secret keys often hold a slash. Only HDFS has a port, which would look like the start of one.
+_LOGIN = re.compile(r"[^/]*@|[^/:@]*:[^@]*@")
 _SECRET_OPTION = re.compile(r"key|secret|token|sig|password|credential", re.IGNORECASE)
 
 
@@ -128,7 +128,7 @@ def public_name(text: str) -> str:
     if not uri:
         return text
     rest = _OPTIONS.split(uri[2], maxsplit=1)[0]
-    login = _LOGIN.match(rest)
+    login = _LOGIN.match(rest.partition("/")[0] if uri[1] in ("hdfs", "viewfs") else rest)
     return f"{uri[1]}://{rest[login.end() :] if login else rest}"
 
 
@@ -208,18 +208,22 @@ def _uri_store(text: str, scheme: str, rest: str) -> tuple[Store, str]:
     scheme = "s3" if scheme in ("s3a", "s3n") else scheme
     try:
         # The key stays out of it: Arrow would unquote it, and refuse wildcards and spaces.
-        filesystem, root = FileSystem.from_uri(f"{scheme}://{login}{host}/{query}")
+        filesystem, root = FileSystem.from_uri(f"{scheme}://{_quoted(login)}{host}/{query}")
     except (OSError, ImportError, ValueError, pa.ArrowException) as error:
         # Arrow quotes the URI, or pieces of it.
         reason = "" if login or query else f" ({error})"
         raise InputError(
-            f"Cannot open {name}{reason}. Check the scheme, the bucket and any options, "
-            "percent-encode any login, or pass filesystem=."
+            f"Cannot open {name}{reason}. Check the scheme, the bucket and any options, or "
+            "pass filesystem=."
         ) from None
     # Arrow's paths start with the bucket, or else the host is part of the file system.
     prefix = _prefix(scheme) + ("" if root.strip("/") == host else host + "/" * (root[:1] != "/"))
     secrets = _secrets_in(login, query) + _keys_of(filesystem)
     return ArrowStore(filesystem, prefix, secrets), child_path(root, key).rstrip("/")
+
+
+def _quoted(login: str) -> str:
+    return quote(unquote(login[:-1]), safe=":") + "@" if login else ""
 
 
 def _prefix(scheme: str) -> str:
