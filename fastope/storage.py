@@ -84,7 +84,7 @@ def read_archive(
 ) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
     """Yield the header and the arrays. A block that trips over them reports a damaged file."""
     try:
-        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+        file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     try:
@@ -104,17 +104,20 @@ def read_archive(
         raise InputError(f"{path} is damaged, or is not a fastope {kind} ({error}).") from error
 
 
-def is_archive(path: FilePath) -> bool:
-    """Whether a local file starts as a saved file does."""
+def is_archive(path: FilePath, kind: str = "") -> bool:
+    """Whether a local file starts as a saved file does, of any kind unless one is named."""
     local = Path(path).expanduser()
     try:
         if not local.is_file():
             return False
         with local.open("rb") as file:
-            start = file.read(30 + len(_HEADER))
-    except OSError:
+            signature, data = file.read(30 + len(_HEADER)), file.read(1024)
+        if not (signature.startswith(b"PK\x03\x04") and signature.endswith(_HEADER.encode())):
+            return False
+        start = f'{{"fastope": "{kind}'.encode()
+        return not kind or zlib.decompressobj(-15).decompress(data, len(start)) == start
+    except (OSError, zlib.error):
         return False
-    return start.startswith(b"PK\x03\x04") and start.endswith(_HEADER.encode())
 
 
 def _check_size(path: FilePath, sizes: Mapping[str, int]) -> None:

@@ -1,8 +1,10 @@
 """A batch as logged decisions, every value checked."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events import metrics
@@ -42,7 +44,7 @@ class Events:
     """Arrays over all the rows of a batch, which must have some.
 
     Under on_invalid="skip" a bad row holds harmless values and is marked in `faults`. Check any
-    further columns through the same `faults`, and only then call `outcomes(…, faults.kept())`.
+    further columns through the same `faults`, and only then call `outcomes(…, kept())`.
     """
 
     def __init__(self, batch: Batch, options: EventOptions) -> None:
@@ -101,6 +103,13 @@ class Events:
             self._place = self.place_of(self.action, self.options.action)
         return self._place
 
+    def chance(self, target: np.ndarray | Distribution) -> np.ndarray:
+        """The logged action's probability, from lists that `place` has seen."""
+        if not isinstance(target, Distribution):
+            return target
+        assert self._place is not None
+        return target.at(self._place)
+
     def place_of(self, codes: np.ndarray, column: str) -> np.ndarray:
         """The place of an action in each row's lists, once `widths` is known; 0 in a bad row."""
         widths = self.widths
@@ -114,6 +123,18 @@ class Events:
             return places
         self.faults.flag(outside, column, lambda row: self._why_outside(places[row], widths[row]))
         return np.where(outside, 0, places)
+
+    def add_column(self, name: str, array: pa.Array) -> None:
+        """Let computed values be checked, and named in messages, as a column is."""
+        columns = {**self.batch.columns, name: array}
+        self.batch = self.faults.batch = replace(self.batch, columns=columns)
+
+    def kept(self) -> np.ndarray | None:
+        """The rows that are good and stand for some event, or None if all do."""
+        if self.count is None or self.count.all():
+            return self.faults.kept()
+        empty = self.count == 0
+        return np.flatnonzero(~(empty if self.faults.bad is None else empty | self.faults.bad))
 
     def outcomes(self, metric: int, rows: np.ndarray | None) -> Outcomes:
         """The events in these rows, in order. A row of trials gives successes, then failures."""

@@ -1,0 +1,245 @@
+"""Evaluation: from logs to a summary, and from a summary to a report."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from fastope.errors import InputError, require_choice
+from fastope.events.options import EventArguments, event_options
+from fastope.logs.files import shared_files
+from fastope.report.assembly import assemble
+from fastope.report.options import ReportArguments, report_options
+from fastope.report.result import Report
+from fastope.storage import FilePath, is_archive
+from fastope.summary.saving import load_summary, pack, save_summary, unpack
+from fastope.summary.settings import Settings, SummaryArguments, make_settings
+from fastope.summary.state import State, empty_state, merged
+from fastope.targets.base import TargetArguments
+
+if TYPE_CHECKING:
+    from fastope.summary.reading import Summarizer
+
+
+class SourceArguments(TypedDict, total=False):
+    format: str | None
+    filesystem: Any
+    predictions: FilePath | None
+
+
+class RunArguments(TypedDict, total=False):
+    threads: int | None
+    executor: Any
+    checkpoint: FilePath | None
+
+
+class UpdateArguments(SourceArguments, RunArguments, total=False):
+    pass
+
+
+class Arguments(
+    UpdateArguments, EventArguments, TargetArguments, SummaryArguments, ReportArguments, total=False
+):
+    pass
+
+
+class Summary:
+    """The running sums of a log: small, mergeable, and enough for any report."""
+
+    def __init__(self, settings: Settings, state: State, reader: "Summarizer | None") -> None:
+        self._settings, self._state, self._reader = settings, state, reader
+
+    @property
+    def rows(self) -> int:
+        return self._state.rows
+
+    def update(self, source: Any, **options: Unpack[UpdateArguments]) -> "Summary":
+        """Fold in more rows, in place. After an error the summary is as it was."""
+        _require_known(options, UpdateArguments)
+        self._state = _joined(self._state, self._read(_open(source, options), options))
+        return self
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if not isinstance(other, Summary):
+            return NotImplemented
+        self._settings.require_same(other._settings)
+        if self._settings.untagged_functions:
+            mine, theirs = self._reader, other._reader
+            if not (mine and theirs and mine.functions == theirs.functions):
+                raise _needs_version(self._settings, "merged")
+        state = _joined(self._state, other._state)
+        return Summary(self._settings, state, self._reader or other._reader)
+
+    def __radd__(self, other: object) -> "Summary":
+        """Lets `sum` start from 0."""
+        return Summary(self._settings, self._state, self._reader) if other == 0 else NotImplemented
+
+    def save(self, path: FilePath) -> None:
+        save_summary(path, self._settings, self._state)
+
+    def report(self, **options: Unpack[ReportArguments]) -> Report:
+        _require_known(options, ReportArguments)
+        checked = report_options(**options)
+        checked = replace(checked, parameters=self._settings.fixed | checked.parameters)
+        return Report(assemble(self._settings, self._state, checked))
+
+    def __repr__(self) -> str:
+        metrics = ", ".join(metric.name for metric in self._settings.events.metrics)
+        targets = ", ".join(target["name"] for target in self._settings.targets)
+        return f"<Summary of {self.rows:,} rows: {metrics} for {targets}>"
+
+    def _read(self, log: Any, options: Mapping[str, Any]) -> State:
+        from fastope.execution.fold import fold
+        from fastope.summary.reading import Summarizer
+
+        settings = self._settings
+        self._reader = reader = self._reader or Summarizer.of_saved(settings)
+        how = {key: options.get(key) for key in ("threads", "executor")} | {"progress": "Reading"}
+        if options.get("checkpoint") is None:
+            return fold(reader, log, merged, **how) or empty_state(settings.pairs)
+        if settings.untagged_functions:
+            raise _needs_version(settings, "checkpointed")
+        from fastope.execution.checkpoint import resumable_fold
+
+        saved = settings.to_json()
+        how |= {"folder": options["checkpoint"], "settings": saved.pop("events") | saved}
+        state = resumable_fold(reader, log, merged, pack=pack, unpack=unpack, **how)
+        return state or empty_state(settings.pairs)
+
+
+def evaluate(source: Any, **options: Unpack[Arguments]) -> Report:
+    """Estimate and bound each target's value, in one pass over logs or from saved summaries."""
+    return summarize(source, **options).report(**reporting_options(options))
+
+
+def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
+    """Read a log into a summary.
+
+    Of the options that report, only `alpha` and `params` matter here, and only with `cluster`.
+    """
+    _require_known(options, Arguments)
+    parameters = report_options(**reporting_options(options)).parameters
+    saved, source = _separate_summaries(source)
+    if saved:
+        return _from_saved(saved, source, options)
+    log = _open(source, options)
+    summary = _empty(log.defaults, options, parameters)
+    summary._state = state = summary._read(log, options)
+    if not state.segments and state.notes.skipped:
+        first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
+        raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
+    if not state.segments:
+        raise InputError(f"There are no rows in {log.name}.")
+    return summary
+
+
+def load(path: FilePath) -> Summary:
+    """Open a saved summary."""
+    return Summary(*load_summary(path), None)
+
+
+def merge(paths: Sequence[FilePath]) -> Summary:
+    """Add the saved summaries that these files, patterns and folders hold, each file once."""
+    saved, others = _separate_summaries(list(paths))
+    if others:
+        raise InputError(f"{others[0]} is not a saved summary. Make one with evaluate --save.")
+    return sum(saved[1:], saved[0])
+
+
+def reporting_options(options: Mapping[str, Any]) -> ReportArguments:
+    return _only(options, ReportArguments)
+
+
+def _empty(defaults: Mapping[str, str], options: Any, parameters: Mapping[str, float]) -> Summary:
+    from fastope.summary.reading import Summarizer
+    from fastope.targets.arguments import make_targets
+
+    events = event_options(defaults, **_only(options, EventArguments))
+    targets = make_targets(options, defaults, events.action, _load_policy)
+    settings = make_settings(events, [each.identity() for each in targets], options, parameters)
+    return Summary(settings, empty_state(settings.pairs), Summarizer(settings, targets))
+
+
+def _load_policy(path: FilePath) -> Any:
+    from fastope.learning.policy_file import load_policy
+
+    return load_policy(path)
+
+
+def _from_saved(saved: Sequence[Summary], logs: Any, options: Any) -> Summary:
+    """Saved summaries, with any logs read by their settings."""
+    total = sum(saved[1:], saved[0])
+    reading = _only(options, EventArguments) | _only(options, TargetArguments)
+    reading |= _only(options, SummaryArguments)
+    given = [key for key, value in reading.items() if value is not None and value is not False]
+    if given and logs:
+        return total + summarize(logs, **options)
+    if given:
+        # Repeating the options that made a summary is harmless; others must not go unheeded.
+        asked = _empty({}, options, total._settings.fixed)
+        if asked._settings != total._settings:
+            raise InputError(
+                f"A saved summary keeps the settings that it was made with, so "
+                f"--{given[0].replace('_', '-')} cannot apply. Read the log again to change them."
+            )
+    return total.update(logs, **_only(options, UpdateArguments)) if logs else total
+
+
+def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
+    items = source if isinstance(source, list | tuple) else [source]
+    if not all(_is_path(item) or isinstance(item, Summary) for item in items):
+        return [], source
+    saved = [item for item in items if isinstance(item, Summary)]
+    files: dict[str, None] = {}
+    logs = []
+    for item in filter(_is_path, items):
+        found = _summary_files(os.fspath(item))
+        files |= dict.fromkeys(map(os.path.realpath, found))
+        logs += [] if found else [item]
+    saved += map(load, files)
+    return (saved, logs) if saved else ([], source)
+
+
+def _summary_files(path: str) -> list[str]:
+    """The saved summaries that a path, pattern or folder names, if its first file is one."""
+    if "://" in path or path == "-":
+        return []
+    if os.path.isfile(path):
+        return [path] if is_archive(path) or path.endswith(".summary") else []
+    from fastope.logs.sources import expand_paths
+
+    paths = expand_paths(path)
+    return paths if paths and _summary_files(paths[0]) else []
+
+
+def _open(source: Any, options: Mapping[str, Any]) -> Any:
+    from fastope.logs.sources import open_log
+
+    return open_log(source, **_only(options, SourceArguments))
+
+
+def _joined(one: State, other: State) -> State:
+    if twice := other.notes.files and shared_files(one.notes.files, other.notes.files):
+        more = f" and {len(twice) - 1:,} more" if len(twice) > 1 else ""
+        raise InputError(f"Both summaries hold {twice[0]}{more}, whose rows would count twice.")
+    return merged(one, other)
+
+
+def _needs_version(settings: Settings, done: str) -> InputError:
+    return InputError(
+        f"Target {settings.untagged_functions[0]!r} is a function, so nothing shows that it stayed "
+        f"the same. Give target_version= for its summaries to be {done}."
+    )
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _only(options: Mapping[str, Any], kind: Any) -> Any:
+    return {key: value for key, value in options.items() if key in kind.__annotations__}
+
+
+def _require_known(options: Mapping[str, Any], kind: Any) -> None:
+    for key in options:
+        require_choice("option", key, kind.__annotations__)

@@ -1,0 +1,44 @@
+"""Loops over each row's list of actions. Lists that are used together have equal lengths."""
+
+import numpy as np
+
+from fastope.kernels.jit import kernel
+
+# Values, and each row's start and stop; a distribution adds each row's total.
+Lists = tuple[np.ndarray, np.ndarray, np.ndarray]
+Distribution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel(_nrt=False)
+def below_maximum(scores: Lists, out: np.ndarray) -> None:
+    """Each score less its row's largest, packed row after row."""
+    values, starts, stops = scores
+    place = 0
+    for row in range(starts.size):
+        largest = -np.inf
+        for k in range(starts[row], stops[row]):
+            largest = max(largest, values[k])
+        for k in range(starts[row], stops[row]):
+            out[place] = values[k] - largest
+            place += 1
+
+
+@kernel(_nrt=False)
+def expectations(target: Distribution, lists: Lists, out: np.ndarray) -> None:
+    for row in range(out.size):
+        total = 0.0
+        t_start, start = np.uint64(target[1][row]), np.uint64(lists[1][row])
+        for k in range(min(np.uint64(target[2][row]) - t_start, np.uint64(lists[2][row]) - start)):
+            total += target[0][t_start + k] * lists[0][start + k]
+        out[row] = total / target[3][row]
+
+
+@kernel(_nrt=False)
+def largest_ratios(target: Distribution, logger: Distribution, out: np.ndarray) -> None:
+    for row in range(out.size):
+        largest = 0.0
+        for k in range(min(target[2][row] - target[1][row], logger[2][row] - logger[1][row])):
+            t, p = target[0][target[1][row] + k], abs(logger[0][logger[1][row] + k])
+            if t > largest * p:
+                largest = t / p
+        out[row] = largest * logger[3][row] / target[3][row]

@@ -1,0 +1,74 @@
+"""The report as an Arrow table."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from fastope.report.result import metric_reports
+
+Json = Mapping[str, Any]
+_TYPES = {
+    "metric": pa.string(),
+    "target": pa.string(),
+    "verdict": pa.string(),
+    "overall": pa.bool_(),
+    "recommended": pa.bool_(),
+    "rows": pa.int64(),
+    "overlapping_rows": pa.int64(),
+    "rewarded_rows": pa.int64(),
+    "warnings": pa.list_(pa.string()),
+}
+
+
+def as_table(result: Json) -> pa.Table:
+    """Rows for the whole log have `overall` set, since a null key is a segment of its own."""
+    keys, rows = zip(*_rows(result), strict=True)
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {
+        name: pa.array([row.get(name) for row in rows], _TYPES.get(name, pa.float64()))
+        for name in names
+    }
+    segments: dict[str, pa.Array] = {}
+    for column in keys[-1]:
+        name = column
+        while name in columns or name in segments:
+            name = f"by_{name}"
+        segments[name] = _key_array([key.get(column) for key in keys])
+    return pa.table(segments | columns)
+
+
+def _key_array(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # files that disagree on the column's type
+        return pa.array([None if value is None else str(value) for value in values])
+
+
+def _rows(result: Json) -> Iterator[tuple[Json, Json]]:
+    for report in metric_reports(result):
+        for group in (report, *report["groups"]):
+            for name, target in group["targets"].items():
+                row = {"metric": report["metric"], "target": name, "overall": group is report}
+                row |= {"rows": group["rows"], "verdict": target["verdict"]}
+                row["recommended"] = group is report and report["recommended"] == name
+                yield group.get("key", {}), row | _measures(target, group["logging"])
+
+
+def _measures(target: Json, logging: Json) -> dict[str, Any]:
+    parts = {key: target.get(key) for key in ("lift", "lift_dr", "pac_bayes")}
+    row = _flat("", {"interval": target["interval"]})
+    for name, part in ({"logging": logging} | target["estimates"] | parts).items():
+        row |= _flat(name, part or {})
+    return row | target["diagnostics"] | {"warnings": target["warnings"]}
+
+
+def _flat(prefix: str, part: Json) -> dict[str, Any]:
+    row = {}
+    for key, value in part.items():
+        name = prefix if key == "value" else f"{prefix}_{key}".lstrip("_")
+        if key in ("ci", "interval"):
+            row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+        elif key != "absent":
+            row[name] = value
+    return row

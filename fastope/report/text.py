@@ -1,0 +1,249 @@
+"""The report for a terminal: the answer first, and on one screen."""
+
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fastope.report.result import metric_reports
+from fastope.report.wording import (
+    MISSING,
+    Json,
+    amount,
+    confidence,
+    digits_for,
+    interval,
+    percent,
+    reading_notes,
+    recommendation,
+    segment_name,
+)
+
+_COLOURS = {
+    "better": "bold green",
+    "likely better": "green",
+    "worse": "bold red",
+    "likely worse": "red",
+}
+_SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
+_MAIN_ESTIMATORS = ("ips", "snips", "smoothed", "dr")
+_SHOWN_SEGMENT_ROWS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 8, 10, 4
+_UNWRAPPED_WIDTH = 100
+
+
+def plain_text(result: Json, details: bool) -> str:
+    stream = io.StringIO()
+    _write(
+        Console(file=stream, width=_UNWRAPPED_WIDTH, force_jupyter=False, force_terminal=False),
+        result,
+        details,
+    )
+    return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
+
+
+def print_text(result: Json, details: bool) -> None:
+    if sys.stdout.isatty():
+        _write(Console(), result, details)
+    else:
+        print(plain_text(result, details))
+
+
+def _write(console: Console, result: Json, details: bool) -> None:
+    for place, report in enumerate(metric_reports(result)):
+        for block, part in enumerate(filter(None, _blocks(report, details))):
+            if place or block:
+                console.print()
+            console.print(part)
+
+
+def _blocks(report: Json, details: bool) -> Iterator[RenderableType | None]:
+    names = report["ranking"] if details else report["ranking"][:_SHOWN_TARGETS]
+    whole = report["targets"][names[0]]["lift"] is not None
+    direction = "higher" if report["higher_is_better"] else "lower"
+    yield _text(f"{report['metric']} ({direction} is better), {report['rows']:,} rows", "bold")
+    if whole:
+        yield _answer(report, names)
+        yield _text(recommendation(report))
+    if details or not whole:
+        yield from (_every_estimate(name, report["targets"][name]) for name in names)
+    elif not report["groups"]:
+        yield _main_estimates(report, names)
+    if report["groups"]:
+        yield _segments(report, names, whole, details)
+    yield Text("\n").join(map(_text, _notes(report, names, whole, details))) or None
+
+
+def _answer(report: Json, names: list[str]) -> Table:
+    """Guaranteed intervals, or normal ones on a log where nothing can be guaranteed."""
+    logging, level = report["logging"], confidence(report["delta"])
+    lifts = [report["targets"][name]["lift"] for name in names]
+    value_key = "interval" if logging["interval"] else "ci"
+    lift_key = "interval" if logging["interval"] and None not in report["range"] else "ci"
+    heads = {"interval": f"{level} guaranteed", "ci": f"{level} normal"}
+    rows = []
+    for name, lift in zip(names, lifts, strict=True):
+        target = report["targets"][name]
+        ips = target["estimates"]["ips"]
+        ends = target["interval"] if value_key == "interval" else ips["ci"]
+        shown = _with_interval(ips["value"], ends) + _with_interval(
+            lift["value"], lift[lift_key], True
+        )
+        rows.append([name, *shown, target["verdict"]])
+    rows.append(["(logger)", *_with_interval(logging["value"], logging[value_key]), "", "", ""])
+    return _table(["target", "value", heads[value_key], "lift", heads[lift_key], "verdict"], rows)
+
+
+def _with_interval(value: float, ends: Any, signed: bool = False) -> list[str]:
+    return [amount(value, digits_for(ends), signed=signed), interval(ends, signed=signed)]
+
+
+def _main_estimates(report: Json, names: list[str]) -> Table:
+    shown = [name for name in _MAIN_ESTIMATORS if name in report["targets"][names[0]]["estimates"]]
+    rows = []
+    for name in names:
+        target = report["targets"][name]
+        cells = [_value(target["estimates"][estimator]) for estimator in shown]
+        found = target["diagnostics"]
+        rows.append([name, *cells, amount(found["ess"]), amount(found["max_weight"])])
+    return _table(["target", *shown, "effective rows", "max weight"], rows)
+
+
+def _value(estimate: Json | None) -> str:
+    if estimate is None:
+        return MISSING
+    reach = estimate["stderr"] or 0.0
+    text = amount(estimate["value"], digits_for((estimate["value"], estimate["value"] + reach), 5))
+    return f"{text} ({_parameter(estimate)})" if _parameter(estimate) else text
+
+
+def _parameter(estimate: Json) -> str:
+    return ", ".join(
+        f"{sign}={amount(estimate[key])}" for key, sign in _SYMBOLS.items() if key in estimate
+    )
+
+
+def _every_estimate(name: str, target: Json) -> Table:
+    estimates = target["estimates"] | {
+        key: target[key] for key in ("lift", "lift_dr") if target.get(key)
+    }
+    rows = [
+        [
+            key,
+            _value(each),
+            amount(each and each["stderr"]),
+            interval(each["ci"]) if each and "ci" in each else "",
+        ]
+        for key, each in estimates.items()
+    ]
+    columns = 4 if target["lift"] else 3
+    return _table(
+        [name, "value", "stderr", "normal interval"][:columns], (row[:columns] for row in rows)
+    )
+
+
+def _segments(report: Json, names: list[str], whole: bool, details: bool) -> Table:
+    groups = report["groups"]
+    if not details:
+        largest = sorted(groups, key=lambda group: -group["rows"])[: _shown_segments(names)]
+        groups = [group for group in groups if any(group is each for each in largest)]
+    guaranteed = report["logging"]["interval"] and None not in report["range"]
+    key, kind = ("interval", "guaranteed") if guaranteed else ("ci", "normal")
+    rows = []
+    for group in groups:
+        for name in names:
+            target, first = group["targets"][name], name == names[0]
+            row = [segment_name(group["key"]), f"{group['rows']:,}"] if first else ["", ""]
+            if whole:
+                cells = [
+                    *_with_interval(target["lift"]["value"], target["lift"][key], True),
+                    target["verdict"],
+                ]
+            else:
+                cells = [_value(each) for each in target["estimates"].values()]
+            rows.append([*row, name, *cells])
+    heads = ["lift", f"{confidence(report['delta'])} {kind}", "verdict"]
+    heads = heads if whole else list(report["targets"][names[0]]["estimates"])
+    return _table([", ".join(groups[0]["key"]), "rows", "target", *heads], rows)
+
+
+def _shown_segments(names: list[str]) -> int:
+    return max(_SHOWN_SEGMENT_ROWS // len(names), 1)
+
+
+def _notes(report: Json, names: list[str], whole: bool, details: bool) -> Iterator[str]:
+    yield from reading_notes(report)
+    targets = {name: report["targets"][name] for name in names}
+    warnings = _by_text((name, text) for name in names for text in targets[name]["warnings"])
+    for text, owners in list(warnings.items())[: None if details else _SHOWN_WARNINGS]:
+        yield f"Warning ({', '.join(owners)}): {text}"
+    if whole:
+        missing = _by_text(pair for item in targets.items() for pair in _missing(*item, details))
+        yield from (f"{text} ({', '.join(owners)})" for text, owners in missing.items())
+    if details:
+        yield from (line for item in targets.items() for line in _technical(*item))
+    left = {
+        "targets": len(report["targets"]) - len(names),
+        "segments": len(report["groups"]) - _shown_segments(names),
+        "warnings": len(warnings) - _SHOWN_WARNINGS,
+    }
+    if not details and any(count > 0 for count in left.values()):
+        more = ", ".join(f"{count:,} more {what}" for what, count in left.items() if count > 0)
+        yield f"Not shown: {more}. See --details, --json or --html."
+
+
+def _missing(name: str, target: Json, details: bool) -> Iterator[tuple[str, str]]:
+    """Why a reader finds no interval where one is expected."""
+    labels = {"interval": "guaranteed interval", "lift.interval": "guaranteed lift"}
+    if target["verdict"] == "undecided" or details:
+        labels["ips.ci"] = "normal interval"
+    if details:
+        labels["pac_bayes"] = "PAC-Bayes bound"
+    told = set(target["warnings"])
+    for path, label in labels.items():
+        why = target["absent"].get(path)
+        if why and why not in told:
+            told.add(why)
+            yield name, f"No {label}: {why[0].lower()}{why[1:-1]}"
+
+
+def _technical(name: str, target: Json) -> Iterator[str]:
+    found, bound = target["diagnostics"], target["pac_bayes"]
+    yield (
+        f"Weights ({name}): effective rows {amount(found['ess'])}, mean "
+        f"{amount(found['mean_weight'], 4)}, largest {amount(found['max_weight'])} "
+        f"({percent(found['max_weight_share'])} of all), above 0 in "
+        f"{found['overlapping_rows']:,} rows."
+    )
+    if bound:
+        terms = ", ".join(
+            f"{key} {amount(bound[key])}" for key in ("estimate", "bias", "variance", "radius")
+        )
+        yield (
+            f"PAC-Bayes ({name}): {interval(bound['interval'])} at {_parameter(bound)}, "
+            f"KL={amount(bound['kl'])}; {terms}."
+        )
+
+
+def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    owners: dict[str, list[str]] = {}
+    for name, text in pairs:
+        owners.setdefault(text, []).append(name)
+    return owners
+
+
+def _table(heads: list[str], rows: Iterable[list[str]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for head in heads:
+        table.add_column(_text(head), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row[:-1]), _text(row[-1], _COLOURS.get(row[-1], "")))
+    return table
+
+
+def _text(text: str, style: str = "") -> Text:
+    """Users' names are neither markup nor terminal commands."""
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)

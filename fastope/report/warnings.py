@@ -1,0 +1,77 @@
+"""What a user should know about a result, and what to do about it."""
+
+from collections.abc import Iterator
+
+from fastope.kernels import layout
+from fastope.report.wording import amount, percent
+from fastope.stats.diagnostics import Diagnostics, is_full
+from fastope.stats.sums import Sums
+from fastope.stats.verdicts import MIN_EFFECTIVE_SIZE
+
+_HEAVY_SHARE = 0.1
+_FEW_REWARDED = 20
+
+CROSSED = (
+    "The ends of the guaranteed interval cross, so an assumption is broken. Check that the "
+    "propensities are the ones that the logger really used."
+)
+TRAINED = (
+    "This policy was trained on rows of this log, so its estimates flatter it and nothing is "
+    "guaranteed. Evaluate it on fresh rows, or use the certificate from learning."
+)
+
+
+def warnings_for(sums: Sums, found: Diagnostics) -> Iterator[str]:
+    if sums.target in sums.notes.trained_on:
+        yield TRAINED
+    if not sums.tallies[layout.RANDOMISED]:
+        yield (
+            "Every propensity is 1: a logger that never explores says nothing about other "
+            "actions. Check --propensity, or log with some randomness."
+        )
+    if not sums.overlaps:
+        yield (
+            "No overlap: the target plays none of the logged actions, so the log says nothing "
+            "about it. Check that both use the same action ids."
+        )
+        return
+    yield from _about_weights(sums, found)
+    if found.rewarded_rows < _FEW_REWARDED:
+        yield (
+            f"Only {found.rewarded_rows} rewarded rows bear on this target, so automatic "
+            "smoothing shrinks its estimates noticeably. Collect more rows."
+        )
+    if sums.settings.max_weight is not None and not is_full(sums):
+        yield (
+            f"The interval assumes that no action, logged or not, has a weight above "
+            f"{sums.settings.max_weight:g}. This log can show that only for logged actions."
+        )
+
+
+def _about_weights(sums: Sums, found: Diagnostics) -> Iterator[str]:
+    if found.ess < MIN_EFFECTIVE_SIZE:
+        yield (
+            f"The effective sample size is only {amount(found.ess)} of {sums.n:,.0f} rows. Rely "
+            "on the guaranteed interval, and collect more rows or explore more."
+        )
+    share = found.max_weight_share or 0.0
+    if share > _HEAVY_SHARE and share * sums.n > 5:
+        yield (
+            f"One row holds {percent(share)} of all weight (w = {amount(found.max_weight)}). "
+            "Check its propensity, and rely on the guaranteed interval."
+        )
+    if (found.unsupported_mass or 0.0) > 1e-9:
+        yield (
+            f"The target puts {percent(found.unsupported_mass)} of its probability on actions "
+            "that the logger never plays. Estimates leave those out; intervals allow for them."
+        )
+    if found.mean_weight_is_off:
+        causes = (
+            "the target's column is for the logged action and not for its own choice"
+            if found.mean_weight > 1
+            else "the target plays no actions that the logger rarely or never does"
+        )
+        yield (
+            f"The mean weight is {amount(found.mean_weight, 5)}, further from 1 than chance "
+            f"allows. Check the propensities, that action ids are not 1-based, and that {causes}."
+        )

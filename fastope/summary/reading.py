@@ -1,0 +1,181 @@
+"""The work of the fold: from a split of the log to its sums."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.events.arrays import frozen, taken
+from fastope.events.probabilities import Distribution
+from fastope.events.reading import Events, Outcomes, event_request
+from fastope.kernels import layout
+from fastope.kernels.lists import largest_ratios
+from fastope.kernels.moments import Mass
+from fastope.logs.batch import Batch, Kind, Request, Split
+from fastope.summary.models import Predictions
+from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
+from fastope.summary.state import NO_NOTES, Notes, State, empty_state, merged
+from fastope.summary.summing import Rows, sum_rows, wanted_channels
+from fastope.targets.base import Target
+from fastope.targets.columns import rebuild
+
+# Each segment of a batch costs some microseconds, so it should have many rows.
+_SEGMENTED_BATCH_ROWS = 2**19
+_COMPUTED_PROBABILITIES = 2**21
+# Batches wait to be merged together, which is cheaper than one by one, up to these limits.
+_WAITING_STATES, _WAITING_CELLS = 32, 2**18
+
+
+class _Columns(NamedTuple):
+    """One target's checked values, over all rows of a batch."""
+
+    chance: np.ndarray
+    distribution: Distribution | None
+    expected: list[np.ndarray | None]  # for each metric
+
+
+class Summarizer:
+    def __init__(self, settings: Settings, targets: Sequence[Target]) -> None:
+        self._settings, self._targets = settings, targets
+        self._wanted = [wanted_channels(settings, index) for index in range(len(targets))]
+        self.request = _request(settings, targets)
+
+    @classmethod
+    def of_saved(cls, settings: Settings) -> "Summarizer":
+        return cls(settings, [rebuild(identity) for identity in settings.targets])
+
+    @property
+    def functions(self) -> list[object]:
+        return [getattr(target, "function", None) for target in self._targets]
+
+    def __call__(self, split: Split) -> State:
+        waiting = [empty_state(self._settings.pairs)]
+        for batch in split.batches(self.request):
+            cells = sum(state.keys.size for state in waiting[1:])
+            if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
+                waiting = [merged(*waiting)]
+            waiting.append(self.summarize(batch))
+        state = merged(*waiting)
+        return replace(state, notes=state.notes + Notes(files=split.files()))
+
+    def summarize(self, batch: Batch) -> State:
+        """The sums of one batch, to be passed through `merged`."""
+        settings = self._settings
+        if not batch.rows:
+            return empty_state(settings.pairs, notes=Notes(ignored=Counter(batch.ignored)))
+        events = Events(batch, settings.events)
+        models = [model and Predictions(model, events) for model in settings.models]
+        targets = [self._read(index, events, models) for index in range(len(self._targets))]
+        kept, notes = events.kept(), self._notes(events)
+        if kept is not None and not kept.size:
+            return empty_state(settings.pairs, notes=notes)
+        segments = None
+        if settings.by:
+            from fastope.summary.segments import Segments
+
+            segments = Segments(batch.columns, settings.by, kept)
+        state = empty_state(settings.pairs, segments.keys if segments else ((),), notes)
+        keys, lanes = [state.keys], [state.lanes]
+        for index, metric in enumerate(settings.events.metrics):
+            outcomes = events.outcomes(index, segments.rows if segments else kept)
+            runs = segments.runs(outcomes.rows) if segments else np.array([0, outcomes.values.size])
+            each = _rows(events, outcomes, runs, models[index], targets, index)
+            for pair, rows in enumerate(each, index * len(targets)):
+                wanted = self._wanted[pair % len(targets)]
+                records, tallies, cells = sum_rows(rows, metric, wanted, settings.fixed)
+                state.records[:, pair], state.tallies[:, pair] = records, tallies
+                keys += [_in_slots(listed, pair, settings.pairs) for listed, _ in cells]
+                lanes += [listed for _, listed in cells]
+        if len(keys) <= 2:
+            return State(state.segments, state.records, state.tallies, keys[-1], lanes[-1], notes)
+        return replace(state, keys=np.concatenate(keys), lanes=np.concatenate(lanes))
+
+    def _read(self, index: int, events: Events, models: list[Predictions | None]) -> _Columns:
+        target = self._targets[index]
+        values = target.read(events)
+        expected = [model and model.expected(index, target.name, values) for model in models]
+        whole = values if isinstance(values, Distribution) and events.logger else None
+        columns = _Columns(events.chance(values), whole, expected)
+        if self._settings.max_weight is not None:
+            _check_weights(self._settings.max_weight, target.name, columns, events)
+        return columns
+
+    def _notes(self, events: Events) -> Notes:
+        batch, faults = events.batch, events.faults
+        action = events.options.action
+        trained = frozenset(each.name for each in self._targets if each.trained_on(batch, action))
+        untyped = batch.untyped.intersection(self._settings.by)
+        if not (faults.first or batch.ignored or trained or untyped):
+            return NO_NOTES
+        ignored = Counter(batch.ignored)
+        return Notes(faults.skipped, faults.in_metric, faults.first, ignored, trained, untyped)
+
+
+def _request(settings: Settings, targets: Sequence[Target]) -> Request:
+    columns: dict[str, Kind] = {}
+    for target in targets:
+        columns |= target.columns()
+    columns = dict.fromkeys(settings.by, Kind.ID) | columns
+    for model in filter(None, settings.models):
+        columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
+    needs_action = any(target.needs_action for target in targets)
+    request = event_request(settings.events, columns, needs_action=needs_action)
+    rows = _SEGMENTED_BATCH_ROWS if settings.by else request.batch_rows
+    rows = min(rows, max(_COMPUTED_PROBABILITIES // sum(target.width for target in targets), 16))
+    if any(target.needs_every_column for target in targets):
+        request = replace(request, everything=True, indexes=frozenset())
+    return replace(request, batch_rows=rows)
+
+
+def _check_weights(limit: float, name: str, target: _Columns, events: Events) -> None:
+    if target.distribution and events.logger:
+        weights = np.empty(events.batch.rows)
+        largest_ratios(tuple(target.distribution), tuple(events.logger), weights)
+    else:
+        weights = target.chance / events.propensity
+    events.faults.refuse(
+        weights > limit * (1 + MAX_WEIGHT_TOLERANCE),
+        f"target {name!r} breaks --max-weight {limit:g}",
+        lambda row: f"It is {weights[row]:.6g} times as likely as the logger to play some action.",
+    )
+
+
+def _rows(
+    events: Events,
+    outcomes: Outcomes,
+    runs: np.ndarray,
+    model: Predictions | None,
+    targets: list[_Columns],
+    metric: int,
+) -> Iterator[Rows]:
+    """One metric's rows for each target."""
+    rows, r = outcomes.rows, outcomes.values
+    p, mass = taken(events.propensity, rows), _mass(events, outcomes)
+    error = frozen(r - taken(model.logged, rows)) if model else None
+    logger = events.logger and events.logger.take(rows)
+    cluster = None if events.cluster is None else taken(events.cluster, rows)
+    for chance, whole, expected in targets:
+        m = expected[metric]
+        lists = (logger, whole.take(rows)) if logger and whole else None
+        m = None if m is None else taken(m, rows)
+        yield Rows(runs, p, taken(chance, rows), r, mass, error, m, lists, cluster)
+
+
+def _mass(events: Events, outcomes: Outcomes) -> Mass:
+    count = outcomes.count
+    if not events.options.weight:
+        return None if count is None else (count, count, count)
+    count = frozen(np.ones(outcomes.values.size)) if count is None else count
+    if events.weight is None:
+        return count, count, count
+    weight = taken(events.weight, outcomes.rows)
+    first = count * weight
+    return count, frozen(first), frozen(first * weight)
+
+
+def _in_slots(keys: np.ndarray, pair: int, pairs: int) -> np.ndarray:
+    if pairs == 1:
+        return keys
+    return keys + ((keys >> layout.SLOT_SHIFT) * (pairs - 1) + pair << layout.SLOT_SHIFT)

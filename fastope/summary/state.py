@@ -1,0 +1,176 @@
+"""The sums of some rows, and how they add."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events.options import MAX_COUNT
+from fastope.kernels import layout
+from fastope.logs.batch import FileId
+
+MAX_SEGMENTS = 10_000
+Key = tuple[str | int | float | bool | None, ...]
+_CELL_MASK = 2**layout.SLOT_SHIFT - 1
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What reading found, beside the sums."""
+
+    skipped: int = 0
+    skipped_for_metric: bool = False
+    first_fault: str | None = None
+    ignored: Counter[str] = field(default_factory=Counter)
+    trained_on: frozenset[str] = frozenset()  # targets that were fitted to some of these rows
+    untyped: frozenset[str] = frozenset()  # segment columns read from text
+    files: tuple[FileId, ...] = ()
+
+    def __add__(self, other: "Notes") -> "Notes":
+        if other is NO_NOTES or self is NO_NOTES:
+            return self if other is NO_NOTES else other
+        return Notes(
+            self.skipped + other.skipped,
+            self.skipped_for_metric or other.skipped_for_metric,
+            self.first_fault or other.first_fault,
+            self.ignored + other.ignored,
+            self.trained_on | other.trained_on,
+            self.untyped | other.untyped,
+            self.files + other.files,
+        )
+
+
+NO_NOTES = Notes()
+
+
+@dataclass(frozen=True)
+class State:
+    """A slot is one segment's sums for one metric and target: segment × pairs + pair."""
+
+    segments: tuple[Key, ...]  # ((),) without segment columns; () without rows
+    records: np.ndarray  # segment, pair, record, field
+    tallies: np.ndarray  # segment, pair, tally
+    keys: np.ndarray  # of cells: slot, channel and panel; after `merged`, sorted and distinct
+    lanes: np.ndarray  # cell, lane
+    notes: Notes = NO_NOTES
+
+    @property
+    def rows(self) -> int:
+        return int(self.tallies[:, 0, layout.EVENTS].sum())
+
+    def rows_in(self, segment: int) -> int:
+        return int(self.tallies[segment, 0, layout.EVENTS])
+
+
+def empty_state(pairs: int, segments: tuple[Key, ...] = (), notes: Notes = NO_NOTES) -> State:
+    return State(
+        segments,
+        np.zeros((len(segments), pairs, layout.RECORDS, layout.RECORD_SIZE)),
+        np.zeros((len(segments), pairs, layout.TALLIES)),
+        np.empty(0, np.int64),
+        np.empty((0, layout.LANES)),
+        notes,
+    )
+
+
+def merged(*states: State) -> State:
+    found: dict[Key, tuple[int, Key]] = {}
+    places = [
+        [found.setdefault(_spelling(key), (len(found), key))[0] for key in state.segments]
+        for state in states
+    ]
+    require_few_segments(len(found))
+    return _regrouped(states, places, tuple(key for _, key in found.values()))
+
+
+def overall(state: State) -> State:
+    """All segments as one."""
+    if len(state.segments) == 1:
+        return replace(state, segments=((),))
+    return _regrouped([state], [[0] * len(state.segments)], ((),))
+
+
+def require_few_segments(count: int) -> None:
+    if count > MAX_SEGMENTS:
+        raise InputError(
+            f"--by gives more than {MAX_SEGMENTS:,} segments, which is the limit. Segment by a "
+            "coarser column; for users seen many times, use --cluster."
+        )
+
+
+def _spelling(key: Key) -> Key:
+    """One segment may be 7 in a Parquet file and "7" in a CSV file or a folder's name."""
+    return tuple(
+        str(value).lower() if isinstance(value, bool) else value if value is None else str(value)
+        for value in key
+    )
+
+
+def _regrouped(
+    states: Sequence[State], places: Sequence[list[int]], segments: tuple[Key, ...]
+) -> State:
+    notes = sum((state.notes for state in states), NO_NOTES)
+    if not segments:
+        return replace(states[0], notes=notes)
+    groups = _Groups(np.array([place for listed in places for place in listed]))
+    tallies = np.concatenate([state.tallies for state in states])
+    totals = groups.reduce(tallies)
+    totals[..., layout.MAX_WEIGHT] = groups.reduce(tallies[..., layout.MAX_WEIGHT], np.maximum)
+    if totals[:, 0, layout.EVENTS].sum() > MAX_COUNT:
+        raise InputError(f"The limit is {MAX_COUNT:,.0f} events in one summary.")
+    records = _merged_records(np.concatenate([state.records for state in states]), groups)
+    cells = _Groups(np.concatenate([_moved(*each) for each in zip(states, places, strict=True)]))
+    lanes = cells.reduce(np.concatenate([state.lanes for state in states]))
+    return State(segments, records, totals, cells.distinct, lanes, notes)
+
+
+def _moved(state: State, places: list[int]) -> np.ndarray:
+    """The cells' keys, with each segment at its new place."""
+    if places == list(range(len(places))):
+        return state.keys
+    pairs = state.records.shape[1]
+    slots = (np.array(places)[:, None] * pairs + np.arange(pairs)).ravel() << layout.SLOT_SHIFT
+    return slots.take(state.keys >> layout.SLOT_SHIFT) | state.keys & _CELL_MASK
+
+
+def _merged_records(records: np.ndarray, groups: "_Groups") -> np.ndarray:
+    """Move every record to its group's means as pivots, after which they simply add."""
+    mass, pivots, sums = records[..., :1], records[..., 1:3], records[..., 3:5]
+    total = groups.reduce(mass)
+    means = groups.reduce(mass * pivots + sums) / np.where(total > 0, total, 1.0)
+    shifts = pivots - means[groups.labels]
+    moved = sums + mass * shifts
+    product = records[..., 5] + shifts[..., 0] * sums[..., 1] + shifts[..., 1] * moved[..., 0]
+    rest = groups.reduce(np.concatenate([moved, product[..., None]], axis=-1))
+    return np.concatenate([total, means, rest], axis=-1)
+
+
+class _Groups:
+    """Rows with equal labels, to be reduced in the order in which they came."""
+
+    # Below this many numbers reduceat wins; above, its slow inner loop loses to whole-row copies.
+    _FEW = 2**13
+
+    def __init__(self, labels: np.ndarray) -> None:
+        self.labels = labels
+        self._order = np.argsort(labels, kind="stable")
+        ordered = labels.take(self._order)
+        first = np.ones(labels.size, bool)
+        np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+        self._starts = np.flatnonzero(first)
+        self.distinct = ordered.take(self._starts)
+
+    def reduce(self, rows: np.ndarray, operation: np.ufunc = np.add) -> np.ndarray:
+        if not rows.size:
+            return rows
+        if rows.size < self._FEW or len(rows) > 32 * self._starts.size:
+            return operation.reduceat(rows.take(self._order, axis=0), self._starts)
+        sizes = np.diff(self._starts, append=len(rows))
+        result = rows.take(self._order.take(self._starts), axis=0)
+        for rank in range(1, sizes.max()):
+            more = rows.take(self._order.take(self._starts + rank, mode="clip"), axis=0)
+            more[np.flatnonzero(sizes <= rank)] = 0.0
+            operation(result, more, out=result)
+        return result

@@ -1,0 +1,131 @@
+"""Running the kernels over the checked rows of one metric and target."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastope.events.options import MIN_PROPENSITY, Metric
+from fastope.events.probabilities import Distribution
+from fastope.kernels import layout, moments, sketch
+from fastope.summary.settings import Settings
+from fastope.summary.terms import TERMS
+
+Cells = tuple[np.ndarray, np.ndarray]  # keys whose slot is the run, and lanes
+_MODEL_CHANNELS = 1 << layout.MODEL_PROPENSITY | 1 << layout.MODEL_WEIGHT | 1 << layout.MODEL_STEPS
+_REWARD_CHANNELS = (
+    1 << layout.PROPENSITY | 1 << layout.WEIGHT | 1 << layout.GAIN | 1 << layout.STEPS
+)
+_spare_scratch: list[sketch.Scratch] = []
+
+
+class Rows(NamedTuple):
+    """Arrays in which each segment's rows form one run."""
+
+    starts: np.ndarray
+    p: np.ndarray
+    t: np.ndarray
+    r: np.ndarray
+    mass: moments.Mass
+    error: np.ndarray | None
+    expected: np.ndarray | None
+    lists: tuple[Distribution, Distribution] | None  # the logger's and the target's
+    cluster: np.ndarray | None
+
+
+def wanted_channels(settings: Settings, target: int) -> int:
+    """A bit for each channel that the results need."""
+    if settings.estimators is not None:
+        return sum({1 << TERMS[name].family for name in settings.estimators if name in TERMS})
+    # The logger's sums are the same for every target, so the first one keeps them.
+    return 2**32 - 1 - (bool(target) << layout.LOGGER_GAIN)
+
+
+def sum_rows(
+    rows: Rows, metric: Metric, wanted: int, fixed: dict[str, float]
+) -> tuple[np.ndarray, np.ndarray, list[Cells]]:
+    """Each run's records and tallies, and the cells of all runs."""
+    starts, p, t, r, mass, e, m, lists, _ = rows
+    records = np.zeros((starts.size - 1, layout.RECORDS, layout.RECORD_SIZE))
+    tallies = np.zeros((starts.size - 1, layout.TALLIES))
+    scale = metric.origin, metric.best, metric.unit
+    w = np.empty(p.size)
+    moments.weigh_rewards(starts, p, t, r, mass, scale, w, w.view(np.int64), records, tallies)
+    cells: list[Cells] = []
+    if lists is None or not metric.bounded:
+        wanted &= ~(1 << layout.ACTIONS)
+    if wanted & _REWARD_CHANNELS:
+        cells += _sketched(sketch.sketch_rewards, starts, p, t, w, r, mass, scale, wanted)
+    if lists and wanted >> layout.ACTIONS & 1:
+        both = tuple(lists[0]), tuple(lists[1])
+        cells += _sketched(sketch.sketch_actions, starts, *both, mass, MIN_PROPENSITY, tallies)
+    if e is not None:
+        moments.weigh_errors(starts, w, r, e, m, mass, records)
+        if wanted & _MODEL_CHANNELS:
+            cells += _sketched(sketch.sketch_errors, starts, p, t, w, e, m, mass)
+    if rows.cluster is not None:
+        for block, terms in enumerate(_cluster_terms(rows, w, metric, fixed)):
+            channel = layout.BUCKETS + block
+            cells += _sketched(sketch.sketch_clusters, starts, rows.cluster, terms, channel)
+    return records, tallies, cells
+
+
+def _cluster_terms(
+    rows: Rows, w: np.ndarray, metric: Metric, fixed: dict[str, float]
+) -> np.ndarray:
+    """Blocks of eight row terms: those of `layout`, then one for each fixed parameter."""
+    blocks = 1 + -(-len(fixed) // layout.LANES)
+    terms = np.empty((blocks * layout.LANES, w.size))
+    terms[layout.BUCKET_MODEL :] = 0.0
+    terms[layout.BUCKET_MASS], terms[layout.BUCKET_LOGGER] = 1.0, rows.r
+    terms[layout.BUCKET_WEIGHT] = w
+    np.multiply(w, rows.r, out=terms[layout.BUCKET_IPS])
+    np.subtract(terms[layout.BUCKET_IPS], rows.r, out=terms[layout.BUCKET_LIFT])
+    if rows.error is not None:
+        terms[layout.BUCKET_MODEL] = rows.expected
+        np.multiply(w, rows.error, out=terms[layout.BUCKET_CORRECTION])
+    for lane, (name, value) in enumerate(fixed.items(), layout.LANES):
+        terms[lane] = _row_terms(name, value, rows, w, metric)
+    if rows.mass:
+        terms *= rows.mass[1]
+    return terms.reshape(blocks, layout.LANES, -1)
+
+
+def _row_terms(name: str, value: float, rows: Rows, w: np.ndarray, metric: Metric) -> Any:
+    term = TERMS[name]
+    g = rows.error if term.uses_model else (rows.r - metric.origin) / metric.unit
+    if g is None or (term.family == layout.GAIN and not metric.bounded):
+        return 0.0
+    if term.family == layout.GAIN:
+        return term.factor(w * g, value)
+    if term.family in (layout.PROPENSITY, layout.MODEL_PROPENSITY):
+        return rows.t * g * term.factor(rows.p, value)
+    return g * term.factor(np.where(w > 0, w, 1.0), value) * (w > 0)
+
+
+def _sketched(kernel: Any, starts: np.ndarray, *arguments: Any) -> list[Cells]:
+    cells, run = [], 0
+    with _scratch() as scratch:
+        while run < starts.size - 1:
+            run, used = kernel(scratch, starts, run, *arguments)
+            cells.append((scratch[2][:used].copy(), scratch[3][:used].copy()))
+    return cells
+
+
+@contextmanager
+def _scratch() -> Iterator[sketch.Scratch]:
+    try:
+        scratch = _spare_scratch.pop()
+    except IndexError:
+        # A private map is aligned for vectors, and only the few pages in use take memory.
+        table = mmap.mmap(-1, sketch.TABLE_CELLS * layout.LANES * 8, access=mmap.ACCESS_COPY)
+        scratch = (
+            np.frombuffer(table, np.float64),
+            np.zeros(sketch.FLAG_WORDS, np.int64),
+            np.empty(sketch.LIST_CELLS, np.int64),
+            np.empty((sketch.LIST_CELLS, layout.LANES)),
+        )
+    yield scratch
+    _spare_scratch.append(scratch)

@@ -1,0 +1,102 @@
+"""From the user's arguments to targets."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
+from pathlib import PurePath
+from typing import Any
+
+from fastope.errors import InputError
+from fastope.events.options import names, number, require_distinct
+from fastope.targets.base import Target, TargetArguments
+from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
+from fastope.targets.computed import Context, Function, Policy, PolicyTarget
+from fastope.targets.table import Table
+
+MAX_TARGETS = 1000
+Loader = Callable[[Any], Policy]
+
+
+def make_targets(
+    given: TargetArguments, defaults: Mapping[str, str], action: str, load_policy: Loader
+) -> tuple[Target, ...]:
+    for option, owner in (("epsilon", "target_action"), ("temperature", "target_scores")):
+        if given.get(option) is not None and not (given.get(owner) or owner in defaults):
+            raise InputError(
+                f"--{option} applies to --{owner.replace('_', '-')}, which is not given."
+            )
+    targets = list(_targets(given, action, load_policy))
+    if not targets:
+        key = "target_action" if "target_action" in defaults else "target"
+        fallback: Any = {**given, key: defaults.get(key, key)}
+        targets = list(_targets(fallback, action, load_policy))
+    if len(targets) > MAX_TARGETS:
+        raise InputError(f"The limit is {MAX_TARGETS:,} targets in one pass.")
+    require_distinct("target", [target.name for target in targets])
+    return tuple(targets)
+
+
+def _named(value: Any, default: str) -> list[tuple[str, Any]]:
+    """One item, a list or a dict, as named items. A file is named after its stem."""
+    if isinstance(value, Mapping):
+        return list(zip(names("A dict of targets", list(value)), value.values(), strict=True))
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    numbered = len(items) > 1
+    return [
+        (_stem(item) or (f"{default}_{place}" if numbered else default), item)
+        for place, item in enumerate(items, 1)
+    ]
+
+
+def _stem(item: Any) -> str:
+    return PurePath(item).name.partition(".")[0] if isinstance(item, str | os.PathLike) else ""
+
+
+def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterator[Target]:
+    context = names("context", given.get("context")) or None
+    version = given.get("target_version")
+    listed = given.get("target")
+    for name, item in _named(listed, "policy"):
+        if not isinstance(listed, Mapping):
+            name = item if isinstance(item, str) else getattr(item, "__name__", name)
+        yield _target(name, item, context, None if version is None else str(version))
+    for name, item in _named(given.get("target_policy"), "policy"):
+        policy = load_policy(item) if isinstance(item, str | os.PathLike) else item
+        yield _target(name, policy, context, None)
+    if (uniform := _count("target_uniform", given.get("target_uniform"))) is not None:
+        yield Uniform("uniform", uniform)
+    for column in names("target_action", given.get("target_action")):
+        epsilon = number("epsilon", given.get("epsilon") or 0, 0, 1)
+        yield Choice(column, column, epsilon, _count("actions", given.get("actions")))
+    for column in names("target_scores", given.get("target_scores")):
+        heat = given.get("temperature")
+        heat = 1.0 if heat is None else number("temperature", heat, 0, math.inf, "()")
+        yield Scores(column, column, heat)
+    tables = given.get("target_table")
+    if isinstance(tables, Mapping) and not any(map(_is_table, tables.values())):
+        tables = [tables]  # a dict of columns
+    for name, table in _named(tables, "table"):
+        yield Table(name, table, action)
+
+
+def _target(name: str, item: Any, context: Context, version: str | None) -> Target:
+    if isinstance(item, str):
+        return Probabilities(name, item)
+    if isinstance(item, Policy):
+        return PolicyTarget(name, item, context)
+    if callable(item):
+        return Function(name, item, context, version)
+    raise InputError(f"A target is a column's name, a policy or a function, not {item!r:.60}.")
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
+
+
+def _count(option: str, value: Any) -> int | str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= 2**53:
+        return int(value)
+    raise InputError(f"{option} is a number of actions, 1 or more, or a column; not {value!r}.")

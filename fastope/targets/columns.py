@@ -1,0 +1,160 @@
+"""Targets that the log's own columns define."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers
+from fastope.events.faults import SKIP_HINT
+from fastope.events.ids import ids
+from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
+from fastope.events.reading import Events
+from fastope.kernels.lists import below_maximum
+from fastope.logs.batch import Kind
+from fastope.targets.base import Target
+
+
+@dataclass
+class _FromColumns(Target):
+    """Its identity holds all of it, so a saved summary can rebuild it."""
+
+    kind: ClassVar[str]
+    name: str
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+
+@dataclass
+class Probabilities(_FromColumns):
+    kind = "probabilities"
+    needs_action = False
+    column: str
+
+    def columns(self) -> dict[str, Kind]:
+        return {self.column: Kind.NUMBER}
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        column, faults = self.column, events.faults
+        if not is_list(events.batch.columns[column]):
+            return probabilities(numbers(column, faults), column, faults)
+        lists = number_lists(column, faults)
+        events.place(lists.lengths, column)
+        return distribution(lists, column, faults)
+
+
+@dataclass
+class Uniform(_FromColumns):
+    kind = "uniform"
+    needs_action = False
+    actions: int | str
+
+    def columns(self) -> dict[str, Kind]:
+        return _count_column(self.actions)
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        counts = _action_counts(self.actions, events)
+        if events.widths is None:
+            return frozen(1 / counts)
+        events.place(counts, f"--target-uniform {self.actions}")
+        widths = frozen(events.widths, np.int64)
+        starts = frozen(np.zeros_like(widths), np.int64)
+        return Distribution(frozen(np.ones(widths.max())), starts, widths, frozen(counts))
+
+
+@dataclass
+class Choice(_FromColumns):
+    """Plays the action in `column`, or with probability `epsilon` any action uniformly."""
+
+    kind = "action"
+    column: str
+    epsilon: float
+    actions: int | str | None
+
+    def columns(self) -> dict[str, Kind]:
+        return _count_column(self.actions) | {self.column: Kind.ID}
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        chosen = ids(self.column, events.faults)
+        counts = None if self.actions is None else _action_counts(self.actions, events)
+        if events.widths is not None:
+            events.place(events.widths if counts is None else counts, f"--actions {self.actions}")
+            return self._over_lists(events.widths, events.place_of(chosen, self.column))
+        agrees = chosen == events.action
+        if not self.epsilon:
+            return frozen(agrees)
+        if counts is None:
+            raise InputError("--epsilon needs the number of actions: give --actions.")
+        return frozen(np.minimum(self.epsilon / counts + (1 - self.epsilon) * agrees, 1.0))
+
+    def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
+        widths = np.maximum(widths, 1)  # a row without actions is already a fault
+        values = np.repeat(self.epsilon / widths, widths)
+        lists = packed(values, widths)
+        values[lists.starts + chosen] += 1 - self.epsilon
+        return Distribution(*lists, frozen(np.ones(widths.size)))
+
+
+@dataclass
+class Scores(_FromColumns):
+    """The softmax of a list of scores."""
+
+    kind = "scores"
+    column: str
+    temperature: float
+
+    def columns(self) -> dict[str, Kind]:
+        return {self.column: Kind.NUMBER}
+
+    def read(self, events: Events) -> Distribution:
+        scores = number_lists(self.column, events.faults)
+        lengths = scores.lengths
+        events.place(lengths, self.column)
+        values = np.empty(lengths.sum())
+        below_maximum(tuple(scores), values)
+        with np.errstate(over="ignore"):
+            np.exp(np.divide(values, self.temperature, out=values), out=values)
+        lists = packed(values, lengths)
+        totals = totals_of(lists)
+        cause = f"Each action needs a finite score, or -inf to rule it out. {SKIP_HINT}"
+        bad = ~(totals >= 1)
+        events.faults.flag(bad, self.column, cause)
+        return Distribution(*lists, frozen(np.where(bad, 1.0, totals)))
+
+
+def packed(values: np.ndarray, lengths: np.ndarray) -> Lists:
+    """Lists that follow one another in `values`, of which they are a view."""
+    stops = np.cumsum(lengths)
+    return Lists(frozen(values), frozen(stops - lengths, np.int64), frozen(stops, np.int64))
+
+
+def rebuild(identity: dict[str, Any]) -> Target:
+    fields = dict(identity)
+    kinds = {kind.kind: kind for kind in (Probabilities, Uniform, Choice, Scores)}
+    kind = fields.pop("kind")
+    if kind not in kinds:
+        raise InputError(
+            f"Target {identity['name']!r} is a {kind}, which a saved summary does not hold. "
+            "Summarize the new rows with that target, and add the two summaries."
+        )
+    return kinds[kind](**fields)
+
+
+def _count_column(actions: int | str | None) -> dict[str, Kind]:
+    return {actions: Kind.ID} if isinstance(actions, str) else {}
+
+
+def _action_counts(actions: int | str, events: Events) -> np.ndarray:
+    """From a number, a column of numbers, or the lengths of a list column."""
+    if not isinstance(actions, str):
+        return np.full(events.batch.rows, actions)
+    if is_list(events.batch.columns[actions]):
+        _, starts, stops = list_parts(actions, events.faults)
+        counts = stops - starts
+    else:
+        counts = numbers(actions, events.faults)
+    good = (counts >= 1) & (counts <= 2**53) & (counts == np.floor(counts))
+    events.faults.flag(~good, actions, f"A number of actions, 1 or more, is needed. {SKIP_HINT}")
+    return np.where(good, counts, 1).astype(np.int64)

@@ -1,0 +1,128 @@
+"""Targets that are computed while the log streams: policies and the user's own functions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.arrays import Lists, frozen, matrix_lists
+from fastope.events.faults import Faults
+from fastope.events.ids import Index, value_codes
+from fastope.events.probabilities import Distribution, totals_of
+from fastope.events.reading import Events
+from fastope.logs.batch import Batch, Kind
+from fastope.targets.base import Target
+from fastope.targets.columns import Probabilities, packed
+
+Context = Sequence[str] | None
+
+
+@runtime_checkable
+class Policy(Protocol):
+    @property
+    def actions(self) -> Sequence[int | str]: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def columns(self, context: Context) -> dict[str, Kind]: ...
+
+    def batch_probabilities(self, batch: Batch, context: Context, faults: Faults) -> np.ndarray: ...
+
+    def trained_on(self, batch: Batch, context: Context, action: str) -> bool: ...
+
+
+class PolicyTarget(Target):
+    def __init__(self, name: str, policy: Policy, context: Context) -> None:
+        self.name, self.policy, self._context = name, policy, context
+        self.width = len(policy.actions)
+        self._codes = value_codes(policy.actions)
+        self._actions = Index(self._codes)
+
+    def columns(self) -> dict[str, Kind]:
+        return self.policy.columns(self._context)
+
+    def identity(self) -> dict[str, Any]:
+        context = list(self.columns())
+        return {"kind": "policy", "name": self.name, "context": context, "hash": self.policy.digest}
+
+    def trained_on(self, batch: Batch, action: str) -> bool:
+        return self.policy.trained_on(batch, self._context, action)
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        matrix = self.policy.batch_probabilities(events.batch, self._context, events.faults)
+        if events.widths is not None:
+            lists = self._in_list_order(matrix, events, events.widths)
+            totals = totals_of(lists)
+            # Where the policy plays an action that a row does not list, no list describes it.
+            if np.abs(totals - 1).max() < 1e-8:
+                events.place(lists.lengths, self.name)
+                return Distribution(*lists, totals)
+        return frozen(self._chances(matrix, np.arange(len(matrix)), self._logged(events)))
+
+    def _logged(self, events: Events) -> np.ndarray:
+        return events.action - (events.options.one_based and self._are_places())
+
+    def _are_places(self) -> bool:
+        return np.array_equal(self._codes, np.arange(self.width))
+
+    def _in_list_order(self, matrix: np.ndarray, events: Events, widths: np.ndarray) -> Lists:
+        if not events.candidates and self._are_places() and (widths == self.width).all():
+            return matrix_lists(matrix)
+        rows = np.repeat(np.arange(widths.size), widths)
+        codes = np.arange(rows.size) - (np.cumsum(widths) - widths)[rows]
+        if events.candidates:
+            codes = events.candidates.values[events.candidates.starts[rows] + codes]
+        elif not self._are_places():
+            codes += events.options.one_based
+        return packed(self._chances(matrix, rows, codes), widths)
+
+    def _chances(self, matrix: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        places = self._actions.find(codes)
+        return np.where(places < 0, 0.0, np.minimum(matrix[rows, places], 1.0))
+
+
+@dataclass
+class Function(Target):
+    """Maps a record batch to the logged actions' probabilities, or to whole distributions."""
+
+    needs_action = False
+    name: str
+    function: Callable[[pa.RecordBatch], Any]
+    context: Context
+    version: str | None
+
+    def __post_init__(self) -> None:
+        self.needs_every_column = self.context is None
+
+    def columns(self) -> dict[str, Kind]:
+        return dict.fromkeys(self.context or (), Kind.ANY)
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": "function", "name": self.name, "version": self.version}
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        result = self._as_array(self.function(pa.record_batch(dict(events.batch.columns))))
+        if len(result) != events.batch.rows:
+            raise InputError(
+                f"The function of target {self.name!r} gave {len(result)} results for a batch "
+                f"of {events.batch.rows} rows."
+            )
+        column = f"{self.name}(batch)"
+        events.add_column(column, result)
+        return Probabilities(self.name, column).read(events)
+
+    def _as_array(self, result: Any) -> pa.Array:
+        try:
+            if isinstance(result, np.ndarray) and result.ndim == 2:
+                return pa.FixedSizeListArray.from_arrays(result.ravel(), result.shape[1])
+            array = result if isinstance(result, pa.Array | pa.ChunkedArray) else pa.array(result)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise InputError(
+                f"The function of target {self.name!r} must return an array with a probability, "
+                f"or a list of them, for each row ({error})."
+            ) from error
+        return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,0 +1,115 @@
+"""A target given as a table of probabilities, keyed by columns of the log."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events.arrays import frozen, numbers
+from fastope.events.faults import Faults
+from fastope.events.ids import Index, hashed, ids
+from fastope.events.probabilities import SUM_TOLERANCE, probabilities
+from fastope.events.reading import Events
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.sources import open_log
+from fastope.targets.base import Target
+
+MAX_TABLE_ROWS = 20_000_000
+_VALUE_NAMES = ("probability", "target", "prob")
+
+
+class Table(Target):
+    """If the action is among the keys, one that a context does not list has probability 0."""
+
+    needs_action = False
+
+    def __init__(self, name: str, source: Any, action: str, filesystem: Any = None) -> None:
+        self.name = name
+        log = open_log(source, filesystem=filesystem)
+        if not log.repeatable:
+            raise InputError("A target table is a file or a frame, not a stream.")
+        self._keys, column = _roles(name, next(_batches(log, Request({}, everything=True)), None))
+        self._context = [key for key in self._keys if key != action]
+        rows, contexts, self._values = self._read(log, column)
+        self._rows = Index(rows)
+        repeated = self._rows.find(rows) != np.arange(rows.size)
+        if repeated.any():
+            raise InputError(
+                f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
+                f"{', '.join(self._keys)} as a later row."
+            )
+        self._contexts = Index(contexts) if action in self._keys else None
+        if self._contexts:
+            self._values = self._normalised(self._contexts.find(contexts), action)
+        order = np.argsort(rows)
+        self._digest = hashlib.sha256(
+            rows[order].tobytes() + self._values[order].tobytes()
+        ).digest()
+
+    def columns(self) -> dict[str, Kind]:
+        return dict.fromkeys(self._keys, Kind.ID)
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": "table", "name": self.name, "keys": self._keys, "hash": self._digest.hex()}
+
+    def read(self, events: Events) -> np.ndarray:
+        codes = {key: ids(key, events.faults) for key in self._keys}
+        places = self._rows.find(hashed(codes.values(), events.batch.rows))
+        absent = unknown = places < 0
+        if not absent.any():
+            return frozen(self._values.take(places))
+        if self._contexts:
+            contexts = hashed([codes[key] for key in self._context], events.batch.rows)
+            unknown = self._contexts.find(contexts) < 0
+        events.faults.flag(
+            unknown,
+            (self._context or self._keys)[0],
+            lambda row: self._why_unknown(events.batch, row),
+        )
+        return frozen(np.where(absent, 0.0, self._values.take(places)))
+
+    def _read(self, log: Any, column: str) -> list[np.ndarray]:
+        """Each row's hash of all keys, its hash of the context alone, and its probability."""
+        parts, count = [], 0
+        for batch in _batches(log, Request(self.columns() | {column: Kind.NUMBER})):
+            count += batch.rows
+            if count > MAX_TABLE_ROWS:
+                raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
+            faults = Faults(batch)
+            codes = {key: ids(key, faults) for key in self._keys}
+            rows = hashed(codes.values(), batch.rows)
+            contexts = hashed([codes[key] for key in self._context], batch.rows)
+            parts.append((rows, contexts, probabilities(numbers(column, faults), column, faults)))
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    def _normalised(self, context: np.ndarray, action: str) -> np.ndarray:
+        totals = np.bincount(context, self._values)[context]
+        bad = np.abs(totals - 1) > SUM_TOLERANCE
+        if bad.any():
+            raise InputError(
+                f"In the target table {self.name!r}, the probabilities over {action!r} sum to "
+                f"{totals[bad.argmax()]:.6g}, not 1, in the context of row {bad.argmax() + 1}."
+            )
+        return self._values / totals
+
+    def _why_unknown(self, batch: Batch, row: int) -> str:
+        key = ", ".join(f"{key} = {batch.columns[key][row]}" for key in self._context)
+        hint = "" if self._contexts else " If it leaves out actions on purpose, give --action."
+        return f"The target table {self.name!r} has no row for {key}.{hint}"
+
+
+def _batches(log: Any, request: Request) -> Iterator[Batch]:
+    return (batch for split in log.splits() for batch in split.batches(request) if batch.rows)
+
+
+def _roles(name: str, batch: Batch | None) -> tuple[list[str], str]:
+    """The key columns, and the one of probabilities: known by its name, or else the last."""
+    if batch is None:
+        raise InputError(f"The target table {name!r} has no rows.")
+    columns = [key for key in batch.columns if key.strip() and not key.startswith("__index_level")]
+    if len(columns) < 2:
+        raise InputError(f"The target table {name!r} needs key columns and a 'probability' column.")
+    value = next((key for key in columns if key.strip().lower() in _VALUE_NAMES), columns[-1])
+    return sorted(key for key in columns if key != value), value
