@@ -6,21 +6,54 @@ from typing import TYPE_CHECKING, Any
 from fastope.errors import InputError
 
 if TYPE_CHECKING:
+    from fastope.conversion import convert
     from fastope.evaluation import Summary, evaluate, load, summarize
+    from fastope.learning.fit import Fit
+    from fastope.learning.labelled import bandit_log
+    from fastope.learning.learner import learn
+    from fastope.learning.policies import GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy
+    from fastope.learning.policy_file import load_policy
+    from fastope.learning.prediction import predict
     from fastope.report.result import Report
     from fastope.simulation import simulate
 
 # Numba takes most of a second to import, so each name loads on first use.
 _HOMES = {
+    "Fit": "learning.fit",
+    "GaussianPolicy": "learning.policies",
+    "MixedLogitPolicy": "learning.policies",
     "Report": "report.result",
+    "SoftmaxPolicy": "learning.policies",
     "Summary": "evaluation",
+    "bandit_log": "learning.labelled",
+    "convert": "conversion",
     "evaluate": "evaluation",
+    "learn": "learning.learner",
     "load": "evaluation",
+    "load_policy": "learning.policy_file",
+    "predict": "learning.prediction",
     "simulate": "simulation",
     "summarize": "evaluation",
 }
 
-__all__ = ["InputError", "Report", "Summary", "evaluate", "load", "simulate", "summarize"]
+__all__ = [
+    "Fit",
+    "GaussianPolicy",
+    "InputError",
+    "MixedLogitPolicy",
+    "Report",
+    "SoftmaxPolicy",
+    "Summary",
+    "bandit_log",
+    "convert",
+    "evaluate",
+    "learn",
+    "load",
+    "load_policy",
+    "predict",
+    "simulate",
+    "summarize",
+]
 
 
 def __getattr__(name: str) -> Any:

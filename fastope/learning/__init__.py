@@ -1,1 +1,1 @@
-"""Policies, objectives, the optimiser and certificates."""
+"""Learning a policy from a log, and certifying it."""

@@ -1,0 +1,143 @@
+"""`fastope learn` and `fastope predict`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import fastope
+from fastope.cli.options import LogOptions, RunOptions, check_output, group, only_given
+from fastope.errors import InputError
+from fastope.storage import is_archive
+
+
+@group("The policy", 2)
+@dataclass
+class PolicyOptions:
+    context: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    "One list column ('context' by default), or plain columns of numbers, booleans and text."
+    categorical: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    "Context columns whose numbers are names of categories."
+    actions: list[str] | None = None
+    "An action that the policy may play; repeat it for each. By default, those of the log."
+    policy: str | None = None
+    "gaussian (the default), mixed-logit or softmax."
+    prior: Path | None = None
+    "A saved policy to start from and stay near. It must not have been fitted to this log."
+
+
+@group("Training", 3)
+@dataclass
+class TrainingOptions:
+    certificate: str | None = None
+    "holdout (the default) or pac-bayes."
+    objective: str | None = None
+    "advantage (the default), smoothed, ls (the default for pac-bayes), catoni, bernstein, london."
+    alpha: float | None = None
+    "Fixes the α of the objective 'smoothed'."
+    lam: float | None = None
+    "Fixes a bound's λ."
+    delta: float | None = None
+    "The error probability of each certificate; 0.05 by default."
+    holdout: float | None = None
+    "The share of the log that is held out to certify; 0.15 by default."
+    sharpen: Annotated[bool, Parameter(negative="--no-sharpen")] = True
+    "Make a hold-out policy play its best action nearly always."
+    seed: int | None = None
+    "Decides which rows are held out; 0 by default."
+    memory_mb: float | None = None
+    "Megabytes of decoded rows to keep between passes; 1,000 by default."
+
+
+def learn(
+    *source: str,
+    out: Path,
+    as_json: Annotated[bool, Parameter(name="--json")] = False,
+    log: LogOptions | None = None,
+    policy: PolicyOptions | None = None,
+    training: TrainingOptions | None = None,
+    run: RunOptions | None = None,
+) -> None:
+    """Learn a policy from a log, and certify its value.
+
+    Parameters
+    ----------
+    source
+        Logs: files, patterns, folders, URIs, or - for standard input.
+    out
+        The policy's file.
+    as_json
+        Print the result as JSON.
+    """
+    if not source:
+        raise InputError("Name a log: fastope learn SOURCE... --context COLUMN... --out POLICY")
+    check_output(out, "a saved policy", lambda path: is_archive(path, "policy"))
+    training = training or TrainingOptions()
+    given = (log or LogOptions()).arguments() | only_given(policy or PolicyOptions())
+    given |= only_given(training) | {"sharpen": training.sharpen}
+    if "actions" in given:
+        given["actions"] = _ids(given["actions"])
+    with (run or RunOptions()).arguments() as running:
+        fit = fastope.learn(list(source), **given, **running)
+    fit.policy.save(out)
+    print(
+        json.dumps(fit.to_dict(), indent=2) if as_json else f"{fit}\n\nSaved the policy as {out}."
+    )
+
+
+def predict(
+    policy: Path,
+    /,
+    *source: str,
+    out: Path,
+    context: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    keep: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    seed: int = 0,
+    on_invalid: str = "error",
+    format: str | None = None,
+    threads: int | None = None,
+) -> None:
+    """Write a policy's probabilities for each row, and an action drawn from them.
+
+    Parameters
+    ----------
+    policy
+        A policy saved by 'fastope learn'.
+    source
+        Tables of contexts: files, patterns, folders, URIs, or - for standard input.
+    out
+        The file to write: Parquet, unless its name ends in .csv, .jsonl or .arrow.
+    context
+        The context columns, if they are named otherwise than in training.
+    keep
+        Columns to copy to the output, such as ids.
+    seed
+        Decides the drawn actions.
+    on_invalid
+        'skip' writes nulls for a row with a bad context.
+    format
+        The source's format, if its name does not tell.
+    threads
+        Threads to use; all cores by default.
+    """
+    if not source:
+        raise InputError("Name the contexts: fastope predict POLICY SOURCE... --out FILE")
+    rows = fastope.predict(
+        policy,
+        list(source),
+        out=out,
+        context=context,
+        keep=keep,
+        seed=seed,
+        on_invalid=on_invalid,
+        format=format,
+        threads=threads,
+    )
+    print(f"Wrote {rows:,} rows to {out}.")
+
+
+def _ids(names: list[str]) -> list[Any]:
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    return [int(name) for name in names] if whole else names

@@ -1,0 +1,134 @@
+"""Training rows as dense blocks, and passes over them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastope.events.ids import Index, value_codes
+from fastope.events.reading import Events
+from fastope.execution.threads import on_threads, thread_count
+from fastope.learning.blas import serial_blas
+from fastope.learning.cache import Cache
+from fastope.learning.dealing import Deal, Dealer, Hand, Role
+from fastope.learning.parts import Part, Parts
+from fastope.learning.policies import Policy
+from fastope.logs.pace import pace, stoppable
+
+_BLOCK_VALUES = 2**20
+_BLOCK_ROWS = 2**14
+
+
+class Block(NamedTuple):
+    role: Role
+    # Features, as float32 (rows, features); or exact probabilities, as (rows, actions).
+    matrix: np.ndarray
+    action: np.ndarray  # its place among the policy's actions, or −1
+    propensity: np.ndarray
+    gain: np.ndarray
+    mass: np.ndarray  # count times sampling weight
+    logger: np.ndarray | None  # (rows, actions)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (array for array in self if isinstance(array, np.ndarray))
+        return sum(array.nbytes for array in arrays if array.strides[0])  # ones are broadcast
+
+
+def chance_of(action: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Each row's chance of one action: 0 for the place −1."""
+    places = np.arange(0, chances.size, chances.shape[1]) + action
+    return np.where(action >= 0, chances.take(places), 0.0)
+
+
+@dataclass(frozen=True)
+class Cutter:
+    """Cuts the events of each group of roles into blocks, which carry the group's first role."""
+
+    dealer: Dealer
+    policy: Policy  # for its encoding and actions
+    groups: tuple[tuple[Role, ...], ...]
+    with_logger: bool = False
+    rewarded_only: bool = False
+    exact: bool = False  # give the policy's probabilities in place of features
+
+    def blocks(self, part: Part) -> Iterator[Block]:
+        index = Index(value_codes(self.policy.actions))
+        actions, features = self.policy.mean.shape
+        size = max(96, min(_BLOCK_ROWS, _BLOCK_VALUES // (features + 4 * actions)))
+        for deal in self.dealer.deal(part):
+            for roles in self.groups:
+                hand = deal.hand(*roles)
+                wanted = np.arange(len(hand.values))
+                if self.rewarded_only:
+                    wanted = np.flatnonzero(hand.values != self.dealer.options.metrics[0].origin)
+                for some in np.array_split(wanted, -(-len(wanted) // size)) if len(wanted) else ():
+                    yield self._block(roles[0], deal, hand, some, index)
+
+    def _block(self, role: Role, deal: Deal, hand: Hand, some: Any, index: Index) -> Block:
+        rows, events, metric = hand.rows[some], deal.events, self.dealer.options.metrics[0]
+        if self.exact:
+            matrix = self.policy.row_probabilities(deal.contexts, rows)
+        else:
+            matrix = self.policy.encoding_for(None).features(deal.contexts, rows, np.float32)
+        mass = np.broadcast_to(1.0, len(rows)) if hand.counts is None else hand.counts[some]
+        return Block(
+            role,
+            matrix,
+            index.find(events.action[rows]),
+            events.propensity[rows],
+            (hand.values[some] - metric.origin) / metric.unit,
+            mass if events.weight is None else mass * events.weight[rows],
+            _logger(events, rows, index, len(self.policy.actions)) if self.with_logger else None,
+        )
+
+
+class Passes:
+    """Sums over a cutter's blocks. The order of the sums is the same with or without the cache."""
+
+    def __init__(self, parts: Parts, cutter: Cutter, budget: float) -> None:
+        self.parts, self.cutter, self.cache = parts, cutter, Cache(budget)
+        self.count = 0
+
+    def total(self, work: Callable[[Block], np.ndarray], roles: Sequence[Role] = ()) -> Any:
+        """The sum of `work` over the blocks of these roles, or of all; 0 if there are none."""
+        self.count += 1
+        threads = thread_count(self.parts.threads)
+        each = partial(_part_total, work, roles, self.cutter, self.cache, threads)
+        return self.parts.fold(each, np.add)
+
+
+def _part_total(
+    work: Callable[[Any], np.ndarray],
+    roles: Sequence[Role],
+    cutter: Cutter,
+    cache: Cache,
+    threads: int,
+    part: Part,
+) -> Any:
+    blocks = stoppable(cache.blocks(part.index, partial(cutter.blocks, part)))
+    wanted: Any = (block for block in blocks if not roles or block.role in roles)
+    with serial_blas():
+        if pace.spare_cores:  # too few splits to go round
+            return sum(result for _, result in on_threads(work, wanted, threads))
+        return sum(map(work, wanted))
+
+
+def _logger(events: Events, rows: np.ndarray, index: Index, actions: int) -> np.ndarray:
+    """The logger's chance of each of the policy's actions: 0 for those that a row lacks."""
+    assert events.logger is not None
+    values, starts, stops, totals = events.logger.take(rows)
+    lengths = stops - starts
+    row = np.arange(len(rows)).repeat(lengths)
+    place = np.arange(len(row)) - (lengths.cumsum() - lengths).repeat(lengths)
+    if events.candidates:
+        codes = events.candidates.values[events.candidates.starts[rows][row] + place]
+    else:
+        codes = place + events.options.one_based
+    columns = index.find(codes)
+    known = columns >= 0
+    chances = values[starts[row] + place] / totals[row]
+    cells = (row * actions + columns)[known]
+    return np.bincount(cells, chances[known], len(rows) * actions).reshape(-1, actions)

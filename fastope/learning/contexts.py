@@ -1,0 +1,126 @@
+"""A log's context columns: what each holds, and their checked values."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.arrays import (
+    floats,
+    is_list,
+    is_primitive,
+    is_text,
+    list_parts,
+    numbers,
+    primitives,
+)
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.ids import id_codes
+from fastope.events.options import MAX_MAGNITUDE
+from fastope.logs.batch import Batch, Kind
+
+MAX_FEATURES = 100_000
+
+# For each column: numbers as (rows, width), or a category's codes as (rows,).
+Contexts = list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    holds: str  # "number", "list" or "category"
+    width: int = 1
+
+    @property
+    def is_category(self) -> bool:
+        return self.holds == "category"
+
+
+def kinds(columns: Sequence[Column]) -> dict[str, Kind]:
+    return {column.name: Kind.ID if column.is_category else Kind.NUMBER for column in columns}
+
+
+def renamed(columns: Sequence[Column], names: Sequence[str]) -> tuple[Column, ...]:
+    """The columns under other names, in order. Their own names may come in any order."""
+    own = [column.name for column in columns]
+    if sorted(names) == sorted(own):
+        return tuple(columns)
+    moved = [name for name, old in zip(names, own, strict=False) if name != old and name in own]
+    if len(names) != len(own) or moved:
+        raise InputError(
+            f"The policy takes the context {', '.join(own) or '(none)'}, not {', '.join(names)}. "
+            "Name as many columns, in that order."
+        )
+    return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))
+
+
+def describe(batch: Batch, names: Sequence[str], categorical: Collection[str]) -> list[Column]:
+    """What the columns hold, by their types in a log's first batch."""
+    return [
+        Column(name, "category") if name in categorical else _describe(batch, name)
+        for name in names
+    ]
+
+
+def read_contexts(columns: Sequence[Column], faults: Faults) -> Contexts:
+    """A bad row holds zeros."""
+    return [_read(column, faults) for column in columns]
+
+
+def _describe(batch: Batch, name: str) -> Column:
+    array = batch.columns[name]
+    if is_list(array):
+        _, starts, stops = list_parts(name, Faults(batch))
+        lengths = (stops - starts)[stops > starts]
+        return Column(name, "list", int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1)
+    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    if is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return Column(name, "number")
+    if is_text(kind):
+        typed = name not in batch.untyped
+        return Column(name, "category" if typed or _mostly_words(array, name) else "number")
+    raise InputError(
+        f"Column {name!r} holds {array.type}. A context holds numbers, booleans, text or lists of "
+        "numbers: derive such columns from it, or name it with --categorical."
+    )
+
+
+def _mostly_words(array: pa.Array, name: str) -> bool:
+    """One stray word among a CSV column's numbers is an error, not a reason for categories."""
+    values, words = floats(array, name)
+    return words is not None and 10 * words.sum() > np.isfinite(values).sum()
+
+
+def _read(column: Column, faults: Faults) -> np.ndarray:
+    name = column.name
+    if column.is_category:
+        return id_codes(faults.batch.columns[name], name)
+    listed = column.width > 1 or is_list(faults.batch.columns[name])
+    values = _matrix(column, faults) if listed else numbers(name, faults)[:, None]
+    if float(values.min()) >= -MAX_MAGNITUDE and float(values.max()) <= MAX_MAGNITUDE:
+        return values
+    good = np.abs(values) <= np.float64(MAX_MAGNITUDE)
+    cause = f"A context needs finite numbers, within ±{MAX_MAGNITUDE:g}. {SKIP_HINT}"
+    faults.flag(~good.all(axis=1), name, cause)
+    return np.where(good, values, 0)
+
+
+def _matrix(column: Column, faults: Faults) -> np.ndarray:
+    entries, starts, stops = list_parts(column.name, faults)
+    width, lengths = column.width, stops - starts
+    faults.flag(
+        lengths != width,
+        column.name,
+        lambda row: f"Its length is {lengths[row]}, but a context has {width}. {SKIP_HINT}",
+    )
+    if entries.type == pa.float32() and not entries.null_count:
+        values = primitives(entries)
+    else:
+        values = floats(entries, column.name)[0]
+    if (lengths == width).all() and (starts[1:] == stops[:-1]).all():
+        return values.reshape(-1, width)
+    matrix, whole = np.zeros((len(starts), width), values.dtype), lengths == width
+    matrix[whole] = values[starts[whole, None] + np.arange(width)]
+    return matrix

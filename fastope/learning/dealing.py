@@ -1,0 +1,87 @@
+"""Deals a log's events at random to roles, such as training and certifying.
+
+The deal depends on the seed and on a row's place in the log, or on its cluster: never on its action
+or reward, on batches or on threads. The events of a row with a count are dealt one by one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.events.arrays import taken
+from fastope.events.options import EventOptions
+from fastope.events.reading import Events, Outcomes, event_request
+from fastope.learning.contexts import Column, Contexts, kinds, read_contexts
+from fastope.learning.draws import Purpose, uniforms
+from fastope.learning.parts import Part
+from fastope.logs.batch import Request
+
+
+class Role(IntEnum):
+    ASIDE = 0  # the hold-out, or what a PAC-Bayes bound leaves out to fit its prior
+    VALIDATING = 1
+    TUNING = 2
+    REST = 3
+
+
+class Hand(NamedTuple):
+    """Some events: their rows in the batch, their metric's values and any counts."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    counts: np.ndarray | None
+
+
+class Deal(NamedTuple):
+    first: int  # the number of rows before this batch
+    events: Events
+    contexts: Contexts
+    outcomes: Outcomes
+    # Each outcome's role or, where its count is shared out, the counts as (outcomes, roles).
+    roles: np.ndarray
+
+    def hand(self, *roles: Role) -> Hand:
+        rows, values, count = self.outcomes
+        if self.roles.ndim == 2:
+            count = self.roles[:, list(roles)].sum(axis=1, dtype=float)
+            mine = np.flatnonzero(count)
+        else:
+            mine = np.flatnonzero(np.isin(list(Role), roles)[self.roles])
+        count = None if count is None else taken(count, mine)
+        return Hand(mine if rows is None else rows[mine], taken(values, mine), count)
+
+
+@dataclass(frozen=True)
+class Dealer:
+    options: EventOptions
+    columns: tuple[Column, ...]
+    shares: tuple[float, ...]  # by role
+    seed: int
+
+    @property
+    def request(self) -> Request:
+        return event_request(self.options, kinds(self.columns), needs_action=True)
+
+    def deal(self, part: Part) -> Iterator[Deal]:
+        random = np.random.default_rng([Purpose.DEALING, self.seed, part.first])
+        for first, batch in part.numbered(self.request):
+            events = Events(batch, self.options)
+            contexts = read_contexts(self.columns, events.faults)
+            _ = events.action  # checked now, so that a bad one's row is left out below
+            outcomes = events.outcomes(0, events.kept())
+            if outcomes.count is not None and events.cluster is None:
+                roles = random.multinomial(outcomes.count.astype(np.int64), self.shares)
+            else:
+                keys = first + np.arange(batch.rows) if events.cluster is None else events.cluster
+                roles = self._roles(taken(keys, outcomes.rows))
+            yield Deal(first, events, contexts, outcomes, roles)
+
+    def _roles(self, keys: np.ndarray) -> np.ndarray:
+        draws = uniforms(Purpose.DEALING, self.seed, keys)
+        roles = np.zeros(len(keys), np.int8)
+        for cut in np.cumsum(self.shares)[:-1]:
+            roles += draws >= cut
+        return roles

@@ -1,0 +1,37 @@
+"""Seeded random numbers that a row's keys decide, so that batches and threads do not."""
+
+from enum import IntEnum
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events.ids import hashed
+
+
+class Purpose(IntEnum):
+    """Keeps the random numbers of one seed apart."""
+
+    DEALING = 1
+    SAMPLING = 2
+    ACTING = 3
+    LOGGING = 4
+
+
+def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
+    """A number in [0, 1) for each row, which its keys decide."""
+    start = int(hashed([np.array([purpose]), np.array([seed])], 1)[0])
+    return (hashed(keys, len(keys[0]), start).view(np.uint64) >> 11) * 2.0**-53
+
+
+def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Each row's place of an action, for draws in [0, 1). It is never one without a chance."""
+    cumulative = probabilities.cumsum(axis=1)
+    return (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(axis=1)
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
+        raise InputError(f"seed must be a whole number from 0 to 2^63 − 1, not {seed!r:.60}.")
+    return int(seed)

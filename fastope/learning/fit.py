@@ -1,0 +1,147 @@
+"""What `learn` returns: the policy, and what is known of its value."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastope.events.options import Metric
+from fastope.learning.policies import Policy
+
+
+@dataclass(frozen=True)
+class Training:
+    policy: Policy
+    passes: int
+    details: dict[str, float]  # the penalty, α, λ, KL and the bound, as far as they apply
+    prior: Policy | None = None  # that KL is measured from
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Values are in the metric's units. The estimates are those of `evaluate`, on the hold-out."""
+
+    events: float
+    certified: float | None = None
+    certified_lift: float | None = None
+    value: dict[str, Any] | None = None
+    lift: dict[str, Any] | None = None
+    logging: dict[str, Any] | None = None
+    absent: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fit:
+    metric: Metric
+    objective: str
+    certificate: str
+    delta: float
+    seed: int
+    rows: int
+    training_rows: int
+    skipped: int
+    warnings: list[str]
+    training: Training
+    result: Certificate
+
+    @property
+    def policy(self) -> Policy:
+        return self.training.policy
+
+    @property
+    def prior(self) -> Policy | None:
+        """The prior of a PAC-Bayes certificate: the one given, or the one fitted to the logger."""
+        return self.training.prior
+
+    @property
+    def certified(self) -> float | None:
+        """The guaranteed worst case of the policy's value: the lowest reward or highest cost."""
+        return self.result.certified
+
+    @property
+    def certified_lift(self) -> float | None:
+        """The guaranteed worst case of the policy's value minus the logger's."""
+        return self.result.certified_lift
+
+    @property
+    def certified_better(self) -> bool:
+        return self.certified_lift is not None and self.certified_lift * self.metric.unit > 0
+
+    def to_dict(self) -> dict[str, Any]:
+        policy, result = self.policy, self.result
+        return {
+            "certified": self.certified,
+            "certified_lift": self.certified_lift,
+            "certified_better": self.certified_better,
+            "certificate": self.certificate,
+            "delta": self.delta,
+            "metric": self.metric.name,
+            "higher_is_better": self.metric.higher_is_better,
+            "value": result.value,
+            "lift": result.lift,
+            "logging": result.logging,
+            "rows": self.rows,
+            "training_rows": self.training_rows,
+            "certifying_rows": int(result.events),
+            "skipped": self.skipped,
+            "policy": policy.family,
+            "actions": len(policy.actions),
+            "features": policy.mean.shape[1],
+            "categorical": self._categorical(),
+            "sigma": None if policy.family == "softmax" else policy.sigma,
+            "objective": self.objective,
+            **dict.fromkeys(("penalty", "alpha", "lam", "kl", "bound")),
+            **{name: float(value) for name, value in self.training.details.items()},
+            "passes": self.training.passes,
+            "seed": self.seed,
+            "warnings": list(self.warnings),
+            "absent": dict(result.absent),
+        }
+
+    def __str__(self) -> str:
+        sections = [[self._headline()], self._figures(), self._method(), self._notes()]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    __repr__ = __str__
+
+    def _categorical(self) -> list[str]:
+        return [
+            column.name for column in self.policy.encoding_for(None).columns if column.is_category
+        ]
+
+    def _headline(self) -> str:
+        if self.certified_better:
+            return "The policy is certified better than the logger."
+        return "The policy is NOT certified better than the logger."
+
+    def _figures(self) -> list[str]:
+        result, worst = self.result, "at least" if self.metric.higher_is_better else "at most"
+        sure = f"{100 * (1 - self.delta):.10g}%"
+        lines = []
+        for label, estimate, certified, sign in (
+            (f"Policy's {self.metric.name!r}", result.value, result.certified, ""),
+            ("Lift over the logger", result.lift, result.certified_lift, "+"),
+            (f"Logger's {self.metric.name!r}", result.logging, None, ""),
+        ):
+            facts = [] if certified is None else [f"{worst} {certified:{sign}.4g} ({sure} sure)"]
+            if estimate and estimate["value"] is not None:
+                facts.append(f"estimated {estimate['value']:{sign}.4g}")
+                if estimate["ci"] and certified is None:
+                    low, high = estimate["ci"]
+                    facts.append(f"{sure} confidence interval [{low:.4g}, {high:.4g}]")
+            lines += [f"{label}: {', '.join(facts)}"] * bool(facts)
+        return lines
+
+    def _method(self) -> list[str]:
+        actions, features = self.policy.mean.shape
+        details = "".join(f", {name} {value:.3g}" for name, value in self.training.details.items())
+        judged = f"Judged on {self.result.events:,.0f} other events, held out"
+        categories = ", ".join(map(repr, self._categorical()))
+        return [
+            f"A {self.policy.family} policy of {actions:,} actions and {features:,} features"
+            + f" (categories from {categories})" * bool(categories),
+            f"Trained on {self.training_rows:,} events: objective {self.objective}{details}",
+            judged if self.certificate == "holdout" else "Judged on the same events, by PAC-Bayes",
+        ]
+
+    def _notes(self) -> list[str]:
+        reasons = dict.fromkeys(self.result.absent.values())
+        return [*reasons, *(f"Warning: {warning}" for warning in self.warnings)]

@@ -1,0 +1,110 @@
+"""The hold-out certificate: `evaluate`'s own sums and bounds, on rows that training never saw."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastope.events.ids import Index, value_codes
+from fastope.events.options import EventOptions
+from fastope.learning.blocks import chance_of
+from fastope.learning.dealing import Deal, Dealer, Role
+from fastope.learning.fit import Certificate
+from fastope.learning.parts import Part
+from fastope.learning.policies import Policy
+from fastope.learning.workshop import Workshop
+from fastope.logs.memory import require_frame
+from fastope.report.options import report_options
+from fastope.report.targets import TargetReport
+from fastope.report.warnings import CROSSED
+from fastope.stats.intervals import TargetBounds, why_no_guarantee
+from fastope.stats.sums import Sums
+from fastope.summary.reading import Summarizer
+from fastope.summary.settings import make_settings
+from fastope.summary.state import State, empty_state, merged
+from fastope.targets.columns import Probabilities
+
+_PROBABILITIES_AT_ONCE = 2**20
+
+
+def certify_on_holdout(shop: Workshop, policy: Policy) -> tuple[Certificate, list[str]]:
+    """Also gives the warnings of that evaluation."""
+    events, delta = shop.events(Role.ASIDE), shop.settings.delta
+    if not events:
+        return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
+    sums = _sums(shop, policy)
+    report = TargetReport(sums, report_options(delta=delta))
+    logging, target = report.logging(), report.target()
+    crossed = CROSSED if CROSSED in target["warnings"] else None
+    if why := shop.why_uncertifiable or why_no_guarantee(sums) or crossed:
+        certificate = Certificate(events, absent=_both(why))
+    else:
+        certificate = _bounded(shop, report.bounds)
+    value, lift, logging = (
+        {key: estimate[key] for key in ("value", "stderr", "ci")}
+        for estimate in (target["estimates"]["ips"], target["lift"], logging)
+    )
+    if shop.why_uncertifiable:
+        value["ci"] = lift["ci"] = None
+    warnings = [f"On the hold-out: {warning}" for warning in target["warnings"]]
+    return replace(certificate, value=value, lift=lift, logging=logging), warnings
+
+
+def _bounded(shop: Workshop, bounds: TargetBounds) -> Certificate:
+    metric, events = shop.settings.events.metrics[0], shop.events(Role.ASIDE)
+    if not math.isfinite(metric.worst):
+        return Certificate(
+            events, absent=_both("A certificate needs a finite worst end in --range.")
+        )
+    both_ends = 2 * shop.settings.delta  # an interval's one end has half of its δ
+    value = min(max(bounds.worst_value(both_ends), metric.low), metric.high)
+    if not metric.bounded:
+        why = "A certified lift needs a range with two finite ends."
+        return Certificate(events, value, absent={"certified_lift": why})
+    width = abs(metric.unit)
+    return Certificate(events, value, min(max(bounds.worst_lift(both_ends), -width), width))
+
+
+def _both(why: str) -> dict[str, str]:
+    return dict.fromkeys(("certified", "certified_lift"), why)
+
+
+def _sums(shop: Workshop, policy: Policy) -> Sums:
+    """Of a scalar log that holds the held-out events and the policy's chance of each."""
+    logged = shop.settings.events
+    options = EventOptions(
+        (replace(logged.metrics[0], name="metric"),),
+        count="count" if logged.count or logged.trials else None,
+        exact_rewards=True,
+        weight="weight" if shop.survey.weighted else None,
+        weight_is_optional=True,
+        cluster=logged.cluster and "cluster",
+    )
+    target = Probabilities("policy", "target")
+    settings = make_settings(options, [target.identity()], {}, {})
+    work = partial(_summarize, shop.dealer, policy, Summarizer(settings, [target]))
+    return Sums(settings, shop.parts.fold(work, merged, "Certifying"), 0, 0, 0)
+
+
+def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Part) -> State:
+    state, index = empty_state(1), Index(value_codes(policy.actions))
+    for deal in dealer.deal(part):
+        frame = require_frame(_held_out(deal, policy, index))
+        if frame.rows:
+            batches = frame.batches(summarizer.request, "the hold-out", range(frame.rows))
+            state = merged(state, *map(summarizer.summarize, batches))
+    return state
+
+
+def _held_out(deal: Deal, policy: Policy, index: Index) -> dict[str, np.ndarray]:
+    events, (rows, values, count) = deal.events, deal.hand(Role.ASIDE)
+    pieces = np.array_split(rows, 1 + len(rows) * len(policy.actions) // _PROBABILITIES_AT_ONCE)
+    chances = [
+        chance_of(index.find(events.action[some]), policy.row_probabilities(deal.contexts, some))
+        for some in pieces
+    ]
+    columns = {"metric": values, "target": np.concatenate(chances), "count": count}
+    by_row = {"propensity": events.propensity, "weight": events.weight, "cluster": events.cluster}
+    columns |= {name: array[rows] for name, array in by_row.items() if array is not None}
+    return {name: array for name, array in columns.items() if array is not None}

@@ -1,0 +1,109 @@
+"""What lets a policy know its training rows again, without holding any of them.
+
+Two samples of hashes are kept. One is of runs of consecutive rows: a match proves a copy or a slice
+of the log, and a run is too long to guess. The other is of single rows, for a shuffled log or a
+subset. Those are cut so short that one stranger in eight matches too, and only an excess counts.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import pdtrc
+
+from fastope.events.arrays import frozen
+from fastope.events.ids import hashed
+from fastope.kernels.marks import hash_rows, hash_runs
+from fastope.logs.batch import FileId
+
+_RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
+_KEPT = 2**13
+_CELLS = 8 * _KEPT
+_FALSE_ALARM = 1e-10  # for a batch
+_TOP = 2**63 - 1
+
+
+def row_hashes(parts: list[np.ndarray], rows: int) -> np.ndarray:
+    """Of matrices of numbers and vectors of codes. Numbers count as float32, as stores round."""
+    return hashed((part if part.ndim == 1 else _matrix_codes(part) for part in parts), rows) & _TOP
+
+
+def _matrix_codes(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        bits = frozen(values, np.float32).view(np.uint32)
+    width, codes = bits.shape[1], np.empty(len(bits), np.int64)
+    hash_rows(bits, (hashed([np.arange(width)], width) | 1).view(np.uint64), codes)
+    return codes
+
+
+def _run_hashes(hashes: np.ndarray) -> np.ndarray:
+    runs = np.empty_like(hashes)
+    found = hash_runs(hashes, _RUN, _RUN_CHANGES, runs)
+    return runs[:found] & _TOP
+
+
+class Lowest(NamedTuple):
+    """The lowest distinct hashes seen, and how often each was."""
+
+    hashes: np.ndarray = np.empty(0, np.int64)
+    counts: np.ndarray = np.empty(0)
+
+    @property
+    def ceiling(self) -> int:
+        return int(self.hashes[-1]) if len(self.hashes) == _KEPT else _TOP
+
+    def seeing(self, hashes: np.ndarray) -> "Lowest":
+        return self.merge(Lowest(*np.unique(hashes[hashes <= self.ceiling], return_counts=True)))
+
+    def merge(self, other: "Lowest") -> "Lowest":
+        both = np.concatenate([self.hashes, other.hashes[:_KEPT]])
+        hashes, places = np.unique(both, return_inverse=True)
+        counts = np.bincount(places, np.concatenate([self.counts, other.counts[:_KEPT]]))
+        return Lowest(hashes[:_KEPT], counts[:_KEPT])
+
+
+class Sightings(NamedTuple):
+    rows: Lowest = Lowest()
+    runs: Lowest = Lowest()
+
+    def seeing(self, hashes: np.ndarray) -> "Sightings":
+        return Sightings(self.rows.seeing(hashes), self.runs.seeing(_run_hashes(hashes)))
+
+    def merge(self, other: "Sightings") -> "Sightings":
+        return Sightings(self.rows.merge(other.rows), self.runs.merge(other.runs))
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Of one log that a policy, or a prior before it, was fitted to."""
+
+    files: tuple[FileId, ...]
+    # A row's hash covers its context, and the ids in these columns: the action, and any count.
+    witnesses: tuple[str, ...]
+    runs: np.ndarray
+    cells: np.ndarray  # into which the single rows' hashes up to `ceiling` fall
+    ceiling: int
+    chance: float  # at most, that a fresh row under the ceiling falls into one
+
+    def found_in(self, hashes: np.ndarray) -> bool:
+        runs = _run_hashes(hashes)
+        if np.isin(runs[runs <= self.runs.max(initial=-1)], self.runs).any():
+            return True
+        sampled = hashes[hashes <= self.ceiling]
+        matches = np.intersect1d(_cell(sampled, self.ceiling), self.cells).size
+        return matches > 0 and bool(pdtrc(matches - 1, self.chance * sampled.size) < _FALSE_ALARM)
+
+
+def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: tuple[str, ...]) -> Marks:
+    rows = seen.rows
+    cells = np.unique(_cell(rows.hashes[rows.counts == 1], rows.ceiling))
+    # Good and Turing: fresh rows repeat those seen once about as often as pairs were seen.
+    pairs = np.count_nonzero(rows.counts == 2)
+    repeats = 2 * (pairs + 4 * math.sqrt(pairs) + 10) / max(rows.counts.sum(), 1)
+    runs = seen.runs.hashes[seen.runs.counts == 1]
+    return Marks(files, witnesses, runs, cells, rows.ceiling, float(len(cells) / _CELLS + repeats))
+
+
+def _cell(hashes: np.ndarray, ceiling: int) -> np.ndarray:
+    return hashes // (ceiling // _CELLS + 1)

@@ -1,0 +1,242 @@
+"""Maximises an objective over a policy's mean, its σ and the objective's knobs, by L-BFGS."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.optimize import minimize
+
+from fastope.kernels.choice import sweep
+from fastope.learning.blocks import Block, Passes, chance_of
+from fastope.learning.dealing import Role
+from fastope.learning.noise import Grid
+from fastope.learning.objectives import Knobs, Objective
+from fastope.learning.policies import Policy
+from fastope.stats.pac_bayes import LAMBDAS
+
+_WHITENED_FEATURES = 2048  # beyond which features are only scaled
+_TINY = 1e-30
+
+
+class Point(NamedTuple):
+    mean: np.ndarray
+    sigma: float
+    knobs: Knobs
+
+
+class Slopes(NamedTuple):
+    mean: np.ndarray
+    log_sigma: float
+    alpha: float
+    log_lam: float
+
+
+def divergence(mean: np.ndarray, sigma: float, prior: Policy) -> float:
+    """KL(N(mean, σ² I) ‖ N(prior.mean, prior.sigma² I))."""
+    log_ratio = 2 * math.log(sigma / prior.sigma)
+    distance = np.square((mean - prior.mean) / prior.sigma).sum()
+    return float(distance + mean.size * (math.expm1(log_ratio) - log_ratio)) / 2
+
+
+def second_moments(features: np.ndarray) -> np.ndarray:
+    """Of a sample: the whole matrix, or its diagonal if that would be large."""
+    rows = max(len(features), 1)
+    if features.shape[1] > _WHITENED_FEATURES:
+        return np.einsum("ij,ij->j", features, features, dtype=float) / rows + 1 / rows**2
+    moments = (features.T @ features).astype(float) / rows
+    # A direction that the sample happens to lack is not flat.
+    return moments + np.eye(len(moments)) * (0.3 / rows / len(moments) ** 0.5 + 1e-7)
+
+
+@dataclass(frozen=True)
+class Problem:
+    objective: Objective
+    prior: Policy  # of the family to be learned
+    passes: Passes
+    mass: float
+    roles: Sequence[Role] = ()
+    penalty: float = 1.0  # the weight on KL
+
+    def measure(
+        self, objective: Objective, point: Point, roles: Sequence[Role]
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """One pass: the sums of a `Form` and the Laplacian, the gradient, and the scores' unit."""
+        grid, unit = self.prior.integration(len(point.mean), point.sigma, fine=False)
+        weights = (point.mean / unit).astype(np.float32)
+        work = partial(_block_sums, objective, point.knobs, weights, grid)
+        sums = self.passes.total(work, roles) + np.zeros(4 + weights.size)
+        return sums[:4], sums[4:].reshape(weights.shape), unit
+
+    def evaluate(self, point: Point) -> tuple[float, Slopes]:
+        sums, gradient, unit = self.measure(self.objective, point, self.roles)
+        mean, by_alpha, by_log_lam, laplacian = sums / self.mass
+        gradient /= self.mass * unit
+        if self.prior.family == "gaussian":  # the policy depends on mean/σ alone
+            by_log_sigma = -float((gradient * point.mean).sum())
+        else:  # by the heat equation
+            by_log_sigma = point.sigma**2 * laplacian
+        kl = divergence(point.mean, point.sigma, self.prior)
+        value, per_mean, per_kl, per_log_lam = self.partials(mean, kl, point.knobs.lam)
+        return value, Slopes(
+            per_mean * gradient + per_kl / self.prior.sigma**2 * (point.mean - self.prior.mean),
+            per_mean * by_log_sigma
+            + per_kl * gradient.size * ((point.sigma / self.prior.sigma) ** 2 - 1),
+            per_mean * by_alpha,
+            per_mean * by_log_lam + per_log_lam,
+        )
+
+    def partials(self, mean: float, kl: float, lam: float) -> tuple[float, ...]:
+        """The value and its derivatives in the mean, KL and ln λ, by the complex step."""
+        steps = 1j * _TINY * np.eye(3)
+        values = self.objective.value(
+            mean + steps[0], self.penalty * (kl + steps[1]), lam * (1 + steps[2])
+        )
+        return (float(values[0].real), *(values.imag / _TINY))
+
+
+def maximise(
+    problem: Problem,
+    start: Point,
+    moments: np.ndarray,
+    max_passes: int,
+    advance: Callable[[float], None],
+    tolerance: float,
+    *,
+    fit_sigma: bool = False,
+) -> Point:
+    """The best point seen, once the last few passes add under `tolerance` of the whole gain."""
+    space = _Space(problem, start, moments, fit_sigma)
+    seen: list[tuple[float, Point]] = []
+    values: list[float] = []
+
+    def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        point = space.point(x)
+        value, slopes = problem.evaluate(point)
+        if not seen or value > seen[0][0]:
+            seen[:] = [(value, point)]
+        values.append(seen[0][0])
+        advance(1)
+        if len(values) >= max_passes or _stalled(values, tolerance):
+            raise _Done
+        return _tamed(-value, -space.gradient(x, slopes))
+
+    with suppress(_Done):
+        minimize(loss, space.origin, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0})
+    advance(max_passes - len(values))
+    return seen[0][1]
+
+
+def _stalled(values: list[float], tolerance: float) -> bool:
+    # A hopeless start must not make every later gain look small.
+    gain = values[-1] - max(values[0], values[-1] - 1)
+    return len(values) > 8 and values[-1] - values[-6] < tolerance * gain
+
+
+class _Done(Exception):
+    """SciPy checks its own limit on evaluations only between iterations."""
+
+
+def _tamed(loss: float, gradient: np.ndarray) -> tuple[float, np.ndarray]:
+    """A tiny propensity can make the loss 1e50. Its logarithm has the same minimum."""
+    if loss <= 2:
+        return loss, gradient
+    return 2 + math.log(loss - 1), gradient / (loss - 1)
+
+
+class _Dial(NamedTuple):
+    """A scalar kept within its range, as low + (high − low) sin²(x/scale)."""
+
+    low: float
+    high: float
+    start: float
+    curvature: float
+
+    @property
+    def angle(self) -> float:
+        share = (self.start - self.low) / (self.high - self.low)
+        return math.asin(math.sqrt(min(max(share, 0.01), 0.99)))
+
+    @property
+    def scale(self) -> float:
+        return math.sqrt(self.curvature) * (self.high - self.low) * math.sin(2 * self.angle)
+
+    def value(self, x: float) -> float:
+        return self.low + (self.high - self.low) * math.sin(self.angle + x / self.scale) ** 2
+
+    def slope(self, x: float) -> float:
+        return (self.high - self.low) * math.sin(2 * (self.angle + x / self.scale)) / self.scale
+
+
+class _Space:
+    """Coordinates around a start in which the objective's curvature is roughly 1 everywhere."""
+
+    def __init__(self, problem: Problem, start: Point, moments: np.ndarray, fit_sigma: bool):
+        self.start, prior = start, problem.prior
+        # The pull of the prior, at a typical mean and KL.
+        pull = abs(problem.partials(0.5, 100.0, start.knobs.lam)[2])
+        unit = start.sigma if prior.family == "gaussian" else 1.0
+        curvature = moments * (0.2 / len(start.mean) / unit**2)
+        if moments.ndim == 1:
+            self.root = np.sqrt(curvature + pull / prior.sigma**2)
+        else:
+            curvature[np.diag_indices_from(curvature)] += pull / prior.sigma**2
+            self.root = cholesky(curvature, lower=True, check_finite=False)
+        log_sigma, widest = math.log(prior.sigma), min(3 * prior.sigma, prior.max_sigma)
+        stiffness = 2 * pull * start.mean.size + 0.1
+        dials = {
+            "sigma": _Dial(log_sigma - 5, math.log(widest), math.log(start.sigma), stiffness),
+            "alpha": _Dial(0.0, 1.0, start.knobs.alpha, 1.0),
+            "lam": _Dial(math.log(min(LAMBDAS)), 0.0, math.log(start.knobs.lam), 0.05),
+        }
+        free = (*problem.objective.free_knobs(), *["sigma"] * fit_sigma)
+        self.dials = {name: dials[name] for name in free}
+        self.origin = np.zeros(len(free) + start.mean.size)
+
+    def point(self, x: np.ndarray) -> Point:
+        set_to = {name: dial.value(x[i]) for i, (name, dial) in enumerate(self.dials.items())}
+        step = self._solve(x[len(self.dials) :].reshape(self.start.mean.shape), "T")
+        sigma = math.exp(set_to["sigma"]) if "sigma" in set_to else self.start.sigma
+        lam = math.exp(set_to["lam"]) if "lam" in set_to else self.start.knobs.lam
+        knobs = Knobs(set_to.get("alpha", self.start.knobs.alpha), lam)
+        return Point(self.start.mean + step, sigma, knobs)
+
+    def gradient(self, x: np.ndarray, slopes: Slopes) -> np.ndarray:
+        by = {"sigma": slopes.log_sigma, "alpha": slopes.alpha, "lam": slopes.log_lam}
+        turns = [by[name] * dial.slope(x[i]) for i, (name, dial) in enumerate(self.dials.items())]
+        return np.concatenate([turns, self._solve(slopes.mean, "N").ravel()])
+
+    def _solve(self, rows: np.ndarray, transpose: str) -> Any:
+        if self.root.ndim == 1:
+            return rows / self.root
+        return solve_triangular(self.root, rows.T, transpose, lower=True, check_finite=False).T
+
+
+def _block_sums(
+    objective: Objective, knobs: Knobs, weights: np.ndarray, grid: Grid, block: Block
+) -> np.ndarray:
+    form, rows, actions = objective.form(block, knobs), len(block.gain), len(weights)
+    sums, chances = np.zeros(4 + weights.size), np.empty((rows, actions))
+    every = form.terms.every
+    sums[3] = sweep(
+        block.matrix,
+        weights,
+        grid,
+        block.action,
+        form.terms.logged * block.mass,
+        np.zeros(rows) if form.bend is None else form.bend,
+        np.empty((0, actions)) if every is None else every * block.mass[:, None],
+        chances,
+        sums[4:].reshape(weights.shape),
+    )
+    logged = chance_of(block.action, chances)
+    if form.bend is not None:
+        logged = np.log1p(form.bend * logged) / form.bend
+    for i, terms in enumerate(form[:3]):
+        if terms is not None:
+            sums[i] = terms.total(block, chances, logged)
+    return sums

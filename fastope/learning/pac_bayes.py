@@ -1,0 +1,81 @@
+"""Training on a PAC-Bayes bound, and the bound itself for the policy that comes out."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastope.execution.progress import progress_bar
+from fastope.learning.blocks import Block, Cutter, Passes, chance_of
+from fastope.learning.dealing import Role
+from fastope.learning.fit import Certificate, Training
+from fastope.learning.noise import RELATIVE_ERROR
+from fastope.learning.objectives import Bound, Knobs, Terms
+from fastope.learning.optimiser import Point, Problem, divergence, maximise
+from fastope.learning.policies import Policy
+from fastope.learning.workshop import IMITATION_PASSES, Workshop
+
+_PASSES, _TOLERANCE = 100, 1e-4
+_NO_LIFT = "A PAC-Bayes bound certifies no lift. For one, use --certificate holdout."
+
+
+def train_and_certify(shop: Workshop) -> tuple[Training, Certificate]:
+    bound, prior, count = shop.settings.bound(shop.events(Role.REST)), shop.prior, 0
+    with progress_bar(
+        "Training", _PASSES + IMITATION_PASSES * (not shop.settings.prior)
+    ) as advance:
+        if not shop.settings.prior:
+            passes = shop.passes((Role.ASIDE,))
+            prior, count = shop.imitate_logger(passes, Role.ASIDE, advance), passes.count
+        passes = shop.passes(
+            (Role.REST,), with_logger=bound.needs_logger, rewarded_only=bound.rewarded_only
+        )
+        start = Point(prior.mean, prior.sigma, bound.start())
+        problem = Problem(bound, prior, passes, bound.n)
+        point = maximise(problem, start, shop.moments, _PASSES, advance, _TOLERANCE, fit_sigma=True)
+    passes.cache.clear()
+    policy = prior.with_mean(point.mean, point.sigma)
+    kl = divergence(point.mean, point.sigma, prior)
+    knobs, objective, certified = _best(shop, passes.cutter, bound, policy, kl, point.knobs)
+    details = {name: getattr(knobs, name) for name in bound.knobs} | {"kl": kl, "bound": objective}
+    training = Training(policy, count + passes.count, details, prior)
+    return training, _certificate(shop, certified, bound.n)
+
+
+def _best(
+    shop: Workshop, cutter: Cutter, bound: Bound, policy: Policy, kl: float, near: Knobs
+) -> tuple[Knobs, float, float]:
+    """The knobs with the highest objective, that objective, and the certificate.
+
+    The log is read afresh, for the policy's exact probabilities in place of those of training.
+    """
+    choices = bound.choices(near)
+    exact = Passes(shop.parts, replace(cutter, policy=policy, exact=True), budget=0)
+    sums = exact.total(partial(_sums, bound, choices)) + np.zeros((len(choices), 3))
+    results = []
+    for knobs, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):
+        safe = mean - 2 * RELATIVE_ERROR * gross
+        knobs = bound.polished(knobs, safe, kl)
+        objective = float(bound.value(safe, kl, knobs.lam)) - 2 * RELATIVE_ERROR
+        results.append((knobs, objective, objective + bias))
+    return max(results, key=lambda result: result[1])
+
+
+def _sums(bound: Bound, choices: list[Knobs], block: Block) -> np.ndarray:
+    """For each choice: the mean, the bias, and the size of the terms, on which errors bear."""
+    logged = chance_of(block.action, block.matrix)
+    sums = []
+    for knobs in choices:
+        terms = bound.form(block, knobs).terms
+        gross = Terms(*(None if part is None else np.abs(part) for part in terms))  # type: ignore[arg-type]
+        each = terms, bound.bias(block, knobs), gross
+        sums.append([part.total(block, block.matrix, logged) for part in each])
+    return np.array(sums)
+
+
+def _certificate(shop: Workshop, gain: float, events: float) -> Certificate:
+    metric, absent = shop.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
+    if why := shop.why_uncertifiable:
+        return Certificate(events, absent=absent | {"certified": why})
+    certified = metric.origin + metric.unit * min(max(gain, 0.0), 1.0)
+    return Certificate(events, certified, absent=absent)

@@ -1,0 +1,151 @@
+"""A log made ready for many passes: its splits, each knowing where its rows stand in the whole."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import iadd
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.faults import Faults
+from fastope.events.metrics import counts
+from fastope.events.options import EventOptions
+from fastope.execution.fold import fold
+from fastope.logs.batch import Batch, FileId, Kind, Request, Split
+from fastope.logs.log import Log
+from fastope.logs.sizing import row_locator
+from fastope.logs.sources import open_log
+from fastope.logs.writing import write_batches
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Part:
+    split: Split
+    first: int = 0  # the number of rows before it
+    rows: int = 0
+    events: float = 0.0
+    file_ids: tuple[FileId, ...] = ()
+    alias: str | None = None  # the name of the log, if the split is of a copy
+
+    @property
+    def index(self) -> int:
+        return self.split.index
+
+    @property
+    def weight(self) -> float:
+        return self.split.weight
+
+    def numbered(self, request: Request) -> Iterator[tuple[int, Batch]]:
+        """The batches that have rows, each with the number of rows before it in the log."""
+        first = self.first
+        for batch in self.split.batches(request):
+            if self.alias:
+                batch = replace(batch, locate=row_locator(self.alias, first))
+            if batch.rows:
+                yield first, batch
+            first += batch.rows
+        if first != self.first + self.rows:
+            raise InputError(
+                "The log changed between two passes. Learn from files that are no longer written."
+            )
+
+
+class Parts(Log):
+    def __init__(self, log: Log, threads: int | None, executor: Any) -> None:
+        self.name, self.portable, self.weight = log.name, log.portable, log.weight
+        self.threads, self.executor = threads, executor
+        self.parts = [Part(split) for split in log.splits()]
+
+    def splits(self) -> Iterable[Any]:
+        return self.parts
+
+    def fold(
+        self, work: Callable[[Part], T], merge: Callable[[T, T], T], progress: str | None = None
+    ) -> T:
+        any_work: Any = work
+        total = fold(
+            any_work, self, merge, threads=self.threads, executor=self.executor, progress=progress
+        )
+        assert total is not None
+        return total
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+    @property
+    def events(self) -> float:
+        return sum(part.events for part in self.parts)
+
+    @property
+    def files(self) -> tuple[FileId, ...]:
+        return tuple(file for part in self.parts for file in part.file_ids)
+
+    def first_batch(self, request: Request) -> Batch:
+        for part in self.parts:
+            with closing(part.numbered(request)) as batches:  # type: ignore[type-var]
+                for _, batch in batches:
+                    return batch
+        raise _no_rows(self.name)
+
+
+@contextmanager
+def open_parts(
+    log: Log, options: EventOptions, request: Request, threads: int | None, executor: Any
+) -> Iterator[Parts]:
+    """A log that cannot be read twice is first copied to a temporary file, as far as requested."""
+    if log.repeatable:
+        yield _counted(Parts(log, threads, executor), options, None)
+        return
+    with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
+        copy = Path(folder, "log.parquet")
+        write_batches(copy, _records(log, request))
+        parts = Parts(open_log(copy), threads, None)
+        parts.name = log.name
+        yield _counted(parts, options, log.name)
+
+
+def _records(log: Log, request: Request) -> Iterator[pa.RecordBatch]:
+    empty = True
+    for split in log.splits():
+        for batch in split.batches(request):
+            if batch.rows:
+                empty = False
+                yield pa.record_batch(dict(batch.columns))
+    if empty:
+        raise _no_rows(log.name)
+
+
+def _counted(parts: Parts, options: EventOptions, alias: str | None) -> Parts:
+    sizes: Sequence[Any] = parts.parts and parts.fold(partial(_size, options), iadd, "Counting")
+    first = 0
+    for i, (rows, events, files) in enumerate(sizes):
+        parts.parts[i] = Part(
+            parts.parts[i].split, first, rows, events, () if alias else files, alias
+        )
+        first += rows
+    if not first:
+        raise _no_rows(parts.name)
+    return parts
+
+
+def _size(options: EventOptions, part: Part) -> list[tuple[int, float, tuple[FileId, ...]]]:
+    counted = options.count or options.trials
+    columns = {options.action: Kind.ID, counted or options.metrics[0].name: Kind.NUMBER}
+    rows, events = 0, 0.0
+    for batch in part.split.batches(Request(columns)):
+        rows += batch.rows
+        is_counted = counted and batch.rows
+        events += counts(str(counted), Faults(batch, "skip")).sum() if is_counted else batch.rows
+    return [(rows, events, part.split.files())]
+
+
+def _no_rows(name: str) -> InputError:
+    return InputError(f"There are no rows in {name}.")

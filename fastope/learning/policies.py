@@ -1,0 +1,246 @@
+"""Linear policies that play the action with the highest noisy score."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from numbers import Integral
+from operator import iadd
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.events.arrays import frozen
+from fastope.events.faults import Faults
+from fastope.events.ids import id_codes, value_codes
+from fastope.events.options import names, number
+from fastope.execution.fold import fold
+from fastope.kernels.choice import fill_probabilities
+from fastope.learning import noise
+from fastope.learning.blas import serial_blas
+from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
+from fastope.learning.encoding import Encoding
+from fastope.learning.marks import Marks, row_hashes
+from fastope.logs.batch import Batch, FileId, Kind, Request, Split
+from fastope.logs.sources import open_log
+from fastope.storage import FilePath
+
+MAX_ACTIONS = 10_000
+MAX_PARAMETERS = 2**22
+_LARGEST = 1e12  # of a mean, of σ and of 1/σ
+
+ActionId = int | str
+
+
+class Policy:
+    """Scores are `mean @ features`, for features of unit length.
+
+    `mean` is (actions, features). `actions` names its rows, and is 0, 1, … unless given.
+    """
+
+    family: ClassVar[str]
+    max_sigma: ClassVar[float] = _LARGEST
+
+    def __init__(
+        self,
+        mean: Any,
+        sigma: float = 1.0,
+        *,
+        actions: Iterable[ActionId] | None = None,
+        encoding: Encoding | None = None,
+        marks: Sequence[Marks] = (),
+    ) -> None:
+        self.mean = _checked_mean(mean)
+        self.sigma = number("sigma", sigma, 1 / _LARGEST, self.max_sigma)
+        self.actions = action_ids(range(len(self.mean)) if actions is None else actions)
+        self.encoding, self.marks = encoding, tuple(marks)
+        shape = len(self.actions), encoding.width if encoding else self.mean.shape[1]
+        if self.mean.shape != shape:
+            raise InputError(f"mean is {self.mean.shape}, but (actions, features) is {shape}.")
+
+    def __repr__(self) -> str:
+        actions, features = self.mean.shape
+        return f"<{type(self).__name__} of {actions:,} actions and {features:,} features>"
+
+    @classmethod
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+        """The noise's grid, and the unit in which it takes scores."""
+        raise NotImplementedError
+
+    def probabilities(self, contexts: Any, *, context: Any = None) -> np.ndarray:
+        """(rows, actions), for a matrix of contexts or for any log that has their columns."""
+        named = None if context is None else names("context", context)
+        log = open_log(self.as_table(contexts, named))
+        pieces = fold(partial(self._split_probabilities, named), log, iadd)
+        return np.concatenate(pieces or [np.empty((0, len(self.actions)))])
+
+    def save(self, path: FilePath) -> None:
+        from fastope.learning.policy_file import save_policy
+
+        save_policy(self, path)
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.encoding_for(None).feature_names()
+
+    @cached_property
+    def digest(self) -> str:
+        described = [self.family, self.sigma, self.actions, self.mean.shape]
+        content = hashlib.sha256(json.dumps(described).encode())
+        for array in (self.mean, *(self.encoding_for(None).tables or ())):
+            content.update(array.tobytes())
+        return content.hexdigest()[:32]
+
+    def with_mean(self, mean: np.ndarray, sigma: float | None = None) -> Self:
+        sigma = self.sigma if sigma is None else sigma
+        return type(self)(
+            mean, sigma, actions=self.actions, encoding=self.encoding, marks=self.marks
+        )
+
+    def encoding_for(self, context: Sequence[str] | None) -> Encoding:
+        """How to read these columns, or the policy's own."""
+        if self.encoding:
+            own = self.encoding.columns
+            return self.encoding.with_columns(own if context is None else renamed(own, context))
+        context, width = context or ["context"], self.mean.shape[1]
+        if len(context) == 1:
+            return Encoding((Column(context[0], "list", width),))
+        if len(context) != width:
+            raise InputError(
+                f"The policy takes {width} features: name one list column, or {width} plain ones."
+            )
+        return Encoding(tuple(Column(name, "number") for name in context))
+
+    def columns(self, context: Sequence[str] | None) -> dict[str, Kind]:
+        return kinds(self.encoding_for(context).columns)
+
+    def batch_probabilities(
+        self, batch: Batch, context: Sequence[str] | None, faults: Faults
+    ) -> np.ndarray:
+        contexts = read_contexts(self.encoding_for(context).columns, faults)
+        return self.row_probabilities(contexts, np.arange(batch.rows))
+
+    def row_probabilities(self, contexts: Contexts, rows: np.ndarray) -> np.ndarray:
+        encoding, out = self.encoding_for(None), np.empty((len(rows), len(self.actions)))
+        grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
+        step = max(96, 2**16 // max(self.mean.shape))
+        with serial_blas():
+            for start in range(0, len(rows), step):
+                scores = encoding.features(contexts, rows[start : start + step]) @ self.mean.T
+                fill_probabilities(scores / unit, grid, out[start : start + step])
+        out /= out.sum(axis=1, keepdims=True)
+        return out
+
+    @property
+    def training_files(self) -> tuple[FileId, ...]:
+        return tuple(file for marks in self.marks for file in marks.files)
+
+    def trained_on(
+        self, batch: Batch, context: Sequence[str] | None, action: str | None = None
+    ) -> bool:
+        """Whether the batch evidently holds rows that this policy, or its prior, was fitted to.
+
+        `action` is the column of logged actions, if it is not named as it was in training.
+        """
+        if not self.marks:
+            return False
+        contexts = read_contexts(self.encoding_for(context).columns, Faults(batch, "skip"))
+        for marks in self.marks:
+            witnesses = (action or marks.witnesses[0], *marks.witnesses[1:])
+            if set(witnesses) <= batch.columns.keys():
+                codes = [id_codes(batch.columns[name], name) for name in witnesses]
+                if marks.found_in(row_hashes(contexts + codes, batch.rows)):
+                    return True
+        return False
+
+    def _split_probabilities(self, context: Sequence[str] | None, split: Split) -> list[np.ndarray]:
+        batches = split.batches(Request(self.columns(context)))
+        return [self.batch_probabilities(b, context, Faults(b)) for b in batches if b.rows]
+
+    def as_table(self, contexts: Any, context: Sequence[str] | None) -> Any:
+        """A matrix as a table of the policy's columns."""
+        columns = self.encoding_for(context).columns
+        if isinstance(contexts, list) and contexts and isinstance(contexts[0], _ROW_TYPES):
+            if len(columns) == 1:
+                return {columns[0].name: contexts}
+            contexts = np.array(contexts, object)
+        if not isinstance(contexts, np.ndarray) or contexts.dtype.names:
+            return contexts
+        ends = np.cumsum([0, *(column.width for column in columns)])
+        if contexts.shape[1:] != (ends[-1],):
+            raise InputError(f"contexts must be (rows, {ends[-1]}), not {contexts.shape}.")
+        return {
+            column.name: contexts[:, start:stop] if column.holds == "list" else contexts[:, start]
+            for column, start, stop in zip(columns, ends, ends[1:], strict=False)
+        }
+
+
+class GaussianPolicy(Policy):
+    """Each score gets N(0, σ²) noise, as if the weights were drawn from N(mean, σ² I)."""
+
+    family = "gaussian"
+
+    @classmethod
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+        return noise.gaussian_grid(actions, fine=fine), sigma
+
+
+class MixedLogitPolicy(Policy):
+    """The softmax of the scores, averaged over weights drawn from N(mean, σ² I)."""
+
+    family = "mixed-logit"
+    max_sigma = noise.MAX_MIXED_SIGMA
+
+    @classmethod
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+        return noise.mixed_logit_grid(actions, sigma, fine=fine), 1.0
+
+
+class SoftmaxPolicy(Policy):
+    """The softmax of the scores. `sigma` counts only when this is a prior, as its spread."""
+
+    family = "softmax"
+
+    @classmethod
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+        return noise.GUMBEL, 1.0
+
+
+FAMILIES = {kind.family: kind for kind in (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)}
+_ROW_TYPES = (list, tuple, np.ndarray)
+
+
+def require_size(actions: int, features: int) -> None:
+    if actions > MAX_ACTIONS or features > MAX_FEATURES or actions * features > MAX_PARAMETERS:
+        raise InputError(
+            f"A policy of {actions:,} actions and {features:,} features is too large. The limits "
+            f"are {MAX_ACTIONS:,} actions, {MAX_FEATURES:,} features and {MAX_PARAMETERS:,} for "
+            "their product."
+        )
+
+
+def action_ids(given: Iterable[Any]) -> tuple[ActionId, ...]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if listed and all(isinstance(each, Integral) and abs(int(each)) < 2**63 for each in listed):
+        actions: tuple[ActionId, ...] = tuple(map(int, listed))
+    elif listed and all(isinstance(each, str) for each in listed):
+        actions = tuple(map(str, listed))
+    else:
+        raise InputError(f"actions takes a list of integers or of strings, not {given!r:.60}.")
+    if len(np.unique(value_codes(actions))) < len(actions):
+        raise InputError("actions names an action twice.")
+    return actions
+
+
+def _checked_mean(given: Any) -> np.ndarray:
+    try:
+        mean = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        mean = np.empty(0)
+    if mean.ndim != 2 or not mean.size:
+        raise InputError("A policy's mean is a matrix of numbers, (actions, features).")
+    require_size(*mean.shape)
+    if not (np.abs(mean) <= _LARGEST).all():
+        raise InputError(f"A policy's mean must be finite, and within ±{_LARGEST:g}.")
+    return frozen(mean)

@@ -1,0 +1,137 @@
+"""`fastope.predict`: a policy's probabilities for each row of a table, and an action drawn."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError, require_choice
+from fastope.events.faults import Faults
+from fastope.events.options import Names, names
+from fastope.execution.progress import progress_bar
+from fastope.execution.threads import on_threads, thread_count
+from fastope.learning.contexts import read_contexts
+from fastope.learning.draws import Purpose, checked_seed, draw, uniforms
+from fastope.learning.marks import row_hashes
+from fastope.learning.policies import Policy
+from fastope.learning.policy_file import as_policy
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.log import Log
+from fastope.logs.sources import open_log
+from fastope.logs.writing import write_batches
+from fastope.storage import FilePath
+
+COLUMNS = ("action", "propensity", "probabilities")
+_BATCH_VALUES = 2**19
+
+
+def predict(
+    policy: Policy | FilePath,
+    source: Any,
+    *,
+    out: FilePath | None = None,
+    context: Names | None = None,
+    keep: Names | None = None,
+    seed: int = 0,
+    on_invalid: str = "error",
+    format: str | None = None,
+    filesystem: Any = None,
+    threads: int | None = None,
+) -> pa.Table | int:
+    """For each row in order: the columns in `keep`, a drawn action, its propensity, and all
+    probabilities in the order of `policy.actions`.
+
+    Returns an Arrow table or, with `out`, streams to that file and returns the number of rows.
+    Under on_invalid="skip", a row with a bad context keeps its place and gets nulls.
+    """
+    require_choice("on_invalid", on_invalid, ("error", "skip"))
+    chosen, kept = as_policy(policy), names("keep", keep)
+    named = None if context is None else names("context", context)
+    if clash := set(kept) & set(COLUMNS):
+        raise InputError(f"Cannot keep {clash.pop()!r}: predict writes a column of that name.")
+    log = open_log(chosen.as_table(source, named), format=format, filesystem=filesystem)
+    _refuse_overwriting(out, log, policy)
+    request = Request(
+        dict.fromkeys(kept, Kind.ID) | chosen.columns(named),
+        batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),
+    )
+    work: Any = partial(_predictions, chosen, named, kept, checked_seed(seed), on_invalid)
+    results = on_threads(work, _numbered(log, request), thread_count(threads))
+    with closing(results):
+        records: Iterable[Any] = (record for _, record in results)
+        if out is not None:
+            return write_batches(out, records)
+        tables = [pa.Table.from_batches([record]) for record in records]
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _numbered(log: Log, request: Request) -> Iterator[Any]:
+    first = 0
+    with progress_bar("Predicting", log.weight) as advance:
+        for split in log.splits():
+            for batch in split.batches(request):
+                if batch.rows:
+                    yield first, batch
+                first += batch.rows
+            advance(split.weight)
+    if not first:
+        raise InputError(f"There are no rows in {log.name}.")
+
+
+def _predictions(
+    policy: Policy,
+    context: Sequence[str] | None,
+    kept: Sequence[str],
+    seed: int,
+    on_invalid: str,
+    numbered: tuple[int, Batch],
+) -> pa.RecordBatch:
+    first, batch = numbered
+    faults, rows = Faults(batch, on_invalid), np.arange(batch.rows)
+    contexts = read_contexts(policy.encoding_for(context).columns, faults)
+    chances = policy.row_probabilities(contexts, rows)
+    # The context joins the row's place, so that two files with one seed do not share their draws.
+    places = draw(
+        chances, uniforms(Purpose.ACTING, seed, first + rows, row_hashes(contexts, batch.rows))
+    )
+    valid = (
+        None if faults.bad is None else pa.py_buffer(np.packbits(~faults.bad, bitorder="little"))
+    )
+    lists = pa.Array.from_buffers(
+        pa.list_(pa.float64()),
+        batch.rows,
+        [valid, pa.py_buffer(np.arange(0, chances.size + 1, chances.shape[1], dtype=np.int32))],
+        children=[_array(chances.ravel())],
+    )
+    made = _ids(policy.actions).take(_array(places, valid)), _array(chances[rows, places], valid)
+    return pa.record_batch(
+        [*(batch.columns[name] for name in kept), *made, lists], [*kept, *COLUMNS]
+    )
+
+
+def _array(values: np.ndarray, valid: pa.Buffer | None = None) -> pa.Array:
+    """As `pa.array`, which would import pandas."""
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(values)])
+
+
+def _ids(actions: Sequence[Any]) -> pa.Array:
+    if isinstance(actions[0], int):
+        return _array(np.array(actions, np.int64))
+    texts = [action.encode() for action in actions]
+    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def _refuse_overwriting(out: FilePath | None, log: Log, policy: Any) -> None:
+    if out is None or not os.path.exists(target := os.path.expanduser(out)):
+        return
+    inputs = [file.path for file in getattr(log, "files", ())]
+    inputs += [] if isinstance(policy, Policy) else [os.path.expanduser(policy)]
+    if any(os.path.exists(path) and os.path.samefile(path, target) for path in inputs):
+        raise InputError(f"{out} is one of the inputs. Write the predictions to another file.")

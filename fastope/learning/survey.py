@@ -1,0 +1,173 @@
+"""The first full pass: it checks every row, and gathers what must be known before training."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.ids import NULL_CODE, Index, id_codes, value_codes
+from fastope.events.options import EventOptions
+from fastope.learning.contexts import Contexts
+from fastope.learning.dealing import Deal, Dealer, Role
+from fastope.learning.draws import Purpose, uniforms
+from fastope.learning.marks import Sightings, row_hashes
+from fastope.learning.parts import Part, Parts
+from fastope.learning.policies import MAX_ACTIONS, ActionId, Policy
+
+
+@dataclass(frozen=True)
+class Questions:
+    roles: tuple[Role, ...]  # of the rows that may shape the policy's form
+    rate: float  # at which those rows are sampled
+    actions: tuple[ActionId, ...] | None  # if declared
+    prior: Policy | None
+
+
+@dataclass
+class Survey:
+    events: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    mass: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    skipped: int = 0
+    first_fault: str | None = None
+    skipped_for_metric: bool = False
+    weighted: bool = False
+    scalar: bool = False  # whether some rows lack the logger's whole distribution
+    widths: set[int] = field(default_factory=set)  # the shortest and longest of the batches' lists
+    prior_saw_rows: bool = False
+    sightings: Sightings = field(default_factory=Sightings)
+    # These are of the questions' roles alone.
+    actions: dict[int, str] = field(default_factory=dict)  # by code
+    text_actions: bool = False
+    places: int = 0  # the length of the longest list over actions
+    samples: list[Contexts] = field(default_factory=list)
+    labels: dict[int, str] = field(default_factory=dict)
+
+    def merge(self, other: "Survey") -> "Survey":
+        self.events += other.events
+        self.mass += other.mass
+        self.skipped += other.skipped
+        self.first_fault = self.first_fault or other.first_fault
+        for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
+            setattr(self, flag, getattr(self, flag) or getattr(other, flag))
+        self.widths |= other.widths
+        self.sightings = self.sightings.merge(other.sightings)
+        self.actions |= other.actions
+        self.places = max(self.places, other.places)
+        self.samples += other.samples
+        self.labels |= other.labels
+        _require_few(len(self.actions))
+        return self
+
+    def sample(self) -> tuple[Contexts, int]:
+        """The sampled rows' contexts, and their number."""
+        *contexts, rows = (np.concatenate(pieces) for pieces in zip(*self.samples, strict=True))
+        return contexts, len(rows)
+
+    def action_ids(self, options: EventOptions) -> tuple[ActionId, ...]:
+        if self.places and not options.candidates:
+            _require_few(self.places)
+            return tuple(range(options.one_based, self.places + options.one_based))
+        integers = all(label.strip() in (str(c), f"{c}.0") for c, label in self.actions.items())
+        if integers and not self.text_actions:
+            return tuple(sorted(self.actions))
+        actions = tuple(sorted(self.actions.values()))
+        if set(value_codes(actions).tolist()) != self.actions.keys():
+            raise InputError(f"Column {options.action!r} must hold integers or text.")
+        return actions
+
+
+def witnesses(options: EventOptions) -> tuple[str, ...]:
+    """Without its count, a row of an aggregated log would look the same every day."""
+    return tuple(filter(None, (options.action, options.count, options.trials)))
+
+
+def survey(parts: Parts, dealer: Dealer, questions: Questions) -> Survey:
+    return parts.fold(partial(_survey_part, dealer, questions), Survey.merge, "Reading")
+
+
+def _survey_part(dealer: Dealer, questions: Questions, part: Part) -> Survey:
+    found = Survey()
+    for deal in dealer.deal(part):
+        _note_rows(found, deal)
+        _note_marks(found, deal, dealer, questions.prior)
+        _note_actions(found, deal, questions)
+        _note_sample(found, deal, dealer, questions)
+    return found
+
+
+def _note_rows(found: Survey, deal: Deal) -> None:
+    events = deal.events
+    for role in Role:
+        rows, values, count = deal.hand(role)
+        count = np.ones(len(values)) if count is None else count
+        found.events[role] += count.sum()
+        found.mass[role] += (count if events.weight is None else count * events.weight[rows]).sum()
+    found.skipped += events.faults.skipped
+    found.first_fault = found.first_fault or events.faults.first
+    found.skipped_for_metric |= events.faults.in_metric
+    found.weighted |= events.weight is not None
+    found.scalar |= events.logger is None
+    if events.widths is not None and len(deal.outcomes.values):
+        widths = events.widths if deal.outcomes.rows is None else events.widths[deal.outcomes.rows]
+        found.widths |= {int(widths.min()), int(widths.max())}
+
+
+def _note_marks(found: Survey, deal: Deal, dealer: Dealer, prior: Policy | None) -> None:
+    batch = deal.events.batch
+    codes = [id_codes(batch.columns[name], name) for name in witnesses(dealer.options)]
+    found.sightings = found.sightings.seeing(row_hashes(deal.contexts + codes, batch.rows))
+    if prior and not found.prior_saw_rows:
+        context = [column.name for column in dealer.columns]
+        found.prior_saw_rows = prior.trained_on(batch, context, dealer.options.action)
+
+
+def _note_actions(found: Survey, deal: Deal, questions: Questions) -> None:
+    events, name = deal.events, deal.events.options.action
+    if questions.actions is not None:
+        shown = ", ".join(map(repr, questions.actions[:5])) + ", …" * (len(questions.actions) > 5)
+        events.faults.refuse(
+            Index(value_codes(questions.actions)).find(events.action) < 0,
+            name,
+            f"That is none of the policy's {len(questions.actions):,} actions ({shown}). A prior's "
+            "actions are its own, or those that --actions names.",
+        )
+        return
+    rows, array = deal.hand(*questions.roles).rows, events.batch.columns[name]
+    new = rows[Index(np.fromiter(found.actions, np.int64)).find(events.action[rows]) < 0]
+    found.actions |= _labels(array, events.action, new)
+    _require_few(len(found.actions))
+    found.text_actions |= name not in events.batch.untyped and "string" in str(array.type)
+    if events.logger is not None:
+        found.places = max(found.places, int(events.logger.lists.lengths[rows].max(initial=0)))
+
+
+def _note_sample(found: Survey, deal: Deal, dealer: Dealer, questions: Questions) -> None:
+    rows = deal.hand(*questions.roles).rows
+    rows = rows[uniforms(Purpose.SAMPLING, dealer.seed, deal.first + rows) < questions.rate]
+    found.samples.append([*(part[rows] for part in deal.contexts), rows])
+    for column, codes in zip(dealer.columns, deal.contexts, strict=True):
+        if column.is_category:
+            new = rows[Index(np.fromiter(found.labels, np.int64)).find(codes[rows]) < 0]
+            found.labels |= _labels(deal.events.batch.columns[column.name], codes, new)
+
+
+def _labels(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:
+    distinct, places = np.unique(codes[rows], return_index=True)
+    return {
+        code: _text(array[row].as_py())
+        for code, row in zip(distinct.tolist(), rows[places].tolist(), strict=True)
+        if code != NULL_CODE
+    }
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _require_few(actions: int) -> None:
+    if actions > MAX_ACTIONS:
+        raise InputError(f"The log has over {MAX_ACTIONS:,} actions, the limit for a policy.")

@@ -1,0 +1,179 @@
+"""What is known of a log once it has been surveyed, and all that training starts from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastope.errors import InputError
+from fastope.learning.blocks import Cutter, Passes
+from fastope.learning.contexts import Column, Contexts, describe
+from fastope.learning.dealing import Dealer, Role
+from fastope.learning.encoding import Encoding, fit_encoding
+from fastope.learning.marks import marks_of
+from fastope.learning.objectives import BOUNDS, Imitation, Knobs
+from fastope.learning.optimiser import Point, Problem, maximise, second_moments
+from fastope.learning.parts import Parts
+from fastope.learning.policies import Policy, require_size
+from fastope.learning.settings import Settings, dependent_rows
+from fastope.learning.survey import Questions, Survey, survey, witnesses
+from fastope.logs.batch import Kind, Request
+from fastope.logs.files import shared_files
+
+TRAINING = (Role.VALIDATING, Role.TUNING, Role.REST)
+IMITATION_PASSES = 20
+
+_PRIOR_SHARE = 0.1
+_VALIDATING_SHARE = 0.18  # of the rows that tuning sees
+_REMEMBERED_LOGS = 64
+
+
+@dataclass(frozen=True)
+class Workshop:
+    settings: Settings
+    parts: Parts
+    dealer: Dealer
+    survey: Survey
+    # The given prior, or one of zeros, in the family, encoding and actions of the policy to be.
+    prior: Policy
+    sample: np.ndarray  # of features
+    moments: np.ndarray
+
+    def passes(self, *groups: tuple[Role, ...], **how: bool) -> Passes:
+        cutter = Cutter(self.dealer, self.prior, groups, **how)
+        return Passes(self.parts, cutter, self.settings.budget)
+
+    def events(self, *roles: Role) -> float:
+        return float(self.survey.events[list(roles)].sum())
+
+    def mass(self, *roles: Role) -> float:
+        return float(self.survey.mass[list(roles)].sum())
+
+    def imitate_logger(
+        self, passes: Passes, role: Role, advance: Callable[[float], None]
+    ) -> Policy:
+        objective = Imitation(self.events(role))
+        problem = Problem(objective, self.prior, passes, self.mass(role), (role,), penalty=0.1)
+        start = Point(self.prior.mean, self.prior.sigma, Knobs())
+        point = maximise(problem, start, self.moments, IMITATION_PASSES, advance, 5e-3)
+        return self.prior.with_mean(point.mean)
+
+    @property
+    def why_uncertifiable(self) -> str | None:
+        given = self.settings.prior
+        if self.survey.skipped_for_metric:
+            return "Rows were skipped for their metric's value, which biases every result."
+        if given and (
+            self.survey.prior_saw_rows or shared_files(given.training_files, self.parts.files)
+        ):
+            return "The prior was fitted to rows of this log. Learn from rows that it has not seen."
+        return None
+
+
+def prepare(parts: Parts, settings: Settings) -> Workshop:
+    columns = _columns(parts, settings)
+    width = sum(column.width for column in columns)
+    require_size(len(settings.actions or "1"), width)
+    shares, questions = _plan(parts, settings, max(width, 1))
+    dealer = Dealer(settings.events, columns, shares, settings.seed)
+    found = survey(parts, dealer, questions)
+    _check(found, settings, parts.name)
+    contexts, rows = found.sample()
+    prior = _prior(parts, settings, columns, contexts, found)
+    kept = np.arange(0, rows, max(1, rows * prior.mean.shape[1] // 2**21))
+    sample = prior.encoding_for(None).features(contexts, kept, np.float32)
+    found = replace(found, samples=[], labels={})
+    return Workshop(settings, parts, dealer, found, prior, sample, second_moments(sample))
+
+
+def unknown_kinds(settings: Settings) -> dict[str, Kind]:
+    """How to ask for the context before anything is known of it."""
+    if settings.prior and settings.prior.encoding:
+        return settings.prior.columns(settings.context)
+    wanted = {name: Kind.NUMBER if "*" in name else Kind.ANY for name in settings.context}
+    return wanted | dict.fromkeys(settings.categorical, Kind.ID)
+
+
+def _columns(parts: Parts, settings: Settings) -> tuple[Column, ...]:
+    names, prior = settings.context, settings.prior
+    if prior and prior.encoding:
+        return prior.encoding_for(names).columns
+    if not names and not prior:
+        return ()
+    batch = parts.first_batch(Request(unknown_kinds(settings), batch_rows=2**12))
+    text = [name for name in names if "string" in str(batch.columns[name].type)]
+    if text:  # asked for as ids, columns say whether they are text only for want of types
+        again = parts.first_batch(Request(dict.fromkeys(text, Kind.ID), batch_rows=2**12))
+        batch = replace(batch, untyped=again.untyped)
+    columns = describe(batch, names, settings.categorical)
+    if prior and any(column.is_category for column in columns):
+        raise InputError("A prior made from a mean takes contexts of numbers, not categories.")
+    if prior and (width := sum(column.width for column in columns)) != prior.mean.shape[1]:
+        raise InputError(
+            f"{batch.locate(0)}: the context ({', '.join(names)}) has length {width}, but the "
+            f"prior's mean, (actions, features), is {prior.mean.shape}."
+        )
+    return tuple(columns)
+
+
+def _plan(parts: Parts, settings: Settings, width: int) -> tuple[tuple[float, ...], Questions]:
+    """The roles' shares, and what to ask of the rows that may shape the policy's form."""
+    sampled = np.clip(2**21 // width, 200, 100_000)
+    if settings.certificate == "holdout":
+        training = 1 - settings.holdout
+        tuned = min(training, np.clip(2**27 // width, 10_000, 400_000) / parts.rows)
+        validating = _VALIDATING_SHARE * tuned
+        shares = (settings.holdout, validating, tuned - validating, training - tuned)
+    else:
+        aside = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(parts.events, 1))
+        shares = (aside, 0.0, 0.0, 1 - aside)
+        if aside:  # all of them, since a sample would depend on where the other rows stand
+            return shares, Questions((Role.ASIDE,), 1.0, settings.actions, None)
+    rate = sampled / parts.rows / (1 - shares[Role.ASIDE])
+    return shares, Questions(TRAINING, rate, settings.actions, settings.prior)
+
+
+def _check(found: Survey, settings: Settings, name: str) -> None:
+    if not found.events.sum():
+        why = f" The first fault: {found.first_fault}" if found.first_fault else ""
+        raise InputError(f"There are no valid events in {name}.{why}")
+    needed = [Role.TUNING] if settings.certificate == "holdout" else [Role.REST]
+    needed += [Role.ASIDE] * (settings.certificate == "pac-bayes" and not settings.prior)
+    if not found.events[needed].all():
+        units = "clusters" if settings.events.cluster else "events"
+        raise InputError(f"There are too few {units} in {name} to both train and certify on.")
+    if found.weighted and settings.certificate == "pac-bayes":
+        raise dependent_rows()
+    if found.scalar and settings.objective in BOUNDS and BOUNDS[settings.objective].needs_logger:
+        raise InputError(
+            f"The objective {settings.objective!r} needs the logger's whole distribution: a list "
+            f"over all actions in {settings.events.propensity!r}. With one number a row, use "
+            "--objective ls."
+        )
+    listed = max(found.widths, default=0)
+    if (
+        settings.prior
+        and not settings.events.candidates
+        and listed not in (0, len(settings.prior.actions))
+    ):
+        raise InputError(
+            f"The prior has {len(settings.prior.actions)} actions, but the lists in "
+            f"{settings.events.propensity!r} cover {listed}."
+        )
+
+
+def _prior(
+    parts: Parts, settings: Settings, columns: tuple[Column, ...], sample: Contexts, found: Survey
+) -> Policy:
+    given, actions = settings.prior, settings.actions or found.action_ids(settings.events)
+    marks = marks_of(found.sightings, parts.files, witnesses(settings.events))
+    if given:
+        encoding = given.encoding.with_columns(columns) if given.encoding else Encoding(columns)
+        history = (*given.marks, marks)[-_REMEMBERED_LOGS:]
+        return settings.family(
+            given.mean, given.sigma, actions=actions, encoding=encoding, marks=history
+        )
+    encoding = fit_encoding(columns, sample, found.labels)
+    require_size(len(actions), encoding.width)
+    mean = np.zeros((len(actions), encoding.width))
+    return settings.family(mean, actions=actions, encoding=encoding, marks=[marks])
