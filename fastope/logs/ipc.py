@@ -8,7 +8,7 @@ import pyarrow as pa
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File, Pipe
 from fastope.logs.names import Selection
-from fastope.logs.projection import select_in
+from fastope.logs.projection import Select
 from fastope.logs.sizing import Locate, cut, row_locator
 from fastope.logs.stores import reading
 
@@ -27,22 +27,26 @@ def parts(file: File, pieces: int) -> list[range]:
     return [range(count)[start : start + step] for start in range(0, count, step)]
 
 
-def read(file: File | Pipe, part: range | None, request: Request) -> Iterator[Batch]:
+def read(
+    file: File | Pipe, part: range | None, request: Request, select: Select
+) -> Iterator[Batch]:
     if isinstance(file, File) and _is_indexed(file):
-        yield from _read_indexed(file, part, request)
+        yield from _read_indexed(file, part, request, select)
         return
     is_file = file.start().startswith(_FILE_START)
     with file.open() as stream:
         stream.read(8 * is_file)  # after its magic bytes, a file is a stream
         reader = pa.ipc.open_stream(stream)
-        selection = select_in(request, reader.schema, file.name)
+        selection = select(request, reader.schema, file.name)
         yield from _batches(reader, selection, request, partial(row_locator, file.name))
 
 
-def _read_indexed(file: File, part: range | None, request: Request) -> Iterator[Batch]:
+def _read_indexed(
+    file: File, part: range | None, request: Request, select: Select
+) -> Iterator[Batch]:
     with _open(file) as stream:
         schema = pa.ipc.open_file(stream).schema
-        selection = select_in(request, schema, file.name)
+        selection = select(request, schema, file.name)
         reader = _open_columns(stream, [schema.get_field_index(name) for name in selection.names])
         part = range(reader.num_record_batches) if part is None else part
         locator = partial(_late_locator, file, part.start)

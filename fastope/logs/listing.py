@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from fastope.errors import InputError
@@ -32,28 +34,35 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
     return list(found.values())
 
 
+def first_match(text: str) -> str | None:
+    local = LocalStore()
+    with suppress(InputError, OSError):
+        return next(_matches(local, locate(text, None, local)[1], text)).path
+    return None
+
+
 def _file(store: Store, entry: Entry, resolved: str) -> File | Pipe:
     if entry.is_pipe:
         return Pipe(entry.path)
     return File(store, resolved, store.name(entry.path), entry.size, entry.modified)
 
 
-def _matches(store: Store, path: str, name: str) -> list[Entry]:
+def _matches(store: Store, path: str, name: str) -> Iterator[Entry]:
     if not path:
         raise InputError("The path of a log is empty.")
     literal = store.entry(path)
     if literal is None and not _WILDCARD.search(path):
         raise InputError(f"Cannot read {name}: no such file or folder.")
     if literal and not literal.is_folder:
-        return [literal]
+        return iter([literal])
     start, parts = (path, []) if literal else _fixed_start(path)
     top = literal or (store.entry(start) if start else Entry("", True))
-    files = list(_search(store, top, parts, frozenset())) if top else []
-    if not files:
+    files = _search(store, top, parts, frozenset()) if top else iter(())
+    if (first := next(files, None)) is None:
         raise InputError(
             f"The folder {name} holds no log files." if literal else f"No file matches {name}."
         )
-    return files
+    return chain([first], files)
 
 
 def _fixed_start(pattern: str) -> tuple[str, list[str]]:

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File
+from fastope.logs.names import Selection
 from fastope.logs.pace import in_turn, pace, read_ahead
-from fastope.logs.projection import is_nested, select_in
+from fastope.logs.projection import Select, is_nested
 from fastope.logs.sizing import locate_among, row_locator, rows_per_batch, selected_widths
 from fastope.logs.stores import reading
 
@@ -73,10 +74,10 @@ def parts(file: File, pieces: int) -> list[RowGroups]:
 class ParquetReader:
     """Reads the files of one split, and works out what to read once for each schema."""
 
-    def __init__(self, empty: set[str]) -> None:
+    def __init__(self, select: Select, empty: set[str]) -> None:
         """`empty` gathers the paths of the small files that turn out to have no rows."""
         self._known: _Plan | None = None
-        self._empty = empty
+        self._select, self._empty = select, empty
 
     def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
         with file.open_stored() as stream:
@@ -133,7 +134,9 @@ class ParquetReader:
     def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> "_Plan":
         schema, known = reader.schema_arrow, self._known
         if known is None or known.request is not request or not known.schema.equals(schema):
-            known = self._known = _Plan(reader, schema, request, name)
+            known = self._known = _Plan(
+                reader, schema, request, self._select(request, schema, name)
+            )
         return known
 
 
@@ -141,10 +144,10 @@ class _Plan:
     """What to read from the files of one schema."""
 
     def __init__(
-        self, reader: pq.ParquetReader, schema: pa.Schema, request: Request, where: str
+        self, reader: pq.ParquetReader, schema: pa.Schema, request: Request, selection: Selection
     ) -> None:
         self.schema, self.request = schema, request
-        self.selection = select_in(request, schema, where)
+        self.selection = selection
         leaves: dict[str, list[int]] = {name: [] for name in self.selection.kinds}
         for leaf, path in enumerate(reader.column_paths):
             if path[0] in leaves:

@@ -7,6 +7,8 @@ import pyarrow as pa
 from fastope.logs.batch import Request
 from fastope.logs.names import Selection, select_columns
 
+Select = Callable[[Request, pa.Schema, str], Selection]
+
 
 def select_typed(
     request: Request, names: Sequence[str], where: str, is_list: Callable[[str], bool]

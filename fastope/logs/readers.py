@@ -1,9 +1,9 @@
 """Choosing the reader for each file, and adding the columns that its folders name."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs import ipc, parquet
 from fastope.logs.batch import Batch, Request
+from fastope.logs.defaults import declared, declared_by
 from fastope.logs.file import File, Partitions, Pipe, format_by_content, format_by_suffix
 from fastope.logs.formats import Format
-from fastope.logs.names import plain_name
+from fastope.logs.names import Selection, plain_name
+from fastope.logs.projection import select_in
 from fastope.logs.stores import reading
-from fastope.logs.text import text_format
+from fastope.logs.text import TEXT_FORMATS, text_format
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Reading:
 
     format: str | None = None
     predictions: File | Pipe | None = None
+    defaults: Mapping[str, str] = field(default_factory=dict)
 
     def format_of(self, file: File | Pipe) -> str:
         return self.format or format_by_suffix(file.name) or format_by_content(file)
@@ -32,12 +35,33 @@ class Reading:
     def text(self, name: str) -> Format:
         return text_format(name, self.predictions)
 
+    def with_defaults(self, files: Sequence[File | Pipe]) -> "Reading":
+        """Those of each text format among the files, and those that the first file declares."""
+        names = {self.format or format_by_suffix(file.name) for file in files}
+        defaults: dict[str, str] = {}
+        for name in filter(names.__contains__, TEXT_FORMATS):
+            defaults |= self.text(name).defaults
+        for file in islice((f for f in files if isinstance(f, File) and f.stored_bytes), 1):
+            with reading(file.name, file.store.secrets):
+                name = self.format_of(file)
+            defaults |= {} if name in TEXT_FORMATS else declared_by(file, name)
+        return replace(self, defaults=defaults)
+
+    def select(self, request: Request, schema: pa.Schema, where: str) -> Selection:
+        weight = declared(schema).get("weight")
+        if weight and "weight" not in self.defaults and weight not in request.columns:
+            raise InputError(
+                f"{where} holds sampling weights in {weight!r}, which would go unused. "
+                "Name that file first, or pass --weight."
+            )
+        return select_in(request, schema, where)
+
 
 class FileReader:
     def __init__(self, how: Reading, request: Request) -> None:
         self._how, self._request = how, request
         self.empty: set[str] = set()  # the paths of the files that had no rows
-        self._parquet = parquet.ParquetReader(self.empty)
+        self._parquet = parquet.ParquetReader(how.select, self.empty)
         self._names = {plain_name(name): name for name in request.columns}
         self._relaxed: dict[frozenset[str], Request] = {}
 
@@ -88,11 +112,9 @@ class FileReader:
         if name not in ("parquet", "arrow"):
             return self._how.text(name).read(file, part, request)
         if self._how.predictions is not None:
-            raise InputError(
-                f"A predictions file goes with format 'vw', and {file.name} is {name}."
-            )
+            raise InputError(f"A predictions file goes with --format vw or dsjson, not {name}.")
         if name == "arrow":
-            return ipc.read(file, part, request)
+            return ipc.read(file, part, request, self._how.select)
         return self._parquet.read(file, part, request)
 
 

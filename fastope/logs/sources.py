@@ -40,7 +40,7 @@ class StreamLog(Log):
 
 class FileLog(Log):
     def __init__(self, name: str, found: "Sequence[File | Pipe]", how: "Reading") -> None:
-        from fastope.logs.file import File, format_by_suffix
+        from fastope.logs.file import File
         from fastope.logs.splits import file_weight, split_bytes
 
         self.name, self.reading, self._found = name, how, found
@@ -49,9 +49,7 @@ class FileLog(Log):
         self.portable = self.repeatable
         self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
         self.split_bytes = split_bytes(self.files)
-        first = how.format or format_by_suffix(found[0].name)
-        if first not in (None, "parquet", "arrow"):
-            self.defaults = how.text(str(first)).defaults
+        self.defaults = how.defaults
 
     def splits(self) -> Iterator[Split]:
         from fastope.logs.file import Pipe
@@ -82,7 +80,9 @@ def open_log(
             )
         log = _open_batches(source)
     if predictions is not None:
-        raise InputError("A predictions file goes with a log file in Vowpal Wabbit's format.")
+        raise InputError(
+            "A predictions file goes with a log file in one of Vowpal Wabbit's formats."
+        )
     return log
 
 
@@ -95,6 +95,13 @@ def expand_paths(source: Any) -> list[str]:
         stays = path == "-" or "://" in path
         expanded += [path] if stays else [file.name for file in list_files([path])]
     return list(dict.fromkeys(expanded))
+
+
+def first_path(path: str) -> str | None:
+    """The first file that a local path, pattern or folder names, without listing the others."""
+    from fastope.logs.listing import first_match
+
+    return first_match(path)
 
 
 def _is_path(source: object) -> bool:
@@ -163,4 +170,4 @@ def _open_files(paths: list[str], format: str | None, filesystem: Any, predictio
             raise InputError("One predictions file goes with one log file, block for block.")
     first = "standard input" if paths[0] == "-" else public_name(paths[0])
     name = first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
-    return FileLog(name, found, Reading(format, predictions))
+    return FileLog(name, found, Reading(format, predictions).with_defaults(found))

@@ -107,7 +107,7 @@ class PipeSplit:
             if name == "parquet":
                 yield from self._spooled(request)
             elif name == "arrow":
-                yield from ipc.read(self.pipe, None, request)
+                yield from ipc.read(self.pipe, None, request, self.reading.select)
             else:
                 yield from self.reading.text(name).read(self.pipe, None, request)
 
@@ -117,7 +117,7 @@ class PipeSplit:
             shutil.copyfileobj(stream, copy, 2**20)
             copy.flush()
             file = File(LocalStore(), copy.name, self.pipe.name, copy.tell(), 0)
-            yield from parquet.ParquetReader(set()).read(file, None, request)
+            yield from parquet.ParquetReader(self.reading.select, set()).read(file, None, request)
 
 
 def file_weight(file: File) -> int:

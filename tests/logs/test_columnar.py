@@ -204,3 +204,19 @@ def test_damaged_bytes_give_rows_or_an_input_error(tmp_path, form):
         except InputError:
             refused += 1
     assert refused > 30
+
+
+@forms
+def test_a_file_declares_its_own_default_columns(tmp_path, form):
+    declaring = counting(0, 1).append_column("w", [[2.0]])
+    declaring = declaring.replace_schema_metadata({"fastope.defaults": '{"weight": "w"}'})
+    paths = [write(tmp_path / "a", declaring, form), write(tmp_path / "b", counting(1, 2), form)]
+    assert open_log(paths).defaults == {"weight": "w"}
+    with pytest.raises(InputError, match="weights in 'w', which would go unused"):
+        rows_in(paths[::-1])
+
+
+def test_defaults_come_from_every_text_format_in_a_log(tmp_path):
+    write(tmp_path / "a.parquet", counting(0, 1))
+    (tmp_path / "b.2027-01-01.dsjson.gz").touch()
+    assert "weight" in open_log(tmp_path).defaults

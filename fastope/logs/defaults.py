@@ -1,0 +1,39 @@
+"""The columns that a converted log names for itself, in its schema's metadata."""
+
+import json
+
+import pyarrow as pa
+
+from fastope.logs.file import File
+from fastope.logs.stores import reading
+
+DEFAULTS_KEY = b"fastope.defaults"
+_SEARCHED_BYTES = 2**20
+
+
+def declared(schema: pa.Schema) -> dict[str, str]:
+    try:
+        found = json.loads((schema.metadata or {}).get(DEFAULTS_KEY, "{}"))
+    except (ValueError, RecursionError):
+        return {}
+    is_valid = isinstance(found, dict) and all(isinstance(name, str) for name in found.values())
+    return found if is_valid else {}
+
+
+def declared_by(file: File, format: str) -> dict[str, str]:
+    with reading(file.name, file.store.secrets), file.open() as stream:
+        if format == "arrow":
+            stream.read(8 * file.start().startswith(b"ARROW1"))
+            return declared(pa.ipc.open_stream(stream).schema)
+        if file.size is None or DEFAULTS_KEY not in _footer_end(stream, file.size):
+            return {}
+        from pyarrow.parquet import read_schema
+
+        return declared(read_schema(stream))
+
+
+def _footer_end(stream: pa.NativeFile, size: int) -> bytes:
+    """Searching it is far quicker than parsing a long footer."""
+    footer = int.from_bytes(stream.read_at(4, max(size - 8, 0)), "little") + 8
+    length = min(footer, size, _SEARCHED_BYTES)
+    return stream.read_at(length, size - length)

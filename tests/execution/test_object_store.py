@@ -1,0 +1,156 @@
+"""S3, against a moto server on loopback with made-up keys."""
+
+import io
+import multiprocessing
+import threading
+import traceback
+import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+
+import fastope
+from fastope.cli import main
+from fastope.execution.checkpoint import STATE_FILE
+from tests.execution.engines import assert_close, events, ips, ips_of, require
+
+KEY, SECRET = "MADEUPKEY", "made/up+secret"
+TABLE = events(150_000)
+
+
+def stored(table, **options):
+    sink = io.BytesIO()
+    pq.write_table(table, sink, **options)
+    return sink.getvalue()
+
+
+@pytest.fixture(scope="module")
+def server():
+    moto, serving = require("moto.server"), require("werkzeug.serving")
+    application = moto.DomainDispatcherApplication(moto.create_backend_app)
+    state = SimpleNamespace(sent=0, denying=False)
+
+    def counted(environ, respond):
+        if state.denying:
+            respond("403 Forbidden", [("Content-Type", "application/xml")])
+            return [f"<Error><Code>AccessDenied</Code><Message>{KEY}</Message></Error>".encode()]
+        body = b"".join(application(environ, respond))
+        state.sent += len(body)
+        return [body]
+
+    http = serving.make_server("127.0.0.1", 0, counted, threaded=True)
+    state.endpoint = f"127.0.0.1:{http.server_port}"
+    threading.Thread(target=http.serve_forever).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield state
+    http.shutdown()
+
+
+@pytest.fixture(scope="module")
+def s3(server):
+    options = {"endpoint_override": server.endpoint, "scheme": "http", "region": "us-east-1"}
+    s3 = pyarrow.fs.S3FileSystem(
+        access_key=KEY, secret_key=SECRET, allow_bucket_creation=True, **options
+    )
+    s3.create_dir("logs")
+    text = io.BytesIO()
+    pyarrow.csv.write_csv(TABLE[149_000:], text)
+    put(s3, "logs/week/day=1/a b.parquet", stored(TABLE[:148_000], row_group_size=40_000))
+    put(s3, "logs/week/day=2/000000_0", stored(TABLE[148_000:149_000]))
+    put(s3, "logs/week/day=2/c.csv", text.getvalue())
+    put(s3, "logs/week/_SUCCESS", b"")
+    put(s3, "logs/cut.parquet", stored(TABLE)[:-50])
+    return s3
+
+
+def put(s3, path, data):
+    with s3.open_output_stream(path) as stream:
+        stream.write(data)
+
+
+@pytest.fixture
+def uri(server, s3):
+    options = f"scheme=http&region=us-east-1&endpoint_override={server.endpoint}"
+    return lambda path: f"s3://{KEY}:{SECRET}@{path}?{options}"
+
+
+def assert_no_credential(text):
+    assert KEY not in text
+    assert "secret" not in text
+
+
+@pytest.mark.parametrize("path", ["logs/week", "logs/week/", "logs/w*/day=?/*"])
+def test_uris_and_filesystems_give_the_local_result(uri, s3, path):
+    report = fastope.evaluate(uri(path), by="day")
+    assert ips(report) == ips_of(TABLE)
+    assert [group["rows"] for group in report.to_dict()["groups"]] == [148_000, 2000]
+    assert fastope.evaluate(path, filesystem=s3, by="day").to_dict() == report.to_dict()
+
+
+def test_other_processes_read_the_store(uri):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_close(fastope.evaluate(uri("logs/week"), executor=pool), fastope.evaluate(TABLE))
+
+
+def test_only_the_needed_columns_are_fetched(server, s3):
+    wide, rng = TABLE[:40_000], np.random.default_rng(0)
+    for number in range(30):
+        wide = wide.append_column(f"unused{number}", [rng.random(40_000)])
+    put(s3, "logs/wide.parquet", data := stored(wide, row_group_size=10_000))
+    server.sent = 0
+    assert ips(fastope.evaluate("s3://logs/wide.parquet", filesystem=s3)) == ips_of(wide)
+    assert server.sent < len(data) / 10
+
+
+def test_nothing_saved_or_shown_holds_a_credential(uri, s3, tmp_path, capsys):
+    options = ["--save", f"{tmp_path}/summary", "--checkpoint", str(tmp_path), "--json"]
+    assert main(["evaluate", uri("logs/week"), *options]) == 0
+    assert_no_credential("".join(capsys.readouterr()))
+    for path in [tmp_path / "summary", tmp_path / STATE_FILE]:
+        with zipfile.ZipFile(path) as archive:
+            header = archive.read("header.json").decode()
+        assert "s3://logs/week/day=2/c.csv" in header
+        assert_no_credential(header)
+    with pytest.raises(fastope.InputError, match="would count twice"):
+        fastope.load(tmp_path / "summary").update("logs/week/day=1", filesystem=s3)
+
+
+def test_a_checkpoint_notices_a_replaced_object(s3, tmp_path):
+    put(s3, "logs/daily/a.parquet", stored(events(100, 1)))
+    fastope.evaluate("logs/daily", filesystem=s3, checkpoint=tmp_path)
+    put(s3, "logs/daily/b.parquet", stored(events(100, 2)))
+    assert fastope.summarize("logs/daily", filesystem=s3, checkpoint=tmp_path).rows == 200
+    put(s3, "logs/daily/a.parquet", stored(events(100, 3)))
+    with pytest.raises(fastope.InputError, match=r"a\.parquet, which has changed"):
+        fastope.evaluate("logs/daily", filesystem=s3, checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("path", "extra", "message"),
+    [
+        ("logs/none", "", "s3://logs/none: no such file"),
+        ("absent/x", "", "s3://absent/x"),
+        ("logs/*.csv", "", r"No file matches s3://logs/\*.csv"),
+        ("logs/cut.parquet", "", "Cannot read s3://logs/cut.parquet"),
+        ("logs/week", "&token=secret", "Cannot open s3://logs/week"),
+    ],
+)
+def test_no_error_holds_a_credential(uri, path, extra, message):
+    with pytest.raises(fastope.InputError, match=message) as raised:
+        fastope.evaluate(uri(path) + extra)
+    assert_no_credential("".join(traceback.format_exception(raised.value, limit=0)))
+
+
+def test_a_server_that_echoes_the_key(server, s3, monkeypatch):
+    monkeypatch.setattr(server, "denying", True)
+    with pytest.raises(fastope.InputError, match="ACCESS_DENIED") as raised:
+        fastope.evaluate("logs", filesystem=s3)
+    assert_no_credential(str(raised.value))
