@@ -20,10 +20,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fastope.kernels.jit import REORDER, kernel
+from fastope.kernels.jit import kernel
 
 LANES = 8
 CDF, HAZARD, SLOPE = range(3)
+CELLS = 8  # in a step of the grid
+COARSE_TERMS, FINE_TERMS = 3, 9
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _intrinsic: Any = intrinsic  # whose callers do not pass the first argument
 
@@ -95,25 +97,45 @@ def _total(_: Any, value: Any) -> Any:
     return types.float64(_lanes), build
 
 
-@kernel(inline="always")
-def _polynomial(table: np.ndarray, at: int, offset: Any) -> Any:
+_inlined = kernel(forceinline=True, _nrt=False)
+
+
+@kernel()
+def _scratch(actions: int, grid: Any) -> Any:
+    width = grid.points + grid.lead
+    memory = np.empty((actions + 3) * width + LANES)
+    aligned = memory[-(np.int64(memory.ctypes.data) // 8) % LANES :]
+    # Sums over the actions; the contenders' hazards; their numbers, places and offsets.
+    return aligned, aligned[3 * width :], np.empty((2, actions), np.int64), np.empty(actions)
+
+
+@_inlined
+def _polynomial(table: np.ndarray, at: int, offset: Any, terms: int) -> Any:
     value = _load(table, at)
-    for power in range(1, table.shape[2]):
+    for power in range(1, terms):
         value = value * offset + _load(table, at + power * table.shape[3])
     return value
 
 
-@kernel(inline="always")
-def _scratch(actions: int, grid: Any) -> Any:
-    width = grid.points + grid.lead
-    return np.empty((2, actions, width)), np.empty((3, width)), np.empty(actions, np.bool_)
+@_inlined
+def _dot(left: np.ndarray, at: int, right: np.ndarray, first: int, width: int) -> float:
+    total = _spread(0.0)
+    for g in range(first, width, LANES):
+        total = total + _load(left, at + g) * _load(right, g)
+    return _total(total)
 
 
-@kernel(_nrt=False)
-def _softmax(scores: np.ndarray, chances: np.ndarray) -> None:
-    top, total = -np.inf, 0.0
-    for k in range(len(scores)):
+@_inlined
+def _top(scores: np.ndarray) -> float:
+    top = np.float64(scores[0])
+    for k in range(1, len(scores)):
         top = max(top, scores[k])
+    return top
+
+
+@_inlined
+def _softmax(scores: np.ndarray, chances: np.ndarray) -> None:
+    top, total = _top(scores), 0.0
     for k in range(len(scores)):
         chances[k] = math.exp(max(scores[k] - top, -600.0))
         total += chances[k]
@@ -121,135 +143,187 @@ def _softmax(scores: np.ndarray, chances: np.ndarray) -> None:
         chances[k] /= total
 
 
-@kernel(_nrt=False)
-def _integrate(scores: np.ndarray, grid: Any, scratch: Any, chances: np.ndarray) -> None:
-    """Fill `chances`, and leave each contender's hazards and P in `scratch`."""
-    table, (values, sums, contends) = grid.table, scratch
-    cells, functions, terms, length = table.shape
-    actions, width = values.shape[1:]
-    top, widest = -np.inf, 0.0
-    for k in range(actions):
-        top = max(top, scores[k])
-    for k in range(actions):
-        contends[k] = top - scores[k] < grid.reach
-        widest = max(widest, top - scores[k] if contends[k] else 0.0)
+@_inlined
+def _tabulate(scores: np.ndarray, grid: Any, scratch: Any, terms: int) -> tuple[int, int]:
+    """Leave P and the hazards in `scratch`. Return the number of contenders and the first point."""
+    table, (sums, values, places, offsets) = grid.table, scratch
+    functions, length, width = table.shape[1], table.shape[3], grid.points + grid.lead
+    top, widest, count, per_gap = _top(scores), 0.0, 0, CELLS / grid.step
+    for k in range(len(scores)):
+        gap = top - scores[k]
+        contends = gap < grid.reach
+        gap = gap if contends else 0.0
+        cell = int(gap * per_gap)
+        places[0, count] = k
+        places[1, count] = cell % CELLS * functions * terms * length + cell // CELLS
+        offsets[count] = gap * per_gap - cell - 0.5
+        widest, count = max(widest, gap), count + contends
     # An outsider wins where the leaders are unlucky: start half its gap lower.
-    first = max(0, grid.lead - LANES * math.ceil(widest / (2 * LANES * grid.step)))
+    first = max(0, grid.lead - LANES * int(widest * per_gap / (2 * LANES * CELLS) + 0.999))
     for g in range(first, width, LANES):
         _store(sums, g, _spread(grid.step))
-    for k in range(actions):
-        if contends[k]:
-            place = (top - scores[k]) * (cells / grid.step)
-            cell = int(place)
-            offset = _spread(place - cell - 0.5)
-            at = (cell & (cells - 1)) * functions * terms * length + int(place * (1 / cells))
-            for g in range(first, width, LANES):
-                _store(sums, g, _load(sums, g) * _polynomial(table, at + g, offset))
-                for function in range(HAZARD, functions):
-                    value = _polynomial(table, at + function * terms * length + g, offset)
-                    _store(values, ((function - HAZARD) * actions + k) * width + g, value)
-    for k in range(actions):
-        chance = _spread(0.0)
-        if contends[k]:
-            for g in range(first, width, LANES):
-                chance = chance + _load(values, k * width + g) * _load(sums, g)
-        chances[k] = max(_total(chance), 0.0)
+    for c in range(count):
+        at, offset = places[1, c], _spread(offsets[c])
+        for g in range(first, width, LANES):
+            _store(sums, g, _load(sums, g) * _polynomial(table, at + g, offset, terms))
+            hazard = _polynomial(table, at + HAZARD * terms * length + g, offset, terms)
+            _store(values, c * width + g, hazard)
+    return count, first
 
 
-@kernel(_nrt=False)
-def _differentiate(payoffs: np.ndarray, grid: Any, scratch: Any, slopes: np.ndarray) -> float:
-    """Fill `slopes` with the gradient of Σ payoffs·π. Return its Laplacian if the table allows."""
-    values, sums, contends = scratch
-    actions, width = values.shape[1:]
+@_inlined
+def _integrate(scores: np.ndarray, grid: Any, scratch: Any, terms: int, chances: np.ndarray) -> int:
+    count, first = _tabulate(scores, grid, scratch, terms)
+    sums, values, places, _ = scratch
+    width = grid.points + grid.lead
+    for k in range(len(chances)):
+        chances[k] = 0.0
+    for c in range(count):
+        chances[places[0, c]] = max(_dot(values, c * width, sums, first, width), 0.0)
+    return count
+
+
+@_inlined
+def _single(value: float) -> float:
+    """For float32, which has neither the range nor, with denormals, the speed."""
+    return min(max(value, -1e25), 1e25) if abs(value) > 1e-20 else 0.0
+
+
+@_inlined
+def _differentiate(worth: np.ndarray, count: int, grid: Any, scratch: Any, slopes: Any) -> float:
+    """Fill `slopes` with the gradient of Σ worth·π. Return its Laplacian if the table allows."""
+    sums, values, places, offsets = scratch
+    table, width = grid.table, grid.points
     for g in range(0, width, LANES):
         hazards = paid = _spread(0.0)
-        for k in range(actions):
-            if contends[k]:
-                hazard = _load(values, k * width + g)
-                hazards, paid = hazards + hazard, paid + hazard * _spread(payoffs[k])
+        for c in range(count):
+            hazard = _load(values, c * width + g)
+            hazards, paid = hazards + hazard, paid + hazard * _spread(worth[places[0, c]])
         _store(sums, width + g, hazards * _load(sums, g))
         _store(sums, 2 * width + g, paid * _load(sums, g))
+    for k in range(len(slopes)):
+        slopes[k] = 0.0
     laplacian = _spread(0.0)
-    for k in range(actions):
-        slope = _spread(0.0)
-        if contends[k]:
-            for g in range(0, width, LANES):
-                gain = _spread(payoffs[k]) * _load(sums, width + g) - _load(sums, 2 * width + g)
-                slope = slope + gain * _load(values, k * width + g)
-                if grid.table.shape[1] > SLOPE:
-                    laplacian = laplacian - gain * _load(values, (actions + k) * width + g)
-        slopes[k] = _total(slope)
+    for c in range(count):
+        slope, own = _spread(0.0), _spread(worth[places[0, c]])
+        for g in range(0, width, LANES):
+            gain = own * _load(sums, width + g) - _load(sums, 2 * width + g)
+            slope = slope + gain * _load(values, c * width + g)
+            if table.shape[1] > SLOPE:
+                at = places[1, c] + SLOPE * COARSE_TERMS * table.shape[3] + g
+                bend = _polynomial(table, at, _spread(offsets[c]), COARSE_TERMS)
+                laplacian = laplacian - gain * bend
+        slopes[places[0, c]] = _single(_total(slope))
     return _total(laplacian)
 
 
-@kernel(fastmath=REORDER, _nrt=False)
-def _softmax_slopes(payoffs: np.ndarray, chances: np.ndarray, slopes: np.ndarray) -> None:
+@_inlined
+def _differentiate_one(
+    action: int, payoff: float, bend: float, grid: Any, scratch: Any, scores: np.ndarray
+) -> float:
+    """Turn `scores` into the gradient, where one action alone is worth anything. Return its π."""
+    count, _ = _tabulate(scores, grid, scratch, COARSE_TERMS)
+    sums, values, places, _ = scratch
+    width, own, total = grid.points, -1, _spread(0.0)
+    for c in range(count):
+        own = c if places[0, c] == action else own
+    for k in range(len(scores)):
+        scores[k] = 0.0
+    if own < 0:
+        return 0.0
+    for g in range(0, width, LANES):
+        density = _load(sums, g) * _load(values, own * width + g)
+        _store(sums, g, density)
+        _store(values, own * width + g, _spread(0.0))
+        total = total + density
+    chance, lost = max(_total(total), 0.0), 0.0
+    worth = payoff / (1 + bend * chance)
+    for c in range(count):
+        slope = worth * _dot(values, c * width, sums, 0, width)
+        scores[places[0, c]], lost = _single(-slope), lost + slope
+    scores[action] = _single(lost)
+    return chance
+
+
+@_inlined
+def _softmax_slopes(worth: np.ndarray, chances: np.ndarray, slopes: np.ndarray) -> None:
     expected = 0.0
     for k in range(len(chances)):
-        expected += payoffs[k] * chances[k]
+        expected += worth[k] * chances[k]
     for k in range(len(chances)):
-        slopes[k] = chances[k] * (payoffs[k] - expected)
+        slopes[k] = _single(chances[k] * (worth[k] - expected))
 
 
-@kernel()
-def fill_probabilities(scores: np.ndarray, grid: Any, out: np.ndarray) -> None:
-    scratch = _scratch(scores.shape[1], grid)
+@kernel(_nrt=False)
+def _slopes(
+    scores: np.ndarray, start: int, grid: Any, scratch: Any, rows: Any, spare: Any
+) -> float:
+    """Turn a block's scores into their gradients, and return the Laplacian."""
+    action, payoff, bend, payoffs, logged, chances = rows
+    laplacian, worth = 0.0, spare[0]
+    for i in range(len(scores)):
+        row, own = start + i, scores[i]
+        if not len(payoffs) and grid.table.shape[1] == SLOPE:
+            logged[row] = _differentiate_one(
+                action[row], payoff[row], bend[row], grid, scratch, own
+            )
+            continue
+        out, count = chances[row] if len(payoffs) else spare[1], 0
+        if grid.table.size:
+            count = _integrate(own, grid, scratch, COARSE_TERMS, out)
+        else:
+            _softmax(own, out)
+        for k in range(len(worth)):
+            worth[k] = payoffs[row, k] if len(payoffs) else 0.0
+        logged[row] = 0.0
+        if action[row] >= 0:
+            logged[row] = out[action[row]]
+            worth[action[row]] += payoff[row] / (1 + bend[row] * logged[row])
+        if grid.table.size:
+            laplacian += _differentiate(worth, count, grid, scratch, own)
+        else:
+            _softmax_slopes(worth, out, own)
+    return laplacian
+
+
+@kernel(_nrt=False)
+def _fill(scores: np.ndarray, grid: Any, scratch: Any, out: np.ndarray) -> None:
     for row in range(len(scores)):
         if grid.table.size:
-            _integrate(scores[row], grid, scratch, out[row])
+            _integrate(scores[row], grid, scratch, FINE_TERMS, out[row])
         else:
             _softmax(scores[row], out[row])
 
 
 @kernel()
-def sweep(
-    features: np.ndarray,
-    weights: np.ndarray,
-    grid: Any,
-    action: np.ndarray,
-    payoff: np.ndarray,
-    bend: np.ndarray,
-    payoffs: np.ndarray,
-    chances: np.ndarray,
-    gradient: np.ndarray,
-) -> float:
-    """Fill `chances`, add the gradient in `weights` to `gradient`, and return the Laplacian.
+def fill_probabilities(scores: np.ndarray, grid: Any, out: np.ndarray) -> None:
+    """On a fine grid."""
+    _fill(scores, grid, _scratch(scores.shape[1], grid), out)
 
-    A row with t = π(action) is worth payoff · ln(1 + bend t)/bend, plus Σ payoffs·π if `payoffs`
-    has rows. An action of −1 is never played. The grid must have no lead.
+
+@kernel()
+def sweep(
+    features: np.ndarray, weights: np.ndarray, grid: Any, rows: Any, gradient: np.ndarray
+) -> float:
+    """On a coarse grid, add the gradient in `weights` to `gradient`, and return the Laplacian.
+
+    `rows` is (action, payoff, bend, payoffs, logged, chances). With t = π(action), which goes to
+    `logged`, a row is worth payoff · ln(1 + bend t)/bend. If `payoffs` has rows, it is also worth
+    Σ payoffs·π, and π goes to `chances`. An action of −1 is never played.
     """
-    rows, actions = chances.shape
+    actions, width = weights.shape
     # A block stays in cache from one product to the next, and BLAS need not repack a small one.
     block = min(max(10**6 // weights.size, 96), 256)
-    scratch = _scratch(actions, grid)
-    products = np.empty((block, actions), np.float32)
-    part = np.empty(weights.shape, np.float32)
-    scores, worth, slopes = np.empty(actions), np.empty(actions), np.empty(actions)
-    laplacian = 0.0
-    for start in range(0, rows, block):
+    scratch, spare = _scratch(actions, grid), np.empty((2, actions))
+    products, part = np.empty((block, actions), np.float32), np.empty_like(weights)
+    laplacian, transposed = 0.0, weights.T.copy()
+    for start in range(0, len(features), block):
         inputs = features[start : start + block]
-        outputs = products[: len(inputs)]
-        np.dot(inputs, weights.T, outputs)
-        for i in range(len(inputs)):
-            row = start + i
-            for k in range(actions):
-                scores[k] = outputs[i, k]
-                worth[k] = payoffs[row, k] if len(payoffs) else 0.0
-            if grid.table.size:
-                _integrate(scores, grid, scratch, chances[row])
-            else:
-                _softmax(scores, chances[row])
-            if action[row] >= 0:
-                worth[action[row]] += payoff[row] / (1 + bend[row] * chances[row, action[row]])
-            if grid.table.size:
-                laplacian += _differentiate(worth, grid, scratch, slopes)
-            else:
-                _softmax_slopes(worth, chances[row], slopes)
-            for k in range(actions):
-                # Float32 has neither the range nor, for denormals, the speed.
-                outputs[i, k] = min(max(slopes[k], -1e25), 1e25) if abs(slopes[k]) > 1e-20 else 0.0
-        np.dot(outputs.T, inputs, part)
+        scores = products[: len(inputs)]
+        np.dot(inputs, transposed, scores)
+        laplacian += _slopes(scores, start, grid, scratch, rows, spare)
+        np.dot(scores.T, inputs, part)
         for k in range(actions):
-            for j in range(weights.shape[1]):
+            for j in range(width):
                 gradient[k, j] += part[k, j]
     return laplacian

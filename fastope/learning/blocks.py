@@ -17,7 +17,7 @@ from fastope.learning.parts import Part, Parts
 from fastope.learning.policies import Policy
 from fastope.logs.pace import pace, stoppable
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**21
 _BLOCK_ROWS = 2**14
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.arrays import (
     floats,
+    frozen,
     is_list,
     is_primitive,
     is_text,
@@ -19,6 +20,7 @@ from fastope.events.arrays import (
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import id_codes
 from fastope.events.options import MAX_MAGNITUDE
+from fastope.kernels.contexts import magnitude
 from fastope.logs.batch import Batch, Kind
 
 MAX_FEATURES = 100_000
@@ -99,7 +101,7 @@ def _read(column: Column, faults: Faults) -> np.ndarray:
         return id_codes(faults.batch.columns[name], name)
     listed = column.width > 1 or is_list(faults.batch.columns[name])
     values = _matrix(column, faults) if listed else numbers(name, faults)[:, None]
-    if float(values.min()) >= -MAX_MAGNITUDE and float(values.max()) <= MAX_MAGNITUDE:
+    if magnitude(frozen(values.ravel(), values.dtype)) <= MAX_MAGNITUDE:
         return values
     good = np.abs(values) <= np.float64(MAX_MAGNITUDE)
     cause = f"A context needs finite numbers, within ±{MAX_MAGNITUDE:g}. {SKIP_HINT}"

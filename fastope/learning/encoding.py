@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
+from fastope.kernels.contexts import unit_rows
 from fastope.learning.contexts import Column, Contexts
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
@@ -51,13 +53,15 @@ class Encoding:
     def features(self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         """The features of these rows. An all-zero row stays so."""
         out = np.empty((len(rows), self.width), dtype)
-        step = max(1, 2**16 // self.width)  # to stay in cache
+        if self.tables is None and len(contexts) == 1:
+            unit_rows(frozen(contexts[0], contexts[0].dtype), frozen(rows, np.int64), out)
+            return out
+        step = max(1, 2**17 // self.width)  # to stay in cache
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             values = self._unscaled([part.take(some, axis=0) for part in contexts], len(some))
-            length = np.sqrt(np.einsum("ij,ij->i", values, values))
-            values *= (1 / np.maximum(length, 1e-150))[:, None]
-            out[start : start + step] = values
+            every = frozen(np.arange(len(some)), np.int64)
+            unit_rows(frozen(values), every, out[start : start + step])
         return out
 
     def _unscaled(self, contexts: Contexts, rows: int) -> np.ndarray:

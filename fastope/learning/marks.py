@@ -14,7 +14,7 @@ from scipy.special import pdtrc
 
 from fastope.events.arrays import frozen
 from fastope.events.ids import hashed
-from fastope.kernels.marks import hash_rows, hash_runs
+from fastope.kernels.contexts import hash_rows, hash_runs
 from fastope.logs.batch import FileId
 
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance

@@ -12,14 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr
 
-from fastope.kernels.choice import LANES
+from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS, LANES
 
 RELATIVE_ERROR = 1e-9
 SMALLEST = 1e-115
 MAX_MIXED_SIGMA = 10.0
-
-_CELLS = 8  # in a step; a power of two
-_COARSE_TERMS, _FINE_TERMS = 3, 9
 
 # From points x to F(x), f(x)/F(x) and f'(x)/F(x).
 _Noise = Callable[[np.ndarray], tuple[np.ndarray, ...]]
@@ -47,9 +44,9 @@ def gaussian_grid(actions: int, *, fine: bool) -> Grid:
 def _gaussian_grid(crowding: int, fine: bool) -> Grid:
     if fine:
         step = (0.254, 0.144, 0.106, 0.088)[crowding]
-        return _tabulate(_gaussian, 2, _FINE_TERMS, (-7.5, 8.5), step, lead=16.5, reach=33.0)
+        return _tabulate(_gaussian, 2, FINE_TERMS, (-7.5, 8.5), step, lead=16.5, reach=33.0)
     step = 11.5 / (23, 31, 47, 55)[crowding]
-    return _tabulate(_gaussian, 2, _COARSE_TERMS, (-5.5, 6.0), step, lead=0.0, reach=12.0)
+    return _tabulate(_gaussian, 2, COARSE_TERMS, (-5.5, 6.0), step, lead=0.0, reach=12.0)
 
 
 @lru_cache(maxsize=16)
@@ -60,10 +57,10 @@ def mixed_logit_grid(actions: int, sigma: float, *, fine: bool) -> Grid:
         span = (-4 - 7.5 * sigma, 30 + crowd + 8.5 * sigma)
         step = max(0.25, sigma / (6 + crowd / 2))
         lead = min(sigma**2, 17 * sigma)
-        return _tabulate(noise, 2, _FINE_TERMS, span, step, lead, reach=270 + 2 * sigma**2)
+        return _tabulate(noise, 2, FINE_TERMS, span, step, lead, reach=270 + 2 * sigma**2)
     span = (-2.5 - 4.5 * sigma, 13 + crowd + 4 * sigma)
     step = math.hypot(0.5, sigma / (1 + crowd / 2))
-    return _tabulate(noise, 3, _COARSE_TERMS, span, step, lead=0.0, reach=30 + 10 * sigma)
+    return _tabulate(noise, 3, COARSE_TERMS, span, step, lead=0.0, reach=30 + 10 * sigma)
 
 
 def _tabulate(
@@ -80,7 +77,7 @@ def _tabulate(
     extra = _whole_vectors(lead / step)
     steps = np.arange(-extra, points + math.ceil(reach / step) + 1)
     nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms) / 2
-    within = (np.arange(_CELLS)[:, None] + 0.5 + nodes) / _CELLS
+    within = (np.arange(CELLS)[:, None] + 0.5 + nodes) / CELLS
     values = np.stack(noise(span[0] + step * (within[..., None] + steps))[:functions], axis=1)
     table = np.einsum("tn,cfns->cfts", np.linalg.inv(np.vander(nodes)), values, order="C")
     table[np.abs(table) < 1e-250] = 0.0  # denormals are slow

@@ -161,8 +161,8 @@ class Smoothed(Bound):
         log_p = np.log(block.propensity)
         estimate = block.gain * np.exp(-knobs.alpha * log_p)
         square = estimate * estimate * (-knobs.lam / 2)
-        logs, kept, inverse = _smoothed_logger(block, knobs.alpha)
-        spread = kept * kept * inverse * (-knobs.lam / 2)
+        logger, logs, kept = _smoothed_logger(block, knobs.alpha)
+        spread = kept * kept / logger * (-knobs.lam / 2)
         terms = Terms(estimate + square, kept + spread)
         by_alpha = Terms(-log_p * (terms.logged + square), -logs * (kept + 2 * spread))
         return Form(terms, by_alpha, Terms(square, spread))
@@ -173,7 +173,7 @@ class Smoothed(Bound):
         return mean - 1 - deviation(0.0, lam, kl, self.n, self.delta, pairs)
 
     def bias(self, block: Block, knobs: Knobs) -> Terms:
-        return Terms(np.zeros(len(block.gain)), 1 - _smoothed_logger(block, knobs.alpha)[1])
+        return Terms(np.zeros(len(block.gain)), 1 - _smoothed_logger(block, knobs.alpha)[2])
 
 
 class LogSmoothed(Bound):
@@ -248,11 +248,11 @@ BOUNDS = {bound.name: bound for bound in (Smoothed, LogSmoothed, Catoni, Bernste
 
 
 def _smoothed_logger(block: Block, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """ln p, p^(1−α) and 1/p for every action. The second is 0 for those that are never logged."""
+    """p, ln p and p^(1−α) for every action. The last is 0 for those that are never logged."""
     assert block.logger is not None
     logger = np.maximum(block.logger, MIN_PROPENSITY)
     logs = np.log(logger)
-    return logs, np.exp((1 - alpha) * logs) * (block.logger >= MIN_PROPENSITY), 1 / logger
+    return logger, logs, np.exp((1 - alpha) * logs) * (block.logger >= MIN_PROPENSITY)
 
 
 def _nearest(grid: Any, value: float) -> list[float]:

@@ -12,7 +12,7 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
 from fastope.kernels.choice import sweep
-from fastope.learning.blocks import Block, Passes, chance_of
+from fastope.learning.blocks import Block, Passes
 from fastope.learning.dealing import Role
 from fastope.learning.noise import Grid
 from fastope.learning.objectives import Knobs, Objective
@@ -134,7 +134,15 @@ def maximise(
 def _stalled(values: list[float], tolerance: float) -> bool:
     # A hopeless start must not make every later gain look small.
     gain = values[-1] - max(values[0], values[-1] - 1)
-    return len(values) > 8 and values[-1] - values[-6] < tolerance * gain
+    # A line search can spend a few passes without any gain, and then go on well.
+    return (
+        len(values) > 8
+        and values[-1] - values[-4 if _rising(values[-4:]) else -7] <= tolerance * gain
+    )
+
+
+def _rising(values: list[float]) -> bool:
+    return len(set(values)) == len(values)
 
 
 class _Done(Exception):
@@ -220,23 +228,14 @@ def _block_sums(
     objective: Objective, knobs: Knobs, weights: np.ndarray, grid: Grid, block: Block
 ) -> np.ndarray:
     form, rows, actions = objective.form(block, knobs), len(block.gain), len(weights)
-    sums, chances = np.zeros(4 + weights.size), np.empty((rows, actions))
-    every = form.terms.every
-    sums[3] = sweep(
-        block.matrix,
-        weights,
-        grid,
-        block.action,
-        form.terms.logged * block.mass,
-        np.zeros(rows) if form.bend is None else form.bend,
-        np.empty((0, actions)) if every is None else every * block.mass[:, None],
-        chances,
-        sums[4:].reshape(weights.shape),
-    )
-    logged = chance_of(block.action, chances)
+    terms, sums, logged = form.terms, np.zeros(4 + weights.size), np.empty(rows)
+    payoffs = np.empty((0, actions)) if terms.every is None else terms.every * block.mass[:, None]
+    bend, chances = np.zeros(rows) if form.bend is None else form.bend, np.empty_like(payoffs)
+    by_row = block.action, terms.logged * block.mass, bend, payoffs, logged, chances
+    sums[3] = sweep(block.matrix, weights, grid, by_row, sums[4:].reshape(weights.shape))
     if form.bend is not None:
-        logged = np.log1p(form.bend * logged) / form.bend
-    for i, terms in enumerate(form[:3]):
-        if terms is not None:
-            sums[i] = terms.total(block, chances, logged)
+        logged = np.log1p(bend * logged) / bend
+    for i, each in enumerate(form[:3]):
+        if each is not None:
+            sums[i] = each.total(block, chances, logged)
     return sums

@@ -124,10 +124,10 @@ class Policy:
     def row_probabilities(self, contexts: Contexts, rows: np.ndarray) -> np.ndarray:
         encoding, out = self.encoding_for(None), np.empty((len(rows), len(self.actions)))
         grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
-        step = max(96, 2**16 // max(self.mean.shape))
+        step = max(96, 2**18 // max(self.mean.shape))
         with serial_blas():
             for start in range(0, len(rows), step):
-                scores = encoding.features(contexts, rows[start : start + step]) @ self.mean.T
+                scores = encoding.features(contexts, rows[start : start + step]) @ self._transposed
                 fill_probabilities(scores / unit, grid, out[start : start + step])
         out /= out.sum(axis=1, keepdims=True)
         return out
@@ -153,6 +153,10 @@ class Policy:
                 if marks.found_in(row_hashes(contexts + codes, batch.rows)):
                     return True
         return False
+
+    @cached_property
+    def _transposed(self) -> np.ndarray:
+        return self.mean.T.copy()
 
     def _split_probabilities(self, context: Sequence[str] | None, split: Split) -> list[np.ndarray]:
         batches = split.batches(Request(self.columns(context)))

@@ -1,10 +1,31 @@
-"""Hashes of rows and of runs of rows."""
+"""Loops over matrices of contexts: their check, their scaling and their hashes."""
 
 import numpy as np
 
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import REORDER, kernel
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel(fastmath=REORDER)
+def magnitude(values: np.ndarray) -> float:
+    """The sum of absolute values, which is NaN if any value is."""
+    total = 0.0
+    for i in range(values.size):
+        total += abs(values[i])
+    return total
+
+
+@kernel(fastmath=REORDER)
+def unit_rows(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """These rows at unit length. One of zeros stays so."""
+    for i, row in enumerate(rows):
+        square = 0.0
+        for j in range(out.shape[1]):
+            square += np.float64(values[row, j]) ** 2
+        scale = 1 / max(np.sqrt(square), 1e-150)
+        for j in range(out.shape[1]):
+            out[i, j] = values[row, j] * scale
 
 
 @kernel()
