@@ -13,10 +13,21 @@ import pyarrow.parquet as pq
 import fastope
 from bench import harness
 from bench.logs import Log, decode
-from bench.peers import MODEL_PARAMS, Options, Peer, peers, report_answers
+from bench.peers import MODEL_PARAMS, Options, Peer, listed, peers, report_answers
 
 _TRIAL_VALUES = 2**21
-_COLUMN_OPTIONS = ["target_action", "by", "cluster", "count", "weight", "predicted", "expected"]
+_COLUMN_OPTIONS = [
+    "reward",
+    "target",
+    "target_action",
+    "target_scores",
+    "by",
+    "cluster",
+    "count",
+    "weight",
+    "predicted",
+    "expected",
+]
 
 
 @dataclass(frozen=True)
@@ -41,13 +52,11 @@ class Case:
 
     def columns(self) -> list[str]:
         """Those that the work cannot do without."""
-        options = {"reward": "reward", "propensity": "propensity", **self.options}
-        if not {"target_uniform", "target_action"} & options.keys():
+        options = {"reward": "reward", **self.options}
+        if not any(key.startswith("target_") for key in options):
             options.setdefault("target", "target")
-        named = [options.get(key, []) for key in ["reward", "propensity", "target"]]
-        named += [options.get(key, []) for key in _COLUMN_OPTIONS]
-        named += ["action"] * (self.log.full or "target_action" in options)
-        return [name for each in named for name in ([each] if isinstance(each, str) else each)]
+        named = [name for key in _COLUMN_OPTIONS for name in listed(options.get(key, []))]
+        return ["propensity", *named, *{"action"}.intersection(self.log.columns)]
 
 
 @dataclass(frozen=True)
@@ -79,8 +88,8 @@ def parser(description: str | None, rows: int | None = None) -> argparse.Argumen
 
 def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Result:
     pa.set_cpu_count(args.threads)
-    source = case.source(folder, rows)
     rivals = [] if args.alone else _finalists(case, folder, rows, args.threads)
+    source = case.source(folder, rows)
     contenders = {"fastope": partial(case.evaluate, source, threads=args.threads)}
     if case.load is None:
         batch_rows = 2**16 // (case.log.actions if case.log.full else 1)
@@ -106,10 +115,11 @@ def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
 
 def _finalists(case: Case, folder: Path, rows: int, threads: int) -> list[Peer]:
     """Each engine's fastest form on a shorter log, with shortcuts and without."""
+    forms = peers(case.options, case.log.full, threads)
     width = case.log.actions // 2 if case.log.full else 1
     source = case.source(folder, min(rows, _TRIAL_VALUES // width))
     fastest: dict[tuple[str, bool], tuple[float, Peer]] = {}
-    for peer in peers(case.options, case.log.full, threads):
+    for peer in forms:
         run, kind = _runner(peer, case, source), (peer.engine.name, peer.takes_shortcuts)
         seconds = harness.timed(run).seconds
         if seconds < 0.2:

@@ -1,6 +1,5 @@
 """DuckDB and Polars behind one small interface, so that each peer's query is written once."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -90,6 +89,12 @@ class DuckDB:
     def element(self, name: str, index: str) -> Sql:
         return Sql(f'"{name}"["{index}" + 1]')
 
+    def total_exp(self, name: str) -> Sql:
+        return Sql(f'list_sum(list_transform("{name}", lambda x: exp(x)))')
+
+    def join(self, frame: str, table: Path, key: str) -> str:
+        return f'FROM ({frame}) JOIN ({self.scan(table)}) USING ("{key}")'
+
     def keep(self, frame: str, condition: Sql) -> str:
         return f"FROM ({frame}) WHERE {condition}"
 
@@ -112,8 +117,6 @@ class Polars:
     name = "Polars"
 
     def __init__(self, engine: str, threads: int) -> None:
-        # Polars reads this once, when its pool starts.
-        os.environ["POLARS_MAX_THREADS"] = str(threads)
         if pl.thread_pool_size() != threads:
             raise SystemExit(f"Set POLARS_MAX_THREADS={threads} to run on {threads} threads.")
         self._engine = engine
@@ -142,6 +145,12 @@ class Polars:
 
     def element(self, name: str, index: str) -> pl.Expr:
         return pl.col(name).list.get(pl.col(index))
+
+    def total_exp(self, name: str) -> pl.Expr:
+        return pl.col(name).list.eval(pl.element().exp()).list.sum()
+
+    def join(self, frame: pl.LazyFrame, table: Path, key: str) -> pl.LazyFrame:
+        return frame.join(self.scan(table), on=key)
 
     def keep(self, frame: pl.LazyFrame, condition: pl.Expr) -> pl.LazyFrame:
         return frame.filter(condition)

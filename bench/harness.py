@@ -16,6 +16,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from bench import THREADS
+
 FASTOPE = [sys.executable, "-c", "import sys; from fastope.cli import main; sys.exit(main())"]
 SLOW_SECONDS = 2.0
 
@@ -51,7 +53,7 @@ def parser(description: str | None, rows: int | None = None) -> argparse.Argumen
     options.add_argument("--rows", type=lambda text: int(float(text)), default=rows)
     options.add_argument("--data", type=Path, help="keep generated data here, and reuse it")
     options.add_argument("--repeats", type=int, default=5)
-    options.add_argument("--threads", type=int, default=2)
+    options.add_argument("--threads", type=int, default=THREADS)
     return options
 
 

@@ -18,7 +18,8 @@ from fastope.storage import atomic_path
 class Log:
     """A recipe. By default: reward, propensity and target as float64, in Snappy Parquet.
 
-    `columns` adds any of: action, choice, clicks2, count, weight, q (with m), target1 to target4.
+    `columns` adds any of: action, choice, scores, clicks2, count, weight, q with m, and target1
+    to target4.
     """
 
     rate: float = 0.05
@@ -83,6 +84,7 @@ class Log:
             "action": lambda: drawn["action"],
             "choice": lambda: rng.integers(self.actions, size=rows, dtype=np.int32),
             "clicks2": lambda: (rng.random(rows) < 0.2).astype(float),
+            "scores": lambda: rng.standard_normal((rows, self.actions)),
             "count": lambda: rng.geometric(0.3, rows),
             "weight": lambda: np.where(reward > 0, 1.0, 10.0),
             "q": lambda: _distinct(drawn["predicted"], rng),

@@ -5,7 +5,7 @@ diagnostics and 21 α with their variances; on a full log, only the bound's B an
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,13 +67,13 @@ class _Query:
     def __init__(self, peer: Peer, frame: Any, options: Options) -> None:
         self.peer, self.engine, self.options = peer, peer.engine, options
         self.estimator = options.get("estimator", [None])[0]
-        self.metrics = _listed(options.get("reward", "reward"))
+        self.metrics = listed(options.get("reward", "reward"))
         self.p = self._number("propensity")
-        self.targets = self._targets()
         scale = options.get("count") or options.get("weight")
         self.scale = self._number(scale) if scale else None
         skip = options.get("on_invalid") == "skip"
         self.frame = self.engine.keep(frame, self.p.is_finite()) if skip else frame
+        self.targets = self._targets()
 
     def run(self) -> Answers:
         frames = self._frames()
@@ -199,8 +199,17 @@ class _Query:
         if "target_uniform" in options:
             return {"uniform": engine.number(1 / options["target_uniform"])}
         if name := options.get("target_action"):
-            return {name: engine.number(engine.column(name).eq(engine.column("action")))}
-        return {name: self._number(name) for name in _listed(options.get("target", "target"))}
+            t = engine.number(engine.column(name).eq(engine.column("action")))
+            epsilon = options.get("epsilon")
+            return {name: t * (1 - epsilon) + epsilon / options["actions"] if epsilon else t}
+        if name := options.get("target_scores"):
+            softmax = engine.element(name, "action").exp() / engine.total_exp(name)
+            self.frame = engine.define(self.frame, {"softmax": softmax})
+            return {name: engine.column("softmax")}
+        if table := options.get("target_table"):
+            self.frame = engine.join(self.frame, table, "action")
+            return {table.stem: engine.column("probability")}
+        return {name: self._number(name) for name in listed(options.get("target", "target"))}
 
     def _number(self, name: str) -> Expression:
         return self.engine.number(self.engine.column(name))
@@ -227,8 +236,8 @@ def _bound(peer: Peer, frame: Any) -> Answers:
     return {("reward", None, "target", "bias"): bias, ("reward", None, "target", "S"): variance}
 
 
-def _listed(names: str | list[str]) -> list[str]:
-    return [names] if isinstance(names, str) else names
+def listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def report_answers(report: Mapping[str, Any]) -> Answers:

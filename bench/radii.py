@@ -49,12 +49,12 @@ LOGS = {
 
 
 def lower_radii(log: dict[str, np.ndarray]) -> list[float]:
-    """Those of fastope, the confidence sequence and the LS bound."""
+    """Those of fastope, the confidence sequence and the LS bound; then the last uncut."""
     terms = log["target"] / log["propensity"] * log["reward"]
     ours = fastope.evaluate(log, delta=DELTA).to_dict()["targets"]["target"]
     check("fastope", {"ips": ours["estimates"]["ips"]["value"]}, {"ips": terms.mean()})
     ends = [ours["interval"][0], _confidence_sequence(log), _logarithmic_smoothing(terms)]
-    return [terms.mean() - max(end, 0) for end in ends]
+    return [terms.mean() - max(end, 0) for end in ends] + [terms.mean() - ends[-1]]
 
 
 def _confidence_sequence(log: dict[str, np.ndarray]) -> float:
@@ -77,19 +77,21 @@ def main() -> None:
     options.set_defaults(repeats=3)
     options.epilog = f"Cases, as rewards/weights/rows: {', '.join(LOGS)}.".replace("%", "%%")
     args = options.parse_args()
-    table = Table("Rewards/weights", "Rows", "fastope's radius", "vw-estimators", "LS bound")
+    rivals = ["vw-estimators", "LS bound", "LS bound, not cut at 0"]
+    table = Table("Rewards/weights", "Rows", "fastope's radius", *rivals)
     ratios = []
     for name in select(LOGS, args.cases):
         rows = args.rows or LOGS[name].rows
         logs = (LOGS[name].draw(rows, seed) for seed in range(args.repeats))
-        ours, *rivals = np.mean([lower_radii(log) for log in logs], axis=0)
-        ratios.append([rival / ours for rival in rivals])
+        ours, *others = np.mean([lower_radii(log) for log in logs], axis=0)
+        ratios.append([other / ours for other in others])
         wider = (f"{ratio:.2f}x" for ratio in ratios[-1])
         table.row(name.rpartition("/")[0], f"{rows:,}", figure(ours), *wider)
-    sequence, smoothing = zip(*ratios, strict=True)
-    least, typical = min(sequence), geometric_mean(smoothing)
+    sequence, *smoothing = zip(*ratios, strict=True)
+    least = min(sequence)
     print(f"\nLeast ratio to vw-estimators: {least:.2f}x ({against('1x', least >= 1)}).")
-    print(f"Geometric mean ratio to the LS bound: {typical:.2f}x ({against('2x', typical >= 2)}).")
+    for name, typical in zip(rivals[1:], map(geometric_mean, smoothing), strict=True):
+        print(f"Geometric mean ratio, {name}: {typical:.2f}x ({against('2x', typical >= 2)}).")
 
 
 if __name__ == "__main__":

@@ -11,8 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import fastope
 from bench import contest, harness
@@ -34,6 +36,10 @@ def _update_in_small_batches(table: pa.Table, **options: Any) -> fastope.Report:
     for batch in others:
         summary.update(batch)
     return summary.report()
+
+
+def _read_target(batch: pa.RecordBatch) -> pa.Array:
+    return batch["target"]
 
 
 def _full(actions: int) -> Case:
@@ -60,6 +66,13 @@ SHAPES = {
     "update": Case(load=lambda table: table, run=_update_in_small_batches),
     "uniform": Case(options={"target_uniform": 10}),
     "target-action": Case(Log(columns=("action", "choice")), {"target_action": "choice"}),
+    "epsilon": Case(
+        Log(columns=("action", "choice")),
+        {"target_action": "choice", "epsilon": 0.1, "actions": 10},
+    ),
+    "scores": Case(Log(columns=("action", "scores")), {"target_scores": "scores"}),
+    "table": Case(Log(columns=("action",)), {"target_table": "policy.parquet"}),
+    "function": Case(options={"target": {"target": _read_target}, "context": "target"}),
     "metrics": Case(Log(columns=("clicks2",)), {"reward": ["reward", "clicks2"]}),
     "count": Case(Log(columns=("count",)), {"count": "count"}),
     "weight": Case(Log(columns=("weight",)), {"weight": "weight"}),
@@ -78,9 +91,17 @@ CASES = {
 
 
 def _rows_for(case: Case, rows: int) -> int:
-    if case.log.full:
+    if case.log.full or "scores" in case.log.columns:
         return min(rows, MAX_LIST_VALUES // case.log.actions)
     return min(rows, MAX_UPDATED_ROWS) if case.run else rows
+
+
+def _with_table(case: Case, folder: Path) -> Case:
+    if "target_table" not in case.options:
+        return case
+    path, actions = folder / case.options["target_table"], np.arange(10, dtype=np.int32)
+    pq.write_table(pa.table({"action": actions, "probability": (actions + 1) / 55}), path)
+    return replace(case, options={**case.options, "target_table": path})
 
 
 def _command_seconds(case: Case, path: Path, threads: int) -> float:
@@ -92,14 +113,14 @@ def _command_seconds(case: Case, path: Path, threads: int) -> float:
     return child.seconds
 
 
-def _standing(result: Result, shortcuts: bool) -> str:
-    """The peer's time and fastope's lead, with a mark where it is behind without excuse."""
+def _standing(result: Result, shortcuts: bool, rows: int) -> str:
+    """The peer's time and fastope's lead, marked if it is behind on a million rows or more."""
     peer = result.best_peer(shortcuts)
     if peer is None:
         return ""
     seconds = result.peers[peer]
     held_by_decoding = result.floor and result.floor > max(seconds, 0.8 * result.fastope)
-    mark = ", BEHIND" if seconds < result.fastope and not held_by_decoding else ""
+    mark = ", BEHIND" * (rows >= 10**6 and seconds < result.fastope and not held_by_decoding)
     return f"{_ms(seconds)} {peer.engine.name} ({figure(seconds / result.fastope)}x{mark})"
 
 
@@ -108,13 +129,14 @@ def _ms(seconds: float | None) -> str:
 
 
 def run(name: str, rows: int, folder: Path, args: argparse.Namespace, table: Table) -> None:
-    case = CASES[name]
+    case = _with_table(CASES[name], folder)
     result = contest.measure(case, folder, rows, args)
     command = None
-    if case.load is None and not args.no_command:
+    if case.load is None and not name.startswith("function") and not args.no_command:
         command = _command_seconds(case, case.log.make(folder, rows), args.threads)
-    times = map(_ms, [result.fastope, command, result.floor])
-    table.row(name, f"{rows:,}", *times, _standing(result, False), _standing(result, True))
+    library = _ms(result.fastope) + " (OVER 20)" * (rows <= 1000 and result.fastope > 0.02)
+    standings = (_standing(result, shortcuts, rows) for shortcuts in (False, True))
+    table.row(name, f"{rows:,}", library, _ms(command), _ms(result.floor), *standings)
 
 
 def main() -> None:

@@ -3,13 +3,21 @@
 import inspect
 from json import dumps
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from fastope import simulation
 
 
-def simulate(*, out: Path, json: bool = False, **options: Any) -> None:
-    log = simulation.simulate(out=out, **options)
+def simulate(
+    *,
+    out: Path,
+    context: Annotated[bool, Parameter(negative="--no-context")] = True,
+    json: bool = False,
+    **options: Any,
+) -> None:
+    log = simulation.simulate(out=out, context=context, **options)
     print(dumps(log.to_dict(), indent=2) if json else log)
 
 
@@ -19,7 +27,8 @@ def _adopt_library_options() -> None:
     library = inspect.signature(simulation.simulate).parameters
     options = [
         option.replace(kind=option.KEYWORD_ONLY)
-        for option in {**library, "out": own["out"], "json": own["json"]}.values()
+        for option in {**library, **own}.values()
+        if option.kind != option.VAR_KEYWORD
     ]
     simulate.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     simulate.__annotations__ = {option.name: option.annotation for option in options}

@@ -140,6 +140,19 @@ def test_the_command_writes_the_log_and_tells_the_truth(tmp_path):
     assert set(written.column_names) == {"reward", "action", "propensity", "target", "context"}
 
 
+def test_the_command_can_leave_out_the_context(tmp_path):
+    command("simulate", "--rows", "5", "--no-context", "--out", "log.parquet", cwd=tmp_path)
+    assert "context" not in pq.read_schema(tmp_path / "log.parquet").names
+
+
+def test_the_sample_gives_a_clear_verdict():
+    report = fastope.evaluate(ROOT / "data/sample.parquet").to_dict()
+    low, high = report["targets"]["target"]["interval"]
+    truth = fastope.simulate(1, actions=5, features=4, population=256).to_dict()
+    assert low < truth["targets"]["target"]["value"] < high
+    assert report["recommended"] == "target"
+
+
 def test_the_documented_command_remakes_the_sample(tmp_path):
     line = re.search(r"^fastope (simulate .*)$", (ROOT / "data/README.md").read_text(), re.M)
     (tmp_path / "data").mkdir()

@@ -81,7 +81,7 @@ def _axes(width: float, height: float, left: float, top: float = 0.35) -> tuple[
 
 
 def _legend(axes: Axes) -> None:
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
+    place: Entry = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
     axes.legend(**place, ncols=3, handlelength=1.4, columnspacing=1, handletextpad=0.4)
 
 
@@ -140,7 +140,7 @@ def _draw_row(axes: Axes, place: int, row: Row, low: float, high: float) -> None
             axes.plot(x, place, marker=marker, color=row.color, markersize=6, clip_on=False)
         axes.plot([max(start, low), min(end, high)], [place] * 2, color=row.color, linewidth=1)
     if row.ci:
-        thick = {"linewidth": 7, "alpha": 0.35, "solid_capstyle": "butt"}
+        thick: Entry = {"linewidth": 7, "alpha": 0.35, "solid_capstyle": "butt"}
         axes.plot(_floats(row.ci), [place] * 2, color=row.color, **thick)
     if row.value is not None:
         axes.plot(row.value, place, marker="o", color=row.color, markersize=4.5)
@@ -191,7 +191,7 @@ def bound_terms(curve: Sequence[Entry], bound: Entry) -> Figure | None:
 
 def _finish_alpha_axes(axes: Axes, chosen: float | None) -> None:
     if chosen is not None:
-        dotted = {"linewidth": 1.2, "linestyle": ":", "clip_on": False}
+        dotted: Entry = {"linewidth": 1.2, "linestyle": ":", "clip_on": False}
         axes.axvline(chosen, color="black", label=f"α = {chosen:g}", **dotted)
     axes.set(xlim=(0, 1.01), xlabel="α (1 is no smoothing)")
     _legend(axes)
