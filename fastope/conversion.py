@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
+from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.sources import FileLog, Log, open_log
 from fastope.logs.writing import write_batches
 from fastope.storage import FilePath
@@ -47,7 +48,7 @@ def convert(
     predictions: FilePath | None = None,
     filesystem: Any = None,
 ) -> Conversion:
-    """Write every row and column of a log to `out`: Parquet, unless its suffix names another format.
+    """Write all of a log to `out`: as Parquet, unless the suffix names another format.
 
     Each column gets the narrowest type that holds all of its values, so an id like 007 stays text.
     """
@@ -66,7 +67,7 @@ def convert(
 def _write(log: Log, out: FilePath, types: Types | None) -> Conversion:
     ignored: Counter[str] = Counter()
     # The format's own columns, such as DSJSON's weight, stay the defaults of the new file.
-    metadata = {"fastope.defaults": json.dumps(dict(log.defaults))} if log.defaults else None
+    metadata = {DEFAULTS_KEY: json.dumps(dict(log.defaults))} if log.defaults else None
 
     def fitted() -> Iterator[pa.RecordBatch]:
         nonlocal types

@@ -13,14 +13,17 @@ _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _FEED, _RETURN = b'"\\,: \t\n\
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
 _N, _U, _L = b"nul"
 _FOLD = 0x20  # the bit in which a brace differs from a bracket
+# Nothing here allocates, and counting references would take most of the time.
+_helper = register_jitable(_nrt=False, forceinline=True)
 
 
-@kernel()
+@kernel(_nrt=False)
 def find_fields(
     data: np.ndarray,
     row_starts: np.ndarray,
     row_fields: np.ndarray,
     field_keys: np.ndarray,
+    field_rows: np.ndarray,
     field_edges: np.ndarray,
     key_edges: np.ndarray,
     table: np.ndarray,
@@ -28,7 +31,7 @@ def find_fields(
     """Return a status and the numbers of rows and keys. On a fault, the last row has it.
 
     `data` ends with a line end, which bounds every loop. Row r starts at `row_starts[r]`, and its
-    fields at `row_fields[r]`. Field f has key `field_keys[f]`, and its value lies between
+    fields at `row_fields[r]`. Field f has a key and a row, and its value lies between
     `field_edges[2 * f]` and the next edge; likewise key k in `key_edges`. Null values give a key
     but no field, and a line that starts with "[" a row without fields. `table` is all −1.
     """
@@ -47,17 +50,21 @@ def find_fields(
         if data[at] != _OPEN:
             return BROKEN, rows, keys
         at = _after_spaces(data, at + 1)
-        more = data[at] != _CLOSE
+        more, key = data[at] != _CLOSE, -1
         while more:
-            stop = _after_string(data, at) if data[at] == _QUOTE else -1
-            if stop < 0:
-                return BROKEN, rows, keys
-            slot = _slot(data, at, stop, key_edges, table)
-            if table[slot] < 0:
-                if 2 * keys == len(key_edges):
-                    return TOO_MANY_KEYS, rows, keys
-                table[slot], key_edges[2 * keys], key_edges[2 * keys + 1] = keys, at, stop
-                keys += 1
+            key += 1  # most lines have their keys in the same order
+            if key >= keys or not _is_key(data, at, key_edges, key):
+                stop = _after_string(data, at) if data[at] == _QUOTE else -1
+                if stop < 0:
+                    return BROKEN, rows, keys
+                slot = _slot(data, at, stop, key_edges, table)
+                if table[slot] < 0:
+                    if 2 * keys == len(key_edges):
+                        return TOO_MANY_KEYS, rows, keys
+                    table[slot], key_edges[2 * keys], key_edges[2 * keys + 1] = keys, at, stop
+                    keys += 1
+                key = table[slot]
+            stop = at + key_edges[2 * key + 1] - key_edges[2 * key]
             at = _after_spaces(data, stop)
             if data[at] != _COLON:
                 return BROKEN, rows, keys
@@ -66,7 +73,7 @@ def find_fields(
             if stop <= at:
                 return BROKEN, rows, keys
             if not _is_null(data, at, stop):
-                field_keys[fields] = table[slot]
+                field_keys[fields], field_rows[fields] = key, rows - 1
                 field_edges[2 * fields], field_edges[2 * fields + 1] = at, stop
                 fields += 1
             at = _after_spaces(data, stop)
@@ -82,19 +89,19 @@ def find_fields(
     return FINE, rows, keys
 
 
-@register_jitable
+@_helper
 def _ends_line(byte: int) -> bool:
-    return byte in (_FEED, _RETURN)
+    return (byte == _FEED) | (byte == _RETURN)
 
 
-@register_jitable
+@_helper
 def _after_spaces(data: np.ndarray, at: int) -> int:
     while data[at] == _SPACE or data[at] == _TAB:
         at += 1
     return at
 
 
-@register_jitable
+@_helper
 def _after_string(data: np.ndarray, at: int) -> int:
     """−1 if the line ends first."""
     while True:
@@ -109,7 +116,7 @@ def _after_string(data: np.ndarray, at: int) -> int:
             return -1
 
 
-@register_jitable
+@_helper
 def _after_value(data: np.ndarray, at: int) -> int:
     """Within lists and objects only the quotes and the balance of brackets are checked."""
     byte = data[at]
@@ -134,28 +141,30 @@ def _after_value(data: np.ndarray, at: int) -> int:
             return -1
 
 
-@register_jitable
+@_helper
 def _is_null(data: np.ndarray, at: int, stop: int) -> bool:
     if data[at] != _N or stop - at != 4:
         return False
     return data[at + 1] == _U and data[at + 2] == _L and data[at + 3] == _L
 
 
-@register_jitable
+@_helper
 def _slot(data: np.ndarray, at: int, stop: int, key_edges: np.ndarray, table: np.ndarray) -> int:
     """The table's slot that holds this key, or the free one where it belongs."""
     hashed = 0
     for k in range(at + 1, stop - 1):
         hashed = (hashed * 33 + data[k]) & 0xFFFFFFF
     slot = (hashed * 0x9E3779B1 >> 15) & (len(table) - 1)
-    while table[slot] >= 0:
-        known = key_edges[2 * table[slot]]
-        same = key_edges[2 * table[slot] + 1] - known == stop - at
-        k = 1
-        while same and at + k < stop - 1:
-            same = data[known + k] == data[at + k]
-            k += 1
-        if same:
-            break
+    while table[slot] >= 0 and not _is_key(data, at, key_edges, table[slot]):
         slot = (slot + 1) & (len(table) - 1)
     return slot
+
+
+@_helper
+def _is_key(data: np.ndarray, at: int, key_edges: np.ndarray, key: int) -> bool:
+    """A key holds no line end, so the comparison stops within the line."""
+    for known in range(key_edges[2 * key], key_edges[2 * key + 1]):
+        if data[known] != data[at]:
+            return False
+        at += 1
+    return True

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+Bytes = bytes | bytearray | memoryview
+
 
 def to_arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
     data = _bitmap(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
@@ -16,7 +18,8 @@ def to_numpy(array: pa.Array, dtype: type, null: float = 0) -> np.ndarray:
     array = array.cast(pa.from_numpy_dtype(dtype))
     if not len(array):
         return np.empty(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+    values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))
+    values = values[array.offset :]
     return np.where(flags(array.is_valid()), values, dtype(null)) if array.null_count else values
 
 
@@ -30,13 +33,13 @@ def strings(values: Iterable[str]) -> pa.Array:
     return between(b"".join(encoded), np.cumsum([0, *map(len, encoded)])).view(pa.string())
 
 
-def between(data: bytes | bytearray, offsets: np.ndarray) -> pa.Array:
+def between(data: Bytes, offsets: np.ndarray) -> pa.Array:
     """The bytes from each offset to the next, without a copy."""
     buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
 
 
-def spans(data: bytes | bytearray, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
+def spans(data: Bytes, starts: np.ndarray, stops: np.ndarray) -> pa.Array:
     """The bytes from each start to its stop. The spans are in order and do not overlap."""
     edges = np.append(np.column_stack([starts, stops]).ravel(), len(data))
     return between(data, edges).take(to_arrow(np.arange(0, 2 * len(starts), 2)))
@@ -65,6 +68,19 @@ def places_within(lengths: np.ndarray) -> np.ndarray:
 
 def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return array.take(to_arrow(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
+
+
+def scratch(size: int, dtype: type) -> np.ndarray:
+    """Uninitialised, from Arrow's pool: malloc would fault in fresh pages for every block."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def where_byte(data: Bytes, byte: bytes) -> np.ndarray:
+    return np.equal(np.frombuffer(data, np.uint8), byte[0], out=scratch(len(data), bool))
+
+
+def has_byte(data: Bytes, byte: bytes) -> bool:
+    return bool(where_byte(data, byte).any())
 
 
 def _bitmap(mask: np.ndarray) -> pa.Buffer:

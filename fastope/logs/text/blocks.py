@@ -18,6 +18,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
+from fastope.logs.text.arrays import Bytes, has_byte, scratch, where_byte
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -29,7 +30,6 @@ LINE_END = re.compile(rb"\r\n?|\n")
 _FINDINGS_KEPT = 64
 
 T = TypeVar("T")
-Bytes = bytes | bytearray
 
 
 class Framing:
@@ -39,7 +39,7 @@ class Framing:
 
     def last_end(self, data: Bytes) -> int:
         """Where the last whole record ends, or 0. `data` starts with a record."""
-        return data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+        return search_back(data, lambda tail: tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1)
 
     def next_start(self, data: Bytes) -> int | None:
         """Where a record starts in `data`, which starts anywhere; None if more must be seen."""
@@ -103,8 +103,8 @@ class Text:
         self._stream = stream or self._resources.enter_context(file.open())
         self._spool: str | None = None
         self._lines_before = {0: 0}
-        self._start = bytearray()
-        self.whole = not _read_on(self._stream, self._start, HEAD_BYTES)
+        self._start, self.whole = b"", False
+        self._read_start(HEAD_BYTES)
         if self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise not_utf8(self.name)
         self._mark = len(codecs.BOM_UTF8) if self._start.startswith(codecs.BOM_UTF8) else 0
@@ -117,14 +117,14 @@ class Text:
 
     def head(self, lines: int = 16) -> bytes:
         """Whole lines from the start: at least this many, unless they are very long."""
-        while not self.whole and len(self._start) <= MAX_LINE_BYTES:
+        while not self.whole and len(self._start) < MAX_LINE_BYTES:
             if count_lines(self._start) > lines:
                 break
-            self.whole = not _read_on(self._stream, self._start, len(self._start))
+            self._read_start(len(self._start))
         end = len(self._start) if self.whole else LINES.last_end(self._start)
         if not end and not self.whole:
             raise _too_long(f"{self.name}, line 1", LINES)
-        return bytes(self._start[self._mark : end])
+        return self._start[self._mark : end]
 
     def again(self) -> "Text":
         """The same file, opened anew. A pipe is first copied to a temporary file."""
@@ -156,7 +156,7 @@ class Text:
 
     def blocks_between(self, start: int, stop: int, framing: Framing) -> Iterator[Block]:
         self._stream.seek(start)
-        return self._blocks(start, bytearray(), stop - start, framing)
+        return self._blocks(start, b"", stop - start, framing)
 
     def lines_before(self, offset: int) -> int:
         """Reads the file up to there, so it is for messages only."""
@@ -166,19 +166,21 @@ class Text:
                 self._lines_before[offset] = sum(block.lines for block in blocks)
         return self._lines_before[offset]
 
-    def _blocks(
-        self, origin: int, data: bytearray, left: float, framing: Framing
-    ) -> Iterator[Block]:
+    def _read_start(self, wanted: int) -> None:
+        start, self.whole = _read_on(self._stream, self._start, wanted)
+        self._start = bytes(start)
+
+    def _blocks(self, origin: int, data: Bytes, left: float, framing: Framing) -> Iterator[Block]:
         lines = 0
         while data or left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
             wanted = int(min(left, max(BLOCK_BYTES, len(data)), room))
-            left = left - wanted if _read_on(self._stream, data, wanted) else 0
+            data, ended = _read_on(self._stream, data, wanted)
+            left = 0 if ended else left - wanted
             end = framing.last_end(data) if left > 0 else len(data)
             if end:
-                block, data = data, data[end:]
-                del block[end:]
+                block, data = data[:end], data[end:]
                 count = count_lines(block)
                 yield Block(block, self, origin, lines, count, left <= 0)
                 lines += count
@@ -233,28 +235,35 @@ def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) 
         return finding.value
 
 
+def search_back(data: Bytes, search: Callable[[bytes], int]) -> int:
+    """Search the end of `data`, and all of it only if that fails. 0 means not found."""
+    start = max(len(data) - HEAD_BYTES, 0)
+    found = search(bytes(data[start:]))
+    return start + found if found else search(bytes(data))
+
+
 def count_lines(data: Bytes) -> int:
     """The number of line ends, of any of the three kinds."""
-    codes = np.frombuffer(data, np.uint8)
-    feeds = codes == ord("\n")
-    if b"\r" not in data:
-        return int(np.count_nonzero(feeds))
-    returns = codes == ord("\r")
-    pairs = np.count_nonzero(returns[:-1] & feeds[1:])
-    return int(np.count_nonzero(feeds) + np.count_nonzero(returns) - pairs)
+    return int(np.count_nonzero(_line_ends(data)))
 
 
 def line_stops(data: Bytes) -> np.ndarray:
     """The offset after each line and its end, the last line's too if it has no end."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == ord("\n")
-    if b"\r" in data:
-        ends |= (codes == ord("\r")) & ~np.append(ends[1:], False)
+    ends = _line_ends(data)
     ends[-1:] = True
     return np.flatnonzero(ends) + 1
 
 
-def is_utf8(data: Bytes) -> bool:
+def _line_ends(data: Bytes) -> np.ndarray:
+    ends = where_byte(data, b"\n")
+    if has_byte(data, b"\r"):
+        lone_returns = where_byte(data, b"\r")
+        np.greater(lone_returns[:-1], ends[1:], out=lone_returns[:-1])
+        ends |= lone_returns
+    return ends
+
+
+def is_utf8(data: bytes) -> bool:
     return data.decode(errors="ignore").encode() == data
 
 
@@ -264,7 +273,7 @@ def not_utf8(where: str) -> InputError:
 
 def shown(data: Bytes | str) -> str:
     """The start of some text, for a message."""
-    text = (data if isinstance(data, str) else data[:400].decode(errors="replace")).strip()
+    text = (data if isinstance(data, str) else str(data[:400], errors="replace")).strip()
     return repr(text if len(text) <= 80 else text[:79] + "…")
 
 
@@ -272,12 +281,10 @@ def _too_long(where: str, framing: Framing) -> InputError:
     return InputError(f"{where}: {framing.too_long} the limit of {MAX_LINE_BYTES // 2**20} MiB.")
 
 
-def _read_on(stream: pa.NativeFile, data: bytearray, wanted: int) -> bool:
-    """Append `wanted` bytes, or return False if the stream ends first."""
-    while wanted > 0:
-        piece = stream.read_buffer(wanted)
-        if not piece.size:
-            return False
-        data += memoryview(piece)
-        wanted -= piece.size
-    return True
+def _read_on(stream: pa.NativeFile, data: Bytes, wanted: int) -> tuple[memoryview, bool]:
+    """`data` and up to `wanted` more bytes, and whether the stream ended first."""
+    longer, filled = scratch(len(data) + wanted, np.uint8).data, len(data)
+    longer[:filled] = data
+    while filled < len(longer) and (count := stream.readinto(longer[filled:])):
+        filled += count
+    return longer[:filled], filled < len(longer)

@@ -52,11 +52,14 @@ class Guess(NamedTuple):
         if self.listed is None or other.listed is None:
             return other if self.listed is None else self
         if self.listed != other.listed:
-            return Guess("text", False)
+            return _TEXT
         scalars = {self.scalar, other.scalar} - {None}
         if scalars in ({"int", "long"}, {"int", "float"}):
             scalars.remove("int")
-        return Guess("text" if len(scalars) > 1 else next(iter(scalars), None), self.listed)
+        return _TEXT if len(scalars) > 1 else Guess(next(iter(scalars), None), self.listed)
+
+
+_TEXT = Guess("text", False)
 
 
 class Spelling(NamedTuple):
@@ -91,12 +94,12 @@ class Column(NamedTuple):
         if not _all_match(cells, r"(?s)\[.*\]"):
             return Guess(_scalar_type(self._pointed(cells)), False)
         if _any_match(cells, r"(?s).[\[{]") or list_lengths(_split(cells, ",")).max() > MAX_ACTIONS:
-            return Guess("text", False)
+            return _TEXT
         items = _items(cells).flatten()
         items = items.filter(to_arrow(~_among(items, _NO_VALUE)))
         scalar = _scalar_type(items) if len(items) else None
         if scalar == "text" and not _all_match(items, r"""(?s)".*"|'.*'"""):
-            return Guess("text", False)
+            return _TEXT
         return Guess(scalar, True)
 
     def _typed(self, cells: pa.Array, guess: Guess) -> pa.Array:
@@ -171,7 +174,7 @@ def guess_types(tables: Iterable[Mapping[str, pa.Array]], spelling: Spelling) ->
     for table in tables:
         for name, cells in table.items():
             seen = guesses.get(name, Guess())
-            if seen != Guess("text", False):
+            if seen != _TEXT:
                 guesses[name] = seen.widened(Column(name, spelling, str).guess(cells))
     return guesses
 
@@ -193,7 +196,7 @@ def _holds_lists(cells: pa.Array, kind: Kind, spelling: Spelling) -> bool:
     cells = cells.drop_null()
     if kind is Kind.NUMBER:
         bracketed = np.count_nonzero(flags(pc.match_substring_regex(cells, r"^[\[({]")))
-        return 2 * bracketed > len(cells) - np.count_nonzero(_among(cells, _NO_VALUE))
+        return bool(2 * bracketed > np.count_nonzero(~_among(cells, _NO_VALUE)))
     if not len(cells) or not _all_match(cells, r"(?s)\[.*\]"):
         return False
     return spelling.json or _any_match(cells, r"""[,'"]|^\[[\d\s]*\]$""")  # not "[deleted]"

@@ -16,8 +16,8 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import Selection
-from fastope.logs.text.arrays import flags
-from fastope.logs.text.blocks import Block, Bytes, Part, Text, cut_into_parts, once_for_file, shown
+from fastope.logs.text.arrays import Bytes, flags, has_byte
+from fastope.logs.text.blocks import Block, Part, Text, cut_into_parts, once_for_file, shown
 from fastope.logs.text.cells import (
     NO_NUMBER,
     Guess,
@@ -110,7 +110,7 @@ class Rows:
         """Columns of text, or of floats where that is wanted and they are plain, and the rows."""
         data = self._tightened(block.data)
         table = self._table(data, names, numbers)
-        if b'"' in data and (table is None or block.last or len(table) != block.lines):
+        if table is None or block.last or len(table) != block.lines:
             self._refuse_stray_quote(block, data)
         if table is None or _may_have_blank_rows(table):
             records = [data[start:stop] for start, stop in self._records(data)]
@@ -126,7 +126,7 @@ class Rows:
 
     def sample(self, head: bytes, names: Collection[str]) -> list[pa.Array]:
         """The first cells of some columns. Rows that do not fit are left for `parse` to name."""
-        head = self._tightened(head)
+        head = bytes(self._tightened(head))
         stops = self.quoting.stops(head)[:_SAMPLE_ROWS]
         head = head[: stops.max(initial=0)].decode(errors="replace").encode()
         with suppress(pa.ArrowInvalid):
@@ -179,7 +179,7 @@ class Rows:
             ),
             csv.ParseOptions(
                 delimiter=self.header.delimiter,
-                newlines_in_values=b'"' in data,
+                newlines_in_values=True,
                 invalid_row_handler=(lambda _: "skip") if skip_ragged else None,
             ),
             csv.ConvertOptions(
@@ -194,12 +194,14 @@ class Rows:
 
     def _tightened(self, data: Bytes) -> Bytes:
         """Arrow takes a quote after a space for text."""
+        if not (self.header.spaced and has_byte(data, b'"')):
+            return data
         delimiter = self.header.delimiter.encode()
-        return data.replace(delimiter + b' "', delimiter + b'"') if self.header.spaced else data
+        return bytes(data).replace(delimiter + b' "', delimiter + b'"')
 
     def _records(self, data: Bytes) -> Iterator[tuple[int, int]]:
         """Where each row that is not blank starts and stops."""
-        start = 0
+        start, data = 0, bytes(data)
         for stop in self.quoting.stops(data).tolist():
             if data[start:stop].strip(self._filler):
                 yield start, stop
@@ -210,7 +212,7 @@ class Rows:
         return next(starts, 0)
 
     def _refuse_stray_quote(self, block: Block, data: Bytes) -> None:
-        if (at := self.quoting.stray_quote(data)) is not None:
+        if has_byte(data, b'"') and (at := self.quoting.stray_quote(data)) is not None:
             raise InputError(
                 f"{block._replace(data=data).where(at)}: the quote that opens "
                 f"{shown(data[at : at + 40])} is not closed at the end of a cell. Is the file cut "
@@ -221,7 +223,7 @@ class Rows:
     def _ragged(self, block: Block) -> InputError:
         names, delimiter, spaced, *_ = self.header
         for start, stop in self._records(block.data):
-            line = block.data[start:stop]
+            line = bytes(block.data[start:stop])
             count = line.count(delimiter.encode()) + 1
             if b'"' in line and count < 10 * MAX_COLUMNS:
                 count = len(split_cells(line, delimiter, spaced))

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
-from fastope.logs.text.arrays import between, to_arrow
-from fastope.logs.text.blocks import LINE_END, Block, Bytes, shown
+from fastope.logs.text.arrays import Bytes, between, scratch, to_arrow
+from fastope.logs.text.blocks import LINE_END, Block, shown
 from fastope.logs.text.cells import unescaped
 
 MAX_KEYS = 10_000
@@ -27,12 +27,14 @@ class Fields:
 
     def __init__(self, block: Block) -> None:
         self.block = block
-        data = block.data if block.data.endswith((b"\n", b"\r")) else block.data + b"\n"
+        data = block.data
+        if data[-1:] not in (b"\n", b"\r"):
+            data = b"".join([data, b"\n"])
         most = len(data) // _SHORTEST_FIELD + 1
-        sizes = (block.lines + 1, block.lines + 2, most, 2 * most + 1, 2 * MAX_KEYS)
-        starts, firsts, keys, edges, key_edges = (np.empty(size, np.int32) for size in sizes)
-        table = np.full(_TABLE_SLOTS, -1, np.int32)
-        status, self.rows, count = _scan(data, starts, firsts, keys, edges, key_edges, table)
+        sizes = (block.lines + 1, block.lines + 2, most, most, 2 * most + 1, 2 * MAX_KEYS)
+        outputs = [scratch(size, np.int32) for size in sizes]
+        status, self.rows, count = _scan(data, *outputs, np.full(_TABLE_SLOTS, -1, np.int32))
+        starts, firsts, self._keys, self._rows, edges, key_edges = outputs
         if status == TOO_MANY_KEYS:
             raise too_many_keys(block.where(int(starts[self.rows - 1])))
         if status != FINE:
@@ -40,9 +42,9 @@ class Fields:
         self._starts, self._firsts = starts[: self.rows], firsts[: self.rows + 1]
         fields = self._firsts[-1]
         edges[2 * fields] = len(data)
-        self._keys, self._values = keys[:fields], between(data, edges[: 2 * fields + 1])
+        self._values = between(data, edges[: 2 * fields + 1])
         self.names = [
-            unescaped(data[start:stop].decode(errors="replace")).encode(errors="replace").decode()
+            unescaped(str(data[start:stop], errors="replace")).encode(errors="replace").decode()
             for start, stop in key_edges[: 2 * count].reshape(-1, 2).tolist()
         ]
         self.lists = np.frombuffer(data, np.uint8)[self._starts] == ord("[")
@@ -62,11 +64,14 @@ class Fields:
 
     def _found(self, rows: range, slot_of_key: np.ndarray, slots: int) -> np.ndarray:
         """For each slot and row, the value's place in `_values`, or −1."""
-        firsts = self._firsts[rows.start : rows.stop + 1]
-        targets = (slot_of_key * len(rows)).take(self._keys[firsts[0] : firsts[-1]])
-        targets += np.repeat(np.arange(len(rows)), np.diff(firsts))
-        found = np.full(slots * len(rows), -1, np.int32)
-        found[targets] = np.arange(2 * firsts[0], 2 * firsts[-1], 2, np.int32)
+        first, last = self._firsts[rows.start], self._firsts[rows.stop]
+        targets = scratch(last - first, np.intp)
+        targets[:] = self._keys[first:last]
+        np.take(slot_of_key * len(rows) - rows.start, targets, out=targets, mode="clip")
+        targets += self._rows[first:last]
+        found = scratch(slots * len(rows), np.int32)
+        found.fill(-1)
+        found[targets] = np.arange(2 * first, 2 * last, 2, dtype=np.int32)
         return found.reshape(slots, len(rows))
 
     def _column(self, found: np.ndarray, start: int) -> pa.Array:
@@ -78,11 +83,15 @@ def too_many_keys(where: str) -> InputError:
     return InputError(f"{where}: the objects have more than the limit of {MAX_KEYS:,} keys.")
 
 
-def _scan(data: Bytes, *outputs: np.ndarray) -> Any:
+def _interprets(size: int) -> bool:
     global _interpreted_bytes_left
-    _interpreted_bytes_left -= len(data)
-    if _interpreted_bytes_left >= 0 and not find_fields.signatures:
-        return find_fields.py_func(data, *map(memoryview, outputs))
+    _interpreted_bytes_left -= size
+    return _interpreted_bytes_left >= 0 and not find_fields.signatures
+
+
+def _scan(data: Bytes, *outputs: np.ndarray) -> Any:
+    if _interprets(len(data)):
+        return find_fields.py_func(bytes(data), *(output.data for output in outputs))
     codes = np.frombuffer(data, np.uint8)
     codes.flags.writeable = False
     return find_fields(codes, *outputs)
@@ -90,7 +99,7 @@ def _scan(data: Bytes, *outputs: np.ndarray) -> Any:
 
 def _broken(block: Block, start: int) -> InputError:
     end = LINE_END.search(block.data, start)
-    line = block.data[start : end.start() if end else None]
+    line = bytes(block.data[start : end.start() if end else None])
     detail = ""
     if len(line) <= _EXPLAINED_BYTES:
         try:

@@ -91,7 +91,7 @@ def _likeliest(lines: Sequence[Header]) -> Header:
     width = Counter(len(line.names) for line in lines[::-1]).most_common(1)[0][0]
     for line in lines:
         filled = [name for name in line.names if name.strip()]
-        if len(line.names) >= width - 1 and 2 * len(filled) > max(width, 2):
+        if len(line.names) >= width and 2 * len(filled) > max(width, 2):
             return lines[0] if any(map(_NUMBER.fullmatch, filled)) else line
     return lines[0]
 

@@ -13,6 +13,7 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import find_column, select_columns
+from fastope.logs.text.arrays import has_byte
 from fastope.logs.text.blocks import (
     LINES,
     Block,
@@ -61,7 +62,7 @@ def read_objects(
 
 def _batches(fields: Fields, known: Survey, request: Request) -> Iterator[tuple[Batch, np.ndarray]]:
     def may_be_lists(names: Collection[str]) -> bool:
-        return b"[" in fields.block.data and any(
+        return has_byte(fields.block.data, b"[") and any(
             may_hold_lists(column)
             for _, cells in fields.cells(list(names))
             for column in cells.values()

@@ -5,7 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.text.arrays import flags, list_lengths, places_within, spans, to_arrow, to_numpy
+from fastope.logs.text.arrays import (
+    flags,
+    list_lengths,
+    places_within,
+    spans,
+    to_arrow,
+    to_numpy,
+    where_byte,
+)
 from fastope.logs.text.blocks import Block, line_stops, shown
 
 _FORM = "is not a line of Vowpal Wabbit text: action:cost:probability | features."
@@ -19,7 +27,7 @@ class Labels:
         codes = np.frombuffer(block.data, np.uint8)
         self._stops = line_stops(block.data)
         self._starts = np.append(0, self._stops)[:-1]
-        bars = np.append(np.flatnonzero(codes == ord("|")), len(codes))
+        bars = np.append(np.flatnonzero(where_byte(block.data, b"|")), len(codes))
         self._bars = np.minimum(bars[np.searchsorted(bars, self._starts)], self._stops)
         has_bar = self._bars < self._stops
         self.heads = self._text(self._starts, self._bars, np.arange(self._starts.size))

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fastope.logs.text.blocks import LINE_END, Bytes, Framing, line_stops
+from fastope.logs.text.arrays import Bytes, has_byte, where_byte
+from fastope.logs.text.blocks import LINE_END, Framing, line_stops
 
-_QUOTE = ord('"')
 # A boundary is a line start from which this many records are well formed, among so many tried.
 _PROOF_RECORDS = 4
 _STARTS_TRIED = 200
@@ -23,7 +23,7 @@ class Quoting(Framing):
 
     def last_end(self, data: Bytes) -> int:
         end = super().last_end(data)
-        if b'"' not in data:
+        if not has_byte(data, b'"'):
             return end
         quotes = self.quotes(data)
         if np.searchsorted(quotes, end) % 2 == 0:
@@ -34,7 +34,9 @@ class Quoting(Framing):
     def next_start(self, data: Bytes) -> int | None:
         """A likely start. The part before it checks that it is one, and refuses if not."""
         first = super().next_start(data)
-        for _, end in zip(range(_STARTS_TRIED), LINE_END.finditer(data), strict=False):
+        for tried, end in enumerate(LINE_END.finditer(data)):
+            if tried == _STARTS_TRIED:
+                return first
             if self._records.match(data, end.end()):
                 return end.end()
         return first if len(data) >= _ENOUGH_BYTES else None
@@ -42,12 +44,12 @@ class Quoting(Framing):
     def stops(self, data: Bytes) -> np.ndarray:
         """The offset after each record whose quotes are all closed."""
         stops = line_stops(data)
-        return _outside(stops, self.quotes(data)) if b'"' in data else stops
+        return _outside(stops, self.quotes(data)) if has_byte(data, b'"') else stops
 
     def quotes(self, data: Bytes) -> np.ndarray:
         """The offsets of the quotes that open and close. One in the midst of a cell is text."""
         codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == _QUOTE)
+        quotes = np.flatnonzero(where_byte(data, b'"'))
         openers = quotes[::2]
         if (self._borders[codes[openers - 1]] | (openers == 0)).all():
             return quotes
@@ -78,7 +80,7 @@ class Quoting(Framing):
     @cached_property
     def _records(self) -> re.Pattern[bytes]:
         delimiter = re.escape(self.delimiters)
-        cell = rb'(?:"(?:[^"]++|"")*+"|(?:[^"\r\n%s][^\r\n%s]*+)?+)' % (delimiter, delimiter)
+        cell = rb'(?:"(?:[^"]++|"")*+"|[^"\r\n%s]*+)' % delimiter
         record = rb"%s(?:%s%s){%d}+[\r\n]++" % (cell, delimiter, cell, self.width - 1)
         return re.compile(rb"(?![\r\n])(?:%s){%d}+" % (record, _PROOF_RECORDS))
 

@@ -14,17 +14,17 @@ import pyarrow as pa
 from fastope.logs.batch import MAX_ACTIONS, Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import select_columns
-from fastope.logs.text.arrays import to_arrow, to_lists
+from fastope.logs.text.arrays import Bytes, to_arrow, to_lists
 from fastope.logs.text.blocks import (
     LINES,
     Block,
-    Bytes,
     Framing,
     Part,
     Text,
     count_lines,
     cut_into_parts,
     once_for_file,
+    search_back,
 )
 from fastope.logs.text.cells import Column, Spelling
 from fastope.logs.text.hashing import hashed_contexts, vw_features
@@ -42,13 +42,17 @@ class _Paragraphs(Framing):
     too_long = "no blank line ends this example within"
 
     def last_end(self, data: Bytes) -> int:
-        if (found := max(data.rfind(b"\n\n"), data.rfind(b"\n\r\n"))) >= 0:
-            return data.index(b"\n", found + 1) + 1
-        return max((blank.end() for blank in _BLANK_LINE.finditer(data)), default=0)
+        return search_back(data, _after_last_blank_line)
 
     def next_start(self, data: Bytes) -> int | None:
         blank = _BLANK_LINE.search(data)
         return blank.end() if blank else None
+
+
+def _after_last_blank_line(data: bytes) -> int:
+    if (found := max(data.rfind(b"\n\n"), data.rfind(b"\n\r\n"))) >= 0:
+        return data.index(b"\n", found + 1) + 1
+    return max((blank.end() for blank in _BLANK_LINE.finditer(data)), default=0)
 
 
 class Style(NamedTuple):

@@ -1,0 +1,100 @@
+"""Any bytes give a result or an InputError, and what is too large is refused."""
+
+import os
+import random
+from contextlib import suppress
+
+import pytest
+
+from fastope import InputError
+from fastope.logs.batch import MAX_ACTIONS
+from fastope.logs.text.blocks import MAX_LINE_BYTES
+from fastope.logs.text.fields import MAX_KEYS
+from fastope.logs.text.header import MAX_COLUMNS
+from tests.text.reading import ANY, ID, NUMBER, batches, in_pieces, read
+
+TRIALS = int(os.environ.get("FASTOPE_FUZZ_TRIALS", 250))
+DECISION = b'{"_label_cost":-1,"_label_probability":0.5,"_labelIndex":1,"a":[2,1],"p":[0.5,0.5],'
+ADF = b"shared |u a:2\n0:-1:0.5 |a x\n|a y\n\n|a x\n0:0:0.5 'tag|a y\n\n"
+PREDICTIONS = b"1:0.5,0:0.5\n\n0:1,1:0\n\n"
+SAMPLES = {
+    "csv": (b'cost,action,p\n1,a,"[0.5, 0.5]"\n0.5,"b\n""c",[1]\n,"[\'x\', \'y\']",\n', "csv"),
+    "semicolons": (b'"cost"; "action"; p_0;p_1\r\n0,5; "a";1;0\r\ntrue; 007;0,5;0,5\r\n', "csv"),
+    "jsonl": (
+        b'{"cost":1,"action":"a\\n","p":[0.5,0.5]}\n{"c":{"a":[]},"action":["x"]}\n',
+        "jsonl",
+    ),
+    "cb": (b"2 1:1:0.5 | a b:2\n1 2:0:0.25 1:1 |n c\n", "vw"),
+    "adf": (ADF, "vw"),
+    "dsjson": (DECISION + b'"c":{"x":[1]},"pdrop":0.5}\n[1]\n' + DECISION + b'"c":{}}\n', "dsjson"),
+}
+PIECES = [
+    *(bytes([byte]) for byte in b"\n\r\t\0\xff\xc3 ,;:|\"'\\[]{}()-.0e"),
+    *(b"NaN", b"null", b"1e999", b"9" * 30, b"\\ud800", b"\xef\xbb\xbf", b"shared", b"\n\n"),
+]
+
+
+def mutated(data, rng):
+    for _ in range(rng.choice([1, 1, 2, 3, 8])):
+        at, start = rng.randint(0, len(data)), rng.randint(0, len(data))
+        piece = rng.choice([b"", rng.randbytes(1), data[start : start + 9], *rng.sample(PIECES, 4)])
+        data = data[:at] + piece + data[at + rng.choice([0, 0, 0, 1, 1, 3, 12, 999]) :]
+    return data
+
+
+def check(data, format, predictions, columns):
+    with suppress(InputError):
+        for batch in batches(
+            data, format, predictions, optional=["p", "context", "logger"], **columns
+        ):
+            for array in batch.columns.values():
+                array.validate(full=True)
+                assert len(array) == batch.rows
+            assert not batch.rows or batch.locate(batch.rows - 1).startswith("log, ")
+
+
+@pytest.mark.usefixtures("scanner")
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_damaged_logs(sample):
+    data, format = SAMPLES[sample]
+    wanted = {"cost": NUMBER, "action": ID, "p": NUMBER, "context": ANY, "logger": NUMBER}
+    rng = random.Random(sample)
+    for _ in range(TRIALS):
+        with in_pieces(rng.choice([7, 999]), rng.choice([40, 999])):
+            check(mutated(data, rng), format, None, rng.choice([{}, wanted]))
+
+
+def test_damaged_predictions():
+    rng = random.Random(0)
+    for _ in range(TRIALS):
+        check(ADF, "vw", mutated(PREDICTIONS, rng), {})
+
+
+LONG_LIST = "[" + "0," * MAX_ACTIONS + "1]"
+TOO_LARGE = {
+    "first line": (lambda: "x" * (MAX_LINE_BYTES + 9), "csv", "16 MiB"),
+    "row": (lambda: "cost\n" + "1\n" * 99 + "x" * (MAX_LINE_BYTES + 9), "csv", "16 MiB"),
+    "json line": (lambda: '{"cost":1}\n' * 99 + " " * (MAX_LINE_BYTES + 9), "jsonl", "16 MiB"),
+    "example": (lambda: "shared |\n" + f"|{'a' * 999}\n" * 17000, "vw", "16 MiB"),
+    "columns": (lambda: "cost" + "," * MAX_COLUMNS, "csv", "200,000 columns"),
+    "keys": (
+        lambda: "{" + ",".join(f'"{k}":1' for k in range(MAX_KEYS + 1)) + "}",
+        "jsonl",
+        "keys",
+    ),
+    "csv list": (lambda: f'cost,x\n"{LONG_LIST}",1\n', "csv", "100,000 entries"),
+    "json list": (lambda: f'{{"cost": {LONG_LIST}}}', "jsonl", "100,000 entries"),
+    "candidates": (lambda: "0:1:1 |\n" + "|\n" * MAX_ACTIONS, "vw", "100,000 actions"),
+}
+
+
+@pytest.mark.parametrize("case", TOO_LARGE)
+def test_limits(case):
+    make, format, message = TOO_LARGE[case]
+    with pytest.raises(InputError, match=message):
+        read(make(), format, cost=NUMBER)
+
+
+def test_a_line_longer_than_a_block_is_read():
+    line = f'{{"c": "{"x" * 5_000_000}", "cost": 1}}\n'
+    assert read(line * 2, "jsonl", cost=NUMBER) == {"cost": [1, 1]}

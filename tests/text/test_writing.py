@@ -1,0 +1,99 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastope
+from fastope import InputError
+from fastope.cli import main
+from fastope.logs.writing import write_batches
+
+ROWS = {
+    "id": ["007", 'a,"b"\né', "NA"],
+    "count": [1, -2, None],
+    "x": [0.1, -1e-300, 2.0],
+    "flag": [True, False, None],
+    "p": [[0.25, 0.75], [1.0], None],
+    "names": [["a", "b, c"], [], ["007"]],
+}
+
+
+def converted(source, folder, **options):
+    fastope.convert(source, folder / "out.parquet", **options)
+    return pq.read_table(folder / "out.parquet")
+
+
+@pytest.mark.parametrize(
+    "suffix", ["parquet", "arrow", "csv", "tsv", "jsonl", "csv.gz", "jsonl.zst"]
+)
+def test_what_is_written_converts_back(tmp_path, suffix):
+    batch = pa.record_batch(ROWS)
+    assert write_batches(tmp_path / f"log.{suffix}", [batch[:1], batch[1:]]) == 3
+    assert converted(tmp_path / f"log.{suffix}", tmp_path).equals(pa.table(ROWS))
+
+
+@pytest.mark.parametrize(
+    "column", [{"a": ["x", "=1+1"]}, {"a": [" @x"]}, {"a": ["-1+1"]}, {"=a": [1]}]
+)
+def test_csv_that_a_spreadsheet_would_run_is_refused(tmp_path, column):
+    with pytest.raises(InputError, match="formula"):
+        write_batches(tmp_path / "out.csv", [pa.record_batch(column)])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failure_keeps_the_earlier_file(tmp_path):
+    (tmp_path / "log.csv").write_text("a,b\n1,2\n3\n")
+    (tmp_path / "out.parquet").write_text("earlier")
+    with pytest.raises(InputError, match="line 3"):
+        converted(tmp_path / "log.csv", tmp_path)
+    assert (tmp_path / "out.parquet").read_text() == "earlier"
+
+
+def test_files_of_different_types_and_columns_are_widened(tmp_path):
+    (tmp_path / "logs/day=01").mkdir(parents=True)
+    (tmp_path / "logs/day=01/a.csv").write_text("id,r,p,empty\n7,1,[1],\n")
+    (tmp_path / "logs/day=01/b.jsonl").write_text(
+        '{"r": 0.5, "id": "007", "p": [0.5], "empty": 2, "x": 1}'
+    )
+    assert converted(tmp_path / "logs", tmp_path).to_pydict() == {
+        "id": ["7", "007"],
+        "r": [1, 0.5],
+        "p": [[1], [0.5]],
+        "empty": [None, 2],
+        "day": ["01", "01"],
+        "x": [None, 1],
+    }
+
+
+def test_digits_that_a_float_would_lose_are_refused(tmp_path):
+    with pytest.raises(InputError, match="without loss"):
+        converted([pa.table({"a": [2**60 + 1]}), pa.table({"a": [0.5]})], tmp_path)
+
+
+def test_a_source_is_never_overwritten(tmp_path):
+    source = tmp_path / "log.parquet"
+    pq.write_table(pa.table(ROWS), source)
+    (tmp_path / "link.parquet").symlink_to(source)
+    before = source.read_bytes()
+    for given, out in [(source, source), (tmp_path / "lo*", tmp_path / "link.parquet")]:
+        with pytest.raises(InputError, match="is a source"):
+            fastope.convert(given, out)
+    with pytest.raises(InputError, match="each row twice"):
+        fastope.convert(tmp_path, tmp_path / "all.parquet")
+    assert source.read_bytes() == before
+
+
+def test_the_command_says_what_it_left_out(tmp_path, capsys):
+    (tmp_path / "log.vw").write_text("0:-1:0.5 | a\n| b\n\n| a\n| b\n")
+    assert main(["convert", str(tmp_path / "log.vw"), "--out", str(tmp_path / "out")]) == 0
+    assert "Left out 1 examples without a label" in capsys.readouterr().out
+    assert pq.read_table(tmp_path / "out")["cost"].to_pylist() == [-1]
+
+
+def test_a_converted_log_keeps_its_sampling_weights(tmp_path):
+    lines = [{"_label_cost": -k, "_label_probability": 0.5, "pdrop": 0.75 * k} for k in (0, 1)]
+    (tmp_path / "log.dsjson").write_text("\n".join(map(json.dumps, lines)))
+    converted(tmp_path / "log.dsjson", tmp_path)
+    report = fastope.evaluate(tmp_path / "out.parquet", target_uniform=2).to_dict()
+    assert report["logging"]["value"] == pytest.approx(-0.8)
