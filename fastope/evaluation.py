@@ -119,7 +119,8 @@ def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
     """
     _require_known(options, Arguments)
     parameters = report_options(**reporting_options(options)).parameters
-    saved, source = _separate_summaries(source)
+    local = options.get("filesystem") is None
+    saved, source = _separate_summaries(source) if local else ([], source)
     if saved:
         return _from_saved(saved, source, options)
     log = _open(source, options)
@@ -142,7 +143,9 @@ def merge(paths: Sequence[FilePath]) -> Summary:
     """Add the saved summaries that these files, patterns and folders hold, each file once."""
     saved, others = _separate_summaries(list(paths))
     if others:
-        raise InputError(f"{others[0]} is not a saved summary. Make one with evaluate --save.")
+        raise InputError(
+            f"{others[0]} is missing, or is not a saved summary. Make one with evaluate --save."
+        )
     return sum(saved[1:], saved[0])
 
 
@@ -201,15 +204,15 @@ def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
 
 
 def _summary_files(path: str) -> list[str]:
-    """The saved summaries that a path, pattern or folder names, if its first file is one."""
+    """The saved summaries that a local path, pattern or folder names, if its first file is one."""
     if "://" in path or path == "-":
         return []
     if os.path.isfile(path):
         return [path] if is_archive(path) or path.endswith(".summary") else []
-    from fastope.logs.sources import expand_paths
+    from fastope.logs.sources import expand_paths, first_path
 
-    paths = expand_paths(path)
-    return paths if paths and _summary_files(paths[0]) else []
+    first = first_path(path)
+    return expand_paths(path) if first and _summary_files(first) else []
 
 
 def _open(source: Any, options: Mapping[str, Any]) -> Any:

@@ -19,7 +19,7 @@ class Faults:
         self.batch = batch
         self.skipping = on_invalid == "skip"
         self.bad: np.ndarray | None = None
-        self.first: str | None = None
+        self._first: tuple[int, str, Cause] | None = None
         # Whether a row was dropped for its metric's value, which biases every result.
         self.in_metric = False
 
@@ -28,7 +28,7 @@ class Faults:
         if not self.skipping:
             self.refuse(bad, column, cause)
         elif bad.any():
-            self.first = self.first or self._message(int(bad.argmax()), column, cause)
+            self._first = self._first or (int(bad.argmax()), column, cause)
             self.bad = bad if self.bad is None else self.bad | bad
             self.in_metric |= metric
 
@@ -38,6 +38,11 @@ class Faults:
             bad = bad & ~self.bad
         if bad.any():
             raise InputError(self._message(int(bad.argmax()), column, cause))
+
+    @property
+    def first(self) -> str | None:
+        """The message for a skipped row. Finding its place in a text file can take long."""
+        return self._first and self._message(*self._first)
 
     @property
     def skipped(self) -> int:

@@ -49,10 +49,9 @@ IDLE = 31  # key w on octave panels, weighted by c
 
 # Smaller keys count as 0, except for p and w.
 FLOOR = 2.0**-64
-# A smaller w gets the key TINY · TINY_OCTAVES / −log2(w): w^0.01 is far from 0 even at 1e-160,
-# and this fits all such weights into five octaves.
-TINY_OCTAVES = 48
-TINY = 2.0**-TINY_OCTAVES
+# A w up to TINY gets the key −log2(w) · TINY_OCTAVE, itself below TINY: w^0.01 is far from 0 even
+# at 1e-160, and this fits all such weights into five octaves.
+TINY, TINY_OCTAVE = 2.0**-48, 2.0**-49 / 1074
 # Steps cover these weights, the end panels taking all beyond, and are whole octaves except
 # between 1 and FINE_STEPS_END.
 LOWEST_STEP, HIGHEST_STEP, FINE_STEPS_END = 2.0**-20, 2.0**100, 2.0**16

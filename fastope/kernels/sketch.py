@@ -28,7 +28,7 @@ FLAG_WORDS = TABLE_CELLS // _CELLS_PER_FLAG // 8
 LIST_CELLS = 2**16
 _CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
 # Rows that hit one cell wait for each other, so IDLE, the last channel, has four copies.
-_TINY_BITS = np.float64(layout.TINY).view(np.uint64) - np.uint64(1)
+_TINY_BITS = np.float64(layout.TINY).view(np.uint64)
 _STEP_OF = tuple(
     int(np.float64(w).view(np.int64)) - 1 >> layout.STEP_SHIFT
     for w in (layout.LOWEST_STEP, layout.HIGHEST_STEP, 1.0, layout.FINE_STEPS_END)
@@ -133,9 +133,9 @@ def _differing(values: np.ndarray, start: int, count: int, value: float) -> int:
 
 @kernel(forceinline=True, _nrt=False)
 def _weight_key(w: float) -> float:
-    # One test for 0 < w < TINY: zeros are common, and would make a second one a poor guess.
+    # One test for 0 < w ≤ TINY: zeros are common, and would make a second one a poor guess.
     if np.uint64(np.float64(w).view(np.int64) - 1) < _TINY_BITS:
-        return layout.TINY * layout.TINY_OCTAVES / -math.log2(w)
+        return -math.log2(w) * layout.TINY_OCTAVE
     return w
 
 

@@ -21,7 +21,7 @@ from fastope.stats.intervals import Interval, TargetBounds, logger_interval, why
 from fastope.stats.means import Estimate, Means
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums
-from fastope.stats.verdicts import guaranteed_verdict, likely_verdict
+from fastope.stats.verdicts import guaranteed_verdict, likely_verdict, why_not_likely
 from fastope.summary.terms import ESTIMATORS, PLAIN_ESTIMATORS, TERMS
 
 Json = dict[str, Any]
@@ -157,7 +157,8 @@ class TargetReport:
     def _likely(self, ci: list[float] | None) -> str | None:
         if not ci or ci[0] <= 0 <= ci[1] or self._crossed or self._sums.notes.skipped_for_metric:
             return None
-        return likely_verdict(self._means, self._diagnostics, self._options.delta)
+        why = why_not_likely(self._means, self._diagnostics, self._options.delta)
+        return self._none("likely verdict", why) if why else likely_verdict(self._means)
 
     def _listed(self, ends: Interval | None, path: str, why: str | None) -> Any:
         if ends is None or not any(map(math.isfinite, ends)):

@@ -31,7 +31,7 @@ _COLOURS = {
 }
 _SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
 _MAIN_ESTIMATORS = ("ips", "snips", "smoothed", "dr")
-_SHOWN_SEGMENT_ROWS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 8, 10, 4
+_SHOWN_SEGMENTS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 6, 10, 4
 _UNWRAPPED_WIDTH = 100
 
 
@@ -148,8 +148,11 @@ def _every_estimate(name: str, target: Json) -> Table:
 def _segments(report: Json, names: list[str], whole: bool, details: bool) -> Table:
     groups = report["groups"]
     if not details:
-        largest = sorted(groups, key=lambda group: -group["rows"])[: _shown_segments(names)]
-        groups = [group for group in groups if any(group is each for each in largest)]
+        # Where the leading target loses matters most.
+        names = names[:1]
+        losing = [(g["targets"][names[0]]["verdict"] or "").endswith("worse") for g in groups]
+        places = sorted(range(len(groups)), key=lambda at: (not losing[at], -groups[at]["rows"]))
+        groups = [groups[at] for at in sorted(places[:_SHOWN_SEGMENTS])]
     guaranteed = report["logging"]["interval"] and None not in report["range"]
     key, kind = ("interval", "guaranteed") if guaranteed else ("ci", "normal")
     rows = []
@@ -170,10 +173,6 @@ def _segments(report: Json, names: list[str], whole: bool, details: bool) -> Tab
     return _table([", ".join(groups[0]["key"]), "rows", "target", *heads], rows)
 
 
-def _shown_segments(names: list[str]) -> int:
-    return max(_SHOWN_SEGMENT_ROWS // len(names), 1)
-
-
 def _notes(report: Json, names: list[str], whole: bool, details: bool) -> Iterator[str]:
     yield from reading_notes(report)
     targets = {name: report["targets"][name] for name in names}
@@ -182,12 +181,12 @@ def _notes(report: Json, names: list[str], whole: bool, details: bool) -> Iterat
         yield f"Warning ({', '.join(owners)}): {text}"
     if whole:
         missing = _by_text(pair for item in targets.items() for pair in _missing(*item, details))
-        yield from (f"{text} ({', '.join(owners)})" for text, owners in missing.items())
+        yield from (text.replace(":", f" ({', '.join(of)}):", 1) for text, of in missing.items())
     if details:
         yield from (line for item in targets.items() for line in _technical(*item))
     left = {
         "targets": len(report["targets"]) - len(names),
-        "segments": len(report["groups"]) - _shown_segments(names),
+        "segments": len(report["groups"]) - _SHOWN_SEGMENTS,
         "warnings": len(warnings) - _SHOWN_WARNINGS,
     }
     if not details and any(count > 0 for count in left.values()):
@@ -199,7 +198,7 @@ def _missing(name: str, target: Json, details: bool) -> Iterator[tuple[str, str]
     """Why a reader finds no interval where one is expected."""
     labels = {"interval": "guaranteed interval", "lift.interval": "guaranteed lift"}
     if target["verdict"] == "undecided" or details:
-        labels["ips.ci"] = "normal interval"
+        labels |= {"ips.ci": "normal interval", "likely verdict": "likely verdict"}
     if details:
         labels["pac_bayes"] = "PAC-Bayes bound"
     told = set(target["warnings"])
@@ -207,7 +206,7 @@ def _missing(name: str, target: Json, details: bool) -> Iterator[tuple[str, str]
         why = target["absent"].get(path)
         if why and why not in told:
             told.add(why)
-            yield name, f"No {label}: {why[0].lower()}{why[1:-1]}"
+            yield name, f"No {label}: {why[0].lower()}{why[1:]}"
 
 
 def _technical(name: str, target: Json) -> Iterator[str]:

@@ -50,7 +50,7 @@ def weights_of_keys(keys: np.ndarray) -> np.ndarray:
     """Undo the squeezing of tiny weights."""
     if not keys.size or keys[0] >= layout.TINY:
         return keys
-    octaves = np.minimum(layout.TINY * layout.TINY_OCTAVES / keys, 1074)
+    octaves = np.minimum(keys / layout.TINY_OCTAVE, 1074)
     return np.where(keys < layout.TINY, np.exp2(-octaves), keys)
 
 

@@ -24,24 +24,25 @@ def guaranteed_verdict(lift: Interval, unit: float) -> str | None:
     return "better" if lift.worst * unit > 0 else "worse" if lift.best * unit < 0 else None
 
 
-def likely_verdict(means: Means, diagnostics: Diagnostics, delta: float) -> str | None:
-    """For a lift whose normal interval excludes 0."""
+def likely_verdict(means: Means) -> str:
+    better = means.mean(layout.LIFT) * means.sums.metric.unit > 0
+    return "likely better" if better else "likely worse"
+
+
+def why_not_likely(means: Means, diagnostics: Diagnostics, delta: float) -> str | None:
+    """What speaks against a lift whose normal interval excludes 0, if anything."""
     events = diagnostics.ess * carrying_rows(means, layout.LOGGER) / means.sums.n
     if diagnostics.ess < MIN_EFFECTIVE_SIZE or events < _MIN_EFFECTIVE_EVENTS:
-        return None
+        return "The effective sample is too small to trust the lift's normal interval."
     if diagnostics.mean_weight_is_off:
-        return None
+        return "The mean weight is too far from 1 to trust the lift's normal interval."
     lift = means.mean(layout.LIFT)
-    better = lift * means.sums.metric.unit > 0
-    credit = _least_credit(means) if better else _most_credit(means)
-    adjusted = lift + credit * (1 - diagnostics.mean_weight)
+    credit = _least_credit(means) if lift * means.sums.metric.unit > 0 else _most_credit(means)
+    adjusted = math.copysign(1, lift) * (lift + credit * (1 - diagnostics.mean_weight))
     rounding = layout.ROUNDING * (abs(means.mean(layout.IPS)) + abs(credit))
-    if (
-        math.copysign(1, lift) * adjusted
-        <= means.quantile(delta) * _stderr(means, credit) + rounding
-    ):
-        return None
-    return "likely better" if better else "likely worse"
+    if adjusted <= means.quantile(delta) * _stderr(means, credit) + rounding:
+        return "Actions too rare to show in this log could reverse a lift this small."
+    return None
 
 
 def _least_credit(means: Means) -> float:

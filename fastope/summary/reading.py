@@ -107,10 +107,11 @@ class Summarizer:
         action = events.options.action
         trained = frozenset(each.name for each in self._targets if each.trained_on(batch, action))
         untyped = batch.untyped.intersection(self._settings.by)
-        if not (faults.first or batch.ignored or trained or untyped):
+        if not (faults.skipped or batch.ignored or trained or untyped):
             return NO_NOTES
         ignored = Counter(batch.ignored)
-        return Notes(faults.skipped, faults.in_metric, faults.first, ignored, trained, untyped)
+        first = faults.first if faults.skipped == batch.rows else None
+        return Notes(faults.skipped, faults.in_metric, first, ignored, trained, untyped)
 
 
 def _request(settings: Settings, targets: Sequence[Target]) -> Request:

@@ -22,7 +22,7 @@ class Notes:
 
     skipped: int = 0
     skipped_for_metric: bool = False
-    first_fault: str | None = None
+    first_fault: str | None = None  # in a batch without a good row
     ignored: Counter[str] = field(default_factory=Counter)
     trained_on: frozenset[str] = frozenset()  # targets that were fitted to some of these rows
     untyped: frozenset[str] = frozenset()  # segment columns read from text

@@ -1,6 +1,7 @@
 """A target given as a table of probabilities, keyed by columns of the log."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from fastope.targets.base import Target
 
 MAX_TABLE_ROWS = 20_000_000
 _VALUE_NAMES = ("probability", "target", "prob")
+# The row numbers that pandas saves beside a frame.
+_INDEX = re.compile(r"\s*|unnamed(_|: )\d+|__index_level_\d+__", re.IGNORECASE)
 
 
 class Table(Target):
@@ -40,19 +43,22 @@ class Table(Target):
                 f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
                 f"{', '.join(self._keys)} as a later row."
             )
+        order = np.argsort(rows)
+        self._digest = hashlib.sha256(rows[order].tobytes() + self._values[order].tobytes())
         self._contexts = Index(contexts) if action in self._keys else None
         if self._contexts:
             self._values = self._normalised(self._contexts.find(contexts), action)
-        order = np.argsort(rows)
-        self._digest = hashlib.sha256(
-            rows[order].tobytes() + self._values[order].tobytes()
-        ).digest()
 
     def columns(self) -> dict[str, Kind]:
         return dict.fromkeys(self._keys, Kind.ID)
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": "table", "name": self.name, "keys": self._keys, "hash": self._digest.hex()}
+        return {
+            "kind": "table",
+            "name": self.name,
+            "keys": self._keys,
+            "hash": self._digest.hexdigest(),
+        }
 
     def read(self, events: Events) -> np.ndarray:
         codes = {key: ids(key, events.faults) for key in self._keys}
@@ -108,7 +114,7 @@ def _roles(name: str, batch: Batch | None) -> tuple[list[str], str]:
     """The key columns, and the one of probabilities: known by its name, or else the last."""
     if batch is None:
         raise InputError(f"The target table {name!r} has no rows.")
-    columns = [key for key in batch.columns if key.strip() and not key.startswith("__index_level")]
+    columns = [key for key in batch.columns if not _INDEX.fullmatch(key)]
     if len(columns) < 2:
         raise InputError(f"The target table {name!r} needs key columns and a 'probability' column.")
     value = next((key for key in columns if key.strip().lower() in _VALUE_NAMES), columns[-1])

@@ -1,0 +1,233 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastope
+from tests.evaluation import oracle
+from tests.evaluation.oracle import full_log, scalar_log
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+MODEL = {"predicted": "q", "expected": "m"}
+GIVEN = {"smoothed": 0.37, "power": 0.5, "clipped": 3, "ix": 0.01, "ls": 0.2, "harmonic": 1}
+GIVEN |= {"smoothed_dr": 0.9, "switch_dr": 2.5, "shrunk_dr": 10, "harmonic_dr": 0.1}
+
+
+def result(log, **options):
+    return fastope.evaluate(log, **options).to_dict()["targets"]["target"]
+
+
+def columns(log):
+    return [log[name] for name in ("propensity", "target", "reward", "q", "m")]
+
+
+def assert_matches_the_formulas(target, log, **extra):
+    found = target["estimates"] | {name: target[name] for name in ("lift", "lift_dr")}
+    for name, each in found.items():
+        if each is not None:
+            expected = oracle.estimate(name, oracle.parameter(each), *columns(log), **extra)
+            assert (each["value"], each["stderr"]) == pytest.approx(expected, rel=5e-8, abs=0), name
+
+
+@pytest.mark.parametrize("params", [{}, GIVEN])
+@pytest.mark.parametrize("rewards", ["continuous", "binary", "sparse"])
+@pytest.mark.parametrize("smallest", [0.5, 1e-30])
+def test_every_estimator_matches_direct_summation(params, rewards, smallest):
+    log = scalar_log(rewards=rewards, smallest=smallest)
+    target = result(log, params=params, **MODEL)
+    assert len(target["estimates"]) == 15
+    assert_matches_the_formulas(target, log)
+    for name, value in params.items():
+        assert oracle.parameter(target["estimates"][name]) == value
+
+
+@pytest.mark.parametrize("exponent", [-30, 160, 320])
+def test_huge_and_tiny_weights_match_direct_summation(exponent):
+    log, rng = scalar_log(), np.random.default_rng(1)
+    log["propensity" if exponent < 0 else "target"] *= 10.0 ** (-abs(exponent) * rng.random(2000))
+    target = result(log, params=GIVEN | {"power": 0.01}, **MODEL)
+    assert_matches_the_formulas(target, log)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ends", "worst", "unit"),
+    [
+        ("reward", (-3, 5), -3, 8),
+        ("cost", (-3, 5), 5, -8),
+        ("reward", (-3, np.inf), -3, 1),
+        ("cost", (-np.inf, 5), 5, -1),
+        ("cost", (-3, np.inf), 0, 1),
+        ("reward", (-np.inf, np.inf), 0, 1),
+    ],
+)
+def test_smoothing_acts_on_the_distance_from_the_worst_end(kind, ends, worst, unit):
+    log = scalar_log()
+    log["reward"] = np.round(8 * log["reward"] - 3)
+    target = result(log, **{kind: "reward"}, range=ends, **MODEL)
+    assert (target["estimates"]["ls"] is None) == np.isinf(ends).any()
+    assert_matches_the_formulas(target, log, worst=worst, unit=unit)
+
+
+def test_sampling_weights_match_the_delta_method():
+    log = scalar_log(rewards="sparse")
+    log["s"] = np.where(log["reward"] > 0, 1.0, 7.0) * (1 + log["q"])
+    assert_matches_the_formulas(result(log, weight="s", params=GIVEN, **MODEL), log, s=log["s"])
+
+
+def test_unsmoothed_results_survive_a_large_offset():
+    log = scalar_log()
+    small = np.round(2 * log["reward"] - 1, 3) + 1e9 - 1e9
+    pieces = [oracle.sliced(log | {"reward": small + 1e9}, slice(k, None, 7)) for k in range(7)]
+    report = sum(fastope.summarize(piece, range=(0, 2e9)) for piece in pieces).report().to_dict()
+    value, stderr = oracle.estimate("snips", None, log["propensity"], log["target"], small)
+    snips = report["targets"]["target"]["estimates"]["snips"]
+    assert snips["value"] - 1e9 == pytest.approx(value, abs=3e-7)
+    assert snips["stderr"] == pytest.approx(stderr, rel=1e-10)
+    assert report["logging"]["stderr"] == pytest.approx(small.std(ddof=1) / 2000**0.5, rel=1e-10)
+
+
+def test_the_curve_and_the_automatic_choices_follow_their_rule():
+    log = scalar_log(smallest=0.001)
+    log["target"] = np.full(2000, 0.01)
+    target = result(log, **MODEL)
+    hundredths, powers = np.arange(101) / 100, 2.0 ** np.arange(81)
+    grids = {"smoothed": hundredths, "power": hundredths[1:], "smoothed_dr": hundredths}
+    grids |= {"harmonic_dr": hundredths, "shrunk_dr": powers}
+    for name, grid in grids.items():
+        curve = np.array([oracle.estimate(name, x, *columns(log)) for x in grid])
+        reference = target["estimates"]["dr" if name.endswith("dr") else "ips"]["value"]
+        best = grid[np.argmin((curve[:, 0] - reference) ** 2 + curve[:, 1] ** 2)]
+        assert oracle.parameter(target["estimates"][name]) == best
+        if name == "smoothed":
+            found = [(point["value"], point["stderr"]) for point in target["curve"]]
+            np.testing.assert_allclose(found, curve, rtol=5e-8)
+
+
+def test_slope_smooths_for_as_long_as_all_intervals_meet():
+    log = scalar_log()
+    alphas = np.arange(100, -1, -1) / 100
+    values, errors = np.array([oracle.estimate("smoothed", a, *columns(log)) for a in alphas]).T
+    radii = 2 * 1.959963984540054 * errors
+    meet = [(values - radii)[: k + 1].max() <= (values + radii)[: k + 1].min() for k in range(101)]
+    chosen = result(log, selection="slope")["estimates"]["smoothed"]["alpha"]
+    assert chosen == alphas[meet.index(False) - 1] < 1
+
+
+@pytest.mark.parametrize("rows", [1, 500])
+def test_ties_and_single_rows_get_no_smoothing(rows):
+    log = scalar_log(rows) | {"propensity": np.ones(rows), "target": np.ones(rows)}
+    estimates = result(log, **MODEL)["estimates"]
+    chosen = [oracle.parameter(estimates[name]) for name in ("smoothed", "power", "smoothed_dr")]
+    assert chosen == [1, 1, 1]
+    assert estimates["harmonic_dr"]["lam"] == 0
+    assert (estimates["ips"]["stderr"] is None) == (rows == 1)
+
+
+@pytest.mark.parametrize("tau", [0.3, 1, 2, 2.71, 100, 1e9])
+def test_thresholds_are_exact_at_the_tau_reported(tau):
+    log = scalar_log()
+    log["target"][:100] = np.minimum(2 * log["propensity"][:100], 1)  # weights right on an edge
+    target = result(log, params={"clipped": tau, "switch_dr": tau}, **MODEL)
+    assert_matches_the_formulas(target, log)
+    assert target["estimates"]["clipped"]["tau"] == pytest.approx(
+        tau, rel=0.008 if tau > 1 else 0.3
+    )
+
+
+@pytest.mark.parametrize("sharpness", [1, 25])
+@pytest.mark.parametrize("alpha", [0, 0.333, 0.8, 1])
+def test_the_pac_bayes_bound_matches_its_formula(alpha, sharpness):
+    log = full_log(sharpness=sharpness)
+    unplayed = (log["action"] != 0) & (np.arange(2000) % 3 == 0)
+    log["propensity"][unplayed, 0] = 0
+    log["propensity"] /= log["propensity"].sum(1, keepdims=True)
+    rounded = log | {"target": log["target"] * 1.0005}
+    bound = result(rounded, alpha=alpha, lam=0.05, kl=3, delta=0.1)["pac_bayes"]
+    terms = oracle.pac_bayes_terms(log, alpha)
+    rho = np.sqrt((3 + np.log(40 * 2000**0.5)) / 4000) + (3 + np.log(40)) / 100
+    rho += 0.025 * terms["variance"]
+    terms["radius"] = rho + terms["bias"]
+    assert {key: bound[key] for key in terms} == pytest.approx(terms, rel=5e-8)
+    ends = np.clip(terms["estimate"] + np.array([-rho, terms["radius"]]), 0, 1)
+    assert bound["interval"] == pytest.approx(ends, abs=1e-7)
+
+
+def test_the_adaptive_bound_pays_for_its_search():
+    log = full_log(sharpness=2)
+    lams, best = 2.0 ** (-np.arange(64) / 2), (-np.inf,)
+    for alpha in np.arange(101) / 100:
+        terms = oracle.pac_bayes_terms(log, alpha)
+        rho = np.sqrt(np.log(80 * 2000**0.5) / 4000) + np.log(80 * 6464) / (2000 * lams)
+        radius = rho + lams * terms["variance"] / 2 + terms["bias"]
+        best = max(best, (terms["estimate"] - radius.min(), alpha, lams[radius.argmin()]))
+    bound = result(log)["pac_bayes"]
+    assert (bound["estimate"] - bound["radius"], bound["alpha"], bound["lam"]) == pytest.approx(
+        best
+    )
+
+
+def test_a_scalar_log_says_why_it_has_no_pac_bayes_bound():
+    target = result(scalar_log())
+    assert target["pac_bayes"] is None
+    assert "full log" in target["absent"]["pac_bayes"]
+
+
+def test_named_estimators_come_alone_and_unchanged():
+    log = scalar_log()
+    whole = result(log, **MODEL)["estimates"]
+    for name in whole:
+        alone = result(log, estimator=[name], **MODEL)
+        assert list(alone["estimates"]) == [name]
+        assert alone["estimates"][name]["value"] == whole[name]["value"]
+        assert (alone["interval"], alone["lift"], alone["curve"]) == (None, None, None)
+
+
+@pytest.mark.parametrize("rewards", ["binary", "continuous"])
+def test_diagnostics_and_the_histogram_describe_the_weights(rewards):
+    log = scalar_log(rewards=rewards)
+    log["target"][:20] *= 1e-40
+    log["target"][20:30] = -0.0
+    w, target = log["target"] / log["propensity"], result(log)
+    expected = {"ess": w.sum() ** 2 / (w @ w), "mean_weight": w.mean(), "max_weight": w.max()}
+    expected |= {"max_weight_share": w.max() / w.sum(), "overlapping_rows": (w > 0).sum()}
+    assert {key: target["diagnostics"][key] for key in expected} == pytest.approx(expected)
+    assert sum(each["rows"] for each in target["weights"]) == 2000
+    for each in target["weights"][1:]:
+        inside = w[(w > each["low"]) & (w <= each["high"])]
+        assert (each["rows"], each["weight"]) == pytest.approx((inside.size, inside.sum()))
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the peers' values are not at hand")
+class TestAgainstPeers:
+    @pytest.fixture
+    def values(self):
+        return list(json.loads((SHARED / "reference/peer_values.json").read_text()).values())
+
+    def check(self, summary, expected):
+        for label, value in expected.items():
+            name, _, given = label.partition(" ")
+            params = {name: float(given.partition("=")[2])} if given else {}
+            (target,) = summary.report(params=params).to_dict()["targets"].values()
+            assert target["estimates"][name]["value"] == pytest.approx(value, rel=5e-8), label
+        return target
+
+    def test_open_bandit_dataset(self, values):
+        options = {"reward": "click", "propensity": "propensity_score", "target_uniform": 34}
+        summary = fastope.summarize(SHARED / "obd/bts_men.csv", **options)
+        target = self.check(summary, values[0]["Open Bandit Pipeline"] | values[0]["offpolicy_ls"])
+        low, high = target["interval"]
+        assert 0.0012 < low < 0.0046 < high < 0.17  # 0.0046 is the rate measured online
+        assert target["estimates"]["ips"]["ci"] is None
+        assert target["verdict"] == "undecided"
+
+    def test_five_actions(self, values):
+        summary = fastope.summarize(
+            SHARED / "reference/five_actions.parquet", predicted="predicted"
+        )
+        self.check(summary, values[1]["Open Bandit Pipeline"])
+        for label, terms in values[1]["code of Aouali et al."].items():
+            bound = summary.report(alpha=float(label[6:])).to_dict()["targets"]["target"][
+                "pac_bayes"
+            ]
+            assert {key: bound[key] for key in terms} == pytest.approx(terms, rel=5e-8)

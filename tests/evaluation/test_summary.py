@@ -1,0 +1,184 @@
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastope
+from tests.evaluation.oracle import full_log, scalar_log, softmax
+
+fuzz = settings(max_examples=200, deadline=None, derandomize=True, database=None)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "log.summary"
+    log = full_log(40) | {"day": np.arange(40) % 2}
+    fastope.summarize(log, by="day", predicted="q").save(path)
+    return path
+
+
+def rewritten(path, change):
+    """A copy of a saved file, with `change` applied to its header and arrays."""
+    with zipfile.ZipFile(path) as archive:
+        header = json.loads(archive.read("header.json"))
+        arrays = {n: np.load(io.BytesIO(archive.read(n))) for n in archive.namelist()[1:]}
+    change(header, arrays)
+    copy = path.with_name("changed.summary")
+    with zipfile.ZipFile(copy, "w") as archive:
+        archive.writestr("header.json", json.dumps(header))
+        for name, array in arrays.items():
+            with archive.open(name, "w") as member:
+                np.save(member, array)
+    return copy
+
+
+def test_a_saved_summary_answers_any_question_with_the_same_bits(tmp_path):
+    log = full_log() | {"day": np.arange(2000) % 2}
+    reading = {"by": "day", "predicted": "q", "target": "target", "target_uniform": 4}
+    fastope.summarize(log, **reading).save(tmp_path / "s")
+    for options in ({}, {"alpha": 0.123, "delta": 0.001, "lam": 0.3, "kl": 5}):
+        expected = fastope.evaluate(log, **reading, **options).to_dict()
+        assert fastope.load(tmp_path / "s").report(**options).to_dict() == expected
+        assert fastope.evaluate(tmp_path / "s", **options).to_dict() == expected
+    assert fastope.load(tmp_path / "s").update(log).rows == 4000
+
+
+@pytest.mark.parametrize(
+    ("digits", "options"), [(99.9, {}), (30, {"predicted": "q", "weight": "s", "cluster": "user"})]
+)
+def test_the_file_stays_under_a_megabyte_with_weights_of_every_size(tmp_path, digits, options):
+    rng, rows = np.random.default_rng(0), 200_000
+    log = full_log(rows, actions=2) | {"action": np.zeros(rows, int), "user": np.arange(rows)}
+    for name, most in {"propensity": digits, "target": 300}.items():
+        scale = most * rng.random(rows) ** 2
+        log[name] = softmax(np.column_stack([-scale * np.log(10), np.zeros(rows)]))
+    fastope.summarize(log | {"s": 1 + rng.random(rows)}, **options).save(tmp_path / "s")
+    assert (tmp_path / "s").stat().st_size < 10**6
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"range": (0, 2)}, "high end of range is '1.0' in one and '2.0'"),
+        ({"target": "q"}, "target name"),
+        ({"target": ["target", "q"]}, "targets"),
+        ({"reward": "q"}, "metric name"),
+        ({"max_weight": 100}, "max_weight"),
+        ({"estimator": ["ips"]}, "estimators"),
+        ({"on_invalid": "skip"}, "on_invalid"),
+    ],
+)
+def test_different_settings_refuse_to_merge(options, named):
+    log = scalar_log(50)
+    with pytest.raises(fastope.InputError, match=f"different settings.*{named}"):
+        fastope.summarize(log) + fastope.summarize(log, **options)
+
+
+def test_a_failed_update_loses_nothing(tmp_path):
+    pq.write_table(pa.table(scalar_log(50)), tmp_path / "log.parquet")
+    summary = fastope.summarize(tmp_path / "log.parquet")
+    before = summary.report().to_dict()
+    with pytest.raises(fastope.InputError, match="--range"):
+        summary.update([pa.table(scalar_log(5)), pa.table(scalar_log(1) | {"reward": [2.0]})])
+    with pytest.raises(fastope.InputError, match="count twice"):
+        summary.update(tmp_path / "log.parquet")
+    assert summary.report().to_dict() == before
+
+
+def test_options_that_read_cannot_change_a_saved_summary(saved):
+    assert fastope.evaluate(saved, by="day", predicted="q").to_dict()["rows"] == 40
+    with pytest.raises(fastope.InputError, match="keeps the settings"):
+        fastope.evaluate(saved, by="country")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"delta": 1}, "delta"),
+        ({"alpha": 1.5}, "alpha"),
+        ({"kl": -1}, "kl"),
+        ({"lam": float("nan")}, "lam"),
+        ({"params": {"cliped": 1}}, "Did you mean 'clipped'"),
+        ({"estimator": ["dr"]}, "reward model"),
+        ({"range": (1, 0)}, "low end below"),
+        ({"rewards": "x"}, "Did you mean 'reward'"),
+        ({"target_uniform": 0}, "target_uniform"),
+        ({"target": ["q", "q"]}, "twice"),
+        ({"epsilon": 0.1}, "--target-action"),
+        ({"missing_reward": 2}, "missing_reward"),
+    ],
+)
+def test_bad_options_are_named(options, cause):
+    with pytest.raises(fastope.InputError, match=cause):
+        fastope.evaluate(scalar_log(5), **options)
+
+
+def test_a_newer_format_and_a_pickle_are_refused(saved, tmp_path):
+    with pytest.raises(fastope.InputError, match=r"version 2.*Upgrade"):
+        fastope.load(rewritten(saved, lambda header, _: header.update(version=2)))
+    pickled = rewritten(saved, lambda _, arrays: arrays.update({"keys.npy": np.array([{}])}))
+    (tmp_path / "p").write_bytes(pickle.dumps({}))
+    for path in (pickled, tmp_path / "p"):
+        with pytest.raises(fastope.InputError, match="not a fastope summary"):
+            fastope.load(path)
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(saved, monkeypatch):
+    monkeypatch.setattr("fastope.storage.MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(fastope.InputError, match="limit"):
+        fastope.load(saved)
+
+
+def result_or_input_error(path):
+    try:
+        report = fastope.load(path).report()
+        return bool(report.to_json() and report.to_text(details=True))
+    except fastope.InputError as error:
+        return bool(str(error))
+
+
+@fuzz
+@given(st.floats(0, 1), st.binary(max_size=8), st.integers(0, 9))
+def test_damaged_bytes_give_a_result_or_an_input_error(saved, where, inserted, removed):
+    data = saved.read_bytes()
+    at = int(where**3 * len(data)) if removed % 2 else len(data) - int(where * 400)
+    path = saved.with_name("damaged.summary")
+    path.write_bytes(data[:at] + inserted + data[at + removed :])
+    assert result_or_input_error(path)
+
+
+@fuzz
+@given(st.data(), st.sampled_from([None, -1, 1e300, "x", "", [], [[]], {}, True, [None]]))
+def test_any_header_gives_a_result_or_an_input_error(saved, data, value):
+    def change(node, _):
+        while True:
+            key = data.draw(
+                st.sampled_from(list(node) if isinstance(node, dict) else range(len(node)))
+            )
+            if not (
+                node[key] and isinstance(node[key], dict | list) and data.draw(st.integers(0, 5))
+            ):
+                node[key] = value
+                return
+            node = node[key]
+
+    assert result_or_input_error(rewritten(saved, change))
+
+
+@fuzz
+@given(st.sampled_from(["records", "tallies", "keys", "lanes"]), st.integers(0, 10**6), st.floats())
+def test_any_sums_give_a_result_or_an_input_error(saved, name, place, value):
+    def change(_, arrays):
+        array = arrays[f"{name}.npy"].ravel()
+        array[place % array.size] = (
+            array[place % array.size] + place % 9000 if name == "keys" else value
+        )
+
+    assert result_or_input_error(rewritten(saved, change))
