@@ -1,9 +1,10 @@
 """How good are the learned policies and their certificates?
 
-python -m bench.learning [fashion] [others] [--published CSV] [--figure PNG]
+python -m bench.learning [fashion] [others] [coverage] [--published CSV] [--figure PNG]
 """
 
 import csv
+import itertools
 import json
 import math
 from pathlib import Path
@@ -123,13 +124,39 @@ def others(options) -> None:
         table.row(name, *(f"{value:.3f}" for value in np.mean(results, axis=0)))
 
 
+def coverage(options) -> None:
+    """How often a certificate exceeds the truth, with no prior and δ = 0.2."""
+    table = Table("Rewards", "Certificate", "Logs", "Value too high", "Lift too high")
+    methods = [{"certificate": "holdout"}]
+    methods += [{"certificate": "pac-bayes", "objective": name} for name in BOUNDS]
+    for noise, method in itertools.product((False, True), methods):
+        misses = [_misses(seed, noise, method) for seed in range(options.logs)]
+        value, lift = np.sum(misses, axis=0)
+        name = method.get("objective", "hold-out")
+        rewards = "pure noise" if noise else "learnable"
+        table.row(rewards, name, options.logs, value, lift if name == "hold-out" else "–")
+
+
+def _misses(seed: int, noise: bool, method: dict[str, str]) -> tuple[bool, bool]:
+    log = fastope.simulate(2000, seed=seed, full=True, rate=0.3, actions=4, population=256)
+    table = log.to_arrow()
+    if noise:
+        coins = np.random.default_rng([1, seed]).random(len(table)) < 0.3
+        table = table.drop_columns("reward").append_column("reward", [coins])
+    fit = fastope.learn(table, delta=0.2, **method)
+    truth = 0.3 if noise else log.true_value(fit.policy.probabilities)
+    return fit.certified > truth, (fit.certified_lift or -1) > truth - 0.3
+
+
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--fashion-mnist", type=Path, default=data.FASHION_MNIST)
     arguments.add_argument("--published", type=Path, help="the authors' table of test rewards")
     arguments.add_argument("--figure", type=Path)
     arguments.add_argument("--seeds", type=int, default=3)
-    options, cases = arguments.parse_args(), {"fashion": fashion, "others": others}
+    arguments.add_argument("--logs", type=int, default=200)
+    options = arguments.parse_args()
+    cases = {case.__name__: case for case in (fashion, others, coverage)}
     for name in select(cases, options.cases):
         cases[name](options)
 

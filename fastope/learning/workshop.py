@@ -22,6 +22,7 @@ from fastope.logs.files import shared_files
 
 TRAINING = (Role.VALIDATING, Role.TUNING, Role.REST)
 IMITATION_PASSES = 20
+TUNING_ROWS = 400_000  # at most; fewer where they are wide
 
 _PRIOR_SHARE = 0.1
 _VALIDATING_SHARE = 0.18  # of the rows that tuning sees
@@ -121,7 +122,7 @@ def _plan(parts: Parts, settings: Settings, width: int) -> tuple[tuple[float, ..
     sampled = np.clip(2**21 // width, 200, 100_000)
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
-        tuned = min(training, np.clip(2**27 // width, 10_000, 400_000) / parts.rows)
+        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / parts.rows)
         validating = _VALIDATING_SHARE * tuned
         shares = (settings.holdout, validating, tuned - validating, training - tuned)
     else:

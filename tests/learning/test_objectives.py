@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import fastope
+from fastope.learning import pac_bayes
+from fastope.learning.objectives import BOUNDS, Advantage, Imitation, Knobs
+from fastope.learning.optimiser import Point
+from fastope.learning.policies import FAMILIES
+from tests.learning import oracle
+
+PRIOR = fastope.GaussianPolicy(oracle.HABIT, 0.8)
+LOG = oracle.make_log(3000, full=True)
+
+
+def certify(log=LOG, **options):
+    return fastope.learn(log, **{"prior": PRIOR, "certificate": "pac-bayes"} | options)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """The problem that `learn` hands to its optimiser."""
+    caught = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            pac_bayes, "maximise", lambda *given, **_: caught.append(given[0]) or given[1]
+        )
+        certify(objective="smoothed")
+    return caught[0]
+
+
+OBJECTIVES = [kind(3000, 0.05) for kind in BOUNDS.values()]
+OBJECTIVES += [Advantage(3000, 0.3, 0.5, 0.2), Imitation(3000)]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda each: each.name)
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_gradients_match_finite_differences(problem, family, objective):
+    problem = replace(problem, objective=objective, prior=family(PRIOR.mean, 0.8), penalty=0.7)
+    random = np.random.default_rng(0)
+    mean, direction = PRIOR.mean + random.normal(0, 0.3, (4, 3)), random.normal(size=(4, 3))
+
+    def at(step):
+        knobs = Knobs(0.8 + step[2], 0.1 * np.exp(step[3]))
+        return problem.evaluate(Point(mean + step[0] * direction, 0.7 * np.exp(step[1]), knobs))
+
+    slopes = at(np.zeros(4))[1]
+    differences = [(at(step)[0] - at(-step)[0]) / 0.004 for step in 0.002 * np.eye(4)]
+    expected = [(slopes.mean * direction).sum(), *slopes[1:]]
+    np.testing.assert_allclose(differences, expected, rtol=2e-3, atol=2e-5)
+
+
+def _recomputed(name, fit, log=LOG, **more):
+    found, target = fit.to_dict(), fit.policy.probabilities(log["context"])
+    kl = oracle.kl(fit.policy, fit.prior)
+    assert found["kl"] == pytest.approx(kl)
+    return oracle.bound(name, log, target, kl, found["alpha"], found["lam"], **more)
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+@pytest.mark.parametrize("policy", ["gaussian", "mixed-logit"])
+def test_certificates_follow_their_formulas_from_below(policy, name):
+    fit = certify(objective=name, policy=policy, delta=0.01)
+    objective, certified = _recomputed(name, fit, delta=0.01)
+    assert certified - 1e-7 < fit.certified <= certified < oracle.true_value(fit.policy)
+    assert fit.to_dict()["bound"] == pytest.approx(objective, abs=1e-7)
+    assert fit.certified_lift is None
+
+
+@pytest.mark.parametrize("name", ["smoothed", "ls", "bernstein"])
+def test_no_nearby_posterior_or_grid_point_has_a_better_bound(name):
+    fit, random = certify(objective=name), np.random.default_rng(0)
+    found, policy = fit.to_dict(), fit.policy
+    assert found["lam"] in 2.0 ** (-np.arange(64) / 2)
+    assert name != "smoothed" or round(found["alpha"], 2) == pytest.approx(
+        found["alpha"], abs=1e-15
+    )
+    for _ in range(25):
+        moved = policy.mean + random.normal(0, 0.05, (4, 3))
+        other = policy.with_mean(moved, policy.sigma * np.exp(random.normal(0, 0.05)))
+        alpha = min((found["alpha"] or 1) + random.choice([-0.05, 0, 0.05]), 1)
+        lam = found["lam"] * random.choice([0.5, 1, 2])
+        target, kl = other.probabilities(LOG["context"]), oracle.kl(other, PRIOR)
+        assert oracle.bound(name, LOG, target, kl, alpha, lam)[0] < found["bound"] + 5e-4
+
+
+def test_fixed_knobs_are_kept_and_not_paid_for():
+    fit = certify(objective="smoothed", alpha=0.835, lam=0.07)
+    assert (fit.to_dict()["alpha"], fit.to_dict()["lam"]) == (0.835, 0.07)
+    assert fit.certified == pytest.approx(
+        _recomputed("smoothed", fit, alphas=1, lams=1)[1], abs=1e-7
+    )
+
+
+@pytest.mark.parametrize("chance", [0.0, 1e-40])
+def test_an_action_that_the_logger_shuns_costs_bias_or_variance(chance):
+    log = {name: values[LOG["action"] < 3] for name, values in LOG.items()}
+    log["propensity"][:, 3] = chance
+    log["propensity"] /= log["propensity"].sum(axis=1, keepdims=True)
+    fit = certify(log, objective="smoothed")
+    objective, certified = _recomputed("smoothed", fit, log)
+    assert fit.to_dict()["bound"] == pytest.approx(objective, abs=1e-7)
+    assert fit.certified == pytest.approx(certified, abs=1e-7)
+    assert fit.certified > 0.2
+
+
+def test_evaluate_gives_the_same_bound_when_told_the_kl():
+    fit = certify(objective="smoothed")
+    report = fastope.evaluate(LOG, target=fit.policy, kl=fit.to_dict()["kl"]).to_dict()
+    assert report["targets"]["policy"]["pac_bayes"]["interval"][0] == pytest.approx(fit.certified)
