@@ -16,7 +16,7 @@ from fastope.logs.memory import StreamSplit
 from fastope.logs.spark import SparkLog
 
 T = TypeVar("T")
-_TASKS_FOR_EACH_CORE = 4
+_BUNDLES_FOR_EACH_CORE = 4
 _RESULTS = "index long, result binary"
 
 
@@ -28,10 +28,14 @@ def on_spark(session: Any, task: Callable[[Bundle], Any], bundles: Iterable[Bund
             "the source, or use a classic session."
         )
     context = session.sparkContext
+    cores = context.defaultParallelism
     coming: Iterator[Any] = errors_last(bundles)
-    while wave := list(islice(coming, _TASKS_FOR_EACH_CORE * context.defaultParallelism)):
+    while wave := list(islice(coming, _BUNDLES_FOR_EACH_CORE * cores)):
         failure = wave.pop() if isinstance(wave[-1], Refusal) else None
-        outcomes = context.parallelize(wave, len(wave)).map(task).collect() if wave else []
+        # Starting a Python task takes tens of milliseconds, so each core gets one.
+        outcomes = (
+            context.parallelize(wave, min(len(wave), cores)).map(task).collect() if wave else []
+        )
         yield from zip(wave, map(accept, outcomes), strict=True)
         accept(failure)
 

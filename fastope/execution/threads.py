@@ -31,7 +31,7 @@ def thread_count(threads: int | None) -> int:
 def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int) -> Results[T]:
     coming: Iterator[Any] = errors_last(splits)
     first = list(islice(coming, max(threads, 2)))
-    spare_cores = len(first) < threads
+    spare_cores = math.ceil(threads / max(len(first), 1)) - 1  # for each split
     in_turn = map(accept, chain(first, coming))
     if threads == 1 or len(first) < 2:
         yield from (([split], _run(work, split, spare_cores, None)) for split in in_turn)
@@ -50,7 +50,7 @@ def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int
 
 
 def _run(
-    work: Callable[[Split], T], split: Split, spare_cores: bool, stop: threading.Event | None
+    work: Callable[[Split], T], split: Split, spare_cores: int, stop: threading.Event | None
 ) -> T:
     before = pace.spare_cores, pace.stop
     pace.spare_cores, pace.stop = spare_cores, stop

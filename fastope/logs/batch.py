@@ -28,7 +28,7 @@ class Request:
     # Also give every other column, as Kind.ANY.
     everything: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
-    batch_rows: int = 2**16
+    batch_rows: int = 2**18
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a fold tells the readers under it: whether cores are spare, and when to stop."""
+"""What a fold tells the readers under it: how many cores are spare, and when to stop."""
 
 import threading
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class _Pace(threading.local):
-    spare_cores = False
+    spare_cores = 0
     stop: threading.Event | None = None
 
 

@@ -96,7 +96,10 @@ class ParquetReader:
             prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
             if coded or prefetch:
                 reader = _reader(file, stream, metadata, coded, prefetch)
-            yield from _batches(file, _decode(reader, groups, plan), plan, rows)
+            spare_cores = pace.spare_cores if len(rows) > _READ_AHEAD_ROWS else 0
+            # Arrow decodes columns side by side on a pool of its own, which takes every core.
+            records = _decode(reader, groups, plan, spare_cores >= max(pa.cpu_count() - 1, 2))
+            yield from _batches(file, read_ahead(records) if spare_cores else records, plan, rows)
 
     def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
         """Fetched files, many to a batch.
@@ -226,8 +229,6 @@ def _batches(
     file: File, records: Iterator[pa.RecordBatch], plan: _Plan, rows: range
 ) -> Iterator[Batch]:
     row = rows.start
-    if pace.spare_cores and len(rows) > _READ_AHEAD_ROWS:
-        records = read_ahead(records)
     for record in records:
         yield Batch(
             plan.selection.assemble(record.column), record.num_rows, row_locator(file.name, row)
@@ -251,10 +252,12 @@ def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
     yield Batch(columns, starts[-1], partial(locate_among, starts, locators))
 
 
-def _decode(reader: pq.ParquetReader, groups: range, plan: _Plan) -> Iterator[pa.RecordBatch]:
+def _decode(
+    reader: pq.ParquetReader, groups: range, plan: _Plan, use_threads: bool
+) -> Iterator[pa.RecordBatch]:
     rows = plan.batch_rows(reader.metadata, groups)
     for run in [[group] for group in groups] if plan.group_by_group else [groups]:
-        yield from reader.iter_batches(rows, run, plan.leaves, use_threads=False)
+        yield from reader.iter_batches(rows, run, plan.leaves, use_threads=use_threads)
 
 
 def _check_rows(file: File, found: int, promised: int) -> None:
