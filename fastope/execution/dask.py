@@ -8,6 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from fastope.errors import InputError, import_extra
+from fastope.execution.allocator import reusing_memory
 from fastope.execution.bundles import Bundle, Results
 from fastope.execution.window import in_order
 from fastope.logs.stores import public_name
@@ -49,7 +50,8 @@ def on_dask(client: Any, task: Callable[[Bundle], Any], bundles: Iterable[Bundle
 
 
 def _run(task: bytes, bundle: bytes) -> Any:
-    return pickle.loads(task)(pickle.loads(bundle))
+    with reusing_memory():
+        return pickle.loads(task)(pickle.loads(bundle))
 
 
 class _Window:
