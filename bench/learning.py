@@ -112,12 +112,15 @@ def others(options) -> None:
         "mixed columns": lambda seed: data.shop(seed=seed),
         **{name: lambda seed, name=name: data.synthetic(name, seed) for name in data.SYNTHETIC},
     }
-    objectives = ("advantage", "ls", "catoni", "london")
-    table = Table("Log", "Logger", "Best possible", *objectives, "Certified (default)")
+    methods = {"default": {}, "gaussian": {"policy": "gaussian"}}
+    methods |= {name: {"objective": name} for name in ("ls", "catoni", "london")}
+    table = Table("Log", "Logger", "Best possible", *methods, "Certified (default)")
     for name, make in makers.items():
         results = []
         for task in map(make, range(options.seeds)):
-            fits = [fastope.learn(task.log, objective=o, **task.options) for o in objectives]
+            fits = [
+                fastope.learn(task.log, **method, **task.options) for method in methods.values()
+            ]
             values = [task.value(fit.policy) for fit in fits]
             best = task.rewards.max(axis=1).mean()
             results.append([task.logger_value, best, *values, fits[0].certified])
@@ -153,7 +156,7 @@ def main() -> None:
     arguments.add_argument("--fashion-mnist", type=Path, default=data.FASHION_MNIST)
     arguments.add_argument("--published", type=Path, help="the authors' table of test rewards")
     arguments.add_argument("--figure", type=Path)
-    arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--seeds", type=int, default=5)
     arguments.add_argument("--logs", type=int, default=200)
     options = arguments.parse_args()
     cases = {case.__name__: case for case in (fashion, others, coverage)}

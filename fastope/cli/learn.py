@@ -23,7 +23,7 @@ class PolicyOptions:
     actions: list[str] | None = None
     "An action that the policy may play; repeat it for each. By default, those of the log."
     policy: str | None = None
-    "gaussian (the default), mixed-logit or softmax."
+    "gaussian, mixed-logit or softmax. By default the prior's, or softmax; gaussian for pac-bayes."
     prior: Path | None = None
     "A saved policy to start from and stay near. It must not have been fitted to this log."
 

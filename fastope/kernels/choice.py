@@ -10,7 +10,6 @@ one action lie equally far into their cells of the table (see learning/noise.py)
 are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
 """
 
-import math
 import operator
 from typing import Any
 
@@ -20,7 +19,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import REORDER, kernel
 
 LANES = 8
 CDF, HAZARD, SLOPE = range(3)
@@ -134,16 +133,6 @@ def _top(scores: np.ndarray) -> float:
 
 
 @_inlined
-def _softmax(scores: np.ndarray, chances: np.ndarray) -> None:
-    top, total = _top(scores), 0.0
-    for k in range(len(scores)):
-        chances[k] = math.exp(max(scores[k] - top, -600.0))
-        total += chances[k]
-    for k in range(len(scores)):
-        chances[k] /= total
-
-
-@_inlined
 def _tabulate(scores: np.ndarray, grid: Any, scratch: Any, terms: int) -> tuple[int, int]:
     """Leave P and the hazards in `scratch`. Return the number of contenders and the first point."""
     table, (sums, values, places, offsets) = grid.table, scratch
@@ -245,15 +234,6 @@ def _differentiate_one(
     return chance
 
 
-@_inlined
-def _softmax_slopes(worth: np.ndarray, chances: np.ndarray, slopes: np.ndarray) -> None:
-    expected = 0.0
-    for k in range(len(chances)):
-        expected += worth[k] * chances[k]
-    for k in range(len(chances)):
-        slopes[k] = _single(chances[k] * (worth[k] - expected))
-
-
 @kernel(_nrt=False)
 def _slopes(
     scores: np.ndarray, start: int, grid: Any, scratch: Any, rows: Any, spare: Any
@@ -268,37 +248,83 @@ def _slopes(
                 action[row], payoff[row], bend[row], grid, scratch, own
             )
             continue
-        out, count = chances[row] if len(payoffs) else spare[1], 0
-        if grid.table.size:
-            count = _integrate(own, grid, scratch, COARSE_TERMS, out)
-        else:
-            _softmax(own, out)
+        out = chances[row] if len(payoffs) else spare[1]
+        count = _integrate(own, grid, scratch, COARSE_TERMS, out)
         for k in range(len(worth)):
             worth[k] = payoffs[row, k] if len(payoffs) else 0.0
         logged[row] = 0.0
         if action[row] >= 0:
             logged[row] = out[action[row]]
             worth[action[row]] += payoff[row] / (1 + bend[row] * logged[row])
-        if grid.table.size:
-            laplacian += _differentiate(worth, count, grid, scratch, own)
-        else:
-            _softmax_slopes(worth, out, own)
+        laplacian += _differentiate(worth, count, grid, scratch, own)
     return laplacian
+
+
+@_inlined
+def _rough_exp(x: float) -> float:
+    """For x ≤ 0, to float32's precision and range. Unlike math.exp, it vectorises."""
+    small, value = max(x, -80.0) / 256, 1.0
+    for power in range(8, 0, -1):
+        value = 1 + value * small * (1 / power)
+    for _ in range(8):
+        value *= value
+    return value if x > -80 else 0.0
+
+
+@kernel(_nrt=False, fastmath={"contract"})
+def _exponentiate(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = _rough_exp(np.float64(values[i]))
+
+
+@kernel(_nrt=False, fastmath=REORDER)
+def _softmax_slopes(scores: np.ndarray, flat: np.ndarray, start: int, rows: Any) -> None:
+    """As `_slopes`. `flat` is a view of `scores`."""
+    action, payoff, bend, payoffs, logged, chances = rows
+    actions = scores.shape[1]
+    for i in range(len(scores)):
+        top = np.float32(_top(scores[i]))
+        for k in range(actions):
+            scores[i, k] -= top
+    _exponentiate(flat)
+    for i in range(len(scores)):
+        row, total = start + i, 0.0
+        for k in range(actions):
+            total += scores[i, k]
+        share, own = 1 / total, max(action[row], 0)
+        t = logged[row] = scores[i, own] * share * (action[row] >= 0)
+        expected = earned = t * payoff[row] / (1 + bend[row] * t)
+        if len(payoffs):
+            for k in range(actions):
+                chances[row, k] = scores[i, k] * share
+                expected += chances[row, k] * payoffs[row, k]
+            for k in range(actions):
+                scores[i, k] = _single(chances[row, k] * (payoffs[row, k] - expected))
+        else:
+            for k in range(actions):
+                scores[i, k] = _single(-scores[i, k] * share * expected)
+        scores[i, own] += _single(earned)
 
 
 @kernel(_nrt=False)
 def _fill(scores: np.ndarray, grid: Any, scratch: Any, out: np.ndarray) -> None:
     for row in range(len(scores)):
-        if grid.table.size:
-            _integrate(scores[row], grid, scratch, FINE_TERMS, out[row])
-        else:
-            _softmax(scores[row], out[row])
+        _integrate(scores[row], grid, scratch, FINE_TERMS, out[row])
 
 
 @kernel()
 def fill_probabilities(scores: np.ndarray, grid: Any, out: np.ndarray) -> None:
     """On a fine grid."""
     _fill(scores, grid, _scratch(scores.shape[1], grid), out)
+
+
+@kernel()
+def lower_to_zero(scores: np.ndarray) -> None:
+    """Shift each row to a highest score of 0, with none so low that its exp is denormal."""
+    for row in range(len(scores)):
+        top = _top(scores[row])
+        for k in range(scores.shape[1]):
+            scores[row, k] = max(scores[row, k] - top, -600.0)
 
 
 @kernel()
@@ -321,7 +347,10 @@ def sweep(
         inputs = features[start : start + block]
         scores = products[: len(inputs)]
         np.dot(inputs, transposed, scores)
-        laplacian += _slopes(scores, start, grid, scratch, rows, spare)
+        if grid.table.size:
+            laplacian += _slopes(scores, start, grid, scratch, rows, spare)
+        else:
+            _softmax_slopes(scores, scores.reshape(-1), start, rows)
         np.dot(scores.T, inputs, part)
         for k in range(actions):
             for j in range(width):

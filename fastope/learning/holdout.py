@@ -47,7 +47,10 @@ def certify_on_holdout(shop: Workshop, policy: Policy) -> tuple[Certificate, lis
     )
     if shop.why_uncertifiable:
         value["ci"] = lift["ci"] = None
-    warnings = [f"On the hold-out: {warning}" for warning in target["warnings"]]
+    # Nothing that is reported here is smoothed.
+    warnings = [
+        f"On the hold-out: {text}" for text in target["warnings"] if "smoothing" not in text
+    ]
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
 

@@ -53,7 +53,7 @@ class Objective:
     needs_logger: ClassVar[bool] = False
     rewarded_only: ClassVar[bool] = False  # whether a row without gain adds nothing
     # The weights on KL that validation chooses among, strongest first.
-    penalties: ClassVar[tuple[float, ...]] = (300.0, 30.0, 3.0, 0.3, 0.03)
+    penalties: ClassVar[tuple[float, ...]] = (100.0, 20.0, 4.0, 0.5, 0.05)
 
     def form(self, block: Block, knobs: Knobs) -> Form:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from fastope.events.faults import Faults
 from fastope.events.ids import id_codes, value_codes
 from fastope.events.options import names, number
 from fastope.execution.fold import fold
-from fastope.kernels.choice import fill_probabilities
+from fastope.kernels.choice import fill_probabilities, lower_to_zero
 from fastope.learning import noise
 from fastope.learning.blas import serial_blas
 from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
@@ -123,13 +123,12 @@ class Policy:
 
     def row_probabilities(self, contexts: Contexts, rows: np.ndarray) -> np.ndarray:
         encoding, out = self.encoding_for(None), np.empty((len(rows), len(self.actions)))
-        grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
         step = max(96, 2**18 // max(self.mean.shape))
         with serial_blas():
             for start in range(0, len(rows), step):
                 scores = encoding.features(contexts, rows[start : start + step]) @ self._transposed
-                fill_probabilities(scores / unit, grid, out[start : start + step])
-        out /= out.sum(axis=1, keepdims=True)
+                self._fill(scores, out[start : start + step])
+        out /= np.einsum("ik->i", out)[:, None]
         return out
 
     @property
@@ -153,6 +152,11 @@ class Policy:
                 if marks.found_in(row_hashes(contexts + codes, batch.rows)):
                     return True
         return False
+
+    def _fill(self, scores: np.ndarray, out: np.ndarray) -> None:
+        """With probabilities, or any multiple of them in a row."""
+        grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
+        fill_probabilities(scores / unit, grid, out)
 
     @cached_property
     def _transposed(self) -> np.ndarray:
@@ -209,6 +213,10 @@ class SoftmaxPolicy(Policy):
     @classmethod
     def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
         return noise.GUMBEL, 1.0
+
+    def _fill(self, scores: np.ndarray, out: np.ndarray) -> None:
+        lower_to_zero(scores)
+        np.exp(scores, out=out)
 
 
 FAMILIES = {kind.family: kind for kind in (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)}

@@ -91,8 +91,8 @@ def _actions(
 
 def _family(name: str | None, prior: Policy | None, certificate: str) -> type[Policy]:
     if name is None:
-        inherits = prior and (prior.family != "softmax" or certificate == "holdout")
-        return type(prior) if prior and inherits else FAMILIES["gaussian"]
+        name = prior.family if prior else "softmax"  # the quickest, and as good once sharpened
+        name = "gaussian" if name == "softmax" and certificate == "pac-bayes" else name
     require_choice("policy", name, FAMILIES)
     if name == "softmax" and certificate == "pac-bayes":
         raise InputError(

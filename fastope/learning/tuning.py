@@ -17,9 +17,10 @@ from fastope.learning.optimiser import Point, Problem, maximise
 from fastope.learning.policies import Policy
 from fastope.learning.workshop import IMITATION_PASSES, TRAINING, Workshop
 
-_PATH_PASSES, _FINAL_PASSES = 20, 30
+_PATH_PASSES, _FINAL_PASSES = 20, 15
 _TOLERANCE = 5e-3
 _NEAR_LOGGER = 3  # under weaker penalties than the first few, the prior hardly matters
+_MARGIN_ROWS = 500
 _MARGIN = 20.0  # of the best score over the next in a typical row, in units of the noise
 
 
@@ -99,7 +100,8 @@ def _sharpened(shop: Workshop, point: Point) -> Point:
     """Value is linear in the probabilities, so noise that helped training only costs in use."""
     if not shop.settings.sharpen or len(point.mean) < 2:
         return point
-    scores = np.partition(shop.sample @ point.mean.T, -2, axis=1)
+    sample = shop.sample[:: 1 + len(shop.sample) // _MARGIN_ROWS]
+    scores = np.partition(sample @ point.mean.T, -2, axis=1)
     margins = scores[:, -1] - scores[:, -2]
     if not (margins > 0).any():
         return point
