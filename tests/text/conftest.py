@@ -1,11 +1,16 @@
+import math
+
 import pytest
 
-from fastope.logs.text import fields
+from fastope.logs.text.fields import INTERPRETED
+from fastope.logs.text.spans import SMALL_TEXT
 
 
-@pytest.fixture(scope="module", params=["interpreted", "compiled"])
-def scanner(request):
-    """Run the JSON scanner each way."""
+@pytest.fixture(scope="module", params=["small", "large"])
+def either_way(request):
+    """Read as a process reads its first text, and with the kernels that large files get."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fields, "_interprets", lambda _: request.param == "interpreted")
+        for allowance in (INTERPRETED, SMALL_TEXT):
+            for field in ("size", "left"):
+                patch.setattr(allowance, field, math.inf if request.param == "small" else -1)
         yield

@@ -53,7 +53,7 @@ def check(data, format, predictions, columns):
             assert not batch.rows or batch.locate(batch.rows - 1).startswith("log, ")
 
 
-@pytest.mark.usefixtures("scanner")
+@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damaged_logs(sample):
     data, format = SAMPLES[sample]

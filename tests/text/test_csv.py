@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from fastope import InputError
 from tests.text.reading import ANY, ID, NUMBER, batches, in_pieces, places, read
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 CLEAN = "id,r,p\n007,1,0.25\nNA,0,0.5\n"
 VALUES = {"id": ["007", "NA"], "r": [1.0, 0.0], "p": [0.25, 0.5]}
 FORMS = {

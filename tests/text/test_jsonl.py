@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fastope import InputError
 from tests.text.reading import ANY, ID, NUMBER, batches, in_pieces, places, read
 
-pytestmark = pytest.mark.usefixtures("scanner")
+pytestmark = pytest.mark.usefixtures("either_way")
 
 
 def test_numbers_as_loggers_write_them():

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -18,6 +18,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
+from fastope.logs.pace import pace, read_ahead
 from fastope.logs.text.arrays import Bytes, has_byte, scratch, where_byte
 
 MAX_LINE_BYTES = 2**24
@@ -73,13 +74,16 @@ def cut_into_parts(file: LogFile) -> list[Part | None]:
 class Block(NamedTuple):
     data: Bytes
     text: "Text"
-    origin: int  # the byte at which its part starts
-    lines_before: int  # in its part
-    lines: int
-    last: bool  # of its part
+    start: int = 0  # in the file
+    lines_before: int | None = 0  # None in a part, where counting waits for a message
+    last: bool = True  # of its part
 
     def line_at(self, offset: int) -> int:
-        before = self.text.lines_before(self.origin) + self.lines_before
+        before = self.lines_before
+        if before is None:
+            before = self.text.count_before(
+                self.start, "lines", 0, LINES, lambda b: count_lines(b.data)
+            )
         return before + count_lines(self.data[:offset]) + 1
 
     def where(self, offset: int) -> str:
@@ -98,11 +102,11 @@ class Text:
     """An open file. `head` holds its first lines, and `whole` says whether those are all."""
 
     def __init__(self, file: LogFile, stream: Any = None) -> None:
-        self.name, self._file = file.name, file
+        self.name, self.size, self._file = file.name, file.size, file
         self._resources = ExitStack()
         self._stream = stream or self._resources.enter_context(file.open())
         self._spool: str | None = None
-        self._lines_before = {0: 0}
+        self._counts: dict[str, dict[int, int]] = {}
         self._start, self.whole = b"", False
         self._read_start(HEAD_BYTES)
         if self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -140,38 +144,47 @@ class Text:
         """The records of a part, or of the file, that follow the first `skip` bytes of `head`."""
         first = self.skipped(skip)
         if part is None:
-            self._lines_before[first] = count_lines(self._start[:first])
-            return self._blocks(first, self._start[first:], 0 if self.whole else math.inf, framing)
+            left, lines = 0 if self.whole else math.inf, count_lines(self._start[:first])
+            blocks = self._blocks(first, self._start[first:], left, framing, lines)
+            # A pipe's reader could not be stopped while it waits.
+            if self.whole or not pace.spare_cores or isinstance(self._file, Pipe):
+                return blocks
+            return self._resources.enter_context(closing(read_ahead(blocks)))  # type: ignore[type-var]
         start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
         if stop < start:
             raise InputError(
                 f"{self.name}: cannot tell where rows start around byte {stop:,}. Compress the "
                 "file, so that it is read in one piece."
             )
-        return self.blocks_between(start, stop, framing)
+        self._counts = once_for_file(part, "counts", dict)
+        return self._between(start, stop, framing)
 
     def skipped(self, skip: int) -> int:
         """The file's offset of an offset in `head`."""
         return self._mark + skip
 
-    def blocks_between(self, start: int, stop: int, framing: Framing) -> Iterator[Block]:
-        self._stream.seek(start)
-        return self._blocks(start, b"", stop - start, framing)
+    def count_before(
+        self, stop: int, what: str, first: int, framing: Framing, count: Callable[[Block], int]
+    ) -> int:
+        """Count lines or rows from `first` to a block, going on from the nearest earlier count."""
+        counts = self._counts.setdefault(what, {first: 0})
+        start = max(offset for offset in list(counts) if offset <= stop)
+        with self.again() as text:
+            blocks = text._between(start, stop, framing)
+            counts[stop] = counts[start] + sum(map(count, blocks))
+        return counts[stop]
 
-    def lines_before(self, offset: int) -> int:
-        """Reads the file up to there, so it is for messages only."""
-        if offset not in self._lines_before:
-            with self.again() as text:
-                blocks = text.blocks_between(0, offset, LINES)
-                self._lines_before[offset] = sum(block.lines for block in blocks)
-        return self._lines_before[offset]
+    def _between(self, start: int, stop: int, framing: Framing) -> Iterator[Block]:
+        self._stream.seek(start)
+        return self._blocks(start, b"", stop - start, framing, None)
 
     def _read_start(self, wanted: int) -> None:
         start, self.whole = _read_on(self._stream, self._start, wanted)
         self._start = bytes(start)
 
-    def _blocks(self, origin: int, data: Bytes, left: float, framing: Framing) -> Iterator[Block]:
-        lines = 0
+    def _blocks(
+        self, start: int, data: Bytes, left: float, framing: Framing, lines: int | None
+    ) -> Iterator[Block]:
         while data or left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
@@ -181,14 +194,13 @@ class Text:
             end = framing.last_end(data) if left > 0 else len(data)
             if end:
                 block, data = data[:end], data[end:]
-                count = count_lines(block)
-                yield Block(block, self, origin, lines, count, left <= 0)
-                lines += count
+                yield Block(block, self, start, lines, left <= 0)
+                start, lines = start + end, None if lines is None else lines + count_lines(block)
             elif len(data) > MAX_LINE_BYTES + 1:
-                raise _too_long(Block(data, self, origin, lines, 0, True).where(0), framing)
+                raise _too_long(Block(data, self, start, lines).where(0), framing)
 
     def _boundary(self, offset: int, first: int, framing: Framing) -> int:
-        size = self._file.size or 0
+        size = self.size or 0
         if offset <= first or offset >= size:
             return max(offset, first)
         wanted = HEAD_BYTES

@@ -1,7 +1,7 @@
 """The values of JSON objects, one a line, as cells under their keys."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
-from fastope.logs.text.arrays import Bytes, between, scratch, to_arrow
+from fastope.logs.text.arrays import Bytes, scratch
 from fastope.logs.text.blocks import LINE_END, Block, shown
-from fastope.logs.text.cells import unescaped
+from fastope.logs.text.matching import unescaped
+from fastope.logs.text.spans import Allowance, Spans, byte_codes
 
 MAX_KEYS = 10_000
 _TABLE_SLOTS = 2**15
 _SHORTEST_FIELD = len(b'"":0,')
 _CELLS_AT_ONCE = 2**22
 _EXPLAINED_BYTES = 2**20
-# The scanner is interpreted for this many bytes in a process, since compiling takes seconds.
-_interpreted_bytes_left = 2**20 + 2**17
+INTERPRETED = Allowance(2**21)
 
 
 class Fields:
@@ -31,9 +31,9 @@ class Fields:
         if data[-1:] not in (b"\n", b"\r"):
             data = b"".join([data, b"\n"])
         most = len(data) // _SHORTEST_FIELD + 1
-        sizes = (block.lines + 1, block.lines + 2, most, most, 2 * most + 1, 2 * MAX_KEYS)
+        sizes = (len(data) // 2 + 1, len(data) // 2 + 2, most, most, 2 * most + 1, 2 * MAX_KEYS)
         outputs = [scratch(size, np.int32) for size in sizes]
-        status, self.rows, count = _scan(data, *outputs, np.full(_TABLE_SLOTS, -1, np.int32))
+        status, self.rows, count = _scan(block, data, *outputs, np.full(_TABLE_SLOTS, -1, np.int32))
         starts, firsts, self._keys, self._rows, edges, key_edges = outputs
         if status == TOO_MANY_KEYS:
             raise too_many_keys(block.where(int(starts[self.rows - 1])))
@@ -42,7 +42,7 @@ class Fields:
         self._starts, self._firsts = starts[: self.rows], firsts[: self.rows + 1]
         fields = self._firsts[-1]
         edges[2 * fields] = len(data)
-        self._values = between(data, edges[: 2 * fields + 1])
+        self._data, self._edges = data, edges[: 2 * fields + 1]
         self.names = [
             unescaped(str(data[start:stop], errors="replace")).encode(errors="replace").decode()
             for start, stop in key_edges[: 2 * count].reshape(-1, 2).tolist()
@@ -52,7 +52,17 @@ class Fields:
     def where(self, row: int) -> str:
         return self.block.where(int(self._starts[row]))
 
-    def cells(self, names: Sequence[str]) -> Iterator[tuple[range, dict[str, pa.Array]]]:
+    def hold_lists(self, names: Collection[str]) -> bool:
+        """Whether the first value of any of these keys is a list."""
+        keys = self._keys[: self._firsts[-1]]
+        for key, name in enumerate(self.names):
+            if name in names and keys.size:
+                field = (keys == key).argmax()
+                if keys[field] == key and self._data[self._edges[2 * field]] == ord("["):
+                    return True
+        return False
+
+    def cells(self, names: Sequence[str]) -> Iterator[tuple[range, dict[str, Spans]]]:
         """Runs of rows and their cells. Where a row has a key twice, the last value counts."""
         slots = {name: slot for slot, name in enumerate(names)}
         slot_of_key = np.array([slots.get(name, len(names)) for name in self.names], np.intp)
@@ -63,7 +73,7 @@ class Fields:
             yield rows, {name: self._column(found[slot], start) for name, slot in slots.items()}
 
     def _found(self, rows: range, slot_of_key: np.ndarray, slots: int) -> np.ndarray:
-        """For each slot and row, the value's place in `_values`, or −1."""
+        """For each slot and row, the value's place among the edges, or −1."""
         first, last = self._firsts[rows.start], self._firsts[rows.stop]
         targets = scratch(last - first, np.intp)
         targets[:] = self._keys[first:last]
@@ -74,27 +84,21 @@ class Fields:
         found[targets] = np.arange(2 * first, 2 * last, 2, dtype=np.int32)
         return found.reshape(slots, len(rows))
 
-    def _column(self, found: np.ndarray, start: int) -> pa.Array:
-        cells = self._values.take(to_arrow(found, found >= 0))
-        return self.block.decode(cells, lambda row: int(self._starts[start + row]))
+    def _column(self, found: np.ndarray, start: int) -> Spans:
+        def decode(cells: pa.Array, rows: np.ndarray) -> pa.Array:
+            return self.block.decode(cells, lambda k: int(self._starts[start + rows[k]]))
+
+        return Spans(self._data, self._edges, found, decode)
 
 
 def too_many_keys(where: str) -> InputError:
     return InputError(f"{where}: the objects have more than the limit of {MAX_KEYS:,} keys.")
 
 
-def _interprets(size: int) -> bool:
-    global _interpreted_bytes_left
-    _interpreted_bytes_left -= size
-    return _interpreted_bytes_left >= 0 and not find_fields.signatures
-
-
-def _scan(data: Bytes, *outputs: np.ndarray) -> Any:
-    if _interprets(len(data)):
-        return find_fields.py_func(bytes(data), *(output.data for output in outputs))
-    codes = np.frombuffer(data, np.uint8)
-    codes.flags.writeable = False
-    return find_fields(codes, *outputs)
+def _scan(block: Block, data: Bytes, *outputs: np.ndarray) -> Any:
+    if INTERPRETED.is_spent(block):
+        return find_fields(byte_codes(data), *outputs)
+    return find_fields.py_func(bytes(data), *(output.data for output in outputs))
 
 
 def _broken(block: Block, start: int) -> InputError:

@@ -1,6 +1,6 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,18 +13,17 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import find_column, select_columns
-from fastope.logs.text.arrays import has_byte
 from fastope.logs.text.blocks import (
     LINES,
     Block,
     Part,
     Text,
-    count_lines,
     cut_into_parts,
     once_for_file,
 )
-from fastope.logs.text.cells import Guess, Spelling, guess_types, may_hold_lists
+from fastope.logs.text.cells import Guess, Spelling, guess_types
 from fastope.logs.text.fields import MAX_KEYS, Fields, too_many_keys
+from fastope.logs.text.spans import SMALL_TEXT, as_text
 from fastope.logs.text.tables import locate_after, select_needed, sliced, typed_batch
 
 _JSON = Spelling(json=True)
@@ -61,17 +60,12 @@ def read_objects(
 
 
 def _batches(fields: Fields, known: Survey, request: Request) -> Iterator[tuple[Batch, np.ndarray]]:
-    def may_be_lists(names: Collection[str]) -> bool:
-        return has_byte(fields.block.data, b"[") and any(
-            may_hold_lists(column)
-            for _, cells in fields.cells(list(names))
-            for column in cells.values()
-        )
-
-    selection = select_needed(request, known.names, fields.block.text.name, may_be_lists)
+    selection = select_needed(request, known.names, fields.block.text.name, fields.hold_lists)
+    compiled = SMALL_TEXT.is_spent(fields.block)
     for rows, cells in fields.cells(selection.names):
         locate = partial(locate_after, fields.where, rows.start)
-        batch = typed_batch(cells, len(rows), selection, known.guesses, _JSON, locate)
+        found = cells if compiled else as_text(cells)
+        batch = typed_batch(found, len(rows), selection, known.guesses, _JSON, locate)
         yield batch, fields.lists[rows.start : rows.stop]
 
 
@@ -88,7 +82,7 @@ def _survey(text: Text, request: Request, allow_lists: bool) -> Survey:
             names = _joined(names, fields)
             kinds = select_columns(lenient, names, text.name).kinds
             if free := [name for name, kind in kinds.items() if kind is Kind.ANY]:
-                yield from (cells for _, cells in fields.cells(free))
+                yield from (as_text(cells) for _, cells in fields.cells(free))
             if not typing and not _missing(request, names, text.name):
                 return
 
@@ -107,7 +101,7 @@ def _whole(text: Text) -> Generator[Block, None, None]:
 def _ever_further(text: Text) -> Generator[Block, None, None]:
     head = text.head(lines=1)
     for data in (head[: LINES.next_start(head)], head):
-        yield Block(data, text, 0, 0, count_lines(data), True)
+        yield Block(data, text)
     if not text.whole:
         yield from _whole(text)
 

@@ -13,6 +13,7 @@ from fastope.logs.text.blocks import LINE_END, Framing, line_stops
 _PROOF_RECORDS = 4
 _STARTS_TRIED = 200
 _ENOUGH_BYTES = 2**20
+_TAIL_BYTES = 2**12
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,16 @@ class Quoting(Framing):
 
     def last_end(self, data: Bytes) -> int:
         end = super().last_end(data)
-        if not has_byte(data, b'"'):
+        if not self.ends_in_quotes(data[:end]):
             return end
-        quotes = self.quotes(data)
-        if np.searchsorted(quotes, end) % 2 == 0:
-            return end
-        stops = _outside(line_stops(data[:end]), quotes)
+        stops = self.stops(data[:end])
         return int(stops[-1]) if stops.size else 0
+
+    def ends_in_quotes(self, data: Bytes) -> bool:
+        # No quote is open after text, a quote and a border, whatever came before them.
+        closed = self._closing.search(data, max(len(data) - _TAIL_BYTES, 0))
+        rest = data[closed.end() :] if closed else data
+        return has_byte(rest, b'"') and self.quotes(rest).size % 2 == 1
 
     def next_start(self, data: Bytes) -> int | None:
         """A likely start. The part before it checks that it is one, and refuses if not."""
@@ -76,6 +80,11 @@ class Quoting(Framing):
         borders = np.zeros(256, bool)
         borders[list(self.delimiters + b'\r\n"')] = True
         return borders
+
+    @cached_property
+    def _closing(self) -> re.Pattern[bytes]:
+        delimiters = re.escape(self.delimiters)
+        return re.compile(rb'"(?<=[^"\r\n%s]")[\r\n%s]' % (delimiters, delimiters))
 
     @cached_property
     def _records(self) -> re.Pattern[bytes]:

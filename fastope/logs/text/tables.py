@@ -9,10 +9,11 @@ import pyarrow as pa
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
 from fastope.logs.text.cells import Column, Guess, Spelling
+from fastope.logs.text.spans import Spans
 
 
 def typed_batch(
-    cells: Mapping[str, pa.Array],
+    cells: Mapping[str, pa.Array | Spans],
     rows: int,
     selection: Selection,
     guesses: Mapping[str, Guess],
@@ -20,9 +21,7 @@ def typed_batch(
     locate: Callable[[int], str],
 ) -> Batch:
     typed = {
-        name: Column(name, spelling, locate).read(
-            cells[name], kind, guesses.get(name, Guess()) if kind is Kind.ANY else None
-        )
+        name: _typed(Column(name, spelling, locate), cells[name], kind, guesses.get(name, Guess()))
         for name, kind in selection.kinds.items()
     }
     untyped = frozenset(
@@ -31,6 +30,19 @@ def typed_batch(
         if isinstance(source, str) and selection.kinds[source] is Kind.ID
     )
     return Batch(selection.assemble(typed.__getitem__), rows, locate, untyped)
+
+
+def _typed(column: Column, cells: pa.Array | Spans, kind: Kind, guess: Guess) -> pa.Array:
+    if isinstance(cells, Spans):
+        is_free = kind is Kind.ANY
+        if kind is Kind.NUMBER or (is_free and guess.scalar == "float"):
+            numbers = cells.numbers(column)
+            if numbers is not None and (
+                not is_free or guess.listed == pa.types.is_list(numbers.type)
+            ):
+                return numbers
+        cells = cells.text()
+    return column.read(cells, kind, guess if kind is Kind.ANY else None)
 
 
 def select_needed(

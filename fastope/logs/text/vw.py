@@ -21,7 +21,6 @@ from fastope.logs.text.blocks import (
     Framing,
     Part,
     Text,
-    count_lines,
     cut_into_parts,
     once_for_file,
     search_back,
@@ -88,7 +87,7 @@ class VowpalWabbit:
 def _style(text: Text) -> Style:
     """cb_adf has shared lines, labels with id 0, or blocks of several lines with one label."""
     head = text.head(_LINES_TO_TELL)
-    labels = Labels(Block(head, text, 0, 0, count_lines(head), True))
+    labels = Labels(Block(head, text))
     logged = np.flatnonzero(labels.is_logged)
     filled = ~labels.blank
     blocks = np.count_nonzero(filled & ~np.append(False, filled[:-1]))
