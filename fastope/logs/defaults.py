@@ -3,7 +3,9 @@
 import json
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from fastope.logs import ipc
 from fastope.logs.file import File
 from fastope.logs.stores import reading
 
@@ -21,15 +23,12 @@ def declared(schema: pa.Schema) -> dict[str, str]:
 
 
 def declared_by(file: File, format: str) -> dict[str, str]:
-    with reading(file.name, file.store.secrets), file.open() as stream:
+    with reading(file.name, file.store.secrets):
         if format == "arrow":
-            stream.read(8 * file.start().startswith(b"ARROW1"))
-            return declared(pa.ipc.open_stream(stream).schema)
-        if file.size is None or DEFAULTS_KEY not in _footer_end(stream, file.size):
-            return {}
-        from pyarrow.parquet import read_schema
-
-        return declared(read_schema(stream))
+            return declared(ipc.read_schema(file))
+        with file.open_stored() as stream:
+            is_declared = DEFAULTS_KEY in _footer_end(stream, file.stored_bytes)
+            return declared(pq.read_schema(stream)) if is_declared else {}
 
 
 def _footer_end(stream: pa.NativeFile, size: int) -> bytes:

@@ -1,9 +1,11 @@
 """Tables in memory. Only the columns and rows that are asked for become Arrow."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import length_hint
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ from fastope.logs.sizing import cut, row_locator, rows_per_batch, selected_width
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
+_SMALL_CHUNK_ROWS = 2**15
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -26,8 +29,8 @@ class Frame:
     rows: int
     # Takes a name, the kind of column that is wanted, and a slice of rows.
     column: Callable[[str, Kind, slice], Column]
-    # The values in a row of the widest column, where that is known without converting it.
-    width: Callable[[], float] = lambda: 1
+    # Roughly the values in a row of the widest column. Only for a frame with rows.
+    width: Callable[[], float]
 
     def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
         """`offset` is the number of rows that `name` has before this frame."""
@@ -83,7 +86,12 @@ def as_frame(source: Any) -> Frame | None:
     if "pandas.DataFrame" in classes:
         return _pandas_frame(source)
     if "polars.DataFrame" in classes:
-        return Frame(source.columns, source.height, lambda n, k, r: _convert(source[n], k, r))
+        return Frame(
+            source.columns,
+            source.height,
+            lambda name, kind, rows: _convert(source[name], kind, rows),
+            lambda: _longest(column[0] for column in source if column.dtype.is_nested()),
+        )
     return None
 
 
@@ -128,7 +136,15 @@ def _pandas_frame(frame: Any) -> Frame:
             held[name] = _unwrap(frame.index.get_level_values(name) if is_level else frame[label])
         return _convert(held[name], kind, rows)
 
-    return Frame(names + levels, len(frame), column)
+    def width() -> float:
+        return _longest(frame.iat[0, i] for i, kind in enumerate(frame.dtypes) if kind.kind == "O")
+
+    return Frame(names + levels, len(frame), column, width)
+
+
+def _longest(cells: Iterable[Any]) -> float:
+    lists = (cell for cell in cells if not isinstance(cell, (str, bytes)))
+    return max(map(length_hint, lists), default=1)
 
 
 def _unwrap(series: Any) -> Any:
@@ -188,19 +204,24 @@ def _bits(flags: np.ndarray) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
+def _unchunked(column: Column) -> Column:
+    """One array, unless the chunks are large, or are dictionaries that do not unite."""
+    if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks == 1:
+            return column.chunk(0)
+        if len(column) < column.num_chunks * _SMALL_CHUNK_ROWS:
+            with suppress(pa.ArrowException):
+                return column.combine_chunks()
+    return column
+
+
 def _aligned(
     columns: dict[str, Column], rows: int
 ) -> Iterator[tuple[dict[str, pa.Array], int, int]]:
-    """Unchunked columns, with their first row and their length. Large chunks are not copied."""
-    arrays = {}
-    for name, column in columns.items():
-        if isinstance(column, pa.ChunkedArray):
-            if column.num_chunks > 1:
-                break
-            column = column.chunk(0)
-        arrays[name] = column
-    else:
-        yield arrays, 0, rows
+    """Unchunked columns, with their first row and their length."""
+    columns = {name: _unchunked(column) for name, column in columns.items()}
+    if not any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
+        yield columns, 0, rows
         return
     first = 0
     for record in pa.Table.from_arrays(list(columns.values()), list(columns)).to_batches():

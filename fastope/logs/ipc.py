@@ -1,7 +1,9 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 
@@ -13,6 +15,7 @@ from fastope.logs.sizing import Locate, cut, row_locator
 from fastope.logs.stores import reading
 
 _FILE_START = b"ARROW1"
+_CODEC_STARTS = (b"\x04\x22\x4d\x18", b"\x28\xb5\x2f\xfd")  # LZ4 and Zstandard
 _SMALLEST_PART_BYTES = 2**22
 
 
@@ -27,16 +30,21 @@ def parts(file: File, pieces: int) -> list[range]:
     return [range(count)[start : start + step] for start in range(0, count, step)]
 
 
+def read_schema(file: File) -> pa.Schema:
+    with file.open() as stream:
+        return (
+            pa.ipc.open_file(stream) if _is_indexed(file) else _open_stream(file, stream)
+        ).schema
+
+
 def read(
     file: File | Pipe, part: range | None, request: Request, select: Select
 ) -> Iterator[Batch]:
     if isinstance(file, File) and _is_indexed(file):
         yield from _read_indexed(file, part, request, select)
         return
-    is_file = file.start().startswith(_FILE_START)
     with file.open() as stream:
-        stream.read(8 * is_file)  # after its magic bytes, a file is a stream
-        reader = pa.ipc.open_stream(stream)
+        reader = _open_stream(file, stream)
         selection = select(request, reader.schema, file.name)
         yield from _batches(reader, selection, request, partial(row_locator, file.name))
 
@@ -47,7 +55,10 @@ def _read_indexed(
     with _open(file) as stream:
         schema = pa.ipc.open_file(stream).schema
         selection = select(request, schema, file.name)
-        reader = _open_columns(stream, [schema.get_field_index(name) for name in selection.names])
+        fields = [schema.get_field_index(name) for name in selection.names]
+        # Choosing fields makes Arrow copy them, where it could point into the mapped file.
+        is_free = isinstance(stream, pa.MemoryMappedFile) and not _seems_compressed(stream)
+        reader = _open_columns(stream, [] if is_free or len(fields) == len(schema) else fields)
         part = range(reader.num_record_batches) if part is None else part
         locator = partial(_late_locator, file, part.start)
         yield from _batches(map(reader.get_batch, part), selection, request, locator)
@@ -80,6 +91,15 @@ def _late_locator(file: File, batches_before: int, first: int) -> Locate:
     return locate
 
 
+def _seems_compressed(stream: pa.NativeFile) -> bool:
+    """Only the speed depends on the answer."""
+    stream.seek(8)
+    with suppress(pa.ArrowException, OSError):
+        for message in islice(pa.ipc.MessageReader.open_stream(stream), 1, 2):
+            return not message.body or message.body[:12].to_pybytes()[8:] in _CODEC_STARTS
+    return True
+
+
 def _is_indexed(file: File) -> bool:
     return file.size is not None and file.start().startswith(_FILE_START)
 
@@ -87,6 +107,11 @@ def _is_indexed(file: File) -> bool:
 def _open(file: File) -> pa.NativeFile:
     is_mappable = not file.store.remote and file.content is None
     return pa.memory_map(file.path) if is_mappable else file.open_stored()
+
+
+def _open_stream(file: File | Pipe, stream: pa.NativeFile) -> pa.ipc.RecordBatchStreamReader:
+    stream.read(8 * file.start().startswith(_FILE_START))  # after its magic, a file is a stream
+    return pa.ipc.open_stream(stream)
 
 
 def _open_columns(stream: pa.NativeFile, fields: list[int]) -> pa.ipc.RecordBatchFileReader:

@@ -1,5 +1,6 @@
 """Splits of the sources that live in this process: frames, queries and iterators."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +15,8 @@ from fastope.logs.projection import select_in, select_typed
 from fastope.logs.sizing import join_small
 from fastope.logs.stores import reading
 
-_SPLITS = 16
-_SPLIT_ROWS = range(2**18, 2**22)
-_SPLIT_VALUES = 2**22
+_SPLIT_VALUES = 2**18
+_MOST_SPLIT_ROWS = 2**22
 
 # Gives a source's frames, which need hold only the requested columns.
 Scan = Callable[[Request], Iterable[Any]]
@@ -81,6 +81,13 @@ def require_frame(item: Any) -> Frame:
     return frame
 
 
+def frames_of(items: Sequence[Any]) -> list[Frame]:
+    """Arrow batches of one schema make one table, which is quicker to read than many."""
+    if items and all(type(i) is pa.RecordBatch and i.schema.equals(items[0].schema) for i in items):
+        items = [pa.Table.from_batches(items)]
+    return [require_frame(item) for item in items]
+
+
 def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
     size = _split_rows(frames)
     pieces: list[tuple[Frame, range, int]] = []
@@ -99,12 +106,13 @@ def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
 
 
 def _split_rows(frames: Sequence[Frame]) -> int:
+    """Larger logs get both more and larger splits, since each split has a fixed cost."""
     rows = sum(frame.rows for frame in frames)
     if rows <= 2**12:
         return 2**12
-    smallest = min(_SPLIT_ROWS.start, int(_SPLIT_VALUES / max(frames[0].width(), 1)) + 1)
-    size = min(max(rows // _SPLITS, smallest), _SPLIT_ROWS.stop)
-    return -(-rows // -(-rows // size))  # evenly
+    values = rows * max(next(frame for frame in frames if frame.rows).width(), 1)
+    splits = 2 ** max(round(math.log2(values / _SPLIT_VALUES) / 2), 0)
+    return -(-rows // max(splits, -(-rows // _MOST_SPLIT_ROWS)))
 
 
 def as_scan(source: Any) -> tuple[str, Scan] | None:

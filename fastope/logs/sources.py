@@ -11,7 +11,7 @@ from fastope.errors import InputError, require_choice
 from fastope.logs.batch import Request, Split
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.log import Log
-from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, require_frame
+from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
 from fastope.logs.spark import SparkLog
 from fastope.logs.stores import public_name
 
@@ -145,7 +145,7 @@ def _peek(source: Any) -> tuple[Iterable[Any], bool]:
 
 def _open_batches(source: Iterable[Any]) -> Log:
     if isinstance(source, (list, tuple)):
-        return FrameLog([require_frame(item) for item in source], "the batches")
+        return FrameLog(frames_of(source), "the batches")
     unread = [source]
 
     def scan(_: Request) -> Iterable[Any]:

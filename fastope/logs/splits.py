@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from fastope.logs import ipc, parquet
@@ -21,9 +21,9 @@ from fastope.logs.stores import LocalStore, reading
 _SPLITS = 16
 _SPLIT_BYTES = range(2**19, 2**25)
 _OPENING_BYTES = 2**15  # opening a file costs as much as decoding this
-_FETCH_BYTES = 2**18
+_FETCH_BYTES = 2**20
 _REMOTE_FETCH_BYTES = 2**16  # what Arrow fetches in any case, to find the footer
-_FETCHED_AT_ONCE = 64
+_FETCHED_AT_ONCE = 2**22  # bytes
 
 
 class Piece(NamedTuple):
@@ -60,18 +60,18 @@ class FileSplit:
     def _read(self, request: Request) -> Iterator[Batch]:
         reader = FileReader(self.reading, request)
         for is_small, run in groupby(self.pieces, _is_small):
-            while pieces := list(islice(run, _FETCHED_AT_ONCE)):
-                if is_small:
-                    yield from reader.read_small(self._fetch([piece.file for piece in pieces]))
-                else:
-                    yield from chain.from_iterable(reader.read(p.file, p.part) for p in pieces)
+            if is_small:
+                for files in _fetches(piece.file for piece in run if piece.file.stored_bytes):
+                    yield from reader.read_small(self._fetch(files))
+            else:
+                yield from chain.from_iterable(reader.read(p.file, p.part) for p in run)
         for file, *_ in self.pieces:
             if not file.stored_bytes or file.path in reader.empty:
                 self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
 
     def _fetch(self, files: list[File]) -> list[File]:
         with in_turn():
-            fetched = [_fetched(file) for file in stoppable(iter(files)) if file.stored_bytes]
+            fetched = [_fetched(file) for file in stoppable(iter(files))]
             self._identified |= {file.path: file.identify() for file in fetched}
         return fetched
 
@@ -79,6 +79,18 @@ class FileSplit:
 def _is_small(piece: Piece) -> bool:
     limit = _REMOTE_FETCH_BYTES if piece.file.store.remote else _FETCH_BYTES
     return piece.part is None and piece.file.stored_bytes <= limit
+
+
+def _fetches(files: Iterable[File]) -> Iterator[list[File]]:
+    group: list[File] = []
+    held = 0
+    for file in files:
+        group.append(file)
+        held += file_weight(file)
+        if held >= _FETCHED_AT_ONCE:
+            yield group
+            group, held = [], 0
+    yield group
 
 
 def _fetched(file: File) -> File:

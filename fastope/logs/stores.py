@@ -76,13 +76,16 @@ class LocalStore:
         return path
 
     def resolve(self, entry: Entry) -> str:
-        if entry.is_link or entry.is_folder:
-            return os.path.realpath(entry.path)
+        """As os.path.realpath, which is too slow to call for each of many files."""
         folder, slash, name = entry.path.rpartition("/")
-        folder += slash
-        if folder not in self._folders:
-            self._folders[folder] = os.path.join(os.path.realpath(folder), "")
-        return self._folders[folder] + name
+        if entry.is_link or name in ("", ".", ".."):
+            return os.path.realpath(entry.path)
+        if (above := self._folders.get(folder + slash)) is None:
+            above = self._folders[folder + slash] = os.path.realpath(folder + slash)
+        resolved = child_path(above, name)
+        if entry.is_folder:
+            self._folders[entry.path + "/"] = resolved
+        return resolved
 
 
 class ArrowStore:
