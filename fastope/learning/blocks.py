@@ -88,8 +88,8 @@ class Cutter:
 class Passes:
     """Sums over a cutter's blocks. The order of the sums is the same with or without the cache."""
 
-    def __init__(self, parts: Parts, cutter: Cutter, budget: float) -> None:
-        self.parts, self.cutter, self.cache = parts, cutter, Cache(budget)
+    def __init__(self, parts: Parts, cutter: Cutter, cache: Cache) -> None:
+        self.parts, self.cutter, self.cache = parts, cutter, cache
         self.count = 0
 
     def total(self, work: Callable[[Block], np.ndarray], roles: Sequence[Role] = ()) -> Any:

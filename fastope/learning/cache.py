@@ -3,45 +3,60 @@
 Sent to another process, a cache becomes that process's own, which lasts while it is in use.
 """
 
+import os
+import pickle
+import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 _IDLE_SECONDS = 30.0
 
 
+class _Shelved(NamedTuple):
+    offset: int
+    length: int
+    nbytes: int = 0  # of memory
+
+
 class Cache:
-    def __init__(self, budget: float, token: str | None = None) -> None:
-        self.budget, self.token = budget, token or uuid4().hex
+    """With `shelves`, what exceeds the budget goes to a nameless temporary file."""
+
+    def __init__(self, budget: float, shelves: bool = False, token: str | None = None) -> None:
+        self.budget, self.shelves, self.token = budget, shelves, token or uuid4().hex
         self.used = 0
         self.last_use = time.monotonic()
         self._kept: dict[int, list[Any]] = {}
         self._too_large: set[int] = set()
+        self._shelf: Any = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _of_this_process, (self.budget, self.token)
+        return _of_this_process, (self.budget, self.shelves, self.token)
 
     def blocks(self, key: int, read: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        """What `read` gives, from memory if all of it fitted. A block has `nbytes`."""
+        """What `read` gives, without calling it if all of that was kept. A block has `nbytes`."""
         self.last_use = time.monotonic()
         if key in self._kept:
-            return iter(self._kept[key])
+            return map(self._fetched, self._kept[key])
         return read() if key in self._too_large else self._keeping(key, read())
 
     def clear(self) -> None:
         with self._lock:
             self._kept, self._too_large, self.used = {}, set(), 0
+            if self._shelf:
+                self._shelf.truncate(0)
 
     def _keeping(self, key: int, blocks: Iterator[Any]) -> Iterator[Any]:
         held: list[Any] = []
         for block in blocks:
             with self._lock:
-                held.append(block)
-                self.used += block.nbytes
-                if self.used > self.budget or key in self._too_large:
+                if key not in self._too_large and (entry := self._stored(block)) is not None:
+                    held.append(entry)
+                else:
                     self.used -= sum(each.nbytes for each in held)
                     self._too_large.add(key)
                     held.clear()
@@ -49,17 +64,44 @@ class Cache:
         if key not in self._too_large:
             self._kept[key] = held
 
+    def _stored(self, block: Any) -> Any:
+        if self.used + block.nbytes <= self.budget:
+            self.used += block.nbytes
+            return block
+        if not self.shelves:
+            return None
+        try:
+            if self._shelf is None:
+                self._shelf = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._shelf.close)
+            offset, content = self._shelf.seek(0, os.SEEK_END), pickle.dumps(block, 4)
+            return (
+                _Shelved(offset, len(content))
+                if self._shelf.write(content) == len(content)
+                else None
+            )
+        except OSError:  # without room there, the log is read again
+            return None
+
+    def _fetched(self, entry: Any) -> Any:
+        if not isinstance(entry, _Shelved):
+            return entry
+        with self._lock:
+            self._shelf.seek(entry.offset)
+            content = self._shelf.read(entry.length)
+        return pickle.loads(content)
+
 
 _visitors: dict[str, Cache] = {}
 _visitors_lock = threading.Lock()
 
 
-def _of_this_process(budget: float, token: str) -> Cache:
+def _of_this_process(budget: float, shelves: bool, token: str) -> Cache:
     """One at a time, so that a worker holds one budget whatever it has served."""
     with _visitors_lock:
         if token not in _visitors:
             _visitors.clear()
-            _visitors[token] = Cache(budget, token)
+            _visitors[token] = Cache(budget, shelves, token)
             threading.Thread(target=_expire, args=(token,), daemon=True).start()
         return _visitors[token]
 

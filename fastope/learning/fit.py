@@ -124,7 +124,7 @@ class Fit:
             facts = [] if certified is None else [f"{worst} {certified:{sign}.4g} ({sure} sure)"]
             if estimate and estimate["value"] is not None:
                 facts.append(f"estimated {estimate['value']:{sign}.4g}")
-                if estimate["ci"] and certified is None:
+                if estimate.get("ci") and certified is None:
                     low, high = estimate["ci"]
                     facts.append(f"{sure} confidence interval [{low:.4g}, {high:.4g}]")
             lines += [f"{label}: {', '.join(facts)}"] * bool(facts)

@@ -37,7 +37,9 @@ def certify_on_holdout(shop: Workshop, policy: Policy) -> tuple[Certificate, lis
     report = TargetReport(sums, report_options(delta=delta))
     logging, target = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
-    if why := shop.why_uncertifiable or why_no_guarantee(sums) or crossed:
+    # Asked of the whole log, since the hold-out may happen to have no weight but 1.
+    weighted = "Guarantees do not hold under sampling weights." if shop.survey.weighted else None
+    if why := shop.why_uncertifiable or why_no_guarantee(sums) or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
         certificate = _bounded(shop, report.bounds)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastope.execution.progress import progress_bar
 from fastope.learning.blocks import Block, Cutter, Passes, chance_of
+from fastope.learning.cache import Cache
 from fastope.learning.dealing import Role
 from fastope.learning.fit import Certificate, Training
 from fastope.learning.noise import RELATIVE_ERROR
@@ -17,6 +18,10 @@ from fastope.learning.workshop import IMITATION_PASSES, Workshop
 
 _PASSES, _TOLERANCE = 100, 1e-4
 _NO_LIFT = "A PAC-Bayes bound certifies no lift. For one, use --certificate holdout."
+_IMPOSSIBLE = (
+    "The bound lies beyond the best end of the range, so an assumption is broken. Check that the "
+    "propensities are the ones that the logger really used."
+)
 
 
 def train_and_certify(shop: Workshop) -> tuple[Training, Certificate]:
@@ -50,7 +55,7 @@ def _best(
     The log is read afresh, for the policy's exact probabilities in place of those of training.
     """
     choices = bound.choices(near)
-    exact = Passes(shop.parts, replace(cutter, policy=policy, exact=True), budget=0)
+    exact = Passes(shop.parts, replace(cutter, policy=policy, exact=True), Cache(budget=0))
     sums = exact.total(partial(_sums, bound, choices)) + np.zeros((len(choices), 3))
     results = []
     for knobs, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):
@@ -75,7 +80,8 @@ def _sums(bound: Bound, choices: list[Knobs], block: Block) -> np.ndarray:
 
 def _certificate(shop: Workshop, gain: float, events: float) -> Certificate:
     metric, absent = shop.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
-    if why := shop.why_uncertifiable:
-        return Certificate(events, absent=absent | {"certified": why})
-    certified = metric.origin + metric.unit * min(max(gain, 0.0), 1.0)
-    return Certificate(events, certified, absent=absent)
+    logging = {"value": shop.survey.total / shop.events(*Role)}
+    if why := shop.why_uncertifiable or (gain > 1 and _IMPOSSIBLE):
+        return Certificate(events, logging=logging, absent=absent | {"certified": why})
+    certified = metric.origin + metric.unit * max(gain, 0.0)
+    return Certificate(events, certified, logging=logging, absent=absent)

@@ -29,6 +29,7 @@ class Questions:
 class Survey:
     events: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
     mass: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    total: float = 0.0  # of the metric, without sampling weights
     skipped: int = 0
     first_fault: str | None = None
     skipped_for_metric: bool = False
@@ -47,6 +48,7 @@ class Survey:
     def merge(self, other: "Survey") -> "Survey":
         self.events += other.events
         self.mass += other.mass
+        self.total += other.total
         self.skipped += other.skipped
         self.first_fault = self.first_fault or other.first_fault
         for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
@@ -103,11 +105,12 @@ def _note_rows(found: Survey, deal: Deal) -> None:
         rows, values, count = deal.hand(role)
         count = np.ones(len(values)) if count is None else count
         found.events[role] += count.sum()
+        found.total += float((count * values).sum())
         found.mass[role] += (count if events.weight is None else count * events.weight[rows]).sum()
     found.skipped += events.faults.skipped
     found.first_fault = found.first_fault or events.faults.first
     found.skipped_for_metric |= events.faults.in_metric
-    found.weighted |= events.weight is not None
+    found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
     if events.widths is not None and len(deal.outcomes.values):
         widths = events.widths if deal.outcomes.rows is None else events.widths[deal.outcomes.rows]

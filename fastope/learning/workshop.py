@@ -7,6 +7,7 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.learning.blocks import Cutter, Passes
+from fastope.learning.cache import Cache
 from fastope.learning.contexts import Column, Contexts, describe
 from fastope.learning.dealing import Dealer, Role
 from fastope.learning.encoding import Encoding, fit_encoding
@@ -42,7 +43,9 @@ class Workshop:
 
     def passes(self, *groups: tuple[Role, ...], **how: bool) -> Passes:
         cutter = Cutter(self.dealer, self.prior, groups, **how)
-        return Passes(self.parts, cutter, self.settings.budget)
+        # Rows that are few whatever the log's size are not worth reading all of it again for.
+        few = all(Role.REST not in group for group in groups)
+        return Passes(self.parts, cutter, Cache(self.settings.budget, shelves=few))
 
     def events(self, *roles: Role) -> float:
         return float(self.survey.events[list(roles)].sum())

@@ -209,3 +209,11 @@ def test_another_days_aggregates_are_not_mistaken():
     policy = fastope.learn(aggregated(0), **options).policy
     assert recognised(policy, aggregated(0), **options)
     assert not recognised(policy, aggregated(1), **options)
+
+
+@pytest.mark.parametrize("certificate", ["holdout", "pac-bayes"])
+def test_an_impossible_bound_is_withheld(certificate):
+    log = oracle.make_log(3000)
+    fit = fastope.learn(log | {"propensity": log["propensity"] / 5}, certificate=certificate)
+    assert fit.certified is None
+    assert "assumption is broken" in str(fit)

@@ -139,12 +139,13 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("options", [{"objective": "ls"}, {"certificate": "pac-bayes"}])
-def test_threads_and_the_memory_budget_change_no_bit(files, options):
+@pytest.mark.parametrize("options", [{"holdout": 0.2}, {"certificate": "pac-bayes"}])
+def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch):
+    monkeypatch.setattr("fastope.learning.workshop.TUNING_ROWS", 15_000)
     options = options | {"prior": fastope.GaussianPolicy(np.zeros((3, 8)))}
     fits = [
         fastope.learn(files, threads=threads, memory_mb=budget, **options)
-        for threads, budget in ((1, 1000), (2, 0.9 if "objective" in options else 0), (16, 1000))
+        for threads, budget in ((1, 1000), (2, 0), (2, 0.1), (16, 0.7))
     ]
     assert len({(fit.policy.digest, fit.certified) for fit in fits}) == 1
 
@@ -155,8 +156,9 @@ def test_a_large_log_is_tuned_on_a_part_and_then_fitted_whole(monkeypatch):
     assert oracle.true_value(fit.policy) > BEST - 0.005
 
 
-def test_the_cache_keeps_to_its_budget():
-    cache, reads = Cache(budget=2000), []
+@pytest.mark.parametrize("shelves", [False, True])
+def test_the_cache_keeps_to_its_budget(shelves):
+    cache, reads = Cache(2000, shelves), []
 
     def read(key):
         reads.append(key)
@@ -164,7 +166,7 @@ def test_the_cache_keeps_to_its_budget():
 
     for key in [0, 1, 2, 3] * 2:
         assert sum(block.sum() for block in cache.blocks(key, lambda k=key: read(k))) == 100 * key
-    assert (reads, cache.used) == ([0, 1, 2, 3, 2, 3], 1600)
+    assert (reads, cache.used) == (([0, 1, 2, 3], 2000) if shelves else ([0, 1, 2, 3, 2, 3], 1600))
 
 
 def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
