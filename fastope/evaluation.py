@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+import numpy as np
+
 from fastope.errors import InputError, require_choice
 from fastope.events.options import EventArguments, event_options
 from fastope.logs.files import shared_files
@@ -81,7 +83,16 @@ class Summary:
         _require_known(options, ReportArguments)
         checked = report_options(**options)
         checked = replace(checked, parameters=self._settings.fixed | checked.parameters)
-        return Report(assemble(self._settings, self._state, checked))
+        if not self._state.segments:
+            raise InputError("The summary holds no rows.")
+        try:
+            with np.errstate(all="ignore"):
+                return Report(assemble(self._settings, self._state, checked))
+        except (ArithmeticError, IndexError, ValueError) as error:
+            raise InputError(
+                f"The sums give no finite result ({error}). Either a saved summary is damaged, "
+                "or the weights and values together are too large for 64-bit floats."
+            ) from error
 
     def __repr__(self) -> str:
         metrics = ", ".join(metric.name for metric in self._settings.events.metrics)
@@ -94,7 +105,8 @@ class Summary:
 
         settings = self._settings
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
-        how = {key: options.get(key) for key in ("threads", "executor")} | {"progress": "Reading"}
+        how: dict[str, Any] = {key: options.get(key) for key in ("threads", "executor")}
+        how["progress"] = "Reading"
         if options.get("checkpoint") is None:
             return fold(reader, log, merged, **how) or empty_state(settings.pairs)
         if settings.untagged_functions:

@@ -15,8 +15,10 @@ Cause = str | Callable[[int], str]
 class Faults:
     """The bad rows of one batch. Unless they are to be skipped, the first one found is raised."""
 
-    def __init__(self, batch: Batch, on_invalid: str = "error") -> None:
+    def __init__(self, batch: Batch, on_invalid: str = "error", *, trusting: bool = False) -> None:
         self.batch = batch
+        # Whether the ranges of metrics and of single probabilities are left to the caller.
+        self.trusting = trusting
         self.skipping = on_invalid == "skip"
         self.bad: np.ndarray | None = None
         self._first: tuple[int, str, Cause] | None = None

@@ -16,8 +16,8 @@ MAX_SAMPLING_WEIGHT = 1e12
 def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
     """Values within the metric's range; a bad row holds one too."""
     values = numbers(metric.name, faults, metric=True)
-    low, high = max(metric.low, -MAX_MAGNITUDE), min(metric.high, MAX_MAGNITUDE)
-    if all_within(values, low, high):
+    low, high = metric.limits
+    if faults.trusting or all_within(values, low, high):
         return values
     values = _filled(values, metric, faults)
     if metric.cap is not None:

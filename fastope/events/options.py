@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from fastope.errors import InputError, require_choice
 
@@ -15,7 +15,7 @@ MAX_COUNT = 2.0**53
 
 T = TypeVar("T")
 Names = str | Sequence[str]
-ByMetric = T | Mapping[str, T]
+ByMetric: TypeAlias = T | Mapping[str, T]
 
 
 class EventArguments(TypedDict, total=False):
@@ -55,6 +55,11 @@ class Metric:
     @property
     def best(self) -> float:
         return self.high if self.higher_is_better else self.low
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The values that a row may hold."""
+        return max(self.low, -MAX_MAGNITUDE), min(self.high, MAX_MAGNITUDE)
 
     @property
     def bounded(self) -> bool:
@@ -196,7 +201,7 @@ def _metric(name: str, is_reward: bool, ends: Any, missing: Any, cap: Any) -> Me
     if cap is not None:
         high = min(high, number("cap", cap, low, math.inf, "()"))
     if missing is not None:
-        limits = max(low, -MAX_MAGNITUDE), min(high, MAX_MAGNITUDE)
+        limits = Metric(name, is_reward, low, high).limits
         missing = number(f"missing_reward for {name!r}", missing, *limits)
     return Metric(name, is_reward, low, high, missing, cap)
 

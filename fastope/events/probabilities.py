@@ -35,7 +35,7 @@ class Distribution(NamedTuple):
 
 def probabilities(values: np.ndarray, column: str, faults: Faults) -> np.ndarray:
     """Values in [0, 1]; a bad row holds 1."""
-    if all_within(values, 0.0, 1.0):
+    if faults.trusting or all_within(values, 0.0, 1.0):
         return values
     good = (values >= 0) & (values <= 1 + PROBABILITY_TOLERANCE)
     faults.flag(~good, column, lambda row: _why_no_probability(values[row]))

@@ -18,11 +18,11 @@ from fastope.logs.batch import Batch, Kind, Request
 
 
 class Outcomes(NamedTuple):
-    """Rows of a batch (None for all, in order), each with one value that `count` events had."""
+    """Rows of a batch (None for all, in order), each with one value that `repeats` events had."""
 
     rows: np.ndarray | None
     values: np.ndarray
-    count: np.ndarray | None
+    repeats: np.ndarray | None
 
 
 def event_request(
@@ -47,9 +47,9 @@ class Events:
     further columns through the same `faults`, and only then call `outcomes(…, kept())`.
     """
 
-    def __init__(self, batch: Batch, options: EventOptions) -> None:
+    def __init__(self, batch: Batch, options: EventOptions, *, trusting: bool = False) -> None:
         self.batch, self.options = batch, options
-        self.faults = faults = Faults(batch, options.on_invalid)
+        self.faults = faults = Faults(batch, options.on_invalid, trusting=trusting)
         self._action: np.ndarray | None = None
         self._place: np.ndarray | None = None
         self.candidates = id_lists(options.candidates, faults) if options.candidates else None
@@ -158,7 +158,7 @@ class Events:
             values = self.logger.at(self.place(lists.lengths, column))
         else:
             values = self._as_probability(numbers(column, faults))
-        if all_within(values, MIN_PROPENSITY, 1.0):
+        if faults.trusting or all_within(values, MIN_PROPENSITY, 1.0):
             return values
         values = probabilities(values, column, faults)
         impossible = values < MIN_PROPENSITY

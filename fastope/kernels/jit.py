@@ -1,6 +1,11 @@
 """How every kernel is compiled."""
 
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
@@ -10,13 +15,10 @@ REORDER = {"reassoc", "contract", "nsz"}
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Compile a serial function that releases the GIL, cached on disk where that is possible.
-
-    The cache watches only the file that defines the kernel, so keep its helpers and constants in
-    that file, or pass them as arguments.
-    """
+    """Compile a serial function that releases the GIL, cached on disk where that is possible."""
 
     def decorate(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += _stamp_of_imports(function.__globals__)
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         try:
             return numba.njit(cache=True, **settings)(function)
@@ -24,3 +26,18 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return numba.njit(**settings)(function)
 
     return decorate
+
+
+def _stamp_of_imports(names: dict[str, Any]) -> str:
+    """Numba's cache watches only a kernel's own file, but it keeps each name apart."""
+    homes = {
+        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+        for value in names.values()
+    }
+    ours = (home for home in homes - {names["__name__"]} if str(home).startswith(__package__))
+    return f"_{sum(map(_checksum, ours)):x}"
+
+
+@cache
+def _checksum(module: str) -> int:
+    return zlib.crc32(Path(sys.modules[module].__file__ or "").read_bytes())

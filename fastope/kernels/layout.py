@@ -16,7 +16,7 @@ SLOT_SHIFT = PANEL_BITS + CHANNEL_BITS
 
 # Bits of a key that are dropped to give its panel.
 QUARTER_SHIFT = 50  # a quarter of an octave, with moments 0 to 7
-OCTAVE_SHIFT = 52  # an octave, of either sign, with moments 0 to 3
+OCTAVE_SHIFT = 52  # an octave, with moments 0 to 3; the panel's lowest bit is the sign
 STEP_SHIFT = 46  # a 64th of an octave, with the sums that a threshold needs
 
 # A family is four channels in a row, from which a term g·h(key) gets its mean and variance.
@@ -34,8 +34,7 @@ ACTIONS = 20  # key p_k, weight c t_k, over all actions
 MISS = 21  # key w v
 LIFT_GAIN = 22  # key (w − 1) u
 LIFT_MISS = 23  # key (w − 1) v
-LOGGER_GAIN = 24  # key u, for rows inside the range
-LOGGER_MISS = 25  # key v, likewise
+LOGGER_ROWS = 24  # for rows inside the range: key u or −v, whichever is smaller and defined
 # Channels on step panels of w: four sums with h = 1, then the same with h = w.
 STEPS = 26  # Σ c h, then FIRST, SECOND and CROSS for g = u
 MODEL_STEPS = 27  # FIRST, SECOND, CROSS and PAIRED for g = e
@@ -52,10 +51,9 @@ FLOOR = 2.0**-64
 # A w up to TINY gets the key −log2(w) · TINY_OCTAVE, itself below TINY: w^0.01 is far from 0 even
 # at 1e-160, and this fits all such weights into five octaves.
 TINY, TINY_OCTAVE = 2.0**-48, 2.0**-49 / 1074
-# Steps cover these weights, the end panels taking all beyond, and are whole octaves except
-# between 1 and FINE_STEPS_END.
-LOWEST_STEP, HIGHEST_STEP, FINE_STEPS_END = 2.0**-20, 2.0**100, 2.0**16
-STEP_BASE = (1023 - 21) << 6
+# Steps of w, from panel 1: all small weights; so many whole octaves, up to 1; so many octaves in
+# 64ths; so many whole octaves again; and all large weights.
+STEP_OCTAVES = 20, 16, 84
 # Bounds use w (1 − ROUNDING), which stays below the true w if p and t were stored as float32.
 ROUNDING = 2.0**-22
 
@@ -68,8 +66,9 @@ DM, DR, LIFT_DR, MEAN_ERROR = range(11, 19, 2)
 MODEL_WITH_ERROR = 19
 RECORDS = 20
 
-# Tallies are plain sums, but for the last, which is a maximum.
-EVENTS, OVERLAPPING, REWARDED, RANDOMISED, DOWNSAMPLED = range(5)
-ABSOLUTE_LOGGER, ABSOLUTE_IPS, ABSOLUTE_LIFT = range(5, 8)
-AT_ORIGIN, AT_BEST, FULL_EVENTS, UNSUPPORTED, MAX_WEIGHT = range(8, 13)
+# Tallies are plain sums, but for the last two, which are maxima.
+EVENTS, OVERLAPPING, REWARDED, DOWNSAMPLED = range(4)
+ABSOLUTE_LOGGER, ABSOLUTE_IPS, ABSOLUTE_LIFT = range(4, 7)
+AT_ORIGIN, AT_BEST, FULL_EVENTS, UNSUPPORTED = range(7, 11)
+RANDOMISED, MAX_WEIGHT = 11, 12  # 1 if some propensity is under 1; the largest w
 TALLIES = 13

@@ -1,7 +1,7 @@
 """Exact centred sums for the unsmoothed estimates, over each run of rows.
 
-A first pass finds pivots near the means and a second sums the distances from them, so a large
-offset costs no precision. `mass` is None, or holds each row's c, c s and c s² as three arrays.
+Sums are of distances from pivots near the means, so a large offset costs no precision.
+`mass` is None, or holds each row's c, c s and c s² as three arrays.
 """
 
 import numpy as np
@@ -10,6 +10,8 @@ from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, kernel
 
 Mass = tuple[np.ndarray, np.ndarray, np.ndarray] | None
+# Pivots come from this many rows, and from all of them if those prove unlike the rest.
+_SAMPLE, _ATTEMPTS = 256, 4
 Spread = tuple[float, float, float]
 
 
@@ -19,13 +21,22 @@ def _added(sums: Spread, distance: float, first: float, second: float) -> Spread
     return sums[0] + first * distance, sums[1] + weighted, sums[2] + weighted * distance
 
 
-@kernel(forceinline=True, _nrt=False)
+@kernel(_nrt=False)
 def _store(
     records: np.ndarray, at: int, first: float, second: float, pivot: float, sums: Spread
-) -> None:
+) -> bool:
+    """Whether the pivot was near enough to the mean to cost at most one digit."""
     records[at, 0], records[at, 1], records[at, 3] = first, pivot, sums[0]
     records[at + 1, 0], records[at + 1, 1], records[at + 1, 2] = second, pivot, pivot
     records[at + 1, 3], records[at + 1, 4], records[at + 1, 5] = sums[1], sums[1], sums[2]
+    return second == 0.0 or sums[1] * (sums[1] / second) <= 0.9 * sums[2]
+
+
+@kernel(_nrt=False)
+def _pivot(records: np.ndarray, at: int) -> float:
+    """The mean that the last attempt found, or 0."""
+    mass = records[at + 1, 0]
+    return float(records[at + 1, 1] + records[at + 1, 3] / mass) if mass else 0.0
 
 
 @kernel(fastmath=REORDER, _nrt=False)
@@ -35,68 +46,68 @@ def weigh_rewards(
     t: np.ndarray,
     r: np.ndarray,
     mass: Mass,
-    scale: tuple[float, float, float],
-    weights: np.ndarray,
-    weight_bits: np.ndarray,
+    origin: float,
+    best: float | None,
+    limits: tuple[float, float, float],
     records: np.ndarray,
     tallies: np.ndarray,
-) -> None:
-    """Also fills `weights`, of which `weight_bits` is the int64 view."""
-    origin, best, _ = scale
+) -> bool:
+    """Gives up unless p and t are probabilities within `limits`, which are
+    the least propensity and the range of r: checking here spares a pass over the rows.
+
+    Without `best`, the sums that only lifts and intervals need stay 0.
+    """
     c = f = g = 1.0
     for run in range(starts.size - 1):
-        begin, end = np.uint64(starts[run]), np.uint64(starts[run + 1])
-        n = first = second = w_first = w_second = randomised = downsampled = 0.0
-        logger = ips = weight = snips = 0.0
-        for i in range(begin, end):
-            if mass is not None:
-                c, f, g = mass[0][i], mass[1][i], mass[2][i]
-                downsampled += c if f != c else 0.0
-                n, first, second = n + c, first + f, second + g
-            w = weights[i] = abs(t[i]) / p[i]  # the sign bit of −0.0 would upset the panels
-            randomised += c if p[i] < 1.0 else 0.0
-            w_first, w_second = w_first + f * w, w_second + g * w * w
-            logger, ips = logger + g * r[i], ips + g * w * r[i]
-            weight, snips = weight + g * w, snips + g * w * w * r[i]
-        if mass is None:
-            n = first = second = float(end - begin)
-        logger, ips, weight = logger / second, ips / second, weight / second
-        lift, snips = ips - logger, snips / w_second if w_second else 0.0
-
-        of_logger = of_ips = of_lift = of_weight = of_snips = (0.0, 0.0, 0.0)
-        together = 0.0
-        for i in range(begin, end):
-            if mass is not None:
-                c, f, g = mass[0][i], mass[1][i], mass[2][i]
-            w = weights[i]
-            gained = (w - 1.0) * r[i]
-            of_logger = _added(of_logger, r[i] - logger, f, g)
-            of_ips = _added(of_ips, w * r[i] - ips, f, g)
-            of_lift = _added(of_lift, gained - lift, f, g)
-            of_weight = _added(of_weight, w - weight, f, g)
-            of_snips = _added(of_snips, r[i] - snips, f * w, g * w * w)
-            together += g * (gained - lift) * (w - weight)
-
-        overlapping = rewarded = at_origin = at_best = size_logger = size_ips = size_lift = 0.0
-        largest = 0
-        for i in range(begin, end):
-            if mass is not None:
-                c, f = mass[0][i], mass[1][i]
-            w, size = weights[i], f * abs(r[i])
-            overlapping += c * (w > 0.0)
-            rewarded += c * ((w > 0.0) & (r[i] != origin))
-            at_origin, at_best = at_origin + c * (r[i] == origin), at_best + c * (r[i] == best)
-            size_logger, size_ips = size_logger + size, size_ips + size * w
-            size_lift += size * abs(w - 1.0)
-            # Integers order non-negative floats alike, and their maximum vectorises.
-            largest = weight_bits[i] if weight_bits[i] > largest else largest
-
-        out, tally = records[run], tallies[run]
-        _store(out, layout.LOGGER, first, second, logger, of_logger)
-        _store(out, layout.IPS, first, second, ips, of_ips)
-        _store(out, layout.LIFT, first, second, lift, of_lift)
-        _store(out, layout.MEAN_WEIGHT, first, second, weight, of_weight)
-        _store(out, layout.SNIPS, w_first, w_second, snips, of_snips)
+        out, tally, begin = records[run], tallies[run], starts[run]
+        for attempt in range(_ATTEMPTS):
+            end = min(starts[run + 1], begin + _SAMPLE) if attempt == 0 else starts[run + 1]
+            logger, ips = _pivot(out, layout.LOGGER), _pivot(out, layout.IPS)
+            lift, weight = _pivot(out, layout.LIFT), _pivot(out, layout.MEAN_WEIGHT)
+            snips = _pivot(out, layout.SNIPS)
+            of_logger = of_ips = of_lift = of_weight = of_snips = (0.0, 0.0, 0.0)
+            n = first = second = w_first = w_second = together = 0.0
+            downsampled = overlapping = rewarded = at_origin = at_best = 0.0
+            size_logger = size_ips = size_lift = 0.0
+            largest, valid, randomised = 0, True, False
+            for i in range(np.uint64(begin), np.uint64(end)):
+                if mass is not None:
+                    c, f, g = mass[0][i], mass[1][i], mass[2][i]
+                    downsampled += c * (f != c)
+                    n, first, second = n + c, first + f, second + g
+                chance, target, value = p[i], t[i], r[i]
+                valid &= (chance >= limits[0]) & (chance <= 1.0) & (target >= 0.0) & (target <= 1.0)
+                valid &= (value >= limits[1]) & (value <= limits[2])
+                randomised |= chance < 1.0
+                w = target / chance
+                w_first, w_second = w_first + f * w, w_second + g * w * w
+                of_logger = _added(of_logger, value - logger, f, g)
+                of_ips = _added(of_ips, w * value - ips, f, g)
+                of_weight = _added(of_weight, w - weight, f, g)
+                of_snips = _added(of_snips, value - snips, f * w, g * w * w)
+                overlapping += c * (w > 0.0)
+                rewarded += c * ((w > 0.0) & (value != origin))
+                if best is not None:
+                    gained, size = (w - 1.0) * value, f * abs(value)
+                    of_lift = _added(of_lift, gained - lift, f, g)
+                    together += g * (gained - lift) * (w - weight)
+                    at_origin += c * (value == origin)
+                    at_best += c * (value == best)
+                    size_logger, size_ips = size_logger + size, size_ips + size * w
+                    size_lift += f * abs(gained)
+                # Integers order non-negative floats alike, and their maximum vectorises.
+                largest = max(largest, np.float64(w).view(np.int64))
+            if not valid:
+                return False
+            if mass is None:
+                n = first = second = float(end - begin)
+            centred = _store(out, layout.LOGGER, first, second, logger, of_logger)
+            centred &= _store(out, layout.IPS, first, second, ips, of_ips)
+            centred &= _store(out, layout.LIFT, first, second, lift, of_lift)
+            centred &= _store(out, layout.MEAN_WEIGHT, first, second, weight, of_weight)
+            centred &= _store(out, layout.SNIPS, w_first, w_second, snips, of_snips)
+            if centred and end == starts[run + 1]:
+                break
         pair = out[layout.LIFT_WITH_WEIGHT]
         pair[0], pair[1], pair[2] = second, lift, weight
         pair[3], pair[4], pair[5] = of_lift[1], of_weight[1], together
@@ -106,12 +117,14 @@ def weigh_rewards(
         tally[layout.ABSOLUTE_IPS], tally[layout.ABSOLUTE_LIFT] = size_ips, size_lift
         tally[layout.AT_ORIGIN], tally[layout.AT_BEST] = at_origin, at_best
         tally[layout.MAX_WEIGHT] = np.int64(largest).view(np.float64)
+    return True
 
 
 @kernel(fastmath=REORDER, _nrt=False)
 def weigh_errors(
     starts: np.ndarray,
-    w: np.ndarray,
+    p: np.ndarray,
+    t: np.ndarray,
     r: np.ndarray,
     e: np.ndarray,
     m: np.ndarray,
@@ -129,8 +142,9 @@ def weigh_errors(
         for i in range(begin, end):
             if mass is not None:
                 g = mass[2][i]
-            dm, correction = dm + g * m[i], correction + g * w[i] * e[i]
-            error += g * w[i] * w[i] * e[i]
+            w = t[i] / p[i]
+            dm, correction = dm + g * m[i], correction + g * w * e[i]
+            error += g * w * w * e[i]
         dm, error = dm / second, error / w_second if w_second else 0.0
         dr = dm + correction / second
         lift = dr - out[layout.LOGGER, 1]
@@ -140,11 +154,12 @@ def weigh_errors(
         for i in range(begin, end):
             if mass is not None:
                 f, g = mass[1][i], mass[2][i]
+            w = t[i] / p[i]
             of_dm = _added(of_dm, m[i] - dm, f, g)
-            of_dr = _added(of_dr, w[i] * e[i] + (m[i] - dr), f, g)
-            of_lift = _added(of_lift, w[i] * e[i] + (m[i] - r[i]) - lift, f, g)
-            of_error = _added(of_error, e[i] - error, f * w[i], g * w[i] * w[i])
-            h = g * w[i]
+            of_dr = _added(of_dr, w * e[i] + (m[i] - dr), f, g)
+            of_lift = _added(of_lift, w * e[i] + (m[i] - r[i]) - lift, f, g)
+            of_error = _added(of_error, e[i] - error, f * w, g * w * w)
+            h = g * w
             pair_mass, pair_model = pair_mass + h, pair_model + h * (m[i] - dm)
             pair_error += h * (e[i] - error)
             together += h * (m[i] - dm) * (e[i] - error)

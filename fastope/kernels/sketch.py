@@ -1,162 +1,149 @@
 """Loops that add rows to sketches (see `layout`).
 
-Each kernel adds one run of rows at a time to a scratch table, then moves the cells that it
-touched to an output list, leaving the table clear. It starts at `run`, stops when the list
-could overflow, and returns the next run and the number of cells listed.
+Rows go a block at a time through a small work area: vector loops compute each key and find its
+panel, then one loop makes all of a row's additions, whose latencies overlap.
+
+Each sketch_ kernel starts at `run`, stops when the list of cells could overflow, and returns the
+next run and the number of cells listed.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from fastope.kernels import layout
 from fastope.kernels.jit import kernel
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
+from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import Mass
-
-# An odd stride keeps one panel's cells in neighbouring channels from sharing a cache set.
-_STRIDE = 2**layout.PANEL_BITS + 37
-_CELLS_PER_FLAG = 16
-TABLE_CELLS = 2**18 + 2**15
-FLAG_WORDS = TABLE_CELLS // _CELLS_PER_FLAG // 8
-LIST_CELLS = 2**16
-_CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
-# Rows that hit one cell wait for each other, so IDLE, the last channel, has four copies.
-_TINY_BITS = np.float64(layout.TINY).view(np.uint64)
-_STEP_OF = tuple(
-    int(np.float64(w).view(np.int64)) - 1 >> layout.STEP_SHIFT
-    for w in (layout.LOWEST_STEP, layout.HIGHEST_STEP, 1.0, layout.FINE_STEPS_END)
+from fastope.kernels.scratch import (
+    Scratch,
+    add_each,
+    add_model_step,
+    add_octave,
+    add_smooth,
+    add_square,
+    add_step,
+    harvest,
+    has_room,
+    locate,
 )
 
-# The table, flags of touched cells (eight to a word), and the listed keys and lanes.
-Scratch = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-Four = tuple[float, float, float, float]
-_DOUBLE, _INT, _BYTE = ir.DoubleType(), ir.IntType(64), ir.IntType(8)
+# Columns of the work area. Each key's column is overwritten with its place x in its panel.
+_BLOCK = 256
+_COLUMN = _BLOCK + 8
+_P, _W, _STEP, _GAIN, _LIFT_GAIN, _MISS, _LIFT_MISS, _LOGGER = range(0, 8 * _COLUMN, _COLUMN)
+_T, _WEIGHT, _U, _C, _F, _G = range(8 * _COLUMN, 14 * _COLUMN, _COLUMN)
+WORK_SIZE = 14 * _COLUMN
 
-
-def _vector(builder: Any, values: list[Any]) -> Any:
-    vector = ir.Constant(ir.VectorType(_DOUBLE, len(values)), None)
-    for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-    return vector
-
-
-def _emit_add(context: Any, builder: Any, kind: Any, args: Any, panel: Any, lanes: Any) -> None:
-    """Add a vector to a cell and flag it. `args` starts with the scratch and the channel."""
-    table, flags = (
-        context.make_array(kind[part])(context, builder, builder.extract_value(args[0], part)).data
-        for part in (0, 1)
-    )
-    cell = builder.add(builder.mul(args[1], _INT(_STRIDE)), panel)
-    first_lane = builder.gep(table, [builder.mul(cell, _INT(LANES))])
-    address = builder.bitcast(first_lane, lanes.type.as_pointer())
-    total = builder.fadd(builder.load(address, align=8), lanes, flags=["contract"])
-    builder.store(total, address, align=8)
-    flag = builder.udiv(cell, _INT(_CELLS_PER_FLAG))
-    builder.store(_BYTE(1), builder.gep(builder.bitcast(flags, _BYTE.as_pointer()), [flag]))
-
-
-def _moment_adder(shift: int, moments: int, floor: float) -> Callable[..., None]:
-    """`add(scratch, channel, key, weight)`, which adds weight·x^k for every k in one vector.
-
-    A key up to `floor` in size goes to panel 0, which is never listed. LLVM shares the powers
-    among calls with one key.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        key, weight = args[2:]
-        bits = builder.bitcast(key, _INT)
-        below = builder.sub(bits, _INT(1))  # closes panels on the right
-        size = builder.and_(bits, _INT(2**63 - 1)) if shift == layout.OCTAVE_SHIFT else bits
-        counts = builder.icmp_signed(">", size, _INT(int(np.float64(floor).view(np.int64))))
-        panel = builder.select(counts, builder.lshr(below, _INT(shift)), _INT(0))
-        place = builder.add(builder.and_(below, _INT(2**shift - 1)), _INT(1))
-        x = builder.fmul(builder.sitofp(place, _DOUBLE), _DOUBLE(2.0**-shift))
-        square = _vector(builder, [x] * moments)
-        powers = ir.Constant(square.type, [1.0] * moments)
-        for bit in range(moments.bit_length() - 1):
-            lanes = [k >> bit & 1 for k in range(moments)]
-            mask = ir.Constant(ir.VectorType(ir.IntType(1), moments), lanes)
-            powers = builder.select(mask, builder.fmul(powers, square), powers)
-            square = builder.fmul(square, square)
-        weighted = builder.fmul(powers, _vector(builder, [weight] * moments), flags=["contract"])
-        _emit_add(context, builder, signature.args[0], args, panel, weighted)
-
-    def add(typing: Any, scratch: Any, channel: Any, key: Any, weight: Any) -> Any:
-        return types.void(scratch, types.int64, types.float64, types.float64), generate
-
-    return intrinsic(add)
-
-
-_add_smooth: Any = _moment_adder(layout.QUARTER_SHIFT, 8, 0.0)
-_add_gain: Any = _moment_adder(layout.QUARTER_SHIFT, 8, layout.FLOOR)
-_add_octave: Any = _moment_adder(layout.OCTAVE_SHIFT, 4, layout.FLOOR)
-
-
-def _lane_adder(typing: Any, scratch: Any, channel: Any, panel: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values = [builder.extract_value(args[3], lane) for lane in range(len(lanes))]
-        _emit_add(context, builder, scratch, args, args[2], _vector(builder, values))
-
-    floats = types.UniTuple(types.float64, len(lanes))
-    return types.void(scratch, types.int64, types.int64, floats), generate
-
-
-_add_lanes: Any = intrinsic(_lane_adder)
-
-
-@kernel(forceinline=True, _nrt=False)
-def _add_step(scratch: Scratch, channel: int, w: float, sums: Four, factors: Four) -> None:
-    lowest, highest, fine = _STEP_OF[0], _STEP_OF[1], _STEP_OF[2:]
-    step = np.float64(w).view(np.int64) - 1 >> layout.STEP_SHIFT
-    step = min(max(step, lowest), highest)
-    # All ones outside the fine steps, by arithmetic: a branch here is often guessed wrong.
-    coarse = (step - fine[0] - 1 | fine[1] - step) >> 63
-    weighted = sums[0] * factors[0], sums[1] * factors[1], sums[2] * factors[2]
-    lanes = sums + weighted + (sums[3] * factors[3],)
-    _add_lanes(scratch, channel, (step | coarse & 63) - layout.STEP_BASE, lanes)
-
-
-@kernel(forceinline=True, _nrt=False)
-def _differing(values: np.ndarray, start: int, count: int, value: float) -> int:
-    bits = 0
-    for k in range(count):
-        bits |= np.int64(values[np.uint64(start + k)] != value) << k
-    return int(bits)
-
-
-@kernel(forceinline=True, _nrt=False)
-def _weight_key(w: float) -> float:
-    # One test for 0 < w ≤ TINY: zeros are common, and would make a second one a poor guess.
-    if np.uint64(np.float64(w).view(np.int64) - 1) < _TINY_BITS:
-        return -math.log2(w) * layout.TINY_OCTAVE
-    return w
+Scale = tuple[float, float, float, float]  # a metric's origin, worst end, best end and unit
+_FLOOR = int(np.float64(layout.FLOOR).view(np.int64))
+_QUARTER, _OCTAVE = layout.QUARTER_SHIFT, layout.OCTAVE_SHIFT
+_IDLE_KEY, _ACTION_KEY = (_W, _OCTAVE, _FLOOR, layout.IDLE, 4), (_P, _QUARTER, 0, layout.ACTIONS, 1)
+_MODEL_KEYS = (
+    (_P, _QUARTER, 0, layout.MODEL_PROPENSITY, 4),
+    (_W, _QUARTER, 0, layout.MODEL_WEIGHT, 4),
+    (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
+)
 
 
 @kernel(_nrt=False)
-def _harvest(scratch: Scratch, run: int, used: int) -> int:
-    table, flags, keys, lanes = scratch
-    for word in range(flags.size):
-        touched, first = flags[word], word * 8 * _CELLS_PER_FLAG
-        flags[word] = 0
-        while touched:
-            for cell in range(first, first + _CELLS_PER_FLAG * (touched & 1)):
-                filled = False
-                for lane in range(LANES):
-                    lanes[used, lane] = table[cell * LANES + lane]
-                    filled |= lanes[used, lane] != 0.0
-                    table[cell * LANES + lane] = 0.0
-                channel, panel = min(cell // _STRIDE, layout.IDLE), cell % _STRIDE
-                keys[used] = run << layout.SLOT_SHIFT | channel << layout.PANEL_BITS | panel
-                used += filled & (panel > 0)
-            touched, first = touched >> 8, first + _CELLS_PER_FLAG
-    return used
+def _squeeze_tiny_weights(work: np.ndarray, rows: int) -> None:
+    found = False
+    for i in range(np.uint64(_W), np.uint64(_W + rows)):
+        found |= (work[i] > 0.0) & (work[i] <= layout.TINY)
+    for i in range(np.uint64(_W), np.uint64(_W + rows * found)):
+        if 0.0 < work[i] <= layout.TINY:
+            work[i] = -math.log2(work[i]) * layout.TINY_OCTAVE
+
+
+@kernel(_nrt=False)
+def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: int) -> None:
+    """The rows in the work area, whose columns _T and _U hold t and r so far."""
+    table, work, offsets = scratch.table, scratch.work, scratch.offsets
+    origin, worst, best, unit = scale
+    per_unit, has_worst, has_best = 1.0 / unit, math.isfinite(worst), math.isfinite(best)
+    best, per_miss, inside = best if has_best else origin, per_unit * has_best, False
+    for i in range(rows):
+        w, r = abs(work[_T + i]) / work[_P + i], work[_U + i]
+        u, v = (r - origin) * per_unit, (best - r) * per_miss
+        excess = w * (1 - layout.ROUNDING) - 1
+        inside |= r != best
+        work[_U + i], work[_T + i] = u, work[_T + i] * u
+        work[_W + i] = work[_STEP + i] = work[_WEIGHT + i] = w
+        work[_GAIN + i], work[_LIFT_GAIN + i] = w * u, excess * u
+        work[_MISS + i], work[_LIFT_MISS + i] = w * v, excess * v
+        nearer_best = has_best & ((v < u) | (not has_worst))
+        distance = max(v if nearer_best else u, 2 * layout.FLOOR) * (r != best)
+        work[_LOGGER + i] = -distance if nearer_best else distance
+    by_p, by_w = wanted >> layout.PROPENSITY & 1, wanted >> layout.WEIGHT & 1
+    by_gain, by_step = wanted >> layout.GAIN & 1, wanted >> layout.STEPS & 1
+    betting = wanted >> layout.MISS & 1
+    inside, full = inside * betting, wanted >> layout.ACTIONS & 1
+    logger = inside & wanted >> layout.LOGGER_ROWS
+    _squeeze_tiny_weights(work, rows * by_w)
+    for key in (
+        (_P, _QUARTER, 0, layout.PROPENSITY, 4 * by_p),
+        (_W, _QUARTER, 0, layout.WEIGHT, 3 * by_w),
+        (_GAIN, _QUARTER, _FLOOR, layout.GAIN, 3 * by_gain),
+        (_STEP, layout.STEP_SHIFT, 0, layout.STEPS, by_step),
+        (_LIFT_GAIN, _OCTAVE, _FLOOR, layout.LIFT_GAIN, betting),
+        (_MISS, _OCTAVE, _FLOOR, layout.MISS, inside),
+        (_LIFT_MISS, _OCTAVE, _FLOOR, layout.LIFT_MISS, inside),
+        (_LOGGER, _OCTAVE, _FLOOR, layout.LOGGER_ROWS, logger),
+    ):
+        if key[4]:
+            locate(scratch, rows, key)
+
+    c = f = g = 1.0
+    for row in range(rows):
+        at, to = work[row:], offsets[row:]
+        if mass is not None:
+            c, f, g = at[_C], at[_F], at[_G]
+        u = at[_U]
+        if by_p:
+            x, cell, tu = at[_P], to[_P], at[_T]
+            add_smooth(table, layout.PROPENSITY + FIRST, cell, (x, f * tu))
+            add_square(table, layout.PROPENSITY + SECOND, cell, (x, g * tu, tu))
+            if mass is not None:
+                add_smooth(table, layout.PROPENSITY + CROSS, cell, (x, g * tu))
+            if full:
+                add_square(table, layout.PROPENSITY + PAIRED, cell, (x, c * tu, u))
+        if by_w:
+            x, cell = at[_W], to[_W]
+            add_smooth(table, layout.WEIGHT + FIRST, cell, (x, f * u))
+            add_square(table, layout.WEIGHT + SECOND, cell, (x, g * u, u))
+            if mass is not None:
+                add_smooth(table, layout.WEIGHT + CROSS, cell, (x, g * u))
+        if by_gain:
+            add_smooth(table, layout.GAIN + FIRST, to[_GAIN], (at[_GAIN], f))
+            if mass is not None:
+                add_smooth(table, layout.GAIN + CROSS, to[_GAIN], (at[_GAIN], g))
+        if by_step:
+            add_step(table, layout.STEPS, to[_STEP], (u, at[_WEIGHT], c, f, g))
+        if betting:
+            add_octave(table, layout.LIFT_GAIN, to[_LIFT_GAIN], (at[_LIFT_GAIN], c))
+        if inside:
+            add_octave(table, layout.MISS, to[_MISS], (at[_MISS], c))
+            add_octave(table, layout.LIFT_MISS, to[_LIFT_MISS], (at[_LIFT_MISS], c))
+        if logger:
+            add_octave(table, layout.LOGGER_ROWS, to[_LOGGER], (at[_LOGGER], c))
+
+
+@kernel(_nrt=False)
+def _add_idle(
+    scratch: Scratch, columns: Any, start: int, rows: int, mass: Mass, origin: float
+) -> None:
+    (p, t, r), work, offsets = columns, scratch.work, scratch.offsets
+    for k in range(rows):
+        i = np.uint64(start + k)
+        work[_W + k] = t[i] / p[i] * (r[i] == origin)
+    locate(scratch, rows, _IDLE_KEY)
+    for k in range(rows):
+        c, j = 1.0 if mass is None else mass[0][np.uint64(start + k)], np.uint64(_W + k)
+        add_octave(scratch.table, layout.IDLE + (k & 3), offsets[j], (work[j], c))
 
 
 @kernel(_nrt=False)
@@ -166,70 +153,39 @@ def sketch_rewards(
     run: int,
     p: np.ndarray,
     t: np.ndarray,
-    weights: np.ndarray,
     r: np.ndarray,
     mass: Mass,
-    scale: tuple[float, float, float],
+    scale: Scale,
     wanted: int,
 ) -> tuple[int, int]:
-    """`scale` is the metric's origin, best end and unit; `wanted` has a bit for each channel."""
-    origin, best, per_unit = scale[0], scale[1], 1.0 / scale[2]
-    per_miss = per_unit if math.isfinite(best) else 0.0
-    best = best if per_miss else origin
-    betting = wanted >> layout.MISS & 1
-    c = f = g = 1.0
+    """`wanted` has a bit for each channel."""
+    work, origin = scratch.work, scale[0]
     used = 0
-    while run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN:
-        for block in range(starts[run], starts[run + 1], 64):
-            # Most clicks are 0, and such a row adds to one sum only. A bit for each row tells
-            # the two kinds apart without a branch that the processor would guess wrong.
-            rows = min(64, starts[run + 1] - block)
-            gaining = _differing(r, block, rows, origin)
-            idle = ~gaining & (-1 if rows == 64 else (1 << rows) - 1) if betting else 0
-            while idle:
-                i, idle = np.uint64(block + trailing_zeros(idle)), idle & idle - 1
-                if mass is not None:
-                    c = mass[0][i]
-                _add_octave(scratch, layout.IDLE + (np.int64(i) & 3), weights[i], c)
-
-            while gaining:
-                i, gaining = np.uint64(block + trailing_zeros(gaining)), gaining & gaining - 1
-                if mass is not None:
-                    c, f, g = mass[0][i], mass[1][i], mass[2][i]
-                u, w = (r[i] - origin) * per_unit, weights[i]
-                if wanted >> layout.PROPENSITY & 1:
-                    key, tu = p[i], t[i] * u
-                    _add_smooth(scratch, layout.PROPENSITY + FIRST, key, f * tu)
-                    _add_smooth(scratch, layout.PROPENSITY + SECOND, key, g * tu * tu)
+    while has_room(starts, run, used):
+        gathered, stop = 0, starts[run + 1]
+        for block in range(starts[run], stop, _BLOCK):
+            rows, idle = min(_BLOCK, stop - block), 0
+            # Most clicks are 0, and such a row adds to one sum only. A bit for each row picks
+            # out the others without a branch that the processor would guess wrong.
+            for word in range(block, block + rows, 64):
+                gaining, size = 0, min(64, stop - word)
+                for k in range(size):
+                    gaining |= np.int64(r[np.uint64(word + k)] != origin) << k
+                idle += size + gathered
+                while gaining:
+                    i, gaining = np.uint64(word + trailing_zeros(gaining)), gaining & gaining - 1
+                    at = work[np.uint64(gathered) :]
+                    at[_P], at[_T], at[_U] = p[i], t[i], r[i]
                     if mass is not None:
-                        _add_smooth(scratch, layout.PROPENSITY + CROSS, key, g * tu)
-                    if wanted >> layout.ACTIONS & 1:
-                        _add_smooth(scratch, layout.PROPENSITY + PAIRED, key, c * tu * u)
-                if wanted >> layout.WEIGHT & 1:
-                    key = _weight_key(w)
-                    _add_smooth(scratch, layout.WEIGHT + FIRST, key, f * u)
-                    _add_smooth(scratch, layout.WEIGHT + SECOND, key, g * u * u)
-                    if mass is not None:
-                        _add_smooth(scratch, layout.WEIGHT + CROSS, key, g * u)
-                if wanted >> layout.GAIN & 1:
-                    _add_gain(scratch, layout.GAIN + FIRST, w * u, f)
-                    if mass is not None:
-                        _add_gain(scratch, layout.GAIN + CROSS, w * u, g)
-                if wanted >> layout.STEPS & 1:
-                    sums = (c, f * u, g * u * u, g * u)
-                    _add_step(scratch, layout.STEPS, w, sums, (w, w, w * w, w))
-                if betting:
-                    excess = w * (1 - layout.ROUNDING) - 1
-                    _add_octave(scratch, layout.LIFT_GAIN, excess * u, c)
-                    if r[i] != best:
-                        v = (best - r[i]) * per_miss
-                        _add_octave(scratch, layout.MISS, w * v, c)
-                        _add_octave(scratch, layout.LIFT_MISS, excess * v, c)
-                        if wanted >> layout.LOGGER_GAIN & 1:
-                            _add_octave(scratch, layout.LOGGER_GAIN, u, c)
-                            _add_octave(scratch, layout.LOGGER_MISS, v, c)
-        used = _harvest(scratch, run, used)
-        run += 1
+                        at[_C], at[_F], at[_G] = mass[0][i], mass[1][i], mass[2][i]
+                    gathered += 1
+                idle -= gathered
+                if gathered > _BLOCK - 64 or word + size == stop:
+                    _add_gains(scratch, gathered, mass, scale, wanted)
+                    gathered = 0
+            if idle and wanted >> layout.IDLE & 1:
+                _add_idle(scratch, (p, t, r), block, rows, mass, origin)
+        used, run = harvest(scratch, run, used), run + 1
     return run, used
 
 
@@ -240,34 +196,40 @@ def sketch_errors(
     run: int,
     p: np.ndarray,
     t: np.ndarray,
-    weights: np.ndarray,
     e: np.ndarray,
     m: np.ndarray,
     mass: Mass,
 ) -> tuple[int, int]:
+    table, work, offsets = scratch.table, scratch.work, scratch.offsets
     f = g = 1.0
     used = 0
-    while run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN:
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            if mass is not None:
-                f, g = mass[1][i], mass[2][i]
-            w, error, model = weights[i], e[i], m[i]
-            key, te = p[i], t[i] * error
-            _add_smooth(scratch, layout.MODEL_PROPENSITY + FIRST, key, f * te)
-            _add_smooth(scratch, layout.MODEL_PROPENSITY + SECOND, key, g * te * te)
-            _add_smooth(scratch, layout.MODEL_PROPENSITY + PAIRED, key, g * te * model)
-            if mass is not None:
-                _add_smooth(scratch, layout.MODEL_PROPENSITY + CROSS, key, g * te)
-            key, fe, ge = _weight_key(w), f * error, g * error
-            _add_smooth(scratch, layout.MODEL_WEIGHT + FIRST, key, fe)
-            _add_smooth(scratch, layout.MODEL_WEIGHT + SECOND, key, ge * error)
-            _add_smooth(scratch, layout.MODEL_WEIGHT + PAIRED, key, ge * model)
-            if mass is not None:
-                _add_smooth(scratch, layout.MODEL_WEIGHT + CROSS, key, ge)
-            sums = (fe, ge * error, ge, ge * model)
-            _add_step(scratch, layout.MODEL_STEPS, w, sums, (w, w * w, w, w))
-        used = _harvest(scratch, run, used)
-        run += 1
+    while has_room(starts, run, used):
+        for block in range(starts[run], starts[run + 1], _BLOCK):
+            rows = min(_BLOCK, starts[run + 1] - block)
+            for k in range(rows):
+                i = np.uint64(block + k)
+                chance, w = p[i], abs(t[i]) / p[i]
+                work[_P + k], work[_W + k], work[_STEP + k], work[_WEIGHT + k] = chance, w, w, w
+            _squeeze_tiny_weights(work, rows)
+            locate(scratch, rows, _MODEL_KEYS[0])
+            locate(scratch, rows, _MODEL_KEYS[1])
+            locate(scratch, rows, _MODEL_KEYS[2])
+            for k in range(rows):
+                i, at, to = np.uint64(block + k), work[np.uint64(k) :], offsets[np.uint64(k) :]
+                if mass is not None:
+                    f, g = mass[1][i], mass[2][i]
+                error, model, w = e[i], m[i], at[_WEIGHT]
+                for family, x, cell, term in (
+                    (layout.MODEL_PROPENSITY, at[_P], to[_P], t[i] * error),
+                    (layout.MODEL_WEIGHT, at[_W], to[_W], error),
+                ):
+                    add_smooth(table, family + FIRST, cell, (x, f * term))
+                    add_square(table, family + SECOND, cell, (x, g * term, term))
+                    add_square(table, family + PAIRED, cell, (x, g * term, model))
+                    if mass is not None:
+                        add_smooth(table, family + CROSS, cell, (x, g * term))
+                add_model_step(table, layout.MODEL_STEPS, to[_STEP], (error, w, model, f, g))
+        used, run = harvest(scratch, run, used), run + 1
     return run, used
 
 
@@ -276,33 +238,43 @@ def sketch_actions(
     scratch: Scratch,
     starts: np.ndarray,
     run: int,
-    logger: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    target: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    logger: Distribution,
+    target: Distribution,
     mass: Mass,
     min_propensity: float,
     tallies: np.ndarray,
 ) -> tuple[int, int]:
-    """Each distribution is its values, and each row's start, stop and total."""
-    c = 1.0
+    work = scratch.work
     used = 0
-    while run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN:
-        unsupported = 0.0
+    while has_room(starts, run, used):
+        unsupported, gathered = 0.0, 0
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            if mass is not None:
-                c = mass[0][i]
+            c = 1.0 if mass is None else mass[0][i]
             p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
             p_scale, t_scale = 1.0 / logger[3][i], c / target[3][i]
             for k in range(np.uint64(logger[2][i]) - p_start):
                 p, t = logger[0][p_start + k] * p_scale, target[0][t_start + k] * t_scale
-                if p >= min_propensity:
-                    _add_smooth(scratch, layout.ACTIONS, p, t)
-                else:
+                at = work[np.uint64(gathered) :]
+                at[_P], at[_T] = p, t
+                gathered += (p >= min_propensity) & (t > 0.0)
+                if p < min_propensity:
                     unsupported += t
+                if gathered == _BLOCK:
+                    _add_actions(scratch, gathered)
+                    gathered = 0
+        _add_actions(scratch, gathered)
         tallies[run, layout.UNSUPPORTED] = unsupported
         tallies[run, layout.FULL_EVENTS] = tallies[run, layout.EVENTS]
-        used = _harvest(scratch, run, used)
-        run += 1
+        used, run = harvest(scratch, run, used), run + 1
     return run, used
+
+
+@kernel(_nrt=False)
+def _add_actions(scratch: Scratch, rows: int) -> None:
+    locate(scratch, rows, _ACTION_KEY)
+    for row in range(np.uint64(rows)):
+        at = scratch.work[row:]
+        add_smooth(scratch.table, layout.ACTIONS, scratch.offsets[row], (at[_P], at[_T]))
 
 
 @kernel(_nrt=False)
@@ -314,14 +286,14 @@ def sketch_clusters(
     terms: np.ndarray,
     channel: int,
 ) -> tuple[int, int]:
-    """Sum up to eight `terms` (one in each row of that array) by bucket of clusters."""
+    """Sum eight `terms`, the rows of that array, by bucket of clusters."""
     used = 0
-    while run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN:
+    while has_room(starts, run, used):
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             bucket = 1 + (hashes[i] & 2**layout.BUCKET_BITS - 1)
             low = (terms[0, i], terms[1, i], terms[2, i], terms[3, i])
             high = (terms[4, i], terms[5, i], terms[6, i], terms[7, i])
-            _add_lanes(scratch, channel, bucket, low + high)
-        used = _harvest(scratch, run, used)
-        run += 1
+            add_each(scratch.table, channel, bucket * LANES, low + high)
+        scratch.ranges[channel, 1] = 2**layout.BUCKET_BITS
+        used, run = harvest(scratch, run, used), run + 1
     return run, used

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fastope.errors import InputError
 from fastope.events.options import Metric
 from fastope.report.options import ReportOptions
 from fastope.report.targets import Json, TargetReport
@@ -17,8 +16,6 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def assemble(settings: Settings, state: State, options: ReportOptions) -> Json:
-    if not state.segments:
-        raise InputError("The summary holds no rows.")
     total, metrics = overall(state), settings.events.metrics
     reports = {
         metric.name: _metric_report(settings, state, total, index, options)

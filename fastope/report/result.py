@@ -16,13 +16,14 @@ REQUIREMENTS = {"better": ("better",), "likely better": ("better", "likely bette
 class Report:
     def __init__(self, result: dict[str, Any]) -> None:
         self._result = result
+        self._json = json.dumps(result, allow_nan=False)  # no NaN gets past this
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as a copy."""
-        return _copy(self._result)
+        return json.loads(self._json)
 
     def to_json(self) -> str:
-        return json.dumps(self._result, allow_nan=False)
+        return self._json
 
     def to_text(self, *, details: bool = False) -> str:
         """One screen or, with `details`, every estimate, bound and segment."""
@@ -90,9 +91,3 @@ class Report:
 
 def metric_reports(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     return list(result["metrics"].values()) if "metrics" in result else [dict(result)]
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {k: _copy(v) if isinstance(v, dict | list) else v for k, v in value.items()}
-    return [_copy(item) if isinstance(item, dict | list) else item for item in value]

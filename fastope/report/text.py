@@ -12,6 +12,7 @@ from rich.text import Text
 from fastope.report.result import metric_reports
 from fastope.report.wording import (
     MISSING,
+    SYMBOLS,
     Json,
     amount,
     confidence,
@@ -29,7 +30,6 @@ _COLOURS = {
     "worse": "bold red",
     "likely worse": "red",
 }
-_SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
 _MAIN_ESTIMATORS = ("ips", "snips", "smoothed", "dr")
 _SHOWN_SEGMENTS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 6, 10, 4
 _UNWRAPPED_WIDTH = 100
@@ -122,7 +122,7 @@ def _value(estimate: Json | None) -> str:
 
 def _parameter(estimate: Json) -> str:
     return ", ".join(
-        f"{sign}={amount(estimate[key])}" for key, sign in _SYMBOLS.items() if key in estimate
+        f"{sign}={amount(estimate[key])}" for key, sign in SYMBOLS.items() if key in estimate
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 MISSING = "–"
 Json = Mapping[str, Any]
+SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
 MEANINGS = {
     "better": "beats the logger: the lift's guaranteed interval excludes 0",
     "worse": "loses to the logger: the lift's guaranteed interval excludes 0",

@@ -48,8 +48,8 @@ def lower_bound(atoms: Atoms, n: float, delta: float, floor: float = 0.0) -> flo
         if abs(gap) < 1e-6 or (step and gap < 0):
             break
     if log_ratio > -1:
-        return max(mean + centre * math.expm1(log_ratio) - layout.FLOOR, floor)
-    return max(floor + centre * math.exp(log_ratio) - layout.FLOOR, floor)
+        return max(mean + centre * math.expm1(log_ratio) - 2 * layout.FLOOR, floor)
+    return max(floor + centre * math.exp(log_ratio) - 2 * layout.FLOOR, floor)
 
 
 def _log_wealth(returns: np.ndarray, masses: np.ndarray) -> tuple[float, float]:

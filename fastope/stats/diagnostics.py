@@ -7,8 +7,7 @@ import numpy as np
 
 from fastope.kernels import layout
 from fastope.stats.means import Means
-from fastope.stats.panels import edges
-from fastope.stats.smoothing import step_edges
+from fastope.stats.panels import STEP_EDGES, edges
 from fastope.stats.sums import Sums
 
 MIN_CARRYING_ROWS = 30
@@ -79,10 +78,8 @@ def carrying_rows(means: Means, statistic: int) -> float:
 def weight_histogram(sums: Sums) -> list[dict[str, float]]:
     """Rows and their total weight in each octave (low, high], after the rows of weight 0."""
     steps, idle = sums.channel(layout.STEPS), sums.channel(layout.IDLE)
-    low, high = edges(idle.panels % 2**11, layout.OCTAVE_SHIFT)
-    tops = np.clip(
-        np.append(step_edges(steps.panels)[1], high), layout.LOWEST_STEP, layout.HIGHEST_STEP
-    )
+    low, high = edges(idle.panels >> 1, layout.OCTAVE_SHIFT)
+    tops = np.clip(np.append(STEP_EDGES[steps.panels], high), STEP_EDGES[1], 2 * STEP_EDGES[-2])
     octaves, places = np.unique(np.ceil(np.log2(tops)), return_inverse=True)
     rows = np.bincount(places, np.append(steps.lanes[:, 0], idle.lanes[:, 0]))
     weights = np.append(steps.lanes[:, 4], low * (idle.lanes[:, 0] + idle.lanes[:, 1]))
@@ -93,11 +90,11 @@ def weight_histogram(sums: Sums) -> list[dict[str, float]]:
         )
     }
     # The lowest step also took rows of weight 0, and lacks those too light to be kept.
-    lowest = bins.setdefault(layout.LOWEST_STEP, [0.0, 0.0])
+    lowest = bins.setdefault(float(STEP_EDGES[1]), [0.0, 0.0])
     lowest[0] += sums.tallies[layout.OVERLAPPING] - rows.sum()
     zeros = int(sums.n - sums.tallies[layout.OVERLAPPING])
     return [{"low": 0.0, "high": 0.0, "rows": zeros, "weight": 0.0}] + [
-        {"low": top / 2 * (top > layout.LOWEST_STEP), "high": top, "rows": int(count), "weight": w}
+        {"low": top / 2 * bool(top > STEP_EDGES[1]), "high": top, "rows": int(count), "weight": w}
         for top, (count, w) in sorted(bins.items())
         if count
     ]

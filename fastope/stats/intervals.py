@@ -42,12 +42,12 @@ def why_no_guarantee(sums: Sums) -> str | None:
 
 def logger_interval(sums: Sums, delta: float) -> Interval:
     """From the sums of a metric's first target."""
-    span = np.array([_span(sums.metric)])
+    span, (keys, masses) = _span(sums.metric), _octaves(sums, layout.LOGGER_ROWS)
     gains, misses = (
-        joined(_octaves(sums, channel), Atoms(span, np.array([sums.tallies[tally]])))
-        for channel, tally in (
-            (layout.LOGGER_GAIN, layout.AT_BEST),
-            (layout.LOGGER_MISS, layout.AT_ORIGIN),
+        Atoms(np.append(np.where(own > 0, own, span + own), span), np.append(masses, at_far_end))
+        for own, at_far_end in (
+            (keys, sums.tallies[layout.AT_BEST]),
+            (-keys, sums.tallies[layout.AT_ORIGIN]),
         )
     )
     worst = _from_worst(sums, gains, delta / 2, 1.0)

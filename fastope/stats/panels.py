@@ -15,7 +15,17 @@ for _k in range(2, layout.LANES):  # T_k = 2 (2x − 1) T_(k−1) − T_(k−2),
     _last = _TO_CHEBYSHEV[:, _k - 1]
     _TO_CHEBYSHEV[:, _k] = 4 * np.roll(_last, 1) - 2 * _last - _TO_CHEBYSHEV[:, _k - 2]
 _TO_NODES = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, layout.LANES - 1))
-_SIGN = 2**11
+_BELOW, _FINE, _ABOVE = layout.STEP_OCTAVES
+# Step k holds the weights in (STEP_EDGES[k − 1], STEP_EDGES[k]], and the first holds 0 too.
+STEP_EDGES = np.concatenate(
+    [
+        [0.0],
+        2.0 ** np.arange(-_BELOW, 1),
+        np.outer(2.0 ** np.arange(_FINE), 1 + np.arange(1, 65) / 64).ravel(),
+        2.0 ** np.arange(_FINE + 1, _FINE + _ABOVE + 1),
+        [np.inf],
+    ]
+)
 
 
 class Channel(NamedTuple):
@@ -61,9 +71,9 @@ def pessimistic_atoms(channel: Channel, shift: int, ceiling: float = np.inf) -> 
     (Lobatto's rule). The cubic that meets f at the ends and touches it at that point lies below
     f on the whole panel. No key may exceed `ceiling`, and then no atom does.
     """
-    signed = shift == layout.OCTAVE_SHIFT
-    sign = np.where(signed & (channel.panels >= _SIGN), -1.0, 1.0)
-    low, high = edges(channel.panels % _SIGN if signed else channel.panels, shift)
+    signed = int(shift == layout.OCTAVE_SHIFT)
+    sign = 1.0 - 2.0 * (channel.panels & signed)
+    low, high = edges(channel.panels >> signed, shift)
     top = np.where((sign > 0) & (low < ceiling), np.minimum(high, ceiling), high)
     stretch = ((high - low) / (top - low))[:, None] ** np.arange(4)
     count, first, second, third = (channel.lanes[:, :4] * stretch).T

@@ -106,7 +106,7 @@ class Smoothing:
     def _step_totals(self, term: Term, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sums are exact unless τ cuts through a step that holds rows: then it moves to an edge."""
         steps, lanes = self._sums.channel(term.family)
-        low, high = step_edges(steps)
+        low, high = panels.STEP_EDGES[steps - 1], panels.STEP_EDGES[steps]
         high = np.minimum(high, np.maximum(self._sums.tallies[layout.MAX_WEIGHT], low))
         taus = taus.copy()
         for at, step in zip(
@@ -129,14 +129,6 @@ class Smoothing:
         if TERMS[name].uses_model:
             totals = totals + buckets[layout.BUCKET_MODEL]
         return Estimate(value, buckets.stderr(unit * buckets.influence(totals)))
-
-
-def step_edges(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low, high = panels.edges(steps + layout.STEP_BASE, layout.STEP_SHIFT)
-    low = np.where((high <= 1) | (high > layout.FINE_STEPS_END), high / 2, low)
-    return np.where(high <= layout.LOWEST_STEP, 0.0, low), np.where(
-        high >= layout.HIGHEST_STEP, np.inf, high
-    )
 
 
 def _by_mse(curve: Curve, reference: float) -> int:

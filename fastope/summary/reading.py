@@ -17,12 +17,12 @@ from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.summary.models import Predictions
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
 from fastope.summary.state import NO_NOTES, Notes, State, empty_state, merged
-from fastope.summary.summing import Rows, sum_rows, wanted_channels
+from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
 # Each segment of a batch costs some microseconds, so it should have many rows.
-_SEGMENTED_BATCH_ROWS = 2**19
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**19
 _COMPUTED_PROBABILITIES = 2**21
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_CELLS = 32, 2**18
@@ -41,6 +41,10 @@ class Summarizer:
         self._settings, self._targets = settings, targets
         self._wanted = [wanted_channels(settings, index) for index in range(len(targets))]
         self.request = _request(settings, targets)
+        # The first kernel checks ranges as it goes. Until it objects, nothing else need do so,
+        # unless those values are used or dropped before it runs.
+        events, costly = settings.events, any(target.is_costly for target in targets)
+        self._may_trust = not (costly or events.count or events.trials or settings.max_weight)
 
     @classmethod
     def of_saved(cls, settings: Settings) -> "Summarizer":
@@ -51,21 +55,26 @@ class Summarizer:
         return [getattr(target, "function", None) for target in self._targets]
 
     def __call__(self, split: Split) -> State:
-        waiting = [empty_state(self._settings.pairs)]
+        waiting, trusting = [empty_state(self._settings.pairs)], self._may_trust
         for batch in split.batches(self.request):
             cells = sum(state.keys.size for state in waiting[1:])
             if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
                 waiting = [merged(*waiting)]
+            try:
+                waiting.append(self.summarize(batch, trusting=trusting))
+                continue
+            except UncheckedValue:
+                trusting = False
             waiting.append(self.summarize(batch))
         state = merged(*waiting)
         return replace(state, notes=state.notes + Notes(files=split.files()))
 
-    def summarize(self, batch: Batch) -> State:
+    def summarize(self, batch: Batch, *, trusting: bool = False) -> State:
         """The sums of one batch, to be passed through `merged`."""
         settings = self._settings
         if not batch.rows:
             return empty_state(settings.pairs, notes=Notes(ignored=Counter(batch.ignored)))
-        events = Events(batch, settings.events)
+        events = Events(batch, settings.events, trusting=trusting)
         models = [model and Predictions(model, events) for model in settings.models]
         targets = [self._read(index, events, models) for index in range(len(self._targets))]
         kept, notes = events.kept(), self._notes(events)
@@ -95,7 +104,7 @@ class Summarizer:
     def _read(self, index: int, events: Events, models: list[Predictions | None]) -> _Columns:
         target = self._targets[index]
         values = target.read(events)
-        expected = [model and model.expected(index, target.name, values) for model in models]
+        expected = [m.expected(index, target.name, values) if m else None for m in models]
         whole = values if isinstance(values, Distribution) and events.logger else None
         columns = _Columns(events.chance(values), whole, expected)
         if self._settings.max_weight is not None:
@@ -123,7 +132,7 @@ def _request(settings: Settings, targets: Sequence[Target]) -> Request:
         columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
     needs_action = any(target.needs_action for target in targets)
     request = event_request(settings.events, columns, needs_action=needs_action)
-    rows = _SEGMENTED_BATCH_ROWS if settings.by else request.batch_rows
+    rows = _SEGMENTED_BATCH_ROWS if settings.by else _BATCH_ROWS
     rows = min(rows, max(_COMPUTED_PROBABILITIES // sum(target.width for target in targets), 16))
     if any(target.needs_every_column for target in targets):
         request = replace(request, everything=True, indexes=frozenset())
@@ -165,7 +174,7 @@ def _rows(
 
 
 def _mass(events: Events, outcomes: Outcomes) -> Mass:
-    count = outcomes.count
+    count = outcomes.repeats
     if not events.options.weight:
         return None if count is None else (count, count, count)
     count = frozen(np.ones(outcomes.values.size)) if count is None else count

@@ -1,5 +1,6 @@
 """The sums of some rows, and how they add."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -114,16 +115,18 @@ def _regrouped(
     notes = sum((state.notes for state in states), NO_NOTES)
     if not segments:
         return replace(states[0], notes=notes)
-    groups = _Groups(np.array([place for listed in places for place in listed]))
+    groups, count = np.array([place for listed in places for place in listed]), len(segments)
     tallies = np.concatenate([state.tallies for state in states])
-    totals = groups.reduce(tallies)
-    totals[..., layout.MAX_WEIGHT] = groups.reduce(tallies[..., layout.MAX_WEIGHT], np.maximum)
+    totals = _sum_by(groups, count, tallies)
+    peaks = totals[..., layout.RANDOMISED :]
+    peaks[:] = 0.0
+    np.maximum.at(peaks, groups, tallies[..., layout.RANDOMISED :])
     if totals[:, 0, layout.EVENTS].sum() > MAX_COUNT:
         raise InputError(f"The limit is {MAX_COUNT:,.0f} events in one summary.")
-    records = _merged_records(np.concatenate([state.records for state in states]), groups)
-    cells = _Groups(np.concatenate([_moved(*each) for each in zip(states, places, strict=True)]))
-    lanes = cells.reduce(np.concatenate([state.lanes for state in states]))
-    return State(segments, records, totals, cells.distinct, lanes, notes)
+    records = _merged_records(groups, count, np.concatenate([state.records for state in states]))
+    keys, cells = _distinct(np.concatenate(list(map(_moved, states, places))))
+    lanes = _sum_by(cells, keys.size, np.concatenate([state.lanes for state in states]))
+    return State(segments, records, totals, keys, lanes, notes)
 
 
 def _moved(state: State, places: list[int]) -> np.ndarray:
@@ -135,42 +138,32 @@ def _moved(state: State, places: list[int]) -> np.ndarray:
     return slots.take(state.keys >> layout.SLOT_SHIFT) | state.keys & _CELL_MASK
 
 
-def _merged_records(records: np.ndarray, groups: "_Groups") -> np.ndarray:
+def _merged_records(groups: np.ndarray, count: int, records: np.ndarray) -> np.ndarray:
     """Move every record to its group's means as pivots, after which they simply add."""
     mass, pivots, sums = records[..., :1], records[..., 1:3], records[..., 3:5]
-    total = groups.reduce(mass)
-    means = groups.reduce(mass * pivots + sums) / np.where(total > 0, total, 1.0)
-    shifts = pivots - means[groups.labels]
+    total = _sum_by(groups, count, mass)
+    means = _sum_by(groups, count, mass * pivots + sums) / np.where(total > 0, total, 1.0)
+    shifts = pivots - means[groups]
     moved = sums + mass * shifts
     product = records[..., 5] + shifts[..., 0] * sums[..., 1] + shifts[..., 1] * moved[..., 0]
-    rest = groups.reduce(np.concatenate([moved, product[..., None]], axis=-1))
+    rest = _sum_by(groups, count, np.concatenate([moved, product[..., None]], axis=-1))
     return np.concatenate([total, means, rest], axis=-1)
 
 
-class _Groups:
-    """Rows with equal labels, to be reduced in the order in which they came."""
+def _sum_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
+    """Add up the rows of each group, in the order in which they come."""
+    width = math.prod(rows.shape[1:])
+    places = (groups * width).repeat(width).reshape(-1, width)
+    places += np.arange(width)
+    totals = np.bincount(places.ravel(), rows.ravel(), count * width)
+    return totals.astype(np.float64, copy=False).reshape(count, *rows.shape[1:])
 
-    # Below this many numbers reduceat wins; above, its slow inner loop loses to whole-row copies.
-    _FEW = 2**13
 
-    def __init__(self, labels: np.ndarray) -> None:
-        self.labels = labels
-        self._order = np.argsort(labels, kind="stable")
-        ordered = labels.take(self._order)
-        first = np.ones(labels.size, bool)
-        np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-        self._starts = np.flatnonzero(first)
-        self.distinct = ordered.take(self._starts)
-
-    def reduce(self, rows: np.ndarray, operation: np.ufunc = np.add) -> np.ndarray:
-        if not rows.size:
-            return rows
-        if rows.size < self._FEW or len(rows) > 32 * self._starts.size:
-            return operation.reduceat(rows.take(self._order, axis=0), self._starts)
-        sizes = np.diff(self._starts, append=len(rows))
-        result = rows.take(self._order.take(self._starts), axis=0)
-        for rank in range(1, sizes.max()):
-            more = rows.take(self._order.take(self._starts + rank, mode="clip"), axis=0)
-            more[np.flatnonzero(sizes <= rank)] = 0.0
-            operation(result, more, out=result)
-        return result
+def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As np.unique with its inverse, but by merging, since the keys come in sorted runs."""
+    order = np.argsort(keys, kind="stable")
+    ordered, first = keys.take(order), np.ones(keys.size, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    groups = np.empty_like(order)
+    groups[order] = np.cumsum(first) - 1
+    return ordered[first], groups

@@ -10,6 +10,7 @@ import numpy as np
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.kernels import layout, moments, sketch
+from fastope.kernels.scratch import LIST_CELLS, RANGES_SHAPE, TABLE_SIZE, Scratch
 from fastope.summary.settings import Settings
 from fastope.summary.terms import TERMS
 
@@ -18,7 +19,11 @@ _MODEL_CHANNELS = 1 << layout.MODEL_PROPENSITY | 1 << layout.MODEL_WEIGHT | 1 <<
 _REWARD_CHANNELS = (
     1 << layout.PROPENSITY | 1 << layout.WEIGHT | 1 << layout.GAIN | 1 << layout.STEPS
 )
-_spare_scratch: list[sketch.Scratch] = []
+_spare_scratch: list[Scratch] = []
+
+
+class UncheckedValue(Exception):
+    """A value is out of range, in rows that were taken on trust."""
 
 
 class Rows(NamedTuple):
@@ -40,7 +45,7 @@ def wanted_channels(settings: Settings, target: int) -> int:
     if settings.estimators is not None:
         return sum({1 << TERMS[name].family for name in settings.estimators if name in TERMS})
     # The logger's sums are the same for every target, so the first one keeps them.
-    return 2**32 - 1 - (bool(target) << layout.LOGGER_GAIN)
+    return 2**32 - 1 - (bool(target) << layout.LOGGER_ROWS)
 
 
 def sum_rows(
@@ -50,37 +55,37 @@ def sum_rows(
     starts, p, t, r, mass, e, m, lists, _ = rows
     records = np.zeros((starts.size - 1, layout.RECORDS, layout.RECORD_SIZE))
     tallies = np.zeros((starts.size - 1, layout.TALLIES))
-    scale = metric.origin, metric.best, metric.unit
-    w = np.empty(p.size)
-    moments.weigh_rewards(starts, p, t, r, mass, scale, w, w.view(np.int64), records, tallies)
+    origin, best = metric.origin, metric.best if wanted >> layout.IDLE & 1 else None
+    limits = MIN_PROPENSITY, *metric.limits
+    if not moments.weigh_rewards(starts, p, t, r, mass, origin, best, limits, records, tallies):
+        raise UncheckedValue
     cells: list[Cells] = []
     if lists is None or not metric.bounded:
         wanted &= ~(1 << layout.ACTIONS)
     if wanted & _REWARD_CHANNELS:
-        cells += _sketched(sketch.sketch_rewards, starts, p, t, w, r, mass, scale, wanted)
+        scale = origin, metric.worst, metric.best, metric.unit
+        cells += _sketched(sketch.sketch_rewards, starts, p, t, r, mass, scale, wanted)
     if lists and wanted >> layout.ACTIONS & 1:
         both = tuple(lists[0]), tuple(lists[1])
         cells += _sketched(sketch.sketch_actions, starts, *both, mass, MIN_PROPENSITY, tallies)
     if e is not None:
-        moments.weigh_errors(starts, w, r, e, m, mass, records)
+        moments.weigh_errors(starts, p, t, r, e, m, mass, records)
         if wanted & _MODEL_CHANNELS:
-            cells += _sketched(sketch.sketch_errors, starts, p, t, w, e, m, mass)
+            cells += _sketched(sketch.sketch_errors, starts, p, t, e, m, mass)
     if rows.cluster is not None:
-        for block, terms in enumerate(_cluster_terms(rows, w, metric, fixed)):
+        for block, terms in enumerate(_cluster_terms(rows, metric, fixed)):
             channel = layout.BUCKETS + block
             cells += _sketched(sketch.sketch_clusters, starts, rows.cluster, terms, channel)
     return records, tallies, cells
 
 
-def _cluster_terms(
-    rows: Rows, w: np.ndarray, metric: Metric, fixed: dict[str, float]
-) -> np.ndarray:
+def _cluster_terms(rows: Rows, metric: Metric, fixed: dict[str, float]) -> np.ndarray:
     """Blocks of eight row terms: those of `layout`, then one for each fixed parameter."""
     blocks = 1 + -(-len(fixed) // layout.LANES)
-    terms = np.empty((blocks * layout.LANES, w.size))
+    terms = np.empty((blocks * layout.LANES, rows.p.size))
     terms[layout.BUCKET_MODEL :] = 0.0
     terms[layout.BUCKET_MASS], terms[layout.BUCKET_LOGGER] = 1.0, rows.r
-    terms[layout.BUCKET_WEIGHT] = w
+    w = np.divide(rows.t, rows.p, out=terms[layout.BUCKET_WEIGHT])
     np.multiply(w, rows.r, out=terms[layout.BUCKET_IPS])
     np.subtract(terms[layout.BUCKET_IPS], rows.r, out=terms[layout.BUCKET_LIFT])
     if rows.error is not None:
@@ -110,22 +115,27 @@ def _sketched(kernel: Any, starts: np.ndarray, *arguments: Any) -> list[Cells]:
     with _scratch() as scratch:
         while run < starts.size - 1:
             run, used = kernel(scratch, starts, run, *arguments)
-            cells.append((scratch[2][:used].copy(), scratch[3][:used].copy()))
+            cells.append((scratch.keys[:used].copy(), scratch.lanes[:used].copy()))
     return cells
 
 
 @contextmanager
-def _scratch() -> Iterator[sketch.Scratch]:
+def _scratch() -> Iterator[Scratch]:
     try:
         scratch = _spare_scratch.pop()
     except IndexError:
-        # A private map is aligned for vectors, and only the few pages in use take memory.
-        table = mmap.mmap(-1, sketch.TABLE_CELLS * layout.LANES * 8, access=mmap.ACCESS_COPY)
-        scratch = (
-            np.frombuffer(table, np.float64),
-            np.zeros(sketch.FLAG_WORDS, np.int64),
-            np.empty(sketch.LIST_CELLS, np.int64),
-            np.empty((sketch.LIST_CELLS, layout.LANES)),
+        scratch = Scratch(
+            _zeros(TABLE_SIZE, np.float64),
+            np.zeros(RANGES_SHAPE, np.int64),
+            _zeros(sketch.WORK_SIZE, np.float64),
+            _zeros(sketch.WORK_SIZE, np.int64),
+            _zeros(LIST_CELLS, np.int64),
+            _zeros(LIST_CELLS * layout.LANES, np.float64).reshape(-1, layout.LANES),
         )
     yield scratch
     _spare_scratch.append(scratch)
+
+
+def _zeros(size: int, dtype: type) -> np.ndarray:
+    """A private map is aligned for vectors, and only its few pages in use take memory."""
+    return np.frombuffer(mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY), dtype)

@@ -11,7 +11,7 @@ from fastope.kernels import layout
 
 HUNDREDTHS = np.arange(101) / 100
 _POWERS_OF_TWO = 2.0 ** np.arange(80, -1, -1)
-_THRESHOLDS = (layout.LOWEST_STEP, 2.0**99, "[]")
+_THRESHOLDS = (2.0**-20, 2.0**99, "[]")
 
 
 class Term(NamedTuple):

@@ -31,6 +31,7 @@ class Target(ABC):
     name: str
     needs_action = True
     needs_every_column = False
+    is_costly = False  # to compute twice
     # How many probabilities it computes for a row, which bounds the rows in a batch.
     width = 1
 

@@ -36,6 +36,8 @@ class Policy(Protocol):
 
 
 class PolicyTarget(Target):
+    is_costly = True
+
     def __init__(self, name: str, policy: Policy, context: Context) -> None:
         self.name, self.policy, self._context = name, policy, context
         self.width = len(policy.actions)
@@ -90,6 +92,7 @@ class Function(Target):
     """Maps a record batch to the logged actions' probabilities, or to whole distributions."""
 
     needs_action = False
+    is_costly = True
     name: str
     function: Callable[[pa.RecordBatch], Any]
     context: Context

@@ -53,7 +53,7 @@ def row_terms(name, x, p, t, r, q=None, m=None, worst=0.0, unit=1.0):
         "clipped": lambda: np.minimum(w, x) * u,
         "ix": lambda: t * u / (p + x),
         "ls": lambda: np.log1p(x * w * u) / x,
-        "harmonic": lambda: w * u / (1 - x + x * positive),
+        "harmonic": lambda: w / (1 - x + x * positive) * u,
     }
     if name in plain:
         return worst + unit * plain[name]()

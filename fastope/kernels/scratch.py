@@ -1,0 +1,138 @@
+"""The scratch table in which sketches are summed: finding a key's cell, adding to it, listing it.
+
+A kernel adds a run of rows to the table, then moves the cells in use to a list, which leaves the
+table clear.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from fastope.kernels import layout
+from fastope.kernels.jit import kernel
+from fastope.kernels.layout import LANES, OCTAVE_SHIFT
+
+# An odd stride keeps one panel's cells in neighbouring channels from sharing a cache set.
+_STRIDE = 2**layout.PANEL_BITS + 37
+# Rows that hit one cell wait for each other, so IDLE, the last channel, has copies.
+_CHANNELS = layout.IDLE + 4
+TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (_CHANNELS, 2)
+LIST_CELLS = 2**16
+_CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
+
+_ONE = int(np.float64(1.0).view(np.int64))
+_COARSE_BELOW, _FINE_OCTAVES, _COARSE_ABOVE = layout.STEP_OCTAVES
+
+
+class Scratch(NamedTuple):
+    table: np.ndarray
+    ranges: np.ndarray  # each channel's first and last panel in use; zeros if none is
+    work: np.ndarray
+    offsets: np.ndarray  # of each key's cell within a channel, laid out as `work`
+    keys: np.ndarray
+    lanes: np.ndarray
+
+
+def _adder(*exponents: tuple[int, ...]) -> Any:
+    """`add(table, channel, offset, factors)`, which adds products to a cell as one vector.
+
+    Lane k gets Π_j factors[j] ** exponents[j][k]. LLVM shares work among calls that start with
+    the same factors.
+    """
+    double, integer, width = ir.DoubleType(), ir.IntType(64), len(exponents[0])
+    vector, flags = ir.VectorType(double, width), ir.VectorType(ir.IntType(1), width)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes = vector([1.0] * width)
+        for place, powers in enumerate(exponents):
+            factor = builder.insert_element(
+                vector(None), builder.extract_value(args[3], place), integer(0)
+            )
+            factor = builder.shuffle_vector(
+                factor, factor, ir.VectorType(ir.IntType(32), width)(None)
+            )
+            for bit in range(max(powers).bit_length()):
+                product = builder.fmul(lanes, factor, flags=["contract"])
+                lanes = builder.select(flags([k >> bit & 1 for k in powers]), product, lanes)
+                factor = builder.fmul(factor, factor)
+        table = context.make_array(signature.args[0])(context, builder, args[0]).data
+        cell = builder.gep(
+            builder.gep(table, [args[2]]), [builder.mul(args[1], integer(_STRIDE * LANES))]
+        )
+        address = builder.bitcast(cell, vector.as_pointer())
+        total = builder.fadd(builder.load(address, align=8), lanes, flags=["contract"])
+        builder.store(total, address, align=8)
+
+    def add(typing: Any, table: Any, channel: Any, offset: Any, factors: Any) -> Any:
+        floats = types.UniTuple(types.float64, len(exponents))
+        return types.void(table, types.int64, types.int64, floats), generate
+
+    return intrinsic(add)
+
+
+_ALL = (1,) * LANES
+add_smooth = _adder(tuple(range(LANES)), _ALL)  # x, weight
+add_square = _adder(tuple(range(LANES)), _ALL, _ALL)  # x, and two factors of the weight
+add_octave = _adder((0, 1, 2, 3), (1, 1, 1, 1))  # x, weight
+add_step = _adder(  # u, w, c, c s, c s²
+    (0, 1, 2, 1) * 2, (0, 0, 0, 0, 1, 1, 2, 1), (1, 0, 0, 0) * 2, (0, 1, 0, 0) * 2, (0, 0, 1, 1) * 2
+)
+add_model_step = _adder(  # e, w, m, c s, c s²
+    (1, 2, 1, 1) * 2, (0, 0, 0, 0, 1, 2, 1, 1), (0, 0, 0, 1) * 2, (1, 0, 0, 0) * 2, (0, 1, 1, 1) * 2
+)
+add_each = _adder(*(tuple(int(k == lane) for k in range(LANES)) for lane in range(LANES)))
+
+
+@kernel(_nrt=False)
+def has_room(starts: np.ndarray, run: int, used: int) -> bool:
+    return run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN
+
+
+@kernel(_nrt=False)
+def locate(scratch: Scratch, rows: int, key: tuple[int, int, int, int, int]) -> None:
+    """Find the panels of a column of keys, for a number of channels in a row.
+
+    A key no larger than the floor goes to panel 0, which is never listed.
+    """
+    column, shift, floor, channel, channels = key
+    work, offsets = scratch.work, scratch.offsets
+    signed = np.int64(shift == OCTAVE_SHIFT)
+    below, last = np.uint64(2**32), 0
+    for i in range(np.uint64(column), np.uint64(column + rows)):
+        bits = np.float64(work[i]).view(np.int64)
+        if shift == layout.STEP_SHIFT:
+            octave, fine = bits - 1 - _ONE >> OCTAVE_SHIFT, bits - 1 - _ONE >> layout.STEP_SHIFT
+            panel = 1 + min(max(octave + _COARSE_BELOW + 1, 0), _COARSE_BELOW + 1)
+            panel += min(max(fine, 0), _FINE_OCTAVES * 64)
+            panel += min(max(octave - _FINE_OCTAVES, 0), _COARSE_ABOVE)
+        else:
+            size = bits & ~(signed << 63)
+            panel = (size - 1 >> shift << signed) - (bits >> 63) if size > floor else 0
+            within = ((size - 1 & (1 << shift) - 1) + 1 << OCTAVE_SHIFT - shift) + _ONE
+            work[i] = np.int64(within).view(np.float64) - 1.0
+        offsets[i] = panel * LANES
+        below, last = min(below, np.uint64(panel - 1)), max(last, panel)
+    for each in range(channel, channel + channels * (last > 0)):
+        first = scratch.ranges[each, 0]
+        scratch.ranges[each, 0] = min(np.int64(below) + 1, first if first else last)
+        scratch.ranges[each, 1] = max(scratch.ranges[each, 1], last)
+
+
+@kernel(_nrt=False)
+def harvest(scratch: Scratch, run: int, used: int) -> int:
+    table, ranges, lanes = scratch.table, scratch.ranges, scratch.lanes
+    for channel in range(_CHANNELS):
+        for panel in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
+            filled, cell = False, np.uint64((channel * _STRIDE + panel) * LANES)
+            for lane in range(np.uint64(LANES)):
+                lanes[np.uint64(used), lane] = table[cell + lane]
+                filled |= table[cell + lane] != 0.0
+                table[cell + lane] = 0.0
+            listed = min(channel, layout.IDLE) << layout.PANEL_BITS
+            scratch.keys[np.uint64(used)] = run << layout.SLOT_SHIFT | listed | panel
+            used += filled
+        ranges[channel, 0] = ranges[channel, 1] = 0
+    return used
