@@ -1,9 +1,7 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 
@@ -15,7 +13,6 @@ from fastope.logs.sizing import Locate, cut, row_locator
 from fastope.logs.stores import reading
 
 _FILE_START = b"ARROW1"
-_CODEC_STARTS = (b"\x04\x22\x4d\x18", b"\x28\xb5\x2f\xfd")  # LZ4 and Zstandard
 _SMALLEST_PART_BYTES = 2**22
 
 
@@ -23,7 +20,7 @@ def parts(file: File, pieces: int) -> list[range]:
     """Runs of record batches. A stream has no index, and so no parts."""
     if not _is_indexed(file):
         return []
-    with _open(file) as stream:
+    with file.open() as stream:
         count = pa.ipc.open_file(stream).num_record_batches
     wanted = max(file.stored_bytes // pieces, _SMALLEST_PART_BYTES)
     step = max(1, round(count * wanted / file.stored_bytes))
@@ -52,13 +49,11 @@ def read(
 def _read_indexed(
     file: File, part: range | None, request: Request, select: Select
 ) -> Iterator[Batch]:
-    with _open(file) as stream:
+    with file.open() as stream:
         schema = pa.ipc.open_file(stream).schema
         selection = select(request, schema, file.name)
         fields = [schema.get_field_index(name) for name in selection.names]
-        # Choosing fields makes Arrow copy them, where it could point into the mapped file.
-        is_free = isinstance(stream, pa.MemoryMappedFile) and not _seems_compressed(stream)
-        reader = _open_columns(stream, [] if is_free or len(fields) == len(schema) else fields)
+        reader = _open_columns(stream, fields if len(fields) < len(schema) else [])
         part = range(reader.num_record_batches) if part is None else part
         locator = partial(_late_locator, file, part.start)
         yield from _batches(map(reader.get_batch, part), selection, request, locator)
@@ -83,7 +78,7 @@ def _late_locator(file: File, batches_before: int, first: int) -> Locate:
     """The index holds no row counts, so the batches before a part are counted only on demand."""
 
     def locate(row: int) -> str:
-        with reading(file.name, file.store.secrets), _open(file) as stream:
+        with reading(file.name, file.store.secrets), file.open() as stream:
             reader = _open_columns(stream, [0])
             before = sum(reader.get_batch(i).num_rows for i in range(batches_before))
         return row_locator(file.name, before + first)(row)
@@ -91,22 +86,8 @@ def _late_locator(file: File, batches_before: int, first: int) -> Locate:
     return locate
 
 
-def _seems_compressed(stream: pa.NativeFile) -> bool:
-    """Only the speed depends on the answer."""
-    stream.seek(8)
-    with suppress(pa.ArrowException, OSError):
-        for message in islice(pa.ipc.MessageReader.open_stream(stream), 1, 2):
-            return not message.body or message.body[:12].to_pybytes()[8:] in _CODEC_STARTS
-    return True
-
-
 def _is_indexed(file: File) -> bool:
     return file.size is not None and file.start().startswith(_FILE_START)
-
-
-def _open(file: File) -> pa.NativeFile:
-    is_mappable = not file.store.remote and file.content is None
-    return pa.memory_map(file.path) if is_mappable else file.open_stored()
 
 
 def _open_stream(file: File | Pipe, stream: pa.NativeFile) -> pa.ipc.RecordBatchStreamReader:

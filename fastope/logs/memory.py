@@ -1,6 +1,5 @@
 """Splits of the sources that live in this process: frames, queries and iterators."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +11,7 @@ from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.pace import stoppable
 from fastope.logs.projection import select_in, select_typed
-from fastope.logs.sizing import join_small
+from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import reading
 
 _SPLIT_VALUES = 2**18
@@ -106,12 +105,11 @@ def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
 
 
 def _split_rows(frames: Sequence[Frame]) -> int:
-    """Larger logs get both more and larger splits, since each split has a fixed cost."""
     rows = sum(frame.rows for frame in frames)
     if rows <= 2**12:
         return 2**12
     values = rows * max(next(frame for frame in frames if frame.rows).width(), 1)
-    splits = 2 ** max(round(math.log2(values / _SPLIT_VALUES) / 2), 0)
+    splits = split_count(values / _SPLIT_VALUES)
     return -(-rows // max(splits, -(-rows // _MOST_SPLIT_ROWS)))
 
 

@@ -1,9 +1,11 @@
 """Parquet, decoded by PyArrow one batch at a time."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -60,15 +62,18 @@ def parts(file: File, pieces: int) -> list[RowGroups]:
     starts = list(accumulate((metadata.row_group(g).num_rows for g in groups), initial=0))
     rows = starts[-1]
     _check_rows(file, rows, metadata.num_rows)
+    if rows <= 0:
+        return []
     # A few wide rows are as much work as many narrow ones.
     fewest = min(_PART_ROWS.start, rows * _WIDE_PART_BYTES / file.stored_bytes)
-    wanted = min(max(rows / pieces, fewest), _PART_ROWS.stop)
-    found, first = [], 0
-    for end in range(1, len(starts)):
-        if starts[end] - starts[first] >= 0.9 * wanted or end == len(groups):
-            found.append(RowGroups(footer, groups[first:end], range(starts[first], starts[end])))
-            first = end
-    return found
+    count = max(min(pieces, round(rows / fewest)), math.ceil(rows / _PART_ROWS.stop))
+    count = min(count, 2 * len(groups))
+    middles = [(start + stop) / 2 for start, stop in pairwise(starts)]
+    cuts = {bisect_left(middles, rows * part / count) for part in range(count)} | {0, len(groups)}
+    return [
+        RowGroups(footer, groups[a:b], range(starts[a], starts[b]))
+        for a, b in pairwise(sorted(cuts))
+    ]
 
 
 class ParquetReader:

@@ -1,5 +1,6 @@
 """Batches of an efficient size: long pieces are cut, and short ones joined."""
 
+import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,6 +25,15 @@ def rows_per_batch(request: Request, widths: Sequence[float]) -> int:
         return request.batch_rows
     fitting = min(COLUMN_VALUES / max(*widths, 1), BATCH_VALUES / max(sum(widths), 1))
     return max(1, min(request.batch_rows, int(fitting)))
+
+
+def split_count(units: float) -> int:
+    """For a log of so many times the least work worth a split.
+
+    Each split has a fixed cost, so larger logs get both more and larger splits. A power of two
+    shares out evenly among most numbers of cores.
+    """
+    return 2 ** round(math.log2(max(units, 1)) / 2)
 
 
 def selected_widths(selection: Selection, width: Callable[[str], float]) -> list[float]:
@@ -73,7 +83,7 @@ def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
         widths = [values_per_row(column) for column in batch.columns.values()]
         share = batch.rows / rows_per_batch(request, widths)
         # Copying a batch this large would cost more than handling it alone.
-        is_large = share > 0.25
+        is_large = share > 0.2
         own = ([(n, c.type) for n, c in batch.columns.items()], batch.untyped)
         if waiting and (is_large or own != types or filled + share > 1):
             yield from _joined(waiting)

@@ -14,12 +14,11 @@ from fastope.logs.file import File, Pipe
 from fastope.logs.files import NO_ROWS
 from fastope.logs.pace import in_turn, stoppable
 from fastope.logs.readers import FileReader, Reading
-from fastope.logs.sizing import join_small
+from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import LocalStore, reading
 
-# A log is cut into about this many splits, as far as the limits on their size allow.
-_SPLITS = 16
-_SPLIT_BYTES = range(2**19, 2**25)
+_UNIT_BYTES = 2**22
+_SPLIT_BYTES = range(2**19, 2**26)
 _OPENING_BYTES = 2**15  # opening a file costs as much as decoding this
 _FETCH_BYTES = 2**20
 _REMOTE_FETCH_BYTES = 2**16  # what Arrow fetches in any case, to find the footer
@@ -137,7 +136,8 @@ def file_weight(file: File) -> int:
 
 
 def split_bytes(files: Iterable[File]) -> int:
-    share = sum(map(file_weight, files)) // _SPLITS
+    total = sum(map(file_weight, files))
+    share = math.ceil(total / max(split_count(total / _UNIT_BYTES), 2))
     return min(max(share, _SPLIT_BYTES.start), _SPLIT_BYTES.stop)
 
 

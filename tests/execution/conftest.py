@@ -2,7 +2,13 @@ import shutil
 
 import pytest
 
-from tests.execution.engines import write_log
+from fastope.logs import splits
+from tests.execution.engines import SMALL_SPLITS, write_log
+
+
+@pytest.fixture(autouse=True)
+def small_splits(monkeypatch):
+    monkeypatch.setattr(splits, "_SPLIT_BYTES", SMALL_SPLITS)
 
 
 @pytest.fixture(scope="session")

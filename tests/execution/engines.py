@@ -10,6 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+# In bytes: a small log then has many splits.
+SMALL_SPLITS = range(2**19, 2**20)
+
 
 def require(module, program=None):
     if os.environ.get("FASTOPE_REQUIRE_ENGINES") == "1":

@@ -13,7 +13,7 @@ import fastope
 from fastope.cli import main
 from fastope.execution import checkpoint
 from fastope.logs.splits import FileSplit
-from tests.execution.engines import assert_close, events, spoil
+from tests.execution.engines import SMALL_SPLITS, assert_close, events, spoil
 
 
 @pytest.fixture
@@ -31,10 +31,12 @@ def reads(monkeypatch):
     return seen
 
 
-KILLED_JOB = """
+KILLED_JOB = f"""
 import os, sys, fastope
 from fastope.execution import checkpoint
+from fastope.logs import splits
 
+splits._SPLIT_BYTES = {SMALL_SPLITS}
 checkpoint.SAVE_SECONDS, checkpoint.SAVE_SHARE = 0, 1e9
 fsync, saves = os.fsync, []
 
