@@ -7,13 +7,6 @@ from typing import Any
 MISSING = "–"
 Json = Mapping[str, Any]
 SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
-MEANINGS = {
-    "better": "beats the logger: the lift's guaranteed interval excludes 0",
-    "worse": "loses to the logger: the lift's guaranteed interval excludes 0",
-    "likely better": "beats the logger by the lift's normal interval, without a guarantee",
-    "likely worse": "loses to the logger by the lift's normal interval, without a guarantee",
-    "undecided": "cannot be told from the logger on this log",
-}
 
 
 def amount(
