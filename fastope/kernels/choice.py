@@ -10,91 +10,17 @@ one action lie equally far into their cells of the table (see learning/noise.py)
 are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from fastope.kernels import lanes
 from fastope.kernels.jit import REORDER, kernel
+from fastope.kernels.lanes import LANES
 
-LANES = 8
 CDF, HAZARD, SLOPE = range(3)
 CELLS = 8  # in a step of the grid
 COARSE_TERMS, FINE_TERMS = 3, 9
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_intrinsic: Any = intrinsic  # whose callers do not pass the first argument
-
-
-class _Lanes(types.Type):
-    """Eight doubles in a register. LLVM leaves loops as short as a grid unvectorised."""
-
-
-_lanes = _Lanes("lanes")
-
-
-@register_model(_Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
-
-
-def _define(operation: Any, instruction: str) -> None:
-    type_callable(operation)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
-    lower_builtin(operation, _Lanes, _Lanes)(
-        lambda _, builder, __, args: getattr(builder, instruction)(*args, flags=("contract",))
-    )
-
-
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-
-
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
-
-
-@_intrinsic
-def _load(_: Any, array: Any, at: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8, typ=_VECTOR)
-
-    return _lanes(array, types.intp), build
-
-
-@_intrinsic
-def _store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
-
-    return types.void(array, types.intp, _lanes), build
-
-
-@_intrinsic
-def _spread(_: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
-
-    return _lanes(types.float64), build
-
-
-@_intrinsic
-def _total(_: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = args[0]
-        for width in (4, 2, 1):
-            swap = ir.VectorType(cgutils.int32_t, LANES)([lane ^ width for lane in range(LANES)])
-            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, swap))
-        return builder.extract_element(vector, cgutils.int32_t(0))
-
-    return types.float64(_lanes), build
-
 
 _inlined = kernel(forceinline=True, _nrt=False)
 
@@ -110,18 +36,18 @@ def _scratch(actions: int, grid: Any) -> Any:
 
 @_inlined
 def _polynomial(table: np.ndarray, at: int, offset: Any, terms: int) -> Any:
-    value = _load(table, at)
+    value = lanes.load(table, at)
     for power in range(1, terms):
-        value = value * offset + _load(table, at + power * table.shape[3])
+        value = value * offset + lanes.load(table, at + power * table.shape[3])
     return value
 
 
 @_inlined
 def _dot(left: np.ndarray, at: int, right: np.ndarray, first: int, width: int) -> float:
-    total = _spread(0.0)
+    total = lanes.spread(0.0)
     for g in range(first, width, LANES):
-        total = total + _load(left, at + g) * _load(right, g)
-    return _total(total)
+        total = total + lanes.load(left, at + g) * lanes.load(right, g)
+    return lanes.total(total)
 
 
 @_inlined
@@ -150,13 +76,13 @@ def _tabulate(scores: np.ndarray, grid: Any, scratch: Any, terms: int) -> tuple[
     # An outsider wins where the leaders are unlucky: start half its gap lower.
     first = max(0, grid.lead - LANES * int(widest * per_gap / (2 * LANES * CELLS) + 0.999))
     for g in range(first, width, LANES):
-        _store(sums, g, _spread(grid.step))
+        lanes.store(sums, g, lanes.spread(grid.step))
     for c in range(count):
-        at, offset = places[1, c], _spread(offsets[c])
+        at, offset = places[1, c], lanes.spread(offsets[c])
         for g in range(first, width, LANES):
-            _store(sums, g, _load(sums, g) * _polynomial(table, at + g, offset, terms))
+            lanes.store(sums, g, lanes.load(sums, g) * _polynomial(table, at + g, offset, terms))
             hazard = _polynomial(table, at + HAZARD * terms * length + g, offset, terms)
-            _store(values, c * width + g, hazard)
+            lanes.store(values, c * width + g, hazard)
     return count, first
 
 
@@ -184,26 +110,26 @@ def _differentiate(worth: np.ndarray, count: int, grid: Any, scratch: Any, slope
     sums, values, places, offsets = scratch
     table, width = grid.table, grid.points
     for g in range(0, width, LANES):
-        hazards = paid = _spread(0.0)
+        hazards = paid = lanes.spread(0.0)
         for c in range(count):
-            hazard = _load(values, c * width + g)
-            hazards, paid = hazards + hazard, paid + hazard * _spread(worth[places[0, c]])
-        _store(sums, width + g, hazards * _load(sums, g))
-        _store(sums, 2 * width + g, paid * _load(sums, g))
+            hazard = lanes.load(values, c * width + g)
+            hazards, paid = hazards + hazard, paid + hazard * lanes.spread(worth[places[0, c]])
+        lanes.store(sums, width + g, hazards * lanes.load(sums, g))
+        lanes.store(sums, 2 * width + g, paid * lanes.load(sums, g))
     for k in range(len(slopes)):
         slopes[k] = 0.0
-    laplacian = _spread(0.0)
+    laplacian = lanes.spread(0.0)
     for c in range(count):
-        slope, own = _spread(0.0), _spread(worth[places[0, c]])
+        slope, own = lanes.spread(0.0), lanes.spread(worth[places[0, c]])
         for g in range(0, width, LANES):
-            gain = own * _load(sums, width + g) - _load(sums, 2 * width + g)
-            slope = slope + gain * _load(values, c * width + g)
+            gain = own * lanes.load(sums, width + g) - lanes.load(sums, 2 * width + g)
+            slope = slope + gain * lanes.load(values, c * width + g)
             if table.shape[1] > SLOPE:
                 at = places[1, c] + SLOPE * COARSE_TERMS * table.shape[3] + g
-                bend = _polynomial(table, at, _spread(offsets[c]), COARSE_TERMS)
+                bend = _polynomial(table, at, lanes.spread(offsets[c]), COARSE_TERMS)
                 laplacian = laplacian - gain * bend
-        slopes[places[0, c]] = _single(_total(slope))
-    return _total(laplacian)
+        slopes[places[0, c]] = _single(lanes.total(slope))
+    return lanes.total(laplacian)
 
 
 @_inlined
@@ -213,7 +139,7 @@ def _differentiate_one(
     """Turn `scores` into the gradient, where one action alone is worth anything. Return its π."""
     count, _ = _tabulate(scores, grid, scratch, COARSE_TERMS)
     sums, values, places, _ = scratch
-    width, own, total = grid.points, -1, _spread(0.0)
+    width, own, total = grid.points, -1, lanes.spread(0.0)
     for c in range(count):
         own = c if places[0, c] == action else own
     for k in range(len(scores)):
@@ -221,11 +147,11 @@ def _differentiate_one(
     if own < 0:
         return 0.0
     for g in range(0, width, LANES):
-        density = _load(sums, g) * _load(values, own * width + g)
-        _store(sums, g, density)
-        _store(values, own * width + g, _spread(0.0))
+        density = lanes.load(sums, g) * lanes.load(values, own * width + g)
+        lanes.store(sums, g, density)
+        lanes.store(values, own * width + g, lanes.spread(0.0))
         total = total + density
-    chance, lost = max(_total(total), 0.0), 0.0
+    chance, lost = max(lanes.total(total), 0.0), 0.0
     worth = payoff / (1 + bend * chance)
     for c in range(count):
         slope = worth * _dot(values, c * width, sums, 0, width)

@@ -72,8 +72,8 @@ class Dealer:
             contexts = read_contexts(self.columns, events.faults)
             _ = events.action  # checked now, so that a bad one's row is left out below
             outcomes = events.outcomes(0, events.kept())
-            if outcomes.count is not None and events.cluster is None:
-                roles = random.multinomial(outcomes.count.astype(np.int64), self.shares)
+            if outcomes.repeats is not None and events.cluster is None:
+                roles = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
             else:
                 keys = first + np.arange(batch.rows) if events.cluster is None else events.cluster
                 roles = self._roles(taken(keys, outcomes.rows))

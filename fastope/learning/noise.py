@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr
 
-from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS, LANES
+from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS
+from fastope.kernels.lanes import LANES
 
 RELATIVE_ERROR = 1e-9
 SMALLEST = 1e-115
