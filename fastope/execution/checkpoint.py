@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -23,7 +24,8 @@ from fastope.logs.batch import FileId, Split
 from fastope.logs.file import File
 from fastope.logs.log import Log
 from fastope.logs.sources import FileLog
-from fastope.logs.stores import public_name, reading
+from fastope.logs.stores import reading
+from fastope.logs.uris import public_name
 from fastope.storage import FilePath, read_archive, write_archive
 
 T = TypeVar("T")
@@ -80,6 +82,8 @@ class _State(Generic[T]):
         self._path, self._settings, self._pack = path, settings, pack
         self.ledger = Ledger()
         self.total: T | None = None
+        # The state before the unfinished file. If that file is mended, the rest is not read again.
+        self._before: tuple[list[Any], Packed | None] | None = None
         self._is_worth_saving = False
         self._due = time.monotonic() + SAVE_SECONDS
 
@@ -91,14 +95,24 @@ class _State(Generic[T]):
             if changed := sorted(key for key in saved | now if saved.get(key) != now.get(key)):
                 raise self._refusal(f"was made with other settings ({', '.join(changed)})")
             self.ledger = Ledger.from_json(header["ledger"])
-            self.total = unpack(header["total"], {n: a.copy() for n, a in arrays.items()})
-        if objection := self.ledger.objection(log):
-            raise self._refusal(objection)
+            total: Packed | None = _member("total", header, arrays)
+            objection = self.ledger.objection(log)
+            if self.ledger.unfinished:
+                self._before = header["mark"], _member("before", header, arrays)
+                if objection:
+                    self.ledger, total = self.ledger.rewound(self._before[0]), self._before[1]
+                    objection = self.ledger.objection(log)
+            if objection:
+                raise self._refusal(objection)
+            self.total = None if total is None else unpack(*total)
 
     def add(self, splits: Any, files: Any, result: T, merge: Callable[[T, T], T]) -> None:
-        self._is_worth_saving = False  # Ctrl-C may fall between the next two lines
-        self.total = result if self.total is None else merge(self.total, result)
+        self._is_worth_saving = False  # Ctrl-C may fall between any of the next lines
+        mark = None if self.ledger.unfinished else self.ledger.mark()
         self.ledger.add(splits, files)
+        if mark and self.ledger.unfinished:
+            self._before = mark, None if self.total is None else deepcopy(self._pack(self.total))
+        self.total = result if self.total is None else merge(self.total, result)
         self._is_worth_saving = True
         if time.monotonic() >= self._due:
             self.save()
@@ -107,8 +121,14 @@ class _State(Generic[T]):
         if not self._is_worth_saving or self.total is None:
             return
         start = time.monotonic()
-        total, arrays = self._pack(self.total)
-        header = {"settings": self._settings, "ledger": self.ledger.to_json(), "total": total}
+        header: dict[str, Any] = {"settings": self._settings, "ledger": self.ledger.to_json()}
+        members: dict[str, Packed | None] = {"total": self._pack(self.total)}
+        if self.ledger.unfinished and self._before:
+            header["mark"], members["before"] = self._before
+        arrays: dict[str, np.ndarray] = {}
+        for name, packed in members.items():
+            header[name] = packed and packed[0]
+            arrays |= {f"{name}/{key}": array for key, array in packed[1].items()} if packed else {}
         write_archive(self._path, _KIND, _VERSION, header, arrays)
         self._is_worth_saving = False
         self._due = start + max(SAVE_SECONDS, (time.monotonic() - start) / SAVE_SHARE)
@@ -118,6 +138,11 @@ class _State(Generic[T]):
             f"The checkpoint in {self._path.parent} {reason}. To start afresh, name another "
             f"folder, or delete {self._path}."
         )
+
+
+def _member(name: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Packed | None:
+    own = {key.partition("/")[2]: a.copy() for key, a in arrays.items() if key.startswith(name)}
+    return None if name == "before" and header[name] is None else (header[name], own)
 
 
 def _prepare(folder: FilePath) -> Path:

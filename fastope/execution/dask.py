@@ -11,7 +11,7 @@ from fastope.errors import InputError, import_extra
 from fastope.execution.allocator import reusing_memory
 from fastope.execution.bundles import Bundle, Results
 from fastope.execution.window import in_order
-from fastope.logs.stores import public_name
+from fastope.logs.uris import public_name
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 2

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from fastope.logs.batch import FileId
@@ -51,6 +51,14 @@ class Ledger:
 
     def to_json(self) -> dict[str, Any]:
         return vars(self)
+
+    def mark(self) -> list[Any]:
+        """Enough to go back to this point, at which no file is unfinished."""
+        return [len(self.files), self.splits, self.weight]
+
+    def rewound(self, mark: list[Any]) -> "Ledger":
+        files, splits, weight = mark
+        return Ledger(dict(islice(self.files.items(), files)), None, int(splits), float(weight))
 
     def add(self, splits: Sequence[Any], identities: Iterable[FileId]) -> None:
         digests = {identity.path: identity.digest for identity in identities}

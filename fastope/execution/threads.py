@@ -18,6 +18,7 @@ from fastope.logs.pace import pace
 
 T = TypeVar("T")
 MAX_THREADS = 1024
+_STOP_SECONDS = 1
 
 
 def thread_count(threads: int | None) -> int:
@@ -44,9 +45,14 @@ def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int
             ([split] for split in in_turn),
             lambda: 2 * threads + 1,
         )
-    finally:
+    except BaseException:
         stop.set()
-        pool.shutdown(cancel_futures=True)
+        # A thread may be compiling, or waiting for a server: Ctrl-C must not wait with it.
+        closing = threading.Thread(target=pool.shutdown, kwargs={"cancel_futures": True})
+        closing.start()
+        closing.join(_STOP_SECONDS)
+        raise
+    pool.shutdown()
 
 
 def _run(

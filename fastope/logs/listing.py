@@ -9,7 +9,8 @@ from typing import Any
 
 from fastope.errors import InputError
 from fastope.logs.file import File, Pipe
-from fastope.logs.stores import Entry, LocalStore, Store, child_path, locate, public_name, reading
+from fastope.logs.stores import Entry, Store, child_path, reading
+from fastope.logs.uris import Locator, public_name
 
 _WILDCARD = re.compile(r"[*?\[]")
 _TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
@@ -17,13 +18,13 @@ _TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe]:
     """In the order given, and by name within a folder or a pattern."""
-    local = LocalStore()
+    locator = Locator(filesystem)
     found: dict[str, File | Pipe] = {}
     for text in paths:
         if text == "-":
             found[text] = Pipe(text)
             continue
-        store, path = locate(text, filesystem, local)
+        store, path = locator.locate(text)
         with reading(public_name(text), store.secrets):
             for entry in _matches(store, path, public_name(text)):
                 resolved = store.resolve(entry)
@@ -35,9 +36,8 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
 
 
 def first_match(text: str) -> str | None:
-    local = LocalStore()
     with suppress(InputError, OSError):
-        return next(_matches(local, locate(text, None, local)[1], text)).path
+        return next(_matches(*Locator().locate(text), text)).path
     return None
 
 

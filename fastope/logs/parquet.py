@@ -2,10 +2,11 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -15,20 +16,18 @@ import pyarrow.parquet as pq
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File
-from fastope.logs.names import Selection
 from fastope.logs.pace import in_turn, pace, read_ahead
-from fastope.logs.projection import Select, is_nested
-from fastope.logs.sizing import locate_among, row_locator, rows_per_batch, selected_widths
+from fastope.logs.parquet_plan import Plan
+from fastope.logs.projection import Select
+from fastope.logs.sizing import locate_among, row_locator
 from fastope.logs.stores import reading
 
-_BUFFER_BYTES = 2**20
+_BUFFER_BYTES = 2**15  # pages are larger, and so are read without a copy through it
 _REMOTE_BUFFER_BYTES = 2**23
 _PREFETCH_BYTES = 2**26
 _PART_ROWS = range(2**18, 2**22)
 _WIDE_PART_BYTES = 2**23
 _READ_AHEAD_ROWS = 2**19
-_CODED_ROWS = 2**13
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Footer:
@@ -81,7 +80,7 @@ class ParquetReader:
 
     def __init__(self, select: Select, empty: set[str]) -> None:
         """`empty` gathers the paths of the small files that turn out to have no rows."""
-        self._known: _Plan | None = None
+        self._known: Plan | None = None
         self._select, self._empty = select, empty
 
     def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
@@ -92,19 +91,11 @@ class ParquetReader:
                 part.footer.metadata = metadata
             if not metadata.num_rows:
                 return
-            groups = part.groups if part else range(metadata.num_row_groups)
-            rows = part.rows if part else range(metadata.num_rows)
+            whole = range(metadata.num_row_groups), range(metadata.num_rows)
+            groups, rows = (part.groups, part.rows) if part else whole
             plan = self._plan(reader, request, file.name)
-            coded = plan.coded(metadata, groups)
-            # Requests are slow, so a remote part's columns are fetched at once if they fit.
-            stored_bytes = file.stored_bytes * len(rows) / metadata.num_rows
-            prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
-            if coded or prefetch:
-                reader = _reader(file, stream, metadata, coded, prefetch)
-            spare_cores = pace.spare_cores if len(rows) > _READ_AHEAD_ROWS else 0
-            # Arrow decodes columns side by side on a pool of its own, which takes every core.
-            records = _decode(reader, groups, plan, spare_cores >= max(pa.cpu_count() - 1, 2))
-            yield from _batches(file, read_ahead(records) if spare_cores else records, plan, rows)
+            with closing(_records(file, stream, reader, plan, groups, len(rows))) as records:
+                yield from _batches(file, records, plan, rows)
 
     def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
         """Fetched files, many to a batch.
@@ -136,77 +127,22 @@ class ParquetReader:
                 self._empty.add(file.path)
                 return None
             plan = self._plan(reader, request, file.name)
-            full = plan.batch_rows(metadata, range(metadata.num_row_groups))
+            full = plan.batch_rows(metadata, range(metadata.num_row_groups), file.name)
         return _Opened(file, reader, plan, rows, rows / full)
 
-    def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> "_Plan":
+    def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> Plan:
         schema, known = reader.schema_arrow, self._known
         if known is None or known.request is not request or not known.schema.equals(schema):
-            known = self._known = _Plan(
-                reader, schema, request, self._select(request, schema, name)
-            )
+            known = self._known = Plan(reader, schema, request, self._select(request, schema, name))
         return known
-
-
-class _Plan:
-    """What to read from the files of one schema."""
-
-    def __init__(
-        self, reader: pq.ParquetReader, schema: pa.Schema, request: Request, selection: Selection
-    ) -> None:
-        self.schema, self.request = schema, request
-        self.selection = selection
-        leaves: dict[str, list[int]] = {name: [] for name in self.selection.kinds}
-        for leaf, path in enumerate(reader.column_paths):
-            if path[0] in leaves:
-                leaves[path[0]].append(leaf)
-        types = {name: schema.field(name).type for name in leaves}
-        self.leaves = [leaf for found in leaves.values() for leaf in found]
-        self.nested = {name: leaves[name] for name in leaves if is_nested(types[name])}
-        self.strings = [leaves[name][0] for name in leaves if types[name] in _STRINGS]
-        coded = {name for name in leaves if "dictionary<" in str(types[name])}
-        self.has_dictionaries = bool(coded)
-        # Arrow cannot carry a dictionary inside a list from one row group into the next.
-        self.group_by_group = not coded.isdisjoint(self.nested)
-        self._flat_rows = rows_per_batch(request, selected_widths(self.selection, lambda _: 1))
-
-    def coded(self, metadata: pq.FileMetaData, groups: range) -> list[int]:
-        """The text columns with few distinct values, which are quicker read as dictionaries."""
-        if (
-            not self.strings
-            or not groups
-            or (group := metadata.row_group(groups[0])).num_rows < _CODED_ROWS
-        ):
-            return []
-        return [leaf for leaf in self.strings if _has_few_values(group.column(leaf))]
-
-    def batch_rows(self, metadata: pq.FileMetaData, groups: Sequence[int]) -> int:
-        if not self.nested:
-            return self._flat_rows
-
-        def width(name: str) -> float:
-            if name not in self.nested:
-                return 1
-            return max(
-                sum(group.column(leaf).num_values for leaf in self.nested[name])
-                / max(group.num_rows, 1)
-                for group in map(metadata.row_group, groups)
-            )
-
-        return rows_per_batch(self.request, selected_widths(self.selection, width))
 
 
 class _Opened(NamedTuple):
     file: File
     reader: pq.ParquetReader
-    plan: _Plan
+    plan: Plan
     rows: int
     share: float  # of a batch
-
-
-def _has_few_values(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Codes of at most 12 bits, and a short dictionary."""
-    return chunk.total_uncompressed_size < 1.6 * chunk.num_values and chunk.has_dictionary_page
 
 
 def _reader(
@@ -230,8 +166,34 @@ def _reader(
     return reader
 
 
+def _records(
+    file: File,
+    stream: pa.NativeFile,
+    reader: pq.ParquetReader,
+    plan: Plan,
+    groups: range,
+    rows: int,
+) -> Generator[pa.RecordBatch, None, None]:
+    metadata = reader.metadata
+    stored_bytes = file.stored_bytes * rows / metadata.num_rows
+    # Requests are slow, so a remote part's columns are fetched at once if they fit.
+    prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
+    if (coded := plan.coded(metadata, groups)) or prefetch:
+        reader = _reader(file, stream, metadata, coded, prefetch)
+    is_long = rows > _READ_AHEAD_ROWS or stored_bytes > _WIDE_PART_BYTES
+    spare_cores = pace.spare_cores if is_long else 0
+    # Arrow decodes columns side by side on a pool of its own, which takes every core.
+    use_threads = spare_cores >= max(pa.cpu_count() - 1, 2)
+    batch_rows = plan.batch_rows(metadata, groups, file.name)
+    runs = [[group] for group in groups] if plan.group_by_group else [groups]
+    records = chain.from_iterable(
+        reader.iter_batches(batch_rows, run, plan.leaves, use_threads) for run in runs
+    )
+    yield from read_ahead(records) if spare_cores else records
+
+
 def _batches(
-    file: File, records: Iterator[pa.RecordBatch], plan: _Plan, rows: range
+    file: File, records: Iterator[pa.RecordBatch], plan: Plan, rows: range
 ) -> Iterator[Batch]:
     row = rows.start
     for record in records:
@@ -255,14 +217,6 @@ def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
     starts = list(accumulate((each.rows for each in opened), initial=0))
     locators = [row_locator(each.file.name, 0) for each in opened]
     yield Batch(columns, starts[-1], partial(locate_among, starts, locators))
-
-
-def _decode(
-    reader: pq.ParquetReader, groups: range, plan: _Plan, use_threads: bool
-) -> Iterator[pa.RecordBatch]:
-    rows = plan.batch_rows(reader.metadata, groups)
-    for run in [[group] for group in groups] if plan.group_by_group else [groups]:
-        yield from reader.iter_batches(rows, run, plan.leaves, use_threads=use_threads)
 
 
 def _check_rows(file: File, found: int, promised: int) -> None:

@@ -13,7 +13,7 @@ from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.log import Log
 from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
 from fastope.logs.spark import SparkLog
-from fastope.logs.stores import public_name
+from fastope.logs.uris import public_name
 
 if TYPE_CHECKING:
     from fastope.logs.file import File, Pipe
@@ -126,10 +126,15 @@ def _peek(source: Any) -> tuple[Iterable[Any], bool]:
     if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         is_reader = isinstance(source, pa.RecordBatchReader)
         return source if is_reader else pa.RecordBatchReader.from_stream(source), False
-    if isinstance(source, bytes) or hasattr(source, "readline") or not isinstance(source, Iterable):
+    # An open file or another library's frame would yield strings, which would pass for paths.
+    misleads = (
+        isinstance(source, bytes) or hasattr(source, "readline") or hasattr(source, "columns")
+    )
+    if misleads or not isinstance(source, Iterable):
         raise InputError(
             f"Cannot read a log from a {type(source).__name__}. Pass a path, pattern, folder or "
-            "URI, a table or data frame, a dict of arrays, or a list or iterator of those."
+            "URI, an Arrow table, a pandas, Polars or Spark frame, a DuckDB relation, a dict of "
+            "arrays, or a list or iterator of batches."
         )
     if isinstance(source, (set, frozenset)):
         source = sorted(source, key=str)

@@ -116,6 +116,19 @@ def test_a_job_goes_on_once_a_bad_file_is_mended(own_log, folder, reads):
     assert_close(resumed, fastope.evaluate(own_log))
 
 
+def test_a_large_file_mended_half_way_is_read_again_alone(own_log, folder, reads):
+    last = own_log / "day=2/large.parquet"
+    pq.write_table(events(600_000), last)
+    spoil(last, 599_000)
+    with pytest.raises(fastope.InputError, match="large"):
+        fastope.evaluate(own_log, checkpoint=folder)
+    pq.write_table(events(600_000, 5), last, row_group_size=50_000)
+    reads.clear()
+    resumed = fastope.evaluate(own_log, checkpoint=folder)
+    assert {piece.file.name for split in reads for piece in split.pieces} == {str(last)}
+    assert resumed.to_dict() == fastope.evaluate(own_log).to_dict()
+
+
 def rewrite(path):
     pq.write_table(events(3000, 777), path)
 

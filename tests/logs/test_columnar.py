@@ -87,6 +87,14 @@ def test_small_files_share_batches_whatever_their_types_and_order(tmp_path):
             assert batch.locate(row) == f"{tmp_path}/{x // 10:03}, row {x % 10 + 1}"
 
 
+@forms
+@pytest.mark.parametrize("rows", [10, 300_000])
+def test_rows_are_counted_when_only_a_partition_is_asked_for(tmp_path, form, rows):
+    (tmp_path / "day=1").mkdir()
+    write(tmp_path / "day=1/log", counting(0, rows), form)
+    assert values_of(tmp_path, Request({"day": Kind.ID})) == {"day": ["1"] * rows}
+
+
 def test_empty_row_groups_add_nothing(tmp_path):
     with pq.ParquetWriter(tmp_path / "a.parquet", counting(0, 0).schema) as writer:
         for start, stop in [(0, 0), (0, 400_000), (0, 0), (400_000, 800_000), (0, 0)]:
@@ -100,6 +108,11 @@ def test_batches_of_long_lists_are_bounded_by_values(tmp_path, form):
     rows = [batch.rows for batch in batches_of(path, numbers("p"))]
     assert sum(rows) == 5000
     assert max(rows) * 1000 <= 2**20
+
+
+def test_lists_past_the_limit_are_refused_from_the_footer(tmp_path):
+    with pytest.raises(InputError, match="The limit is 100,000 entries"):
+        batches_of(write(tmp_path / "log", pa.table({"p": lists(2, 200_000)})), numbers("p"))
 
 
 def test_a_small_file_of_many_rows_is_not_decoded_at_once(tmp_path):

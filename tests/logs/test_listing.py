@@ -10,7 +10,7 @@ from fastope import InputError
 from fastope.logs.batch import Kind, Request
 from fastope.logs.files import shared_files
 from fastope.logs.sources import expand_paths, open_log
-from fastope.logs.stores import public_name
+from fastope.logs.uris import public_name
 from tests.logs.reading import batches_of, counting, numbers, rows_in, values_of
 
 
@@ -149,6 +149,7 @@ def test_refusals(tmp_path, name, message):
         ("s3://key:12/34@bucket/a", "s3://bucket/a"),
         ("s3://key:secret@bucket/a@b?session_token=t", "s3://bucket/a@b"),
         ("s3://bucket/t=10:00/a@b/part-?.parquet", "s3://bucket/t=10:00/a@b/part-?.parquet"),
+        ("s3:/key:secret@bucket/a", "s3://bucket/a"),
         ("hdfs://host:8020/a@b", "hdfs://host:8020/a@b"),
         ("logs/a:b@c", "logs/a:b@c"),
     ],
