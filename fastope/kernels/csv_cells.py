@@ -12,7 +12,7 @@ from fastope.kernels.jit import kernel
 
 _U = np.uint64
 _QUOTE, _FEED, _RETURN = b'"\n\r'
-_STEP = 64
+STEP = 64
 _helper = register_jitable(_nrt=False, forceinline=True)
 
 
@@ -25,10 +25,10 @@ def find_cells(data: np.ndarray, delimiter: int, wanted: np.ndarray, edges: np.n
     """
     rows = written = column = start = row_start = 0
     quoted = _U(0)  # all ones while a quote is open
-    for base in range(0, len(data), _STEP):
-        quotes = _matches(data, base, _QUOTE)
-        line_ends = _matches(data, base, _FEED) | _matches(data, base, _RETURN)
-        borders = line_ends | _matches(data, base, delimiter)
+    for base in range(0, len(data), STEP):
+        quotes = matches(data, base, _QUOTE)
+        line_ends = matches(data, base, _FEED) | matches(data, base, _RETURN)
+        borders = line_ends | matches(data, base, delimiter)
         if quotes | quoted:
             within = _running_parity(quotes) ^ quoted
             if not _are_regular(data, base, quotes, within, delimiter):
@@ -85,21 +85,21 @@ def _running_parity(bits: Any) -> Any:
 
 
 @_helper
-def _matches(data: np.ndarray, base: int, byte: int) -> Any:
+def matches(data: np.ndarray, base: int, byte: int) -> Any:
     """A bit for each of the next 64 bytes that is this byte. `data` has at least 64."""
-    inside = min(base, len(data) - _STEP)
+    inside = min(base, len(data) - STEP)
     return _compare(data, inside, byte) >> _U(base - inside)
 
 
 @intrinsic
 def _compare(_: Any, data: Any, at: Any, byte: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector, index = ir.VectorType(ir.IntType(8), _STEP), ir.IntType(32)
+        vector, index = ir.VectorType(ir.IntType(8), STEP), ir.IntType(32)
         start = context.make_array(signature.args[0])(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(start, [args[1]]), vector.as_pointer())
         first = builder.insert_element(vector(None), args[2], index(0))
-        copies = builder.shuffle_vector(first, first, ir.VectorType(index, _STEP)(None))
+        copies = builder.shuffle_vector(first, first, ir.VectorType(index, STEP)(None))
         equal = builder.icmp_unsigned("==", builder.load(address, align=1), copies)
-        return builder.bitcast(equal, ir.IntType(_STEP))
+        return builder.bitcast(equal, ir.IntType(STEP))
 
     return types.uint64(data, types.int64, types.uint8), emit

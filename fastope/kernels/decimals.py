@@ -1,10 +1,10 @@
-"""Decimal text to the nearest float64, eight digits at a time.
+"""Decimal text to the nearest float64.
 
 The method is Eisel and Lemire's (Lemire 2021, "Number parsing at a gigabyte per second"). What it
 cannot settle, and whatever is not a plain number, is left to the caller.
 
 Cell k lies between `edges[places[k]]` and the next edge, and is null if its place is negative.
-`data` has at least eight bytes, and no digit follows a cell.
+A byte that is no digit follows each cell.
 """
 
 from typing import Any
@@ -22,7 +22,8 @@ _U = np.uint64
 _ZERO, _MINUS, _PLUS, _E, _POINT, _COMMA, _SPACE, _OPEN, _CLOSE = b"0-+e., []"
 _EXPONENTS = range(-130, 61)  # far from overflow and from subnormal numbers
 _LOWEST, _HIGHEST = _EXPONENTS[0], _EXPONENTS[-1]
-_TENS = np.array([10**k for k in range(20)], _U)
+_MOST_DIGITS, _LANES = 19, 32
+_TENS = np.array([10**k for k in range(_MOST_DIGITS + 1)], _U)
 _helper = register_jitable(_nrt=False, forceinline=True)
 
 
@@ -49,7 +50,9 @@ def parse_numbers(
     point: int,
     bits: np.ndarray,
     outcomes: np.ndarray,
-) -> None:
+) -> int:
+    """Return how many cells were parsed."""
+    parsed = 0
     for row, place in enumerate(places):
         if place < 0 or edges[place] == edges[place + 1]:
             outcomes[row] = NULL
@@ -57,6 +60,8 @@ def parse_numbers(
             stop = np.int64(edges[place + 1])
             bits[row], end = _number(data, np.int64(edges[place]), stop, point)
             outcomes[row] = PARSED if end == stop else OTHER
+            parsed += end == stop
+    return parsed
 
 
 @kernel(_nrt=False)
@@ -86,50 +91,50 @@ def parse_number_lists(
 def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int]:
     """The float's bits and the offset after it, which is −1 on failure."""
     negative = data[_U(at)] == _MINUS
-    at += negative
-    start, digits, exponent = at, _U(0), 0
-    while at < stop and _is_digit(data[_U(at)]):
-        digits = digits * _U(10) + _U(data[_U(at)] - _ZERO)
-        at += 1
-    if at == start or at - start > 19:
+    start = at + negative
+    digits, at = _few_digits(data, start)
+    if at == start or at - start > _MOST_DIGITS:
         return _U(0), -1
+    exponent = 0
     if at < stop and data[_U(at)] == point:
-        at += 1
-        count = 8
-        while count == 8:
-            value, count = _eight_digits(data, at)
-            if digits >= _TENS[_U(19 - count)]:
-                return _U(0), -1
-            digits = digits * _TENS[_U(count)] + value
-            at, exponent = at + count, exponent - count
+        fraction, count = _many_digits(data, at + 1)
+        if count < 0 or (
+            digits and (count > _MOST_DIGITS or digits >= _TENS[_MOST_DIGITS - count])
+        ):
+            return _U(0), -1
+        digits = digits * _TENS[_U(count)] + fraction if digits else fraction
+        at, exponent = at + 1 + count, -count
     if at < stop and data[_U(at)] | 0x20 == _E:
         sign = data[at + 1]
-        at += 1 + ((sign == _MINUS) | (sign == _PLUS))
-        value, count = _eight_digits(data, at)
-        if not count:
+        start = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
+        power, at = _few_digits(data, start)
+        if not 0 < at - start <= 3:
             return _U(0), -1
-        at += count
-        exponent += -np.int64(value) if sign == _MINUS else np.int64(value)
+        exponent += -np.int64(power) if sign == _MINUS else np.int64(power)
     bits, is_sure = _nearest(digits, exponent)
     return bits | _U(negative) << _U(63), at if is_sure else -1
 
 
 @_helper
-def _is_digit(byte: int) -> bool:
-    return _ZERO <= byte <= _ZERO + 9
+def _few_digits(data: np.ndarray, at: int) -> tuple[Any, int]:
+    """The value of a run of digits, which may overflow, and the offset after it."""
+    value = _U(0)
+    while _ZERO <= data[_U(at)] <= _ZERO + 9:
+        value = value * _U(10) + _U(data[_U(at)] - _ZERO)
+        at += 1
+    return value, at
 
 
 @_helper
-def _eight_digits(data: np.ndarray, at: int) -> tuple[Any, int]:
-    """The value and the length of the run of digits here, up to eight."""
-    inside = min(at, len(data) - 8)
-    word = (_load(data, inside) >> _U(8 * min(at - inside, 7))) ^ _U(0x3030303030303030)
-    others = ((word + _U(0x7676767676767676)) | word) & _U(0x8080808080808080)
-    count = np.int64(trailing_zeros(others)) >> 3
-    word = word << _U(32 - 4 * count) << _U(32 - 4 * count)
-    word = (word * _U(10) + (word >> _U(8))) & _U(0x00FF00FF00FF00FF)
-    word = (word * _U(100) + (word >> _U(16))) & _U(0x0000FFFF0000FFFF)
-    return (word * _U(10000) + (word >> _U(32))) & _U(0xFFFFFFFF), count
+def _many_digits(data: np.ndarray, at: int) -> tuple[Any, int]:
+    """The value and the length of a run of digits. The length is −1 if the value is too large."""
+    if not _LANES <= at <= len(data) - _LANES or data[_U(at + 1)] < _ZERO:
+        value, stop = _few_digits(data, at)
+        return value, stop - at if stop - at <= _MOST_DIGITS else -1
+    count = np.int64(trailing_zeros(_not_digits(data, at)))
+    top, high, middle, low = _eights(data, at + count - _LANES, _LANES - count)
+    fits = (count < _LANES) & (top == _U(0)) & (high < _U(1000))
+    return (high * _U(10**8) + middle) * _U(10**8) + low, count if fits else -1
 
 
 @_helper
@@ -148,22 +153,54 @@ def _nearest(digits: Any, exponent: int) -> tuple[Any, bool]:
     shift = _U(10) + (high >> _U(63))
     half = _U(1) << (shift - _U(1))
     rest = high & (half + half - _U(1))
-    if (rest == half and low == _U(0)) or (rest == half - _U(1) and low >= ~_U(1)):
+    if ((rest == half) & (low == _U(0))) | ((rest == half - _U(1)) & (low >= ~_U(1))):
         return _U(0), False
     biased = np.int64(shift) + 128 + _SCALES[power] - np.int64(zeros) + 52 + 1023
     return (_U(biased - 1) << _U(52)) + (high >> shift) + _U(rest >= half), True
 
 
+def _filled(bits: int, value: Any) -> Any:
+    return ir.VectorType(ir.IntType(bits), 8 * _LANES // bits)(value)
+
+
+def _digit_values(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    zeros = _filled(8, _ZERO)
+    start = context.make_array(signature.args[0])(context, builder, args[0]).data
+    address = builder.bitcast(builder.gep(start, [args[1]]), zeros.type.as_pointer())
+    return builder.sub(builder.load(address, align=1), zeros)
+
+
 @intrinsic
-def _load(_: Any, data: Any, at: Any) -> Any:
-    """Eight bytes, the first of them lowest."""
+def _not_digits(_: Any, data: Any, at: Any) -> Any:
+    """A bit for each of the next 32 bytes that is no digit."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(start, [args[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        values = _digit_values(context, builder, signature, args)
+        return builder.bitcast(builder.icmp_unsigned(">", values, _filled(8, 9)), ir.IntType(32))
 
-    return types.uint64(data, types.int64), emit
+    return types.uint32(data, types.int64), emit
+
+
+@intrinsic
+def _eights(_: Any, data: Any, at: Any, skipped: Any) -> Any:
+    """The next 32 digits as four numbers of eight, with the first few taken as 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane = ir.IntType(32)
+        first = builder.insert_element(_filled(8, None), args[2], lane(0))
+        limit = builder.shuffle_vector(first, first, ir.VectorType(lane, _LANES)(None))
+        used = builder.icmp_signed(">=", _filled(8, list(range(_LANES))), limit)
+        values = _digit_values(context, builder, signature, args)
+        values = builder.select(used, values, _filled(8, 0))
+        for bits, factor in ((16, 10), (32, 100), (64, 10000)):
+            pairs = builder.bitcast(values, _filled(bits, 0).type)
+            leading = builder.and_(pairs, _filled(bits, 2 ** (bits // 2) - 1))
+            trailing = builder.lshr(pairs, _filled(bits, bits // 2))
+            values = builder.add(builder.mul(leading, _filled(bits, factor)), trailing)
+        numbers = [builder.extract_element(values, lane(k)) for k in range(4)]
+        return context.make_tuple(builder, signature.return_type, numbers)
+
+    return types.UniTuple(types.uint64, 4)(data, types.int64, types.int8), emit
 
 
 @intrinsic

@@ -4,14 +4,16 @@ The same code runs interpreted, on bytes, for logs too small to be worth compili
 """
 
 import numpy as np
-from numba.extending import register_jitable
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import overload, register_jitable
 
+from fastope.kernels.csv_cells import STEP, matches
 from fastope.kernels.jit import kernel
 
 FINE, BROKEN, TOO_MANY_KEYS = range(3)
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _FEED, _RETURN = b'"\\,: \t\n\r'
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
-_N, _U, _L = b"nul"
+_N, _U, _L, _POINT = b"nul."
 _FOLD = 0x20  # the bit in which a brace differs from a bracket
 # Nothing here allocates, and counting references would take most of the time.
 _helper = register_jitable(_nrt=False, forceinline=True)
@@ -139,6 +141,28 @@ def _after_value(data: np.ndarray, at: int) -> int:
                 return at
         elif at < 0 or _ends_line(byte):
             return -1
+        elif byte == _POINT:
+            at = _past_numbers(data, at)
+
+
+def _past_numbers(data: np.ndarray, at: int) -> int:
+    """Skip some way ahead, but past no quote, bracket or line end. Only compiled code does."""
+    return at
+
+
+@overload(_past_numbers, jit_options={"_nrt": False, "forceinline": True})
+def _past_numbers_compiled(data, at):  # type: ignore[no-untyped-def]
+    def skip(data, at):  # type: ignore[no-untyped-def]
+        while at + STEP < len(data):
+            found = np.uint64(0)
+            for byte in (_QUOTE, _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST, _FEED, _RETURN):
+                found |= matches(data, at, byte)
+            if found:
+                return at + np.int64(trailing_zeros(found))
+            at += STEP
+        return at
+
+    return skip
 
 
 @_helper

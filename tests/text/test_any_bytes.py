@@ -84,6 +84,8 @@ TOO_LARGE = {
     ),
     "csv list": (lambda: f'cost,x\n"{LONG_LIST}",1\n', "csv", "100,000 entries"),
     "json list": (lambda: f'{{"cost": {LONG_LIST}}}', "jsonl", "100,000 entries"),
+    "labels": (lambda: "1 " * (MAX_ACTIONS + 3) + "|", "vw", "100,000 actions"),
+    "blank lines": (lambda: "\n" * 10**5 + "cost\n1\n", "csv", "no header"),
     "candidates": (lambda: "0:1:1 |\n" + "|\n" * MAX_ACTIONS, "vw", "100,000 actions"),
 }
 

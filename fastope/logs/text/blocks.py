@@ -23,10 +23,10 @@ from fastope.logs.text.arrays import Bytes, has_byte, scratch, where_byte
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
-BLOCK_BYTES = 2**21
+BLOCK_BYTES = 2**22
 # A file is cut into about this many parts, as far as the limits on their size allow.
 PARTS = 8
-PART_BYTES = range(2**20, 2**24)
+PART_BYTES = range(2**21, 2**24)
 LINE_END = re.compile(rb"\r\n?|\n")
 _FINDINGS_KEPT = 64
 
@@ -41,6 +41,10 @@ class Framing:
     def last_end(self, data: Bytes) -> int:
         """Where the last whole record ends, or 0. `data` starts with a record."""
         return search_back(data, lambda tail: tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1)
+
+    def overflows(self, data: Bytes) -> bool:
+        """Whether a record that has not ended yet is already past a limit."""
+        return len(data) > MAX_LINE_BYTES + 1
 
     def next_start(self, data: Bytes) -> int | None:
         """Where a record starts in `data`, which starts anywhere; None if more must be seen."""
@@ -196,7 +200,7 @@ class Text:
                 block, data = data[:end], data[end:]
                 yield Block(block, self, start, lines, left <= 0)
                 start, lines = start + end, None if lines is None else lines + count_lines(block)
-            elif len(data) > MAX_LINE_BYTES + 1:
+            elif framing.overflows(data):
                 raise _too_long(Block(data, self, start, lines).where(0), framing)
 
     def _boundary(self, offset: int, first: int, framing: Framing) -> int:

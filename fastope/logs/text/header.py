@@ -17,6 +17,7 @@ from fastope.logs.text.quoting import Quoting
 MAX_COLUMNS = 2 * MAX_ACTIONS
 MAX_TITLE_LINES = 100
 _DELIMITERS = ",\t;|"
+_FILLER = b' \r\n"' + _DELIMITERS.encode()
 _SNIFFED_CHARACTERS = 300
 _SEARCHED_BYTES = 2**21
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
@@ -45,7 +46,9 @@ def find_header(text: Text, request: Request, usual_delimiter: str) -> Header | 
         if wanted and most == len(wanted):
             break
     if not lines:
-        return None
+        if text.whole and not head.strip(_FILLER):
+            return None
+        raise InputError(f"{text.name} has no header: it starts with too many blank lines.")
     header = best or _likeliest(lines)
     if b"\0" in header.line or (most < max(len(wanted), 1) and not is_utf8(header.line)):
         raise not_utf8(text.name)
@@ -56,7 +59,7 @@ def split_cells(line: bytes | bytearray, delimiter: str, spaced: bool = False) -
     text = line.decode(errors="replace").rstrip("\r\n")
     with suppress(csv.Error):  # its limit on a cell's length is global, and not ours to raise
         return next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))
-    return re.sub(r'"[^"]*"', "…", text).split(delimiter)
+    return re.sub(r'(?:"[^"]*+")++', "…", text).split(delimiter)
 
 
 def _lines(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
@@ -68,12 +71,14 @@ def _lines(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
         line, start = head[start:end], end
         if searched > _SEARCHED_BYTES:
             return
-        if not line.strip(b' \r\n"' + _DELIMITERS.encode()):
+        if not line.strip(_FILLER):
             continue
-        searched += len(line)
         delimiter, spaced = _dialect(sniffer, line)
         if line.count(delimiter.encode()) >= MAX_COLUMNS:
+            if searched:  # more likely a row of long lists
+                return
             raise InputError(f"{where} has more than the limit of {MAX_COLUMNS:,} columns.")
+        searched += len(line)
         yield Header(split_cells(line, delimiter, spaced), delimiter, spaced, end, line)
 
 

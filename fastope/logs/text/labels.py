@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
+from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.text.arrays import (
     flags,
     list_lengths,
@@ -41,8 +42,12 @@ class Labels:
         self.refuse(np.flatnonzero(~meaningful), _FORM)
 
     def _read_words(self, worded: np.ndarray, touches_bar: np.ndarray) -> None:
-        split = pc.ascii_split_whitespace(self.heads.take(to_arrow(worded)))
+        split = pc.ascii_split_whitespace(
+            self.heads.take(to_arrow(worded)), max_splits=MAX_ACTIONS + 2
+        )
         counts, words = list_lengths(split), split.flatten()
+        too_many = worded[counts > MAX_ACTIONS + 2]
+        self.refuse(too_many, f"has more than the limit of {MAX_ACTIONS:,} actions.")
         line, place = np.repeat(worded, counts), places_within(counts)
         pieces = pc.split_pattern(words, ":", max_splits=3)
         sizes, self._pieces = list_lengths(pieces), pieces.flatten()

@@ -57,12 +57,9 @@ class Quoting(Framing):
         openers = quotes[::2]
         if (self._borders[codes[openers - 1]] | (openers == 0)).all():
             return quotes
-        found: list[int] = []
-        starts = self.delimiters + b"\r\n"
-        for at in quotes.tolist():
-            if len(found) % 2 or at == 0 or data[at - 1] in starts or found[-1:] == [at - 1]:
-                found.append(at)
-        return np.array(found, np.int64)
+        edges = ((cell.start(), cell.start(1)) for cell in self._quoted.finditer(data))
+        quotes = np.fromiter(edges, np.dtype((np.int64, 2))).ravel()
+        return quotes[quotes >= 0]
 
     def stray_quote(self, data: Bytes) -> int | None:
         """A quote that swallows lines: it is never closed, or closed in the midst of a cell."""
@@ -80,6 +77,10 @@ class Quoting(Framing):
         borders = np.zeros(256, bool)
         borders[list(self.delimiters + b'\r\n"')] = True
         return borders
+
+    @cached_property
+    def _quoted(self) -> re.Pattern[bytes]:
+        return re.compile(rb'"(?<![^\r\n%s]")(?:[^"]++|"")*+(")?' % re.escape(self.delimiters))
 
     @cached_property
     def _closing(self) -> re.Pattern[bytes]:

@@ -27,7 +27,7 @@ from fastope.logs.text.cells import (
 from fastope.logs.text.header import MAX_COLUMNS, Header, split_cells
 from fastope.logs.text.matching import holds
 from fastope.logs.text.quoting import Quoting
-from fastope.logs.text.spans import SHORTEST_DATA, SMALL_TEXT, Spans, as_text, byte_codes
+from fastope.logs.text.spans import SMALL_TEXT, Spans, as_text, byte_codes
 
 _SAMPLE_ROWS = 2000
 
@@ -51,10 +51,10 @@ class Rows:
 
     def _scan(self, block: Block, names: Sequence[str]) -> tuple[dict[str, Spans], int] | None:
         """None if anything in the block is irregular."""
-        from fastope.kernels.csv_cells import find_cells
+        from fastope.kernels.csv_cells import STEP, find_cells
 
         data = self._tightened(block.data)
-        if len(data) < SHORTEST_DATA or data[-1] not in b"\r\n":
+        if len(data) < STEP or data[-1] not in b"\r\n":
             return None
         wanted = np.zeros(len(self.header.names), bool)
         wanted[[int(self._places[name]) for name in names]] = True
@@ -69,8 +69,10 @@ class Rows:
             return pc.replace_substring(text, '""', '"') if holds(text, b'"') else text
 
         edges = edges[: step * rows]
-        places = np.arange(rows, dtype=np.int32) * np.int32(step)
-        return {n: Spans(data, edges, places + 2 * k, decode) for k, n in enumerate(names)}, rows
+        return {
+            name: Spans(data, edges, np.arange(2 * k, edges.size, step, dtype=np.int32), decode)
+            for k, name in enumerate(names)
+        }, rows
 
     def _parse(
         self, block: Block, names: Sequence[str], numbers: Collection[str] = ()

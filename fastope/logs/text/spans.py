@@ -11,8 +11,6 @@ from fastope.logs.text.arrays import Bytes, between, flags, scratch, to_arrow, t
 from fastope.logs.text.blocks import Block
 from fastope.logs.text.cells import Column
 
-SHORTEST_DATA = 64  # bytes that the kernels may read at once
-
 
 class Allowance:
     """Compiling a kernel takes seconds, so a process does without it for its first bytes."""
@@ -46,9 +44,9 @@ class Spans(NamedTuple):
 
     def numbers(self, column: Column) -> pa.Array | None:
         """Floats or lists of floats, as `column` would read them; None if it has to."""
-        if len(self.data) < SHORTEST_DATA or not self.places.size:
+        if not self.places.size:
             return None
-        first = self.places[(self.places >= 0).argmax()]
+        first = self.places[0 if self.places[0] >= 0 else (self.places >= 0).argmax()]
         is_list = first >= 0 and self.data[self.edges[first]] == ord("[")
         return self._lists() if is_list else self._floats(column)
 
@@ -57,9 +55,14 @@ class Spans(NamedTuple):
 
         bits, outcomes = scratch(self.places.size, np.uint64), scratch(self.places.size, np.uint8)
         point = ord("," if column.spelling.decimal_comma else ".")
-        parse_numbers(byte_codes(self.data), self.edges, self.places, point, bits, outcomes)
-        values, valid = bits.view(np.float64), outcomes == PARSED
-        if valid.all() or not (rows := np.flatnonzero(outcomes == OTHER)).size:
+        parsed = parse_numbers(
+            byte_codes(self.data), self.edges, self.places, point, bits, outcomes
+        )
+        values = bits.view(np.float64)
+        if parsed == values.size:
+            return to_arrow(values)
+        valid = outcomes == PARSED
+        if not (rows := np.flatnonzero(outcomes == OTHER)).size:
             return to_arrow(values, valid)
         subset = column._replace(locate=lambda row: column.locate(int(rows[row])))
         others = subset.read(self.text(rows), Kind.NUMBER)
@@ -71,8 +74,11 @@ class Spans(NamedTuple):
     def _lists(self) -> pa.Array | None:
         from fastope.kernels.decimals import parse_number_lists
 
-        places = self.places[self.places >= 0]
-        room = int((self.edges[places + 1] - self.edges[places]).sum()) // 2 + 1
+        # At a null's place, both edges are clipped to the first.
+        sizes = self.edges.take(self.places + 1, mode="clip") - self.edges.take(
+            self.places, mode="clip"
+        )
+        room = int(sizes.sum()) // 2 + 1
         bits, lengths = scratch(room, np.uint64), scratch(self.places.size, np.int64)
         count = parse_number_lists(byte_codes(self.data), self.edges, self.places, bits, lengths)
         if count < 0 or lengths.max() > MAX_ACTIONS:

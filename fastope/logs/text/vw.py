@@ -21,6 +21,7 @@ from fastope.logs.text.blocks import (
     Framing,
     Part,
     Text,
+    count_lines,
     cut_into_parts,
     once_for_file,
     search_back,
@@ -38,10 +39,13 @@ Makers = dict[str, Callable[[], pa.Array]]
 
 
 class _Paragraphs(Framing):
-    too_long = "no blank line ends this example within"
+    too_long = f"this example has over {MAX_ACTIONS:,} actions, or is longer than"
 
     def last_end(self, data: Bytes) -> int:
         return search_back(data, _after_last_blank_line)
+
+    def overflows(self, data: Bytes) -> bool:
+        return super().overflows(data) or count_lines(data) > MAX_ACTIONS + 2
 
     def next_start(self, data: Bytes) -> int | None:
         blank = _BLANK_LINE.search(data)
