@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from fastope.events.ids import Index, value_codes
 from fastope.events.reading import Events
@@ -17,7 +18,7 @@ from fastope.learning.parts import Part, Parts
 from fastope.learning.policies import Policy
 from fastope.logs.pace import pace, stoppable
 
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES = 2**20
 _BLOCK_ROWS = 2**14
 
 
@@ -33,8 +34,7 @@ class Block(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        arrays = (array for array in self if isinstance(array, np.ndarray))
-        return sum(array.nbytes for array in arrays if array.strides[0])  # ones are broadcast
+        return sum(array.nbytes for array in self if isinstance(array, np.ndarray))
 
 
 def chance_of(action: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -55,9 +55,18 @@ class Cutter:
     exact: bool = False  # give the policy's probabilities in place of features
 
     def blocks(self, part: Part) -> Iterator[Block]:
-        index = Index(value_codes(self.policy.actions))
+        """A role may have few rows in a batch, and a block has its cost in every pass."""
         actions, features = self.policy.mean.shape
         size = max(96, min(_BLOCK_ROWS, _BLOCK_VALUES // (features + 4 * actions)))
+        waiting: dict[Role, list[Block]] = {}
+        for piece in self._pieces(part, size):
+            waiting.setdefault(piece.role, []).append(piece)
+            if 2 * sum(len(each.gain) for each in waiting[piece.role]) >= size:
+                yield _joined(waiting.pop(piece.role))
+        yield from map(_joined, waiting.values())
+
+    def _pieces(self, part: Part, size: int) -> Iterator[Block]:
+        index = Index(value_codes(self.policy.actions))
         for deal in self.dealer.deal(part):
             for roles in self.groups:
                 hand = deal.hand(*roles)
@@ -73,7 +82,7 @@ class Cutter:
             matrix = self.policy.row_probabilities(deal.contexts, rows)
         else:
             matrix = self.policy.encoding_for(None).features(deal.contexts, rows, np.float32)
-        mass = np.broadcast_to(1.0, len(rows)) if hand.counts is None else hand.counts[some]
+        mass = np.ones(len(rows)) if hand.counts is None else hand.counts[some]
         return Block(
             role,
             matrix,
@@ -97,7 +106,10 @@ class Passes:
         self.count += 1
         threads = thread_count(self.parts.threads)
         each = partial(_part_total, work, roles, self.cutter, self.cache, threads)
-        return self.parts.fold(each, np.add)
+        total = self.parts.fold(each, np.add)
+        if self.cache.overflows:  # Arrow would hold on to what each pass's threads have freed
+            pa.default_memory_pool().release_unused()
+        return total
 
 
 def _part_total(
@@ -114,6 +126,14 @@ def _part_total(
         if pace.spare_cores:  # too few splits to go round
             return sum(result for _, result in on_threads(work, wanted, threads))
         return sum(map(work, wanted))
+
+
+def _joined(pieces: list[Block]) -> Block:
+    if len(pieces) == 1:
+        return pieces[0]
+    roles, *columns = zip(*pieces, strict=True)
+    arrays: Any = (None if each[0] is None else np.concatenate(each) for each in columns)
+    return Block(roles[0], *arrays)
 
 
 def _logger(events: Events, rows: np.ndarray, index: Index, actions: int) -> np.ndarray:

@@ -37,6 +37,10 @@ class Cache:
     def __reduce__(self) -> tuple[Any, ...]:
         return _of_this_process, (self.budget, self.shelves, self.token)
 
+    @property
+    def overflows(self) -> bool:
+        return bool(self._too_large)
+
     def blocks(self, key: int, read: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         """What `read` gives, without calling it if all of that was kept. A block has `nbytes`."""
         self.last_use = time.monotonic()

@@ -5,7 +5,7 @@ or reward, on batches or on threads. The events of a row with a count are dealt 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from fastope.learning.contexts import Column, Contexts, kinds, read_contexts
 from fastope.learning.draws import Purpose, uniforms
 from fastope.learning.parts import Part
 from fastope.logs.batch import Request
+
+_BATCH_VALUES = 2**18
 
 
 class Role(IntEnum):
@@ -63,7 +65,10 @@ class Dealer:
 
     @property
     def request(self) -> Request:
-        return event_request(self.options, kinds(self.columns), needs_action=True)
+        request = event_request(self.options, kinds(self.columns), needs_action=True)
+        # Several copies of a batch's contexts are alive at once, on every thread.
+        rows = max(1024, _BATCH_VALUES // max(sum(column.width for column in self.columns), 1))
+        return replace(request, batch_rows=min(rows, request.batch_rows))
 
     def deal(self, part: Part) -> Iterator[Deal]:
         random = np.random.default_rng([Purpose.DEALING, self.seed, part.first])
