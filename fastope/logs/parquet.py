@@ -127,7 +127,7 @@ class ParquetReader:
                 self._empty.add(file.path)
                 return None
             plan = self._plan(reader, request, file.name)
-            full = plan.batch_rows(metadata, range(metadata.num_row_groups), file.name)
+            full = plan.batch_rows(file, metadata, range(metadata.num_row_groups))
         return _Opened(file, reader, plan, rows, rows / full)
 
     def _plan(self, reader: pq.ParquetReader, request: Request, name: str) -> Plan:
@@ -178,13 +178,13 @@ def _records(
     stored_bytes = file.stored_bytes * rows / metadata.num_rows
     # Requests are slow, so a remote part's columns are fetched at once if they fit.
     prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
-    if (coded := plan.coded(metadata, groups)) or prefetch:
+    if (coded := plan.coded(file, metadata, groups)) or prefetch:
         reader = _reader(file, stream, metadata, coded, prefetch)
     is_long = rows > _READ_AHEAD_ROWS or stored_bytes > _WIDE_PART_BYTES
     spare_cores = pace.spare_cores if is_long else 0
     # Arrow decodes columns side by side on a pool of its own, which takes every core.
     use_threads = spare_cores >= max(pa.cpu_count() - 1, 2)
-    batch_rows = plan.batch_rows(metadata, groups, file.name)
+    batch_rows = plan.batch_rows(file, metadata, groups)
     runs = [[group] for group in groups] if plan.group_by_group else [groups]
     records = chain.from_iterable(
         reader.iter_batches(batch_rows, run, plan.leaves, use_threads) for run in runs
@@ -197,9 +197,7 @@ def _batches(
 ) -> Iterator[Batch]:
     row = rows.start
     for record in records:
-        yield Batch(
-            plan.selection.assemble(record.column), record.num_rows, row_locator(file.name, row)
-        )
+        yield Batch(plan.columns(record.column), record.num_rows, row_locator(file.name, row))
         row += record.num_rows
     _check_rows(file, row - rows.start, len(rows))
 
@@ -213,7 +211,13 @@ def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
             tables.append(reader.read_all(plan.leaves, use_threads=False))
         _check_rows(file, tables[-1].num_rows, rows)
     table = pa.concat_tables(tables)
-    columns = plan.selection.assemble(lambda name: table.column(name).combine_chunks())
+    try:
+        columns = plan.columns(lambda name: table.column(name).combine_chunks())
+    except pa.ArrowException:
+        for each, own in zip(opened, tables, strict=True):
+            with reading(each.file.name):
+                own.validate(full=True)
+        raise
     starts = list(accumulate((each.rows for each in opened), initial=0))
     locators = [row_locator(each.file.name, 0) for each in opened]
     yield Batch(columns, starts[-1], partial(locate_among, starts, locators))

@@ -100,6 +100,13 @@ def test_other_processes_read_the_store(uri):
         assert_close(fastope.evaluate(uri("logs/week"), executor=pool), fastope.evaluate(TABLE))
 
 
+def test_lists_and_text_in_the_store(s3):
+    table = fastope.simulate(30_000, full=True, extras=True).to_arrow()
+    put(s3, "logs/full.parquet", stored(table, row_group_size=10_000))
+    report = fastope.evaluate("logs/full.parquet", filesystem=s3, by="country")
+    assert_close(report, fastope.evaluate(table, by="country"))
+
+
 def test_only_the_needed_columns_are_fetched(server, s3):
     wide, rng = TABLE[:40_000], np.random.default_rng(0)
     for number in range(30):
@@ -154,3 +161,12 @@ def test_a_server_that_echoes_the_key(server, s3, monkeypatch):
     with pytest.raises(fastope.InputError, match="ACCESS_DENIED") as raised:
         fastope.evaluate("logs", filesystem=s3)
     assert_no_credential(str(raised.value))
+
+
+def test_a_target_table_in_the_store_leaves_no_credential(uri, s3, tmp_path, capsys):
+    put(s3, "logs/policy.csv", b"day,probability\n1,0.5\n2,0.25\n")
+    options = ["--target-table", uri("logs/policy.csv"), "--save", f"{tmp_path}/summary", "--json"]
+    assert main(["evaluate", uri("logs/week"), *options]) == 0
+    assert_no_credential("".join(capsys.readouterr()))
+    with zipfile.ZipFile(tmp_path / "summary") as archive:
+        assert_no_credential(archive.read("header.json").decode())

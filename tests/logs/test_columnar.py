@@ -197,6 +197,26 @@ def test_a_flipped_bit_fails_its_page_checksum(tmp_path, rows):
         rows_in(tmp_path)
 
 
+def test_a_damaged_histogram_in_the_footer_is_refused(tmp_path):
+    data = as_bytes(pa.table({"p": lists(3, 2)}), "parquet")
+    definition_levels = bytes([0x46, 0, 0, 0, 12])  # a list of four counts, of which the last is 6
+    if definition_levels not in data:
+        pytest.skip("this PyArrow writes no histogram")
+    (tmp_path / "a.parquet").write_bytes(
+        data.replace(definition_levels, bytes([0x36, 0, 0, 128, 1]))
+    )
+    with pytest.raises(InputError, match="histogram"):
+        batches_of(tmp_path, numbers("p"))
+
+
+@pytest.mark.parametrize("rows", [10, 300_000])
+def test_text_that_is_not_utf8_is_refused(tmp_path, rows):
+    write(tmp_path / "a.parquet", pa.table({"id": ["fine"]}))
+    write(tmp_path / "b.parquet", pa.table({"id": pa.array([b"\xff"] * rows).view(pa.string())}))
+    with pytest.raises(InputError, match=r"b\.parquet.*UTF8"):
+        batches_of(tmp_path, Request({"id": Kind.ID}))
+
+
 def test_a_file_of_no_known_format_is_named(tmp_path):
     (tmp_path / "a.orc").write_bytes(b"ORC\0\1\2")
     with pytest.raises(InputError, match=r"Cannot tell the format of .*a\.orc"):

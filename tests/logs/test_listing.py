@@ -119,8 +119,10 @@ def test_a_given_filesystem(folder):
 
 def test_an_fsspec_filesystem(tmp_path):
     memory = pytest.importorskip("fsspec").filesystem("memory")
-    memory.pipe(f"{tmp_path}/logs/a.parquet", write(tmp_path / "a", 3).read_bytes())
-    assert rows_in(f"{tmp_path}/logs", filesystem=memory).tolist() == [3]
+    pq.write_table(counting(0, 50_000).append_column("p", [[[1]] * 50_000]), tmp_path / "a")
+    memory.pipe(f"{tmp_path}/logs/a.parquet", (tmp_path / "a").read_bytes())
+    found = values_of(f"{tmp_path}/logs", numbers("x", "p"), filesystem=memory)
+    assert found == {"x": list(range(50_000)), "p": [[1]] * 50_000}
 
 
 @pytest.mark.parametrize(
