@@ -83,7 +83,7 @@ class Summary:
         _require_known(options, ReportArguments)
         checked = report_options(**options)
         checked = replace(checked, parameters=self._settings.fixed | checked.parameters)
-        if not self._state.segments:
+        if not self.rows:
             raise InputError("The summary holds no rows.")
         try:
             with np.errstate(all="ignore"):
@@ -138,10 +138,10 @@ def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
     summary._state = state = summary._read(log, options)
-    if not state.segments and state.notes.skipped:
+    if not state.rows and state.notes.skipped:
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
         raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
-    if not state.segments:
+    if not state.rows:
         raise InputError(f"There are no rows in {log.name}.")
     return summary
 

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults
+from fastope.kernels.ids import gather
+from fastope.kernels.lists import pick
 from fastope.logs.batch import MAX_ACTIONS
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -26,7 +28,7 @@ class Lists(NamedTuple):
 
     @property
     def lengths(self) -> np.ndarray:
-        return self.stops - self.starts
+        return np.subtract(self.stops, self.starts, pooled(self.starts.size, np.int64))
 
     def row(self, row: int) -> np.ndarray:
         return self.values[self.starts[row] : self.stops[row]]
@@ -36,22 +38,36 @@ class Lists(NamedTuple):
         places = np.flatnonzero(marked)
         return np.searchsorted(places, self.stops) > np.searchsorted(places, self.starts)
 
-    def at(self, places: np.ndarray) -> np.ndarray:
-        """One value from each row: an arbitrary one where the place is outside the list."""
-        if not self.values.size:
-            return np.zeros(places.size)
-        return self.values.take(self.starts + places, mode="clip")
+    def at(self, places: np.ndarray, divisors: np.ndarray | None = None) -> np.ndarray:
+        """One value from each row; 0 where the place is outside the list."""
+        out = pooled(places.size)
+        pick(*self, frozen(places, np.int64), divisors, out)
+        return frozen(out)
 
 
 def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Contiguous and read-only: Numba would compile a kernel anew for each other form."""
-    view = np.ascontiguousarray(array, dtype).view()
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        view = array.view()
+    else:
+        view = pooled(array.size, dtype).reshape(array.shape)
+        view[...] = array
     view.flags.writeable = False
-    return view if view.flags.aligned else frozen(view.copy(), dtype)
+    return view
+
+
+def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
+    """As np.empty. Arrow's pool keeps freed pages, where malloc would fault them in anew."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
-    return array if rows is None else frozen(array.take(rows, mode="clip"), array.dtype)
+    """Some rows of a column of 64-bit values, or all of them."""
+    if rows is None:
+        return array
+    out = pooled(rows.size, np.int64)
+    gather(frozen(array.view(np.int64), np.int64), frozen(rows, np.int32), out)
+    return frozen(out.view(array.dtype), array.dtype)
 
 
 def is_list(array: pa.Array) -> bool:
@@ -97,7 +113,11 @@ def floats(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]
     kind = array.type
     if kind == _FLOAT64 or is_primitive(kind):
         values = primitives(array)
-        return frozen(np.where(nulls(array), np.nan, values) if array.null_count else values), None
+        if array.null_count:
+            values, stored = pooled(values.size), values
+            values[:] = stored
+            values[nulls(array)] = np.nan
+        return frozen(values), None
     if pa.types.is_dictionary(kind):
         values, words = floats(array.dictionary, column)
         words = None if words is None else undictionary(array, words, False)
@@ -132,12 +152,12 @@ def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.nd
         starts = primitives(array.offsets).astype(np.int64)
         stops = starts + primitives(array.sizes)
     else:
-        offsets = primitives(array.offsets).astype(np.int64)
+        offsets = frozen(primitives(array.offsets), np.int64)
         starts, stops = offsets[:-1], offsets[1:]
     if array.null_count:
         stops = np.where(nulls(array), starts, stops)
     first, last = int(starts.min()), int(stops.max())
-    if last - first > MAX_ACTIONS:
+    if last - first > MAX_ACTIONS and Lists(starts, starts, stops).lengths.max() > MAX_ACTIONS:
         limit = f"The limit is {MAX_ACTIONS:,} entries in a list."
         faults.refuse(stops - starts > MAX_ACTIONS, column, limit)
     if first:

@@ -22,7 +22,7 @@ class Faults:
         self.skipping = on_invalid == "skip"
         self.bad: np.ndarray | None = None
         self._first: tuple[int, str, Cause] | None = None
-        # Whether a row was dropped for its metric's value, which biases every result.
+        # Whether a row was dropped for its metric, count or weight: then nothing limits the bias.
         self.in_metric = False
 
     def flag(self, bad: np.ndarray, column: str, cause: Cause, *, metric: bool = False) -> None:

@@ -43,7 +43,7 @@ def counts(column: str, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
     good = (values >= 0) & (values <= MAX_COUNT) & (values == np.floor(values))
     cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
-    faults.flag(~good, column, cause)
+    faults.flag(~good, column, cause, metric=True)
     return frozen(np.where(good, values, 0.0))
 
 
@@ -63,7 +63,7 @@ def sampling_weights(column: str, faults: Faults) -> np.ndarray:
         return values
     good = (values >= 1 / MAX_SAMPLING_WEIGHT) & (values <= MAX_SAMPLING_WEIGHT)
     cause = f"A sampling weight is 1/(keep rate): above 0, and {MAX_SAMPLING_WEIGHT:g} at most."
-    faults.flag(~good, column, f"{cause} {SKIP_HINT}")
+    faults.flag(~good, column, f"{cause} {SKIP_HINT}", metric=True)
     return frozen(np.where(good, values, 1.0))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import Lists, frozen, taken
+from fastope.events.arrays import Lists, frozen, pooled, taken
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.checks import all_within, list_totals
 
@@ -27,7 +27,7 @@ class Distribution(NamedTuple):
         return Lists(self.values, self.starts, self.stops)
 
     def at(self, places: np.ndarray) -> np.ndarray:
-        return frozen(self.lists.at(places) / self.totals)
+        return self.lists.at(places, self.totals)
 
     def take(self, rows: np.ndarray | None) -> "Distribution":
         return Distribution(self.values, *(taken(part, rows) for part in self[1:]))
@@ -59,7 +59,7 @@ def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
 
 
 def totals_of(lists: Lists) -> np.ndarray:
-    totals = np.empty(lists.starts.size)
+    totals = pooled(lists.starts.size)
     list_totals(*lists, totals)
     return frozen(totals)
 

@@ -131,10 +131,10 @@ class Events:
 
     def kept(self) -> np.ndarray | None:
         """The rows that are good and stand for some event, or None if all do."""
-        if self.count is None or self.count.all():
-            return self.faults.kept()
-        empty = self.count == 0
-        return np.flatnonzero(~(empty if self.faults.bad is None else empty | self.faults.bad))
+        idle = self.faults.bad
+        if self.count is not None and not self.count.all():
+            idle = self.count == 0 if idle is None else idle | (self.count == 0)
+        return None if idle is None else frozen(np.flatnonzero(~idle), np.int32)
 
     def outcomes(self, metric: int, rows: np.ndarray | None) -> Outcomes:
         """The events in these rows, in order. A row of trials gives successes, then failures."""

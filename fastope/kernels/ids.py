@@ -99,9 +99,19 @@ def find_in_lists(
 
 
 @kernel()
-def order_by_group(groups: np.ndarray, next_place: np.ndarray, out: np.ndarray) -> None:
-    """A stable counting sort; `next_place` starts as each group's first place."""
+def order_by_group(groups: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    """A stable counting sort. `starts` comes as zeros, two more than there are groups."""
     for row in range(groups.size):
-        group = np.uint64(groups[row])
-        out[np.uint64(next_place[group])] = row
-        next_place[group] += 1
+        starts[np.uint64(groups[row] + 2)] += 1
+    for group in range(2, starts.size):
+        starts[group] += starts[group - 1]
+    for row in range(groups.size):
+        following = np.uint64(groups[row] + 1)
+        out[np.uint64(starts[following])] = row
+        starts[following] += 1
+
+
+@kernel()
+def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for place in range(rows.size):
+        out[place] = values[np.uint64(rows[place])]

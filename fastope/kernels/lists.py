@@ -10,6 +10,21 @@ Distribution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel(_nrt=False)
+def pick(
+    values: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    places: np.ndarray,
+    divisors: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    for row in range(out.size):
+        inside = np.uint64(places[row]) < np.uint64(stops[row] - starts[row])
+        value = values[np.uint64(starts[row] + places[row])] if inside else 0.0
+        out[row] = value if divisors is None else value / divisors[row]
+
+
+@kernel(_nrt=False)
 def below_maximum(scores: Lists, out: np.ndarray) -> None:
     """Each score less its row's largest, packed row after row."""
     values, starts, stops = scores

@@ -14,7 +14,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastope.kernels import layout
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import REORDER, kernel
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import Mass
@@ -241,7 +241,7 @@ def sketch_actions(
     logger: Distribution,
     target: Distribution,
     mass: Mass,
-    min_propensity: float,
+    least: float,
     tallies: np.ndarray,
 ) -> tuple[int, int]:
     work = scratch.work
@@ -252,29 +252,36 @@ def sketch_actions(
             c = 1.0 if mass is None else mass[0][i]
             p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
             p_scale, t_scale = 1.0 / logger[3][i], c / target[3][i]
-            for k in range(np.uint64(logger[2][i]) - p_start):
-                p, t = logger[0][p_start + k] * p_scale, target[0][t_start + k] * t_scale
-                at = work[np.uint64(gathered) :]
-                at[_P], at[_T] = p, t
-                gathered += (p >= min_propensity) & (t > 0.0)
-                if p < min_propensity:
-                    unsupported += t
+            left = logger[2][i] - logger[1][i]
+            while left:
+                size = min(left, _BLOCK - gathered)
+                for k in range(np.uint64(size)):
+                    j = np.uint64(gathered) + k
+                    work[np.uint64(_P) + j] = logger[0][p_start + k] * p_scale
+                    work[np.uint64(_T) + j] = target[0][t_start + k] * t_scale
+                p_start, t_start = p_start + np.uint64(size), t_start + np.uint64(size)
+                left, gathered = left - size, gathered + size
                 if gathered == _BLOCK:
-                    _add_actions(scratch, gathered)
-                    gathered = 0
-        _add_actions(scratch, gathered)
+                    unsupported, gathered = unsupported + _add_actions(scratch, gathered, least), 0
+        unsupported += _add_actions(scratch, gathered, least)
         tallies[run, layout.UNSUPPORTED] = unsupported
         tallies[run, layout.FULL_EVENTS] = tallies[run, layout.EVENTS]
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 
 
-@kernel(_nrt=False)
-def _add_actions(scratch: Scratch, rows: int) -> None:
+@kernel(fastmath=REORDER, _nrt=False)
+def _add_actions(scratch: Scratch, rows: int, least: float) -> float:
+    """Returns the target's mass on actions whose propensity is under `least`, and leaves it out."""
+    work, unsupported = scratch.work, 0.0
+    for i in range(rows):
+        unsupported += work[_T + i] * (work[_P + i] < least)
+        work[_P + i] *= work[_P + i] >= least
     locate(scratch, rows, _ACTION_KEY)
     for row in range(np.uint64(rows)):
         at = scratch.work[row:]
         add_smooth(scratch.table, layout.ACTIONS, scratch.offsets[row], (at[_P], at[_T]))
+    return unsupported
 
 
 @kernel(_nrt=False)

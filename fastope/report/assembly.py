@@ -99,7 +99,7 @@ def _ordered_keys(settings: Settings, state: State) -> list[tuple[int, Key]]:
         _typed(values, name in state.notes.untyped)
         for name, values in zip(settings.by, zip(*state.segments, strict=True), strict=True)
     ]
-    keys = enumerate(zip(*columns, strict=True))
+    keys = (item for item in enumerate(zip(*columns, strict=True)) if state.rows_in(item[0]))
     return sorted(keys, key=lambda item: [(x is None, isinstance(x, str), x) for x in item[1]])
 
 

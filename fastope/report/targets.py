@@ -14,11 +14,13 @@ from fastope.stats.diagnostics import (
     MIN_CARRYING_ROWS,
     carrying_rows,
     diagnose,
+    few_clusters_carry,
     is_full,
     weight_histogram,
 )
+from fastope.stats.estimate import Estimate
 from fastope.stats.intervals import Interval, TargetBounds, logger_interval, why_no_guarantee
-from fastope.stats.means import Estimate, Means
+from fastope.stats.means import Means
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import guaranteed_verdict, likely_verdict, why_not_likely
@@ -28,16 +30,17 @@ Json = dict[str, Any]
 _OPEN_RANGE = "It needs a range with two finite ends."
 _NO_RANGE = "It needs a range with at least one finite end."
 _NO_OVERLAP = "The target plays none of the logged actions."
+_SKIPPED = "The bound needs every row, and some were skipped."
 _ESTIMATES_ONLY = "Only the named estimators were computed."
 # Each unsmoothed statistic, and the one whose carrying rows decide if it gets a normal interval.
 _UNSMOOTHED = {
     "ips": (layout.IPS, layout.IPS),
     "snips": (layout.SNIPS, layout.SNIPS),
     "dm": (layout.DM, None),
-    "dr": (layout.DR, layout.IPS),
-    "sndr": (None, layout.IPS),
+    "dr": (layout.DR, layout.SNIPS),
+    "sndr": (None, layout.SNIPS),
     "lift": (layout.LIFT, layout.LIFT),
-    "lift_dr": (layout.LIFT_DR, layout.IPS),
+    "lift_dr": (layout.LIFT_DR, layout.SNIPS),
     "logging": (layout.LOGGER, layout.LOGGER),
 }
 
@@ -54,7 +57,7 @@ class TargetReport:
         self._trained = sums.target in sums.notes.trained_on
         self._crossed = False
         self._absent: dict[str, str] = {}
-        self.bounds = TargetBounds(sums)
+        self.bounds = TargetBounds(sums, self._diagnostics.surplus_weight)
 
     def logging(self) -> Json:
         """The logger's own result, from a metric's first target."""
@@ -111,13 +114,13 @@ class TargetReport:
             return result
         if why := self._why_no_ci(estimate, carrier):
             return result | {"ci": self._none(f"{name}.ci", why)}
-        reach = self._means.quantile(self._options.delta) * (estimate.stderr or 0.0)
+        reach = estimate.reach(self._options.delta)
         return result | {"ci": [estimate.value - reach, estimate.value + reach]}
 
     def _with_stderr(self, name: str, estimate: Estimate, why: str) -> Json:
         if estimate.stderr is None:
             self._none(f"{name}.stderr", "It needs two rows or more." if self._sums.n < 2 else why)
-        return estimate._asdict()
+        return {"value": estimate.value, "stderr": estimate.stderr}
 
     def _why_no_ci(self, estimate: Estimate, carrier: int) -> str | None:
         if not self._whole:
@@ -132,6 +135,17 @@ class TargetReport:
                 f"In effect only {math.floor(rows + 1e-6)} rows carry the estimate, and a normal "
                 f"interval needs {MIN_CARRYING_ROWS}."
             )
+        of_logger = carrier == layout.LOGGER
+        if few_clusters_carry(
+            self._means, layout.BUCKET_LOGGER if of_logger else layout.BUCKET_IPS
+        ):
+            return "Too few of the clusters carry the estimate."
+        typical = math.sqrt(self._means.squares(layout.LOGGER, 0.0) / self._sums.n)
+        if (
+            not of_logger
+            and 3 * typical * (self._diagnostics.unsupported_mass or 0) > estimate.stderr
+        ):
+            return "The estimate leaves out actions that the logger never plays."
         return None
 
     def _comparison(self) -> Json:
@@ -206,6 +220,7 @@ class TargetReport:
         ends = _cut(
             (metric.origin + metric.unit * end for end in bound.ends), metric.low, metric.high
         )
+        why = CROSSED if self._crossed else _SKIPPED if self._sums.skipped else None
         return {
             "alpha": bound.alpha,
             "lam": bound.lam,
@@ -214,7 +229,7 @@ class TargetReport:
             "bias": bound.bias,
             "variance": bound.variance,
             "radius": abs(metric.unit) * (bound.deviation + bound.bias),
-            "interval": self._none("pac_bayes.interval", CROSSED) if self._crossed else ends,
+            "interval": self._none("pac_bayes.interval", why) if why else ends,
         }
 
 

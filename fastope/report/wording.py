@@ -81,8 +81,8 @@ def reading_notes(report: Json) -> Iterator[str]:
     """What was left out of the rows."""
     if report["skipped"]:
         yield (
-            f"Skipped {report['skipped']:,} invalid rows. Results describe the rest, and assume "
-            "that being invalid has nothing to do with the action."
+            f"Skipped {report['skipped']:,} invalid rows. Estimates describe the rest; any "
+            "guaranteed interval assumes the worst of the skipped ones."
         )
     for reason, count in report["ignored"].items():
         yield f"Lines that are no events ({reason}): {count:,}."

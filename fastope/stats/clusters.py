@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastope.kernels import layout
+from fastope.stats.estimate import Estimate
 from fastope.stats.sums import Sums
 
 
@@ -20,12 +21,13 @@ class Buckets:
     def __getitem__(self, lane: int) -> np.ndarray:
         return self._totals[lane]
 
-    @property
-    def degrees_of_freedom(self) -> float:
-        """Satterthwaite's, for variances that grow with a bucket's size."""
-        if self._mass.size < 2:
-            return 1.0
-        return max(float(self._mass.sum() ** 2 / (self._mass @ self._mass)) - 1, 1.0)
+    def degrees_of_freedom(self, influence: np.ndarray) -> float:
+        """Satterthwaite's: the fewer of those by the buckets' sizes and by their errors."""
+        by_size = float(self._mass.sum() ** 2 / (self._mass @ self._mass)) - 1
+        shares = (influence / max(float(np.abs(influence).max()), 1e-300)) ** 2
+        unevenness = float(shares.var()) * shares.size
+        by_error = 2 * float(shares.sum()) ** 2 / unevenness if unevenness else by_size
+        return max(min(by_size, by_error), 1.0)
 
     def smoothed(self, estimator: str) -> np.ndarray:
         return self._totals[layout.LANES + self._fixed.index(estimator)]
@@ -38,9 +40,10 @@ class Buckets:
         residuals = totals - below * (totals.sum() / below.sum())
         return np.where(np.abs(residuals) > 1e-13 * np.abs(totals), residuals, 0.0) / below.sum()
 
-    def stderr(self, influence: np.ndarray) -> float | None:
+    def estimate(self, value: float, influence: np.ndarray) -> Estimate:
         if self._mass.size < 2:
-            return None
+            return Estimate(value, None)
         # A bucket pulls the mean towards itself by its share of the mass (Bell and McCaffrey).
         rest = np.maximum(1 - self._mass / self._mass.sum(), 1e-16)
-        return math.sqrt(float((influence**2 / rest).sum()))
+        stderr = math.sqrt(float((influence**2 / rest).sum()))
+        return Estimate(value, stderr, self.degrees_of_freedom(influence))

@@ -10,7 +10,7 @@ from fastope.stats.means import Means
 from fastope.stats.panels import STEP_EDGES, edges
 from fastope.stats.sums import Sums
 
-MIN_CARRYING_ROWS = 30
+MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
 # The mean weight is taken to be wrong beyond this many standard errors from 1, plus rounding.
 _WEIGHT_ERRORS, _WEIGHT_ROUNDING = 3.5, 1e-5
 _SIZES = {
@@ -37,6 +37,10 @@ class Diagnostics(NamedTuple):
         expected = 1 - (self.unsupported_mass or 0.0)
         allowed = _WEIGHT_ERRORS * self.mean_weight_stderr + _WEIGHT_ROUNDING
         return abs(self.mean_weight - expected) > allowed
+
+    @property
+    def surplus_weight(self) -> float:
+        return max(self.mean_weight - 1, 0.0) if self.mean_weight_is_off else 0.0
 
 
 def diagnose(means: Means) -> Diagnostics:
@@ -73,6 +77,15 @@ def carrying_rows(means: Means, statistic: int) -> float:
         *(_effective(mass * (mean - x), means.squares(statistic, x)) for x in ends),
         math.inf,
     )
+
+
+def few_clusters_carry(means: Means, lane: int) -> bool:
+    """Whether a mean rests on few clusters although there are many more."""
+    if not means.buckets:
+        return False
+    totals = means.buckets[lane]
+    carrying = _effective(float(np.abs(totals).sum()), float(totals @ totals))
+    return carrying < min(_MIN_CARRYING_CLUSTERS, totals.size / 2)
 
 
 def weight_histogram(sums: Sums) -> list[dict[str, float]]:

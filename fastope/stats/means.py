@@ -1,11 +1,10 @@
 """The unsmoothed estimates and their standard errors, from exact centred sums."""
 
 import math
-from statistics import NormalDist
-from typing import NamedTuple
 
 from fastope.kernels import layout
 from fastope.stats.clusters import Buckets
+from fastope.stats.estimate import Estimate
 from fastope.stats.sums import Record, Sums
 
 _LANES = {
@@ -18,11 +17,6 @@ _LANES = {
     layout.DR: (layout.BUCKET_MODEL, layout.BUCKET_CORRECTION),
     layout.LIFT_DR: (layout.BUCKET_MODEL, layout.BUCKET_CORRECTION),
 }
-
-
-class Estimate(NamedTuple):
-    value: float
-    stderr: float | None
 
 
 class Means:
@@ -66,8 +60,7 @@ class Means:
         if statistic == layout.LIFT_DR:
             totals = totals - self.buckets[layout.BUCKET_LOGGER]
         per = layout.BUCKET_WEIGHT if statistic == layout.SNIPS else layout.BUCKET_MASS
-        stderr = self.buckets.stderr(self.buckets.influence(totals, per))
-        return Estimate(self.mean(statistic), stderr)
+        return self.buckets.estimate(self.mean(statistic), self.buckets.influence(totals, per))
 
     def sndr(self) -> Estimate:
         """For a target that overlaps the log."""
@@ -75,19 +68,11 @@ class Means:
         if buckets := self.buckets:
             influence = buckets.influence(buckets[layout.BUCKET_MODEL])
             influence += buckets.influence(buckets[layout.BUCKET_CORRECTION], layout.BUCKET_WEIGHT)
-            return Estimate(value, buckets.stderr(influence))
+            return buckets.estimate(value, influence)
         weight = self.sums.records[layout.MEAN_ERROR].mass / self.sums.mass
         together = self.covariation(layout.MODEL_WITH_ERROR, layout.DM, layout.MEAN_ERROR)
         squares = (self.squares(layout.MEAN_ERROR) / weight + 2 * together) / weight
         return Estimate(value, self.stderr(self.squares(layout.DM) + squares))
-
-    def quantile(self, delta: float) -> float:
-        """How many standard errors leave δ/2 on each side."""
-        if not self.buckets:
-            return -NormalDist().inv_cdf(delta / 2)
-        from scipy.special import stdtrit
-
-        return -float(stdtrit(self.buckets.degrees_of_freedom, delta / 2))
 
     def _offset(self, statistic: int, pivot: float) -> float:
         """The mean less `pivot`, without rounding the mean first."""

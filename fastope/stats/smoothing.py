@@ -7,7 +7,8 @@ import numpy as np
 
 from fastope.kernels import layout
 from fastope.stats import panels
-from fastope.stats.means import Estimate, Means
+from fastope.stats.estimate import Estimate, quantile
+from fastope.stats.means import Means
 from fastope.summary.terms import TERMS, Term
 
 SELECTIONS = ("mse", "slope")
@@ -41,7 +42,7 @@ class Smoothing:
         if given is None and isinstance(term.default, np.ndarray):
             curve = self.grid(name)
             reference = self._means.mean(layout.DR) if term.uses_model else curve.values[0]
-            reach = self._means.quantile(delta)
+            reach = quantile(delta)
             at = _by_slope(curve, reach) if selection == "slope" else _by_mse(curve, reference)
             at = at if n >= 2 else 0
         else:
@@ -128,7 +129,7 @@ class Smoothing:
         value = origin + unit * float(totals.sum()) / self._sums.mass
         if TERMS[name].uses_model:
             totals = totals + buckets[layout.BUCKET_MODEL]
-        return Estimate(value, buckets.stderr(unit * buckets.influence(totals)))
+        return buckets.estimate(value, unit * buckets.influence(totals))
 
 
 def _by_mse(curve: Curve, reference: float) -> int:

@@ -33,6 +33,7 @@ class Sums:
         self.records = [Record(*record) for record in state.records[segment, pair].tolist()]
         self.tallies: list[float] = state.tallies[segment, pair].tolist()
         self.n = self.tallies[layout.EVENTS]
+        self.skipped, self.skipped_gain = self.tallies[layout.SKIPPED : layout.SKIPPED_GAIN + 1]
         self.mass = self.records[layout.LOGGER].mass
         slot = segment * settings.pairs + pair << layout.SLOT_SHIFT
         self._bounds = np.searchsorted(state.keys, slot + _CHANNEL_STARTS).tolist()

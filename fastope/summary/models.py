@@ -24,7 +24,7 @@ class Predictions:
         column = model.predicted
         if is_list(events.batch.columns[column]):
             self._lists = _finite_lists(column, events.faults)
-            self.logged = frozen(self._lists.at(events.place(self._lists.lengths, column)))
+            self.logged = self._lists.at(events.place(self._lists.lengths, column))
         else:
             self.logged = _finite(column, events.faults)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import frozen, taken
+from fastope.events.arrays import frozen, pooled, taken
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, Outcomes, event_request
 from fastope.kernels import layout
@@ -15,6 +15,7 @@ from fastope.kernels.lists import largest_ratios
 from fastope.kernels.moments import Mass
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.summary.models import Predictions
+from fastope.summary.segments import Segments
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
 from fastope.summary.state import NO_NOTES, Notes, State, empty_state, merged
 from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels
@@ -67,7 +68,9 @@ class Summarizer:
                 trusting = False
             waiting.append(self.summarize(batch))
         state = merged(*waiting)
-        return replace(state, notes=state.notes + Notes(files=split.files()))
+        files = split.files()
+        trained = frozenset(each.name for each in self._targets if each.trained_on_any(files))
+        return replace(state, notes=state.notes + Notes(trained_on=trained, files=files))
 
     def summarize(self, batch: Batch, *, trusting: bool = False) -> State:
         """The sums of one batch, to be passed through `merged`."""
@@ -77,19 +80,27 @@ class Summarizer:
         events = Events(batch, settings.events, trusting=trusting)
         models = [model and Predictions(model, events) for model in settings.models]
         targets = [self._read(index, events, models) for index in range(len(self._targets))]
-        kept, notes = events.kept(), self._notes(events)
+        if events.faults.bad is None:
+            return self._sum(events, models, targets)
+        if trusting:
+            raise UncheckedValue
+        state, lost = self._sum(events, models, targets), self._sum_skipped(events)
+        if state.segments == lost.segments:
+            return replace(state, tallies=state.tallies + lost.tallies)
+        return merged(state, lost)
+
+    def _sum(
+        self, events: Events, models: list[Predictions | None], targets: list[_Columns]
+    ) -> State:
+        settings, kept, notes = self._settings, events.kept(), self._notes(events)
         if kept is not None and not kept.size:
             return empty_state(settings.pairs, notes=notes)
-        segments = None
-        if settings.by:
-            from fastope.summary.segments import Segments
-
-            segments = Segments(batch.columns, settings.by, kept)
-        state = empty_state(settings.pairs, segments.keys if segments else ((),), notes)
+        segments = Segments(events.batch, settings.by, kept)
+        state = empty_state(settings.pairs, segments.keys, notes)
         keys, lanes = [state.keys], [state.lanes]
         for index, metric in enumerate(settings.events.metrics):
-            outcomes = events.outcomes(index, segments.rows if segments else kept)
-            runs = segments.runs(outcomes.rows) if segments else np.array([0, outcomes.values.size])
+            outcomes = events.outcomes(index, segments.rows)
+            runs = segments.runs(outcomes.rows)
             each = _rows(events, outcomes, runs, models[index], targets, index)
             for pair, rows in enumerate(each, index * len(targets)):
                 wanted = self._wanted[pair % len(targets)]
@@ -100,6 +111,21 @@ class Summarizer:
         if len(keys) <= 2:
             return State(state.segments, state.records, state.tallies, keys[-1], lanes[-1], notes)
         return replace(state, keys=np.concatenate(keys), lanes=np.concatenate(lanes))
+
+    def _sum_skipped(self, events: Events) -> State:
+        """Enough about the invalid rows for the bounds to assume the worst of them."""
+        assert events.faults.bad is not None
+        segments = Segments(events.batch, self._settings.by, np.flatnonzero(events.faults.bad))
+        state, rows = empty_state(self._settings.pairs, segments.keys), segments.rows
+        starts, targets = segments.runs(rows)[:-1], len(self._targets)
+        counts = np.ones(events.faults.skipped) if events.count is None else events.count[rows]
+        state.tallies[..., layout.SKIPPED] = np.add.reduceat(counts, starts)[:, None]
+        for index, metric in enumerate(events.options.metrics):
+            gains = (events.metrics[index][rows] - metric.origin) / metric.unit
+            totals = np.add.reduceat(gains if events.options.trials else counts * gains, starts)
+            pairs = slice(index * targets, (index + 1) * targets)
+            state.tallies[:, pairs, layout.SKIPPED_GAIN] = totals[:, None]
+        return state
 
     def _read(self, index: int, events: Events, models: list[Predictions | None]) -> _Columns:
         target = self._targets[index]
@@ -163,7 +189,7 @@ def _rows(
     """One metric's rows for each target."""
     rows, r = outcomes.rows, outcomes.values
     p, mass = taken(events.propensity, rows), _mass(events, outcomes)
-    error = frozen(r - taken(model.logged, rows)) if model else None
+    error = frozen(np.subtract(r, taken(model.logged, rows), pooled(r.size))) if model else None
     logger = events.logger and events.logger.take(rows)
     cluster = None if events.cluster is None else taken(events.cluster, rows)
     for chance, whole, expected in targets:

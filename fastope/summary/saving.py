@@ -79,9 +79,7 @@ def _has_possible_values(state: State) -> bool:
     end = state.records.shape[0] * state.records.shape[1] << layout.SLOT_SHIFT
     return bool(
         all(array.dtype == np.float64 and np.isfinite(array).all() for array in sums)
-        and (state.tallies >= 0).all()
-        and (state.tallies[..., layout.EVENTS] >= 1).all()
+        and (state.tallies[..., : layout.SKIPPED_GAIN] >= 0).all()
         and (state.records[..., 0] >= 0).all()
-        and (state.records[:, :, layout.LOGGER : layout.SNIPS, 0] > 0).all()
         and (np.diff(state.keys, prepend=-1, append=end) > 0).all()
     )

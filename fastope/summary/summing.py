@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastope.events.arrays import pooled
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.kernels import layout, moments, sketch
@@ -82,7 +83,7 @@ def sum_rows(
 def _cluster_terms(rows: Rows, metric: Metric, fixed: dict[str, float]) -> np.ndarray:
     """Blocks of eight row terms: those of `layout`, then one for each fixed parameter."""
     blocks = 1 + -(-len(fixed) // layout.LANES)
-    terms = np.empty((blocks * layout.LANES, rows.p.size))
+    terms = pooled(blocks * layout.LANES * rows.p.size).reshape(-1, rows.p.size)
     terms[layout.BUCKET_MODEL :] = 0.0
     terms[layout.BUCKET_MASS], terms[layout.BUCKET_LOGGER] = 1.0, rows.r
     w = np.divide(rows.t, rows.p, out=terms[layout.BUCKET_WEIGHT])

@@ -1,12 +1,13 @@
 """What evaluation needs from a target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
 from fastope.events.options import Names
-from fastope.logs.batch import Batch, Kind
+from fastope.logs.batch import Batch, FileId, Kind
 
 if TYPE_CHECKING:
     from fastope.events.probabilities import Distribution
@@ -45,6 +46,9 @@ class Target(ABC):
     @abstractmethod
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
+
+    def trained_on_any(self, files: Sequence[FileId]) -> bool:
+        return False
 
     def trained_on(self, batch: Batch, action: str) -> bool:
         return False

@@ -13,7 +13,8 @@ from fastope.events.faults import Faults
 from fastope.events.ids import Index, value_codes
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
-from fastope.logs.batch import Batch, Kind
+from fastope.logs.batch import Batch, FileId, Kind
+from fastope.logs.files import shared_files
 from fastope.targets.base import Target
 from fastope.targets.columns import Probabilities, packed
 
@@ -27,6 +28,9 @@ class Policy(Protocol):
 
     @property
     def digest(self) -> str: ...
+
+    @property
+    def training_files(self) -> Sequence[FileId]: ...
 
     def columns(self, context: Context) -> dict[str, Kind]: ...
 
@@ -50,6 +54,9 @@ class PolicyTarget(Target):
     def identity(self) -> dict[str, Any]:
         context = list(self.columns())
         return {"kind": "policy", "name": self.name, "context": context, "hash": self.policy.digest}
+
+    def trained_on_any(self, files: Sequence[FileId]) -> bool:
+        return bool(files and shared_files(self.policy.training_files, files))
 
     def trained_on(self, batch: Batch, action: str) -> bool:
         return self.policy.trained_on(batch, self._context, action)

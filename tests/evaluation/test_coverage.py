@@ -16,16 +16,17 @@ class World(NamedTuple):
     logger: list
     target: list
     means: list
+    repeats: int = RUNS
 
-    def runs(self, full=False, **options):
-        rng, size = np.random.default_rng(7), RUNS * self.rows
+    def runs(self, full=False, stored=None, **options):
+        rng, size = np.random.default_rng(7), self.repeats * self.rows
         action = rng.choice(len(self.logger), size, p=self.logger)
         log = {
             "reward": rng.random(size) < np.take(self.means, action),
             "action": action,
             "run": np.arange(size) // self.rows,
         }
-        for name, chances in {"propensity": self.logger, "target": self.target}.items():
+        for name, chances in {"propensity": stored or self.logger, "target": self.target}.items():
             log[name] = np.tile(chances, (size, 1)) if full else np.take(chances, action)
         return fastope.evaluate(log, by="run", delta=DELTA, **options).to_dict()["groups"]
 
@@ -48,7 +49,8 @@ WORLDS = {
     "unseen best action": World(3000, [0.5, 0.4999, 1e-4], [0.1, 0.85, 0.05], [0.32, 0.28, 1]),
     "unsupported action": World(5000, [0.5, 0.5, 0], [0.08, 0.9, 0.02], [0.315, 0.285, 1]),
     "unsupported, worse": World(5000, [0.5, 0.5, 0], [0.9, 0.08, 0.02], [0.81, 0.79, 0]),
-    "equal values": World(1500, [0.5, 0.5], [0.9, 0.1], [0.2, 0.2]),
+    # A tie errs the most, at 3% by design, and it takes many runs to tell that from δ.
+    "equal values": World(1500, [0.5, 0.5], [0.9, 0.1], [0.2, 0.2], repeats=1500),
     "five rows": World(5, [0.7, 0.3], [0.2, 0.8], [0.5, 0.6]),
     "thirty rows": World(30, [0.7, 0.3], [0.2, 0.8], [0.05, 0.1]),
 }
@@ -62,7 +64,7 @@ def misses(intervals, truth):
 def test_intervals_miss_and_verdicts_mislead_at_most_delta_of_the_time(world):
     groups = world.runs(full=world.rows <= 2000)
     targets = [group["targets"]["target"] for group in groups]
-    allowed = DELTA * RUNS
+    allowed = DELTA * world.repeats
     assert misses((each["interval"] for each in targets), world.value) <= allowed
     assert misses((each["lift"]["interval"] for each in targets), world.lift) <= allowed
     assert (
@@ -89,6 +91,46 @@ def test_likely_verdicts_come_before_guaranteed_ones(target, right):
     verdicts = Counter(group["targets"]["target"]["verdict"] for group in groups)
     assert verdicts[f"likely {right}"] > 0.1 * RUNS
     assert verdicts[f"likely {right}"] + verdicts[right] > 0.85 * RUNS
+
+
+def verdicts_of(groups):
+    return Counter(each["targets"]["target"]["verdict"].removeprefix("likely ") for each in groups)
+
+
+def test_skipping_an_action_whose_propensity_was_rounded_away_fakes_no_lift():
+    world = World(10_000, [0.49, 0.49, 0.02], [0.1, 0.9, 0], [0.01, 0.05, 1])
+    groups = world.runs(stored=[0.49, 0.49, 0], on_invalid="skip")
+    assert world.lift < 0
+    assert verdicts_of(groups)["better"] <= DELTA * RUNS
+    assert misses((g["targets"]["target"]["lift"]["interval"] for g in groups), world.lift) <= 15
+    assert misses((g["logging"]["interval"] for g in groups), world.value - world.lift) <= 15
+
+
+@pytest.mark.parametrize("stored", [0.0333, 0.0334])
+def test_rounded_propensities_give_the_logger_no_verdict_against_itself(stored):
+    world = World(10_000, np.full(30, 1 / 30), np.full(30, 1 / 30), np.full(30, 0.1))
+    assert verdicts_of(world.runs(stored=[stored] * 30)) == {"undecided": RUNS}
+
+
+@pytest.mark.parametrize(("sigma", "share"), [(1.5, 0.1), (2, 0.5)])
+def test_a_long_tail_of_revenue_misleads_at_most_delta_of_the_time(sigma, share):
+    rng, size = np.random.default_rng(3), RUNS * 3000
+    tailed = rng.random(size) < 1 - share
+    spend = np.where(tailed, 1.02 * rng.lognormal(-(sigma**2) / 2, sigma, size), 1.0)
+    log = {
+        "reward": spend * (rng.random(size) < 0.3),
+        "propensity": np.where(tailed, 1 - share, share),
+        "target": np.where(tailed, 0.1, 0.9),
+        "run": np.arange(size) // 3000,
+    }
+    groups = fastope.evaluate(log, by="run", range=(0, np.inf)).to_dict()["groups"]
+    assert verdicts_of(groups)["better"] <= DELTA * RUNS
+
+
+def test_a_full_log_rules_out_rare_actions_and_so_decides_sooner():
+    world = World(2500, [0.5, 0.5], [0.9, 0.1], [0.07, 0.13])
+    assert verdicts_of(world.runs())["worse"] < verdicts_of(world.runs(full=True))["worse"]
+    assert verdicts_of(world.runs(full=True))["worse"] > 0.9 * RUNS
 
 
 def normal_coverage(log, truth, **options):

@@ -131,3 +131,28 @@ def test_targets_are_ranked_with_delta_shared():
     shared = {"value": alone["interval"][0], "lift": alone["lift"]["interval"][0]}
     assert result["shared_bounds"]["target"] == pytest.approx(shared)
     assert fastope.evaluate(log, target=["same"]).to_dict()["recommended"] is None
+
+
+def test_bounds_take_skipped_rows_for_rows_of_weight_zero():
+    log = scalar_log(rewards="binary") | {"n": 1 + np.arange(2000) % 3, "part": np.arange(2000) % 7}
+    bad = (np.arange(2000) % 50 == 0) | (log["part"] == 6)
+    options = {"count": "n", "by": "part"}
+    skipped = log | {"propensity": np.where(bad, np.nan, log["propensity"])}
+    found = fastope.evaluate(skipped, on_invalid="skip", **options).to_dict()
+    zeroed = fastope.evaluate(log | {"target": log["target"] * ~bad}, **options).to_dict()
+    assert (found["rows"], found["skipped"]) == (log["n"][~bad].sum(), bad.sum())
+    assert len(found["groups"]) == 6
+    for one, other in zip([found, *found["groups"]], [zeroed, *zeroed["groups"][:6]], strict=True):
+        assert one["logging"]["interval"] == pytest.approx(other["logging"]["interval"])
+        one, other = one["targets"]["target"], other["targets"]["target"]
+        assert one["interval"] == pytest.approx(other["interval"])
+        assert one["lift"]["interval"] == pytest.approx(other["lift"]["interval"])
+
+
+def test_a_known_unsupported_action_leaves_no_normal_interval():
+    log = full_log()
+    log["propensity"] = np.column_stack([log["propensity"], np.zeros(2000)])
+    log["target"] = np.column_stack([0.8 * log["target"], np.full(2000, 0.2)])
+    target, _ = report(log)
+    assert target["diagnostics"]["unsupported_mass"] == pytest.approx(0.2)
+    assert (target["estimates"]["ips"]["ci"], target["lift"]["ci"]) == (None, None)

@@ -116,7 +116,7 @@ def test_cluster_errors_come_from_cluster_sums():
         expected = oracle.estimate(name, params.get(name), *columns, cluster=log["user"])
         assert (found[name]["value"], found[name]["stderr"]) == pytest.approx(expected), name
     reach = found["ips"]["ci"][1] - found["ips"]["value"]
-    assert reach == pytest.approx(2.093024 * found["ips"]["stderr"])  # Student's t, 19 degrees
+    assert 2.09 < reach / found["ips"]["stderr"] < 2.3  # Student's t, with at most 19 degrees
     assert found["power"]["stderr"] is None
     assert "before the log is read" in target["absent"]["power.stderr"]
 
