@@ -13,7 +13,7 @@ from fastope.learning.dealing import Deal, Dealer, Role
 from fastope.learning.fit import Certificate
 from fastope.learning.parts import Part
 from fastope.learning.policies import Policy
-from fastope.learning.workshop import Workshop
+from fastope.learning.preparation import Setup
 from fastope.logs.memory import require_frame
 from fastope.report.options import report_options
 from fastope.report.targets import TargetReport
@@ -28,26 +28,26 @@ from fastope.targets.columns import Probabilities
 _PROBABILITIES_AT_ONCE = 2**20
 
 
-def certify_on_holdout(shop: Workshop, policy: Policy) -> tuple[Certificate, list[str]]:
+def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[str]]:
     """Also gives the warnings of that evaluation."""
-    events, delta = shop.events(Role.ASIDE), shop.settings.delta
+    events, delta = setup.events(Role.ASIDE), setup.settings.delta
     if not events:
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
-    sums = _sums(shop, policy)
+    sums = _sums(setup, policy)
     report = TargetReport(sums, report_options(delta=delta))
     logging, target = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
-    weighted = "Guarantees do not hold under sampling weights." if shop.survey.weighted else None
-    if why := shop.why_uncertifiable or why_no_guarantee(sums) or weighted or crossed:
+    weighted = "Guarantees do not hold under sampling weights." if setup.survey.weighted else None
+    if why := setup.why_uncertifiable or why_no_guarantee(sums) or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
-        certificate = _bounded(shop, report.bounds)
+        certificate = _bounded(setup, report.bounds)
     value, lift, logging = (
         {key: estimate[key] for key in ("value", "stderr", "ci")}
         for estimate in (target["estimates"]["ips"], target["lift"], logging)
     )
-    if shop.why_uncertifiable:
+    if setup.why_uncertifiable:
         value["ci"] = lift["ci"] = None
     # Nothing that is reported here is smoothed.
     warnings = [
@@ -56,13 +56,13 @@ def certify_on_holdout(shop: Workshop, policy: Policy) -> tuple[Certificate, lis
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
 
-def _bounded(shop: Workshop, bounds: TargetBounds) -> Certificate:
-    metric, events = shop.settings.events.metrics[0], shop.events(Role.ASIDE)
+def _bounded(setup: Setup, bounds: TargetBounds) -> Certificate:
+    metric, events = setup.settings.events.metrics[0], setup.events(Role.ASIDE)
     if not math.isfinite(metric.worst):
         return Certificate(
             events, absent=_both("A certificate needs a finite worst end in --range.")
         )
-    both_ends = 2 * shop.settings.delta  # an interval's one end has half of its δ
+    both_ends = 2 * setup.settings.delta  # an interval's one end has half of its δ
     value = min(max(bounds.worst_value(both_ends), metric.low), metric.high)
     if not metric.bounded:
         why = "A certified lift needs a range with two finite ends."
@@ -75,21 +75,21 @@ def _both(why: str) -> dict[str, str]:
     return dict.fromkeys(("certified", "certified_lift"), why)
 
 
-def _sums(shop: Workshop, policy: Policy) -> Sums:
+def _sums(setup: Setup, policy: Policy) -> Sums:
     """Of a scalar log that holds the held-out events and the policy's chance of each."""
-    logged = shop.settings.events
+    logged = setup.settings.events
     options = EventOptions(
         (replace(logged.metrics[0], name="metric"),),
         count="count" if logged.count or logged.trials else None,
         exact_rewards=True,
-        weight="weight" if shop.survey.weighted else None,
+        weight="weight" if setup.survey.weighted else None,
         weight_is_optional=True,
         cluster=logged.cluster and "cluster",
     )
     target = Probabilities("policy", "target")
     settings = make_settings(options, [target.identity()], {}, {})
-    work = partial(_summarize, shop.dealer, policy, Summarizer(settings, [target]))
-    return Sums(settings, shop.parts.fold(work, merged, "Certifying"), 0, 0, 0)
+    work = partial(_summarize, setup.dealer, policy, Summarizer(settings, [target]))
+    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), 0, 0, 0)
 
 
 def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Part) -> State:

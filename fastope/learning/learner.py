@@ -14,9 +14,9 @@ from fastope.learning.holdout import certify_on_holdout
 from fastope.learning.pac_bayes import train_and_certify
 from fastope.learning.parts import open_parts
 from fastope.learning.policies import ActionId, Policy
+from fastope.learning.preparation import TRAINING, Setup, prepare, unknown_kinds
 from fastope.learning.settings import make_settings
 from fastope.learning.tuning import tune
-from fastope.learning.workshop import TRAINING, Workshop, prepare, unknown_kinds
 from fastope.logs.sources import open_log
 from fastope.storage import FilePath
 
@@ -75,34 +75,34 @@ def learn(
         return _fit(prepare(parts, settings))
 
 
-def _fit(shop: Workshop) -> Fit:
-    settings, warnings = shop.settings, _warnings(shop)
+def _fit(setup: Setup) -> Fit:
+    settings, warnings = setup.settings, _warnings(setup)
     if settings.certificate == "holdout":
-        training = tune(shop)
-        certificate, more = certify_on_holdout(shop, training.policy)
+        training = tune(setup)
+        certificate, more = certify_on_holdout(setup, training.policy)
         warnings += more
     else:
-        training, certificate = train_and_certify(shop)
+        training, certificate = train_and_certify(setup)
     return Fit(
         settings.events.metrics[0],
         settings.objective,
         settings.certificate,
         settings.delta,
         settings.seed,
-        rows=int(shop.events(*Role)),
-        training_rows=int(shop.events(*TRAINING)),
-        skipped=shop.survey.skipped,
+        rows=int(setup.events(*Role)),
+        training_rows=int(setup.events(*TRAINING)),
+        skipped=setup.survey.skipped,
         warnings=warnings,
         training=training,
         result=certificate,
     )
 
 
-def _warnings(shop: Workshop) -> list[str]:
-    survey, encoding, warnings = shop.survey, shop.prior.encoding_for(None), []
+def _warnings(setup: Setup) -> list[str]:
+    survey, encoding, warnings = setup.survey, setup.prior.encoding_for(None), []
     if survey.skipped:
         warnings.append(f"{survey.skipped:,} rows were skipped. The first: {survey.first_fault}")
-    if min(survey.widths, default=len(shop.prior.actions)) < len(shop.prior.actions):
+    if min(survey.widths, default=len(setup.prior.actions)) < len(setup.prior.actions):
         warnings.append(
             "Some rows offer only some of the actions, and the policy chooses among them all. A "
             "choice that a row does not offer counts as the worst outcome."

@@ -14,7 +14,7 @@ from fastope.learning.noise import RELATIVE_ERROR
 from fastope.learning.objectives import Bound, Knobs, Terms
 from fastope.learning.optimiser import Point, Problem, divergence, maximise
 from fastope.learning.policies import Policy
-from fastope.learning.workshop import IMITATION_PASSES, Workshop
+from fastope.learning.preparation import IMITATION_PASSES, Setup
 
 _PASSES, _TOLERANCE = 100, 1e-4
 _NO_LIFT = "A PAC-Bayes bound certifies no lift. For one, use --certificate holdout."
@@ -24,38 +24,40 @@ _IMPOSSIBLE = (
 )
 
 
-def train_and_certify(shop: Workshop) -> tuple[Training, Certificate]:
-    bound, prior, count = shop.settings.bound(shop.events(Role.REST)), shop.prior, 0
+def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
+    bound, prior, count = setup.settings.bound(setup.events(Role.REST)), setup.prior, 0
     with progress_bar(
-        "Training", _PASSES + IMITATION_PASSES * (not shop.settings.prior)
+        "Training", _PASSES + IMITATION_PASSES * (not setup.settings.prior)
     ) as advance:
-        if not shop.settings.prior:
-            passes = shop.passes((Role.ASIDE,))
-            prior, count = shop.imitate_logger(passes, Role.ASIDE, advance), passes.count
-        passes = shop.passes(
+        if not setup.settings.prior:
+            passes = setup.passes((Role.ASIDE,))
+            prior, count = setup.imitate_logger(passes, Role.ASIDE, advance), passes.count
+        passes = setup.passes(
             (Role.REST,), with_logger=bound.needs_logger, rewarded_only=bound.rewarded_only
         )
         start = Point(prior.mean, prior.sigma, bound.start())
         problem = Problem(bound, prior, passes, bound.n)
-        point = maximise(problem, start, shop.moments, _PASSES, advance, _TOLERANCE, fit_sigma=True)
+        point = maximise(
+            problem, start, setup.moments, _PASSES, advance, _TOLERANCE, fit_sigma=True
+        )
     passes.cache.clear()
     policy = prior.with_mean(point.mean, point.sigma)
     kl = divergence(point.mean, point.sigma, prior)
-    knobs, objective, certified = _best(shop, passes.cutter, bound, policy, kl, point.knobs)
+    knobs, objective, certified = _best(setup, passes.cutter, bound, policy, kl, point.knobs)
     details = {name: getattr(knobs, name) for name in bound.knobs} | {"kl": kl, "bound": objective}
     training = Training(policy, count + passes.count, details, prior)
-    return training, _certificate(shop, certified, bound.n)
+    return training, _certificate(setup, certified, bound.n)
 
 
 def _best(
-    shop: Workshop, cutter: Cutter, bound: Bound, policy: Policy, kl: float, near: Knobs
+    setup: Setup, cutter: Cutter, bound: Bound, policy: Policy, kl: float, near: Knobs
 ) -> tuple[Knobs, float, float]:
     """The knobs with the highest objective, that objective, and the certificate.
 
     The log is read afresh, for the policy's exact probabilities in place of those of training.
     """
     choices = bound.choices(near)
-    exact = Passes(shop.parts, replace(cutter, policy=policy, exact=True), Cache(budget=0))
+    exact = Passes(setup.parts, replace(cutter, policy=policy, exact=True), Cache(budget=0))
     sums = exact.total(partial(_sums, bound, choices)) + np.zeros((len(choices), 3))
     results = []
     for knobs, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):
@@ -78,10 +80,10 @@ def _sums(bound: Bound, choices: list[Knobs], block: Block) -> np.ndarray:
     return np.array(sums)
 
 
-def _certificate(shop: Workshop, gain: float, events: float) -> Certificate:
-    metric, absent = shop.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
-    logging = {"value": shop.survey.total / shop.events(*Role)}
-    if why := shop.why_uncertifiable or (gain > 1 and _IMPOSSIBLE):
+def _certificate(setup: Setup, gain: float, events: float) -> Certificate:
+    metric, absent = setup.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
+    logging = {"value": setup.survey.total / setup.events(*Role)}
+    if why := setup.why_uncertifiable or (gain > 1 and _IMPOSSIBLE):
         return Certificate(events, logging=logging, absent=absent | {"certified": why})
     certified = metric.origin + metric.unit * max(gain, 0.0)
     return Certificate(events, certified, logging=logging, absent=absent)

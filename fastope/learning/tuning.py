@@ -15,7 +15,7 @@ from fastope.learning.fit import Training
 from fastope.learning.objectives import BOUNDS, Advantage, Form, Knobs, Objective, Terms
 from fastope.learning.optimiser import Point, Problem, maximise
 from fastope.learning.policies import Policy
-from fastope.learning.workshop import IMITATION_PASSES, TRAINING, Workshop
+from fastope.learning.preparation import IMITATION_PASSES, TRAINING, Setup
 
 _PATH_PASSES, _FINAL_PASSES = 20, 15
 _TOLERANCE = 5e-3
@@ -40,72 +40,72 @@ class Validation(Objective):
         return Form(Terms((block.gain - self.baseline) / (block.propensity + self.n**-0.5)))
 
 
-def tune(shop: Workshop) -> Training:
-    kind = BOUNDS.get(shop.settings.objective, Advantage)
-    passes = shop.passes((Role.VALIDATING,), (Role.TUNING,), with_logger=kind.needs_logger)
-    advantage = _advantage(shop, passes)
-    objective = _objective(shop, advantage, Role.TUNING)
-    problem = Problem(objective, shop.prior, passes, shop.mass(Role.TUNING), [Role.TUNING])
-    judge = Validation(max(shop.events(Role.VALIDATING), 1), advantage.baseline)
+def tune(setup: Setup) -> Training:
+    kind = BOUNDS.get(setup.settings.objective, Advantage)
+    passes = setup.passes((Role.VALIDATING,), (Role.TUNING,), with_logger=kind.needs_logger)
+    advantage = _advantage(setup, passes)
+    objective = _objective(setup, advantage, Role.TUNING)
+    problem = Problem(objective, setup.prior, passes, setup.mass(Role.TUNING), [Role.TUNING])
+    judge = Validation(max(setup.events(Role.VALIDATING), 1), advantage.baseline)
     planned = len(objective.penalties) * _PATH_PASSES
-    planned += 0 if shop.settings.prior else IMITATION_PASSES + _NEAR_LOGGER * _PATH_PASSES
+    planned += 0 if setup.settings.prior else IMITATION_PASSES + _NEAR_LOGGER * _PATH_PASSES
     with progress_bar("Tuning", planned) as advance:
-        best = max(_candidates(shop, problem, judge, advance), key=lambda each: each.score)
-    point, count = _refit(shop, best, _objective(shop, advantage, *TRAINING))
-    policy = shop.prior.with_mean(_sharpened(shop, point).mean)
+        best = max(_candidates(setup, problem, judge, advance), key=lambda each: each.score)
+    point, count = _refit(setup, best, _objective(setup, advantage, *TRAINING))
+    policy = setup.prior.with_mean(_sharpened(setup, point).mean)
     details = {name: getattr(point.knobs, name) for name in kind.knobs}
     return Training(policy, count, {"penalty": best.problem.penalty, **details})
 
 
-def _refit(shop: Workshop, best: Candidate, objective: Objective) -> tuple[Point, int]:
+def _refit(setup: Setup, best: Candidate, objective: Objective) -> tuple[Point, int]:
     """On all the training rows. Also the number of passes made in all."""
     passes, earlier = best.problem.passes, 0
-    if shop.events(Role.REST):
+    if setup.events(Role.REST):
         passes.cache.clear()
-        passes, earlier = shop.passes(TRAINING, with_logger=objective.needs_logger), passes.count
+        passes, earlier = setup.passes(TRAINING, with_logger=objective.needs_logger), passes.count
     problem = replace(best.problem, objective=objective, passes=passes, roles=())
-    problem = replace(problem, mass=shop.mass(*TRAINING))
+    problem = replace(problem, mass=setup.mass(*TRAINING))
     with progress_bar("Training", _FINAL_PASSES) as advance:
-        point = maximise(problem, best.point, shop.moments, _FINAL_PASSES, advance, _TOLERANCE)
+        point = maximise(problem, best.point, setup.moments, _FINAL_PASSES, advance, _TOLERANCE)
     return point, earlier + passes.count
 
 
-def _objective(shop: Workshop, advantage: Advantage, *roles: Role) -> Objective:
-    events = shop.events(*roles)
-    if shop.settings.objective in BOUNDS:
-        return shop.settings.bound(events)
+def _objective(setup: Setup, advantage: Advantage, *roles: Role) -> Objective:
+    events = setup.events(*roles)
+    if setup.settings.objective in BOUNDS:
+        return setup.settings.bound(events)
     shrinking = math.sqrt(advantage.n / events)
     return replace(advantage, n=events, smoothing=min(advantage.smoothing * shrinking, 0.3))
 
 
 def _candidates(
-    shop: Workshop, problem: Problem, judge: Validation, advance: Callable[[float], None]
+    setup: Setup, problem: Problem, judge: Validation, advance: Callable[[float], None]
 ) -> Iterator[Candidate]:
     """Without a prior, fits are drawn both towards zero and towards a copy of the logger."""
     penalties = problem.objective.penalties
-    paths = [(shop.prior, penalties)]
-    if not shop.settings.prior:
-        logger = shop.imitate_logger(problem.passes, Role.TUNING, advance)
+    paths = [(setup.prior, penalties)]
+    if not setup.settings.prior:
+        logger = setup.imitate_logger(problem.passes, Role.TUNING, advance)
         paths.append((logger, penalties[:_NEAR_LOGGER]))
     for prior, path in paths:
         point = Point(prior.mean, prior.sigma, problem.objective.start())
         for penalty in path:
             problem = replace(problem, prior=prior, penalty=penalty)
-            point = maximise(problem, point, shop.moments, _PATH_PASSES, advance, _TOLERANCE)
-            score = problem.measure(judge, _sharpened(shop, point), [Role.VALIDATING])[0][0]
+            point = maximise(problem, point, setup.moments, _PATH_PASSES, advance, _TOLERANCE)
+            score = problem.measure(judge, _sharpened(setup, point), [Role.VALIDATING])[0][0]
             yield Candidate(score, problem, point)
 
 
-def _sharpened(shop: Workshop, point: Point) -> Point:
+def _sharpened(setup: Setup, point: Point) -> Point:
     """Value is linear in the probabilities, so noise that helped training only costs in use."""
-    if not shop.settings.sharpen or len(point.mean) < 2:
+    if not setup.settings.sharpen or len(point.mean) < 2:
         return point
-    sample = shop.sample[:: 1 + len(shop.sample) // _MARGIN_ROWS]
+    sample = setup.sample[:: 1 + len(setup.sample) // _MARGIN_ROWS]
     scores = np.partition(sample @ point.mean.T, -2, axis=1)
     margins = scores[:, -1] - scores[:, -2]
     if not (margins > 0).any():
         return point
-    factor = _MARGIN * _noise(shop.prior) / np.median(margins[margins > 0])
+    factor = _MARGIN * _noise(setup.prior) / np.median(margins[margins > 0])
     return point._replace(mean=point.mean * max(min(factor, 1e9 / np.abs(point.mean).max()), 1))
 
 
@@ -113,16 +113,16 @@ def _noise(policy: Policy) -> float:
     return {"gaussian": policy.sigma, "softmax": 1.0}.get(policy.family, 1 + policy.sigma)
 
 
-def _advantage(shop: Workshop, passes: Passes) -> Advantage:
+def _advantage(setup: Setup, passes: Passes) -> Advantage:
     """The baseline is about what an action chosen at random earns, among those that were tried."""
-    events, roles = shop.events(Role.TUNING), [Role.TUNING]
-    weights, gains = passes.total(partial(_reweighted, 0.1 / len(shop.prior.actions)), roles)
+    events, roles = setup.events(Role.TUNING), [Role.TUNING]
+    weights, gains = passes.total(partial(_reweighted, 0.1 / len(setup.prior.actions)), roles)
     baseline = gains / weights
-    size, square = passes.total(partial(_deviations, baseline), roles) / shop.mass(*roles)
+    size, square = passes.total(partial(_deviations, baseline), roles) / setup.mass(*roles)
     if size <= 1e-13 * abs(baseline):  # every reward is the same
         return Advantage(events, baseline, math.inf, 1.0)
     telling = events * size**2 / square
-    return Advantage(events, baseline, size, 2 * math.sqrt(shop.prior.mean.size / telling))
+    return Advantage(events, baseline, size, 2 * math.sqrt(setup.prior.mean.size / telling))
 
 
 def _reweighted(floor: float, block: Block) -> np.ndarray:

@@ -141,7 +141,7 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize("options", [{"holdout": 0.2}, {"certificate": "pac-bayes"}])
 def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch):
-    monkeypatch.setattr("fastope.learning.workshop.TUNING_ROWS", 15_000)
+    monkeypatch.setattr("fastope.learning.preparation.TUNING_ROWS", 15_000)
     options = options | {"prior": fastope.GaussianPolicy(np.zeros((3, 8)))}
     fits = [
         fastope.learn(files, threads=threads, memory_mb=budget, **options)
@@ -151,7 +151,7 @@ def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch
 
 
 def test_a_large_log_is_tuned_on_a_part_and_then_fitted_whole(monkeypatch):
-    monkeypatch.setattr("fastope.learning.workshop.TUNING_ROWS", 500)
+    monkeypatch.setattr("fastope.learning.preparation.TUNING_ROWS", 500)
     fit = fastope.learn(oracle.make_log(30_000))
     assert oracle.true_value(fit.policy) > BEST - 0.005
 
@@ -172,9 +172,9 @@ def test_the_cache_keeps_to_its_budget(shelves):
 def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
     batches, tune = table_of(LOG).to_batches(), learner.tune
 
-    def grow(shop):
-        shop.parts.parts[0].split.pieces.append(shop.parts.parts[0].split.pieces[0])
-        return tune(shop)
+    def grow(setup):
+        setup.parts.parts[0].split.pieces.append(setup.parts.parts[0].split.pieces[0])
+        return tune(setup)
 
     monkeypatch.setattr(learner, "tune", grow)
     with pytest.raises(InputError, match="changed between two passes"):

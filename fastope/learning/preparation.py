@@ -31,7 +31,7 @@ _REMEMBERED_LOGS = 64
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Setup:
     settings: Settings
     parts: Parts
     dealer: Dealer
@@ -74,7 +74,7 @@ class Workshop:
         return None
 
 
-def prepare(parts: Parts, settings: Settings) -> Workshop:
+def prepare(parts: Parts, settings: Settings) -> Setup:
     columns = _columns(parts, settings)
     width = sum(column.width for column in columns)
     require_size(len(settings.actions or "1"), width)
@@ -87,7 +87,7 @@ def prepare(parts: Parts, settings: Settings) -> Workshop:
     kept = np.arange(0, rows, max(1, rows * prior.mean.shape[1] // 2**21))
     sample = prior.encoding_for(None).features(contexts, kept, np.float32)
     found = replace(found, samples=[], labels={})
-    return Workshop(settings, parts, dealer, found, prior, sample, second_moments(sample))
+    return Setup(settings, parts, dealer, found, prior, sample, second_moments(sample))
 
 
 def unknown_kinds(settings: Settings) -> dict[str, Kind]:
