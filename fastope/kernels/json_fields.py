@@ -3,6 +3,8 @@
 The same code runs interpreted, on bytes, for logs too small to be worth compiling it.
 """
 
+from typing import Any
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import overload, register_jitable
@@ -16,7 +18,8 @@ _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
 _N, _U, _L, _POINT = b"nul."
 _FOLD = 0x20  # the bit in which a brace differs from a bracket
 # Nothing here allocates, and counting references would take most of the time.
-_helper = register_jitable(_nrt=False, forceinline=True)
+_INLINED: Any = {"_nrt": False, "forceinline": True}
+_helper = register_jitable(**_INLINED)
 
 
 @kernel(_nrt=False)
@@ -150,7 +153,7 @@ def _past_numbers(data: np.ndarray, at: int) -> int:
     return at
 
 
-@overload(_past_numbers, jit_options={"_nrt": False, "forceinline": True})
+@overload(_past_numbers, jit_options=_INLINED)
 def _past_numbers_compiled(data, at):  # type: ignore[no-untyped-def]
     def skip(data, at):  # type: ignore[no-untyped-def]
         while at + STEP < len(data):

@@ -41,6 +41,10 @@ def test_cb_lines_without_a_label_are_counted():
     assert ignored(text, "vw") == {"examples without a label": 2}
 
 
+def test_blank_lines_alone_do_not_make_cb_adf():
+    assert events("2:0:0.5 | a\n\n| b\n\n3:0:0.5 | c\n") == [(0, 0.5, 1), (0, 0.5, 2)]
+
+
 def test_a_logged_probability_of_zero_is_handed_on_to_be_refused():
     assert events("1:-1:0 | a\n") == [(-1, 0, 0)]
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Quoting(Framing):
         if (self._borders[codes[openers - 1]] | (openers == 0)).all():
             return quotes
         edges = ((cell.start(), cell.start(1)) for cell in self._quoted.finditer(data))
-        quotes = np.fromiter(edges, np.dtype((np.int64, 2))).ravel()
+        quotes = np.fromiter(chain.from_iterable(edges), np.intp)
         return quotes[quotes >= 0]
 
     def stray_quote(self, data: Bytes) -> int | None:

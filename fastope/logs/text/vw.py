@@ -96,10 +96,11 @@ def _style(text: Text) -> Style:
     filled = ~labels.blank
     blocks = np.count_nonzero(filled & ~np.append(False, filled[:-1]))
     labelled = np.unique(labels.line[logged]).size
+    lines = np.count_nonzero(filled)
     adf = (
         labels.shared.any()
         or "0" in labels.piece(logged, 0).unique().to_pylist()
-        or (labelled < np.count_nonzero(filled) and labelled < 2 * blocks)
+        or (labelled < min(lines, 2 * blocks) and lines >= 1.5 * blocks)
     )
     after_bare = (labels.place[logged] == 1) & labels.is_bare[logged - 1]
     return Style(bool(adf), bool(logged.size and after_bare.all()))
