@@ -13,7 +13,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
 from fastope.logs.files import digest
-from fastope.logs.stores import Store
+from fastope.logs.stores import Store, reading
 from fastope.logs.text import TEXT_FORMATS
 
 FORMATS = ("parquet", "arrow", *TEXT_FORMATS)
@@ -27,6 +27,7 @@ _SUFFIXES = {name: name for name in FORMATS} | {
 }
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _START_BYTES = 64
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Partitions = tuple[tuple[str, str | None], ...]
 
@@ -70,7 +71,7 @@ class File:
             with self.open_stored() as stream:
                 content = stream.read()
         else:
-            descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            descriptor = os.open(self.path, _OPEN_FLAGS)
             try:
                 content = os.read(descriptor, self.stored_bytes)
             finally:
@@ -154,7 +155,8 @@ def format_by_suffix(name: str) -> str | None:
 
 
 def format_by_content(file: File | Pipe) -> str:
-    start = file.start()
+    with reading(file.name, file.store.secrets if isinstance(file, File) else ()):
+        start = file.start()
     if start.startswith(b"PAR1"):
         return "parquet"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):

@@ -1,6 +1,5 @@
 """Telling files apart by what they hold, so that none is counted twice."""
 
-import hashlib
 import posixpath
 import zlib
 from collections import defaultdict
@@ -17,15 +16,15 @@ NO_ROWS = ""  # the digest of a file that adds nothing
 
 
 def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
-    """A hash of a file's start, middle and end. `read_at` takes a length and an offset.
+    """Checksums of a file's start, middle and end. `read_at` takes a length and an offset.
 
-    Text can be appended to, so its digest goes on with checksums of its first 1, 2, 4... lines.
+    Text can be appended to, so its digest goes on with those of its first 1, 2, 4... lines.
     """
     head = read_at(min(size, _SAMPLE), 0)
-    samples = [head]
+    whole = f"{zlib.crc32(head):08x}"
     if size > _SAMPLE:
-        samples += read_at(_SAMPLE, (size - _SAMPLE) // 2), read_at(_SAMPLE, size - _SAMPLE)
-    whole = hashlib.sha256(b"".join(samples)).hexdigest()[:24]
+        middle, end = read_at(_SAMPLE, (size - _SAMPLE) // 2), read_at(_SAMPLE, size - _SAMPLE)
+        whole += f"{zlib.crc32(middle):08x}{zlib.crc32(end):08x}"
     if head.startswith(_COLUMNAR_STARTS):
         return whole
     lines = read_at(min(size, _TEXT_START), 0).splitlines()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from itertools import chain
 from typing import Any
 
@@ -73,10 +73,8 @@ def _fixed_start(pattern: str) -> tuple[str, list[str]]:
 
 
 def _search(store: Store, entry: Entry, parts: list[str], above: frozenset[str]) -> Iterator[Entry]:
-    """The files at or under `entry` that the rest of a pattern matches."""
+    """The files under `entry` that the rest of a pattern matches."""
     if not entry.is_folder:
-        if parts in ([], ["**"]) and not entry.is_pipe:
-            yield entry
         return
     resolved = store.resolve(entry)
     if resolved in above:  # a link back up
@@ -88,10 +86,14 @@ def _search(store: Store, entry: Entry, parts: list[str], above: frozenset[str])
         part, rest = "*", parts
     for name in _names(store, entry.path, part):
         path = child_path(entry.path, name)
-        if child := store.entry(path):
-            yield from _search(store, child, rest, above | {resolved} if child.is_folder else above)
-        elif not rest and name != part:
-            raise InputError(f"Cannot read {store.name(path)}: it is a broken link, or is gone.")
+        child = store.entry(path)
+        if child is None:
+            if not rest and name != part:
+                raise InputError(f"Cannot read {store.name(path)}: it is a broken link, or gone.")
+        elif child.is_folder:
+            yield from _search(store, child, rest, above | {resolved})
+        elif (not rest or rest == ["**"]) and not child.is_pipe:
+            yield child
 
 
 def _names(store: Store, folder: str, part: str) -> list[str]:
@@ -105,7 +107,7 @@ def _names(store: Store, folder: str, part: str) -> list[str]:
                 "Open it with a library for that format, and pass the dataset or frame."
             )
     if part != "*":
-        names = [name for name in names if fnmatchcase(name, part)]
+        names = list(filter(re.compile(translate(part)).match, names))
     return sorted(name for name in names if part[0] in "._" or not _is_bookkeeping(name))
 
 

@@ -109,24 +109,34 @@ class ParquetReader:
         filled = 0.0
         for each in filter(None, opened):
             if waiting and (each.plan is not waiting[0].plan or filled + each.share > 1):
-                yield from _decode_together(waiting)
+                yield from self._read_together(waiting, filled, request)
                 waiting, filled = [], 0.0
-            if each.share > 1 or each.plan.has_dictionaries:
-                with reading(each.file.name):
-                    yield from self.read(each.file, None, request)
-            else:
-                waiting.append(each)
-                filled += each.share
-        yield from _decode_together(waiting)
+            waiting.append(each)
+            filled += each.share
+        yield from self._read_together(waiting, filled, request)
+
+    def _read_together(
+        self, opened: list["_Opened"], filled: float, request: Request
+    ) -> Iterator[Batch]:
+        if opened and filled <= 1 and (batch := _decode_together(opened)):
+            yield batch
+            return
+        for file, *_ in opened:
+            with reading(file.name):
+                yield from self.read(file, None, request)
 
     def _open_small(self, file: File, request: Request) -> "_Opened | None":
         with reading(file.name):
             reader = _reader(file, file.open_stored(), None)
-            metadata = reader.metadata
+            metadata, plan = reader.metadata, self._known
             if not (rows := metadata.num_rows):
                 self._empty.add(file.path)
                 return None
-            plan = self._plan(reader, request, file.name)
+            # Comparing Parquet's schemas is many times quicker than making Arrow's.
+            if not (
+                plan and plan.request is request and plan.stored.equals(pq.ParquetSchema(metadata))
+            ):
+                plan = self._plan(reader, request, file.name)
             full = plan.batch_rows(file, metadata, range(metadata.num_row_groups))
         return _Opened(file, reader, plan, rows, rows / full)
 
@@ -202,25 +212,17 @@ def _batches(
     _check_rows(file, row - rows.start, len(rows))
 
 
-def _decode_together(opened: Sequence[_Opened]) -> Iterator[Batch]:
-    if not opened:
-        return
-    plan, tables = opened[0].plan, []
-    for file, reader, _, rows, _ in opened:
-        with reading(file.name):
-            tables.append(reader.read_all(plan.leaves, use_threads=False))
-        _check_rows(file, tables[-1].num_rows, rows)
-    table = pa.concat_tables(tables)
+def _decode_together(opened: Sequence[_Opened]) -> Batch | None:
+    """None if the files do not join, or if one is damaged. They must then be read one by one."""
+    plan = opened[0].plan
     try:
+        table = pa.concat_tables([each.reader.read_all(plan.leaves, False) for each in opened])
         columns = plan.columns(lambda name: table.column(name).combine_chunks())
-    except pa.ArrowException:
-        for each, own in zip(opened, tables, strict=True):
-            with reading(each.file.name):
-                own.validate(full=True)
-        raise
+    except (OSError, pa.ArrowException):
+        return None
     starts = list(accumulate((each.rows for each in opened), initial=0))
-    locators = [row_locator(each.file.name, 0) for each in opened]
-    yield Batch(columns, starts[-1], partial(locate_among, starts, locators))
+    locate = partial(locate_among, starts, [row_locator(each.file.name, 0) for each in opened])
+    return Batch(columns, starts[-1], locate) if table.num_rows == starts[-1] else None
 
 
 def _check_rows(file: File, found: int, promised: int) -> None:

@@ -23,7 +23,7 @@ class Plan:
         self, reader: pq.ParquetReader, schema: pa.Schema, request: Request, selection: Selection
     ) -> None:
         self.schema, self.request = schema, request
-        self.selection = selection
+        self.selection, self.stored = selection, pq.ParquetSchema(reader.metadata)
         leaves: dict[str, list[int]] = {name: [] for name in self.selection.kinds}
         for leaf, path in enumerate(reader.column_paths):
             if path[0] in leaves:
@@ -34,7 +34,6 @@ class Plan:
         self.strings = [leaves[name][0] for name in leaves if types[name] in _STRINGS]
         coded = {name for name in leaves if "dictionary<" in str(types[name])}
         self._unchecked = coded | {name for name in leaves if "string" in str(types[name])}
-        self.has_dictionaries = bool(coded)
         # Arrow cannot carry a dictionary inside a list from one row group into the next.
         self.group_by_group = not coded.isdisjoint(self.nested)
         self._flat_rows = rows_per_batch(request, selected_widths(self.selection, lambda _: 1))

@@ -42,8 +42,7 @@ class Reading:
         for name in filter(names.__contains__, TEXT_FORMATS):
             defaults |= self.text(name).defaults
         for file in islice((f for f in files if isinstance(f, File) and f.stored_bytes), 1):
-            with reading(file.name, file.store.secrets):
-                name = self.format_of(file)
+            name = self.format_of(file)
             defaults |= {} if name in TEXT_FORMATS else declared_by(file, name)
         return replace(self, defaults=defaults)
 
@@ -85,8 +84,7 @@ class FileReader:
 
     def _likeness(self, file: File) -> tuple[bool, Partitions]:
         partitions = file.partitions
-        with reading(file.name):
-            is_parquet = self._how.format_of(file) == "parquet"
+        is_parquet = self._how.format_of(file) == "parquet"
         return is_parquet, partitions if partitions and self._wanted(partitions) else ()
 
     def _partitioned(

@@ -1,6 +1,7 @@
 """Where files are kept: the local disk, or a file system of `pyarrow.fs`."""
 
 import os
+import stat
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -49,12 +50,12 @@ class LocalStore:
     def entry(self, path: str) -> Entry | None:
         try:
             status = os.lstat(path or ".")
-            is_link = status.st_mode >> 12 == 0o12
+            is_link = stat.S_ISLNK(status.st_mode)
             status = os.stat(path) if is_link else status
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
-        is_folder, is_file = (status.st_mode >> 12 == kind for kind in (0o04, 0o10))
-        is_pipe = not is_folder and not is_file
+        is_folder = stat.S_ISDIR(status.st_mode)
+        is_pipe = not is_folder and not stat.S_ISREG(status.st_mode)
         return Entry(path, is_folder, status.st_size, status.st_mtime_ns, is_pipe, is_link)
 
     def children(self, folder: str) -> list[str]:
