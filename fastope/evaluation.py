@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from fastope.summary.reading import Summarizer
 
 
+_SMALL_UPDATE, _WAITING_UPDATES = 2**16, 64
+
+
 class SourceArguments(TypedDict, total=False):
     format: str | None
     filesystem: Any
@@ -49,7 +52,15 @@ class Summary:
     """The running sums of a log: small, mergeable, and enough for any report."""
 
     def __init__(self, settings: Settings, state: State, reader: "Summarizer | None") -> None:
-        self._settings, self._state, self._reader = settings, state, reader
+        self._settings, self._reader = settings, reader
+        self._merged = state
+        self._waiting: list[State] = []
+
+    @property
+    def _state(self) -> State:
+        if self._waiting:
+            self._merged, self._waiting = merged(self._merged, *self._waiting), []
+        return self._merged
 
     @property
     def rows(self) -> int:
@@ -58,7 +69,13 @@ class Summary:
     def update(self, source: Any, **options: Unpack[UpdateArguments]) -> "Summary":
         """Fold in more rows, in place. After an error the summary is as it was."""
         _require_known(options, UpdateArguments)
-        self._state = _joined(self._state, self._read(_open(source, options), options))
+        more = self._read(_open(source, options), options)
+        # Merging is most of the cost of a small update. It waits, unless it could be refused.
+        is_plain = not (more.notes.files or self._settings.by) and more.rows < _SMALL_UPDATE
+        if is_plain and len(self._waiting) < _WAITING_UPDATES:
+            self._waiting.append(more)
+        else:
+            self._merged = _joined(self._state, more)
         return self
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -115,7 +132,9 @@ class Summary:
 
         saved = settings.to_json()
         how |= {"folder": options["checkpoint"], "settings": saved.pop("events") | saved}
-        state = resumable_fold(reader, log, merged, pack=pack, unpack=unpack, **how)
+        state = resumable_fold(
+            reader, log, merged, pack=lambda each: pack(merged(each)), unpack=unpack, **how
+        )
         return state or empty_state(settings.pairs)
 
 
@@ -137,7 +156,7 @@ def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
         return _from_saved(saved, source, options)
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
-    summary._state = state = summary._read(log, options)
+    summary._merged = state = merged(summary._read(log, options))
     if not state.rows and state.notes.skipped:
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
         raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")

@@ -61,6 +61,14 @@ def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
+def replaced(values: np.ndarray, bad: np.ndarray, value: float) -> np.ndarray:
+    """A float64 copy with `value` in the bad places, which are usually few."""
+    copy = pooled(values.size)
+    copy[:] = values
+    copy[bad.nonzero()] = value
+    return frozen(copy)
+
+
 def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
     """Some rows of a column of 64-bit values, or all of them."""
     if rows is None:
@@ -113,11 +121,7 @@ def floats(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]
     kind = array.type
     if kind == _FLOAT64 or is_primitive(kind):
         values = primitives(array)
-        if array.null_count:
-            values, stored = pooled(values.size), values
-            values[:] = stored
-            values[nulls(array)] = np.nan
-        return frozen(values), None
+        return replaced(values, nulls(array), np.nan) if array.null_count else frozen(values), None
     if pa.types.is_dictionary(kind):
         values, words = floats(array.dictionary, column)
         words = None if words is None else undictionary(array, words, False)

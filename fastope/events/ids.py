@@ -12,6 +12,7 @@ from fastope.events.arrays import (
     is_primitive,
     list_parts,
     nulls,
+    pooled,
     primitives,
     undictionary,
 )
@@ -59,14 +60,15 @@ def id_lists(column: str, faults: Faults) -> Lists:
 
 def places_in(lists: Lists, codes: np.ndarray) -> np.ndarray:
     """The place of each row's id in its own list: −1 if it is absent or stands twice."""
-    places = np.empty(codes.size, np.int64)
+    places = pooled(codes.size, np.int64)
     find_in_lists(*lists, codes, places)
     return places
 
 
 def hashed(columns: Iterable[np.ndarray], rows: int, seed: int = 0) -> np.ndarray:
     """One well-mixed 64-bit hash of each row's codes, the same on every machine."""
-    hashes = np.full(rows, seed, np.int64)
+    hashes = pooled(rows, np.int64)
+    hashes[:] = seed
     for codes in columns:
         mix_into(hashes, frozen(codes, np.int64))
     return frozen(hashes, np.int64)
@@ -82,7 +84,7 @@ class Index:
 
     def find(self, codes: np.ndarray) -> np.ndarray:
         """Each code's (last) place among the keys, or −1."""
-        places = np.empty(codes.size, np.int64)
+        places = pooled(codes.size, np.int64)
         keys = frozen(self._keys, np.int64)
         look_up(frozen(self._slots, np.int32), keys, frozen(codes, np.int64), places)
         return places
@@ -118,6 +120,6 @@ def _text_codes(array: pa.Array, column: str) -> np.ndarray:
 
 
 def _hashed(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    codes = np.empty(offsets.size - 1, np.int64)
+    codes = pooled(offsets.size - 1, np.int64)
     text_codes(frozen(text, np.uint8), frozen(offsets, np.int64), codes)
     return codes

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from fastope.events.arrays import frozen, numbers
+from fastope.events.arrays import frozen, numbers, replaced
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MAX_COUNT, MAX_MAGNITUDE, Metric
 from fastope.kernels.checks import all_within
@@ -20,6 +20,8 @@ def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
     if faults.trusting or all_within(values, low, high):
         return values
     values = _filled(values, metric, faults)
+    if all_within(values, low, high):
+        return values
     if metric.cap is not None:
         values = np.where(values == math.inf, values, np.minimum(values, metric.cap))
     inside = np.clip(values, low, high)
@@ -36,15 +38,19 @@ def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
     good = (values >= 0) & (values <= trials) & (values == np.floor(values))
     cause = "Successes are a whole number from 0 up to the row's trials, not a rate."
     faults.flag(~good, metric.name, cause, metric=True)
-    return frozen(np.where(good, values, 0.0))
+    return replaced(values, ~good, 0.0)
 
 
 def counts(column: str, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
+    if pa.types.is_integer(faults.batch.columns[column].type) and all_within(
+        values, 0.0, MAX_COUNT
+    ):
+        return values
     good = (values >= 0) & (values <= MAX_COUNT) & (values == np.floor(values))
     cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
     faults.flag(~good, column, cause, metric=True)
-    return frozen(np.where(good, values, 0.0))
+    return replaced(values, ~good, 0.0)
 
 
 def refuse_averages(metric: Metric, values: np.ndarray, count: np.ndarray, faults: Faults) -> None:
@@ -64,16 +70,16 @@ def sampling_weights(column: str, faults: Faults) -> np.ndarray:
     good = (values >= 1 / MAX_SAMPLING_WEIGHT) & (values <= MAX_SAMPLING_WEIGHT)
     cause = f"A sampling weight is 1/(keep rate): above 0, and {MAX_SAMPLING_WEIGHT:g} at most."
     faults.flag(~good, column, f"{cause} {SKIP_HINT}", metric=True)
-    return frozen(np.where(good, values, 1.0))
+    return replaced(values, ~good, 1.0)
 
 
 def _filled(values: np.ndarray, metric: Metric, faults: Faults) -> np.ndarray:
     missing = np.isnan(values)
     if metric.missing is not None:
-        return np.where(missing, metric.missing, values)
+        return replaced(values, missing, metric.missing)
     cause = "If a missing value means no click, as it often does after a join, use "
     faults.flag(missing, metric.name, cause + "--missing-reward 0.", metric=True)
-    return np.where(missing, metric.origin, values)
+    return replaced(values, missing, metric.origin)
 
 
 def _why_outside(value: float, metric: Metric) -> str:

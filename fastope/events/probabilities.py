@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import Lists, frozen, pooled, taken
+from fastope.events.arrays import Lists, frozen, pooled, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.checks import all_within, list_totals
 
@@ -37,31 +37,31 @@ def probabilities(values: np.ndarray, column: str, faults: Faults) -> np.ndarray
     """Values in [0, 1]; a bad row holds 1."""
     if faults.trusting or all_within(values, 0.0, 1.0):
         return values
-    good = (values >= 0) & (values <= 1 + PROBABILITY_TOLERANCE)
-    faults.flag(~good, column, lambda row: _why_no_probability(values[row]))
-    return frozen(np.where(good, np.minimum(values, 1.0), 1.0))
+    bad = ~((values >= 0) & (values <= 1))
+    faults.flag(bad & ~_is_nearly_one(values), column, lambda row: _why_no_probability(values[row]))
+    return replaced(values, bad, 1.0)
 
 
 def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
     """Lists that sum to 1 within rounding; a bad row holds harmless numbers."""
-    if not all_within(lists.values, 0.0, 1 + SUM_TOLERANCE):
-        given = lists
-        good = (given.values >= 0) & (given.values <= 1 + SUM_TOLERANCE)
-        faults.flag(given.rows_with(~good), column, lambda row: _why_no_list(given.row(row)))
-        lists = lists._replace(values=frozen(np.where(good, lists.values, 0.0)))
     totals = totals_of(lists)
     tolerance = SUM_TOLERANCE + 1e-7  # so that 0.999 passes in float32 too
-    if not all_within(totals, 1 - tolerance, 1 + tolerance):
-        bad = np.abs(totals - 1) > tolerance
-        faults.flag(bad, column, lambda row: _why_no_list(lists.row(row)))
-        totals = frozen(np.where(bad, 2.0, totals))
-    return Distribution(*lists, totals)
+    if all_within(totals, 1 - tolerance, 1 + tolerance):
+        return Distribution(*lists, totals)
+    bad = ~(np.abs(totals - 1) <= tolerance)
+    faults.flag(bad, column, lambda row: _why_no_list(lists.row(row)))
+    values = np.where((lists.values >= 0) & (lists.values <= 2), lists.values, 0.0)
+    return Distribution(frozen(values), *lists[1:], replaced(totals, bad, 2.0))
 
 
 def totals_of(lists: Lists) -> np.ndarray:
     totals = pooled(lists.starts.size)
     list_totals(*lists, totals)
     return frozen(totals)
+
+
+def _is_nearly_one(values: np.ndarray) -> np.ndarray:
+    return (values > 1) & (values <= 1 + PROBABILITY_TOLERANCE)
 
 
 def _why_no_probability(value: float) -> str:

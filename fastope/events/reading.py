@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events import metrics
-from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers, taken
+from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import hashed, id_lists, ids, places_in
 from fastope.events.options import MIN_PROPENSITY, EventOptions
@@ -142,6 +142,8 @@ class Events:
         if self.count is None:
             return Outcomes(rows, values, None)
         count = taken(self.count, rows)
+        if not self.options.trials and count.all():
+            return Outcomes(rows, values, count)
         rows = np.arange(self.batch.rows) if rows is None else rows
         if self.options.trials:
             count = np.column_stack([values, count - values]).ravel()
@@ -167,7 +169,7 @@ class Events:
             f"{MIN_PROPENSITY:g}). Was it rounded, or is the action's id off by one? {SKIP_HINT}"
         )
         faults.flag(impossible, column, cause)
-        return frozen(np.where(impossible, 1.0, values))
+        return replaced(values, impossible, 1.0) if impossible.any() else values
 
     def _as_probability(self, values: np.ndarray) -> np.ndarray:
         if not (self.options.log_propensity or self.options.inverse_propensity):

@@ -16,8 +16,9 @@ def all_within(values: np.ndarray, low: float, high: float) -> bool:
 
 @kernel()
 def list_totals(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
+    """NaN for a list that holds NaN or a negative number."""
     for row in range(starts.size):
-        total = 0.0
+        total = least = 0.0
         for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
-            total += values[k]
-        out[row] = total
+            total, least = total + values[k], values[k] if values[k] < least else least
+        out[row] = np.nan if least < 0.0 else total

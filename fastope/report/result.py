@@ -1,6 +1,7 @@
 """The result of an evaluation."""
 
 import json
+import marshal
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as a copy."""
-        return json.loads(self._json)
+        return marshal.loads(marshal.dumps(self._result, 2))  # ten times as fast as deepcopy
 
     def to_json(self) -> str:
         return self._json

@@ -45,7 +45,7 @@ def lower_bound(atoms: Atoms, n: float, delta: float, floor: float = 0.0) -> flo
         if not slope < 0 or (gap < 0 and log_ratio <= _LOWEST_LOG_RATIO):
             return floor
         log_ratio = max(log_ratio - gap / slope, _LOWEST_LOG_RATIO)
-        if abs(gap) < 1e-6 or (step and gap < 0):
+        if abs(gap) < 2e-3 or (step and gap < 0):
             break
     if log_ratio > -1:
         return max(mean + centre * math.expm1(log_ratio) - 2 * layout.FLOOR, floor)

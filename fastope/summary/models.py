@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers
+from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers, replaced
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.events.probabilities import Distribution
@@ -48,7 +48,7 @@ def _finite(column: str, faults: Faults) -> np.ndarray:
     if not all_within(values, -MAX_MAGNITUDE, MAX_MAGNITUDE):
         bad = ~(np.abs(values) <= MAX_MAGNITUDE)
         faults.flag(bad, column, _CAUSE)
-        return frozen(np.where(bad, 0.0, values))
+        return replaced(values, bad, 0.0)
     return values
 
 
@@ -57,5 +57,5 @@ def _finite_lists(column: str, faults: Faults) -> Lists:
     if not all_within(lists.values, -MAX_MAGNITUDE, MAX_MAGNITUDE):
         bad = ~(np.abs(lists.values) <= MAX_MAGNITUDE)
         faults.flag(lists.rows_with(bad), column, _CAUSE)
-        return lists._replace(values=frozen(np.where(bad, 0.0, lists.values)))
+        return lists._replace(values=replaced(lists.values, bad, 0.0))
     return lists

@@ -23,7 +23,7 @@ from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
 # Each segment of a batch costs some microseconds, so it should have many rows.
-_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**19
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**20
 _COMPUTED_PROBABILITIES = 2**21
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_CELLS = 32, 2**18
@@ -56,7 +56,9 @@ class Summarizer:
         return [getattr(target, "function", None) for target in self._targets]
 
     def __call__(self, split: Split) -> State:
-        waiting, trusting = [empty_state(self._settings.pairs)], self._may_trust
+        """The sums of one split, to be passed through `merged`."""
+        waiting: list[State] = []
+        trusting = self._may_trust
         for batch in split.batches(self.request):
             cells = sum(state.keys.size for state in waiting[1:])
             if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
@@ -67,8 +69,11 @@ class Summarizer:
             except UncheckedValue:
                 trusting = False
             waiting.append(self.summarize(batch))
-        state = merged(*waiting)
-        files = split.files()
+        state = (
+            waiting[0] if len(waiting) == 1 else merged(empty_state(self._settings.pairs), *waiting)
+        )
+        if not (files := split.files()):
+            return state
         trained = frozenset(each.name for each in self._targets if each.trained_on_any(files))
         return replace(state, notes=state.notes + Notes(trained_on=trained, files=files))
 
@@ -203,12 +208,13 @@ def _mass(events: Events, outcomes: Outcomes) -> Mass:
     count = outcomes.repeats
     if not events.options.weight:
         return None if count is None else (count, count, count)
-    count = frozen(np.ones(outcomes.values.size)) if count is None else count
+    if count is None:
+        count = frozen(np.broadcast_to(1.0, outcomes.values.size))
     if events.weight is None:
         return count, count, count
     weight = taken(events.weight, outcomes.rows)
-    first = count * weight
-    return count, frozen(first), frozen(first * weight)
+    first = np.multiply(count, weight, pooled(count.size))
+    return count, frozen(first), frozen(np.multiply(first, weight, pooled(count.size)))
 
 
 def _in_slots(keys: np.ndarray, pair: int, pairs: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers
+from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers, pooled
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
@@ -57,8 +57,8 @@ class Uniform(_FromColumns):
     def read(self, events: Events) -> np.ndarray | Distribution:
         counts = _action_counts(self.actions, events)
         if events.widths is None:
-            return frozen(1 / counts)
-        events.place(counts, f"--target-uniform {self.actions}")
+            return frozen(np.divide(1.0, counts, pooled(counts.size)))
+        events.place(frozen(counts, np.int64), f"--target-uniform {self.actions}")
         widths = frozen(events.widths, np.int64)
         starts = frozen(np.zeros_like(widths), np.int64)
         return Distribution(frozen(np.ones(widths.max())), starts, widths, frozen(counts))
@@ -80,14 +80,17 @@ class Choice(_FromColumns):
         chosen = ids(self.column, events.faults)
         counts = None if self.actions is None else _action_counts(self.actions, events)
         if events.widths is not None:
-            events.place(events.widths if counts is None else counts, f"--actions {self.actions}")
+            lengths = events.widths if counts is None else frozen(counts, np.int64)
+            events.place(lengths, f"--actions {self.actions}")
             return self._over_lists(events.widths, events.place_of(chosen, self.column))
         agrees = chosen == events.action
         if not self.epsilon:
             return frozen(agrees)
         if counts is None:
             raise InputError("--epsilon needs the number of actions: give --actions.")
-        return frozen(np.minimum(self.epsilon / counts + (1 - self.epsilon) * agrees, 1.0))
+        chances = np.divide(self.epsilon, counts, pooled(counts.size))
+        chances += np.multiply(agrees, 1 - self.epsilon, pooled(counts.size))
+        return frozen(chances)
 
     def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
         widths = np.maximum(widths, 1)  # a row without actions is already a fault
@@ -112,7 +115,7 @@ class Scores(_FromColumns):
         scores = number_lists(self.column, events.faults)
         lengths = scores.lengths
         events.place(lengths, self.column)
-        values = np.empty(lengths.sum())
+        values = pooled(lengths.sum())
         below_maximum(tuple(scores), values)
         with np.errstate(over="ignore"):
             np.exp(np.divide(values, self.temperature, out=values), out=values)
@@ -149,7 +152,7 @@ def _count_column(actions: int | str | None) -> dict[str, Kind]:
 def _action_counts(actions: int | str, events: Events) -> np.ndarray:
     """From a number, a column of numbers, or the lengths of a list column."""
     if not isinstance(actions, str):
-        return np.full(events.batch.rows, actions)
+        return np.broadcast_to(float(actions), events.batch.rows)
     if is_list(events.batch.columns[actions]):
         _, starts, stops = list_parts(actions, events.faults)
         counts = stops - starts

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen, numbers
+from fastope.events.arrays import frozen, numbers, taken
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, hashed, ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
@@ -65,7 +65,7 @@ class Table(Target):
         places = self._rows.find(hashed(codes.values(), events.batch.rows))
         absent = unknown = places < 0
         if not absent.any():
-            return frozen(self._values.take(places))
+            return taken(self._values, places)
         if self._contexts:
             contexts = hashed([codes[key] for key in self._context], events.batch.rows)
             unknown = self._contexts.find(contexts) < 0
