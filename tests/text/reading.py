@@ -21,10 +21,11 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample logs a
 class InMemory:
     data: bytes
     name: str = "log"
+    seekable = True
 
     @property
     def size(self):
-        return len(self.data)
+        return len(self.data) if self.seekable else None
 
     def open(self):
         return pa.BufferReader(self.data)
@@ -52,8 +53,15 @@ def read(text, format="csv", predictions=None, **columns):
 
 
 def places(text, format="csv", **columns):
-    found = batches(text, format, **columns)
-    return [batch.locate(row) for batch in found for row in range(batch.rows)]
+    """Where each row is said to be, which is the same for a file and for a stream."""
+    with patch.object(InMemory, "seekable", False):
+        streamed = batches(text, format, **columns)
+    found, again = (
+        [batch.locate(row) for batch in each for row in range(batch.rows)]
+        for each in (batches(text, format, **columns), streamed)
+    )
+    assert found == again
+    return found
 
 
 def ignored(text, format):

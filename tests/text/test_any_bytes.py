@@ -4,6 +4,7 @@ import os
 import random
 from contextlib import suppress
 
+import pyarrow as pa
 import pytest
 
 from fastope import InputError
@@ -95,6 +96,18 @@ def test_limits(case):
     make, format, message = TOO_LARGE[case]
     with pytest.raises(InputError, match=message):
         read(make(), format, cost=NUMBER)
+
+
+@pytest.mark.parametrize(
+    ("format", "head", "line"),
+    [("csv", "cost,x\n", "1,%s\n"), ("dsjson", "", '{"c":"%s"}\n'), ("vw", "", "1:1:1 |%s\n")],
+)
+def test_batches_do_not_hold_their_blocks(format, head, line):
+    before = pa.total_allocated_bytes()
+    with in_pieces(2**16):
+        found = batches(head + line % ("x" * 2**14) * 64, format, cost=NUMBER)
+    assert pa.total_allocated_bytes() - before < 2**17
+    assert "line 6" in found[-1].locate(found[-1].rows - 1)
 
 
 def test_a_line_longer_than_a_block_is_read():

@@ -93,6 +93,24 @@ class Block(NamedTuple):
     def where(self, offset: int) -> str:
         return f"{self.text.name}, line {self.line_at(offset)}"
 
+    def row_lines(self, starts_of: Callable[["Block"], np.ndarray]) -> Callable[[int], int]:
+        """Finds a row's line without holding the block: many blocks may join in one batch."""
+        if self.text.size is None:
+            within = np.searchsorted(line_stops(self.data), starts_of(self), side="right")
+            return (within + self.line_at(0)).item
+        emptied, size = self._replace(data=b""), len(self.data)
+
+        def line_of(row: int) -> int:
+            block = emptied._replace(data=emptied.text.reread(emptied.start, size))
+            return block.line_at(int(starts_of(block)[row]))
+
+        return line_of
+
+    def locator(self, starts: np.ndarray) -> Callable[[int], str]:
+        """Names the line of each row, given the offsets at which they start."""
+        name, line_of = self.text.name, self.row_lines(lambda _: starts)
+        return lambda row: f"{name}, line {line_of(row)}"
+
     def decode(self, cells: pa.Array, offset_of: Callable[[int], int]) -> pa.Array:
         """Binary cells as text."""
         try:
@@ -166,6 +184,10 @@ class Text:
     def skipped(self, skip: int) -> int:
         """The file's offset of an offset in `head`."""
         return self._mark + skip
+
+    def reread(self, start: int, size: int) -> bytes:
+        with self._file.open() as stream:
+            return stream.read_at(size, start)
 
     def count_before(
         self, stop: int, what: str, first: int, framing: Framing, count: Callable[[Block], int]

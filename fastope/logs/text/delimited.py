@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 from fastope.errors import InputError
@@ -55,7 +54,7 @@ class Delimited:
             seen = 0
             for block in text.blocks(part, rows.quoting, header.end):
                 cells, count = rows.read(block, selection.names, numbers)
-                locate = partial(rows.locate, block, None if part else seen)
+                locate = rows.locator(block, None if part else seen, count)
                 batch = typed_batch(cells, count, selection, guesses, spelling, locate)
                 yield from sliced(batch, request)
                 seen += count

@@ -88,7 +88,7 @@ class Decisions:
 
     def __init__(self, lines: Batch, checkpoints: np.ndarray, predictions: Predictions | None):
         self._lines, self._predictions = lines, predictions
-        self.rows = np.arange(lines.rows)
+        self._keep(np.arange(lines.rows))
         skipped = self._floats("_skipLearn", 0) != 0
         rewards = self._has("RewardValue") & ~self._has("_label_probability") & ~skipped
         reasons = {
@@ -97,10 +97,11 @@ class Decisions:
             "RewardValue lines": rewards,
         }
         self.ignored = {why: int(which.sum()) for why, which in reasons.items() if which.any()}
-        self.rows = np.flatnonzero(~(checkpoints | skipped | rewards))
+        self._keep(np.flatnonzero(~(checkpoints | skipped | rewards)))
 
-    def locate(self, row: int) -> str:
-        return self._lines.locate(int(self.rows[row]))
+    def _keep(self, rows: np.ndarray) -> None:
+        locate = self._lines.locate
+        self.rows, self.locate = rows, lambda row: locate(int(rows[row]))
 
     def column(self, key: str) -> pa.Array:
         if key not in self._lines.columns:

@@ -1,7 +1,7 @@
 """The values of JSON objects, one a line, as cells under their keys."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
 from fastope.logs.text.arrays import Bytes, scratch
-from fastope.logs.text.blocks import LINE_END, Block, shown
+from fastope.logs.text.blocks import LINE_END, Block, count_lines, shown
 from fastope.logs.text.matching import unescaped
 from fastope.logs.text.spans import Allowance, Spans, byte_codes
 
@@ -31,7 +31,8 @@ class Fields:
         if data[-1:] not in (b"\n", b"\r"):
             data = b"".join([data, b"\n"])
         most = len(data) // _SHORTEST_FIELD + 1
-        sizes = (len(data) // 2 + 1, len(data) // 2 + 2, most, most, 2 * most + 1, 2 * MAX_KEYS)
+        lines = count_lines(data)
+        sizes = (lines, lines + 1, most, most, 2 * most + 1, 2 * MAX_KEYS)
         outputs = [scratch(size, np.int32) for size in sizes]
         status, self.rows, count = _scan(block, data, *outputs, np.full(_TABLE_SLOTS, -1, np.int32))
         starts, firsts, self._keys, self._rows, edges, key_edges = outputs
@@ -51,6 +52,9 @@ class Fields:
 
     def where(self, row: int) -> str:
         return self.block.where(int(self._starts[row]))
+
+    def locator(self, rows: range) -> Callable[[int], str]:
+        return self.block.locator(self._starts[rows.start : rows.stop].copy())
 
     def hold_lists(self, names: Collection[str]) -> bool:
         """Whether the first value of any of these keys is a list."""

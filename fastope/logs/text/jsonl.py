@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from fastope.logs.text.blocks import (
 from fastope.logs.text.cells import Guess, Spelling, guess_types
 from fastope.logs.text.fields import MAX_KEYS, Fields, too_many_keys
 from fastope.logs.text.spans import SMALL_TEXT, as_text
-from fastope.logs.text.tables import locate_after, select_needed, sliced, typed_batch
+from fastope.logs.text.tables import select_needed, sliced, typed_batch
 
 _JSON = Spelling(json=True)
 
@@ -63,7 +62,7 @@ def _batches(fields: Fields, known: Survey, request: Request) -> Iterator[tuple[
     selection = select_needed(request, known.names, fields.block.text.name, fields.hold_lists)
     compiled = SMALL_TEXT.is_spent(fields.block)
     for rows, cells in fields.cells(selection.names):
-        locate = partial(locate_after, fields.where, rows.start)
+        locate = fields.locator(rows)
         found = cells if compiled else as_text(cells)
         batch = typed_batch(found, len(rows), selection, known.guesses, _JSON, locate)
         yield batch, fields.lists[rows.start : rows.stop]

@@ -1,5 +1,7 @@
 """The lines of Vowpal Wabbit text, and the labels before their first bar."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -91,6 +93,9 @@ class Labels:
 
     def where(self, line: int) -> str:
         return self.block.where(int(self._starts[line]))
+
+    def locator(self, lines: np.ndarray) -> Callable[[int], str]:
+        return self.block.locator(self._starts[lines])
 
     def refuse(self, lines: np.ndarray, cause: str) -> None:
         if lines.size:

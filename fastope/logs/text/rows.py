@@ -1,7 +1,7 @@
 """The rows of a CSV file. Arrow parses small or irregular text, and a kernel the rest."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -16,6 +16,7 @@ from fastope.logs.text.blocks import (
     Block,
     Text,
     count_lines,
+    line_stops,
     shown,
 )
 from fastope.logs.text.cells import (
@@ -111,15 +112,20 @@ class Rows:
             tables = (self.read(block, names)[0] for block in blocks)
             return guess_types(map(as_text, tables), spelling)
 
-    def locate(self, block: Block, seen: int | None, row: int) -> str:
+    def locator(self, block: Block, seen: int | None, rows: int) -> Callable[[int], str]:
         """`seen` is the number of rows before the block, if that is known."""
-        if seen is None:
-            first = block.text.skipped(self.header.end)
-            seen = block.text.count_before(
-                block.start, "rows", first, self.quoting, lambda b: self.read(b, [])[1]
-            )
-        line = block.line_at(self._offset(block, row))
-        return f"{block.text.name}, row {seen + row + 1} (line {line})"
+        text, start = block.text, block.start
+        line_of = block.row_lines(partial(self._starts, rows=rows))
+
+        def locate(row: int) -> str:
+            before = self._rows_before(text, start) if seen is None else seen
+            return f"{text.name}, row {before + row + 1} (line {line_of(row)})"
+
+        return locate
+
+    def _rows_before(self, text: Text, start: int) -> int:
+        first = text.skipped(self.header.end)
+        return text.count_before(start, "rows", first, self.quoting, lambda b: self.read(b, [])[1])
 
     def _table(
         self, data: Bytes, names: Sequence[str], numbers: Collection[str]
@@ -178,9 +184,17 @@ class Rows:
                 yield start, stop
             start = stop
 
+    def _starts(self, block: Block, rows: int | None = None) -> np.ndarray:
+        """Where each row starts. Knowing their number spares the search for blank ones."""
+        stops = line_stops(block.data)
+        if stops.size == rows:
+            return np.append(0, stops[:-1])
+        tight = self._tightened(block.data)
+        starts = np.fromiter((start for start, _ in self._records(tight)), np.intp)
+        return np.append(0, stops)[np.searchsorted(line_stops(tight), starts, side="right")]
+
     def _offset(self, block: Block, row: int) -> int:
-        starts = (start for k, (start, _) in enumerate(self._records(block.data)) if k == row)
-        return next(starts, 0)
+        return int(self._starts(block)[row])
 
     def _refuse_stray_quote(self, block: Block, data: Bytes) -> None:
         if has_byte(data, b'"') and (at := self.quoting.stray_quote(data)) is not None:

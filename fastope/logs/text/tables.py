@@ -71,11 +71,11 @@ def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
         yield Batch(
             {name: array[start : start + step] for name, array in batch.columns.items()},
             min(step, batch.rows - start),
-            partial(locate_after, batch.locate, start),
+            partial(_locate_after, batch.locate, start),
             batch.untyped,
             {} if start else batch.ignored,
         )
 
 
-def locate_after(locate: Callable[[int], str], start: int, row: int) -> str:
+def _locate_after(locate: Callable[[int], str], start: int, row: int) -> str:
     return locate(start + row)

@@ -162,9 +162,7 @@ def _batch(
     labels: Labels, examples: Examples, predictions: Predictions | None, request: Request
 ) -> Batch:
     lines, rows = labels.line[examples.labels], examples.events.size
-
-    def locate(row: int) -> str:
-        return labels.where(lines[row])
+    locate = labels.locator(lines)
 
     def locate_example(example: int) -> str:
         return labels.where(examples.lines[example])
