@@ -26,6 +26,8 @@ class PolicyOptions:
     "gaussian, mixed-logit or softmax. By default the prior's, or softmax; gaussian for pac-bayes."
     prior: Path | None = None
     "A saved policy to start from and stay near. It must not have been fitted to this log."
+    fresh: bool = False
+    "The prior saw none of this log's events. Needed where its training rows are hard to recognise."
 
 
 @group("Training", 3)

@@ -41,17 +41,20 @@ class Deal(NamedTuple):
     first: int  # the number of rows before this batch
     events: Events
     contexts: Contexts
-    outcomes: Outcomes
+    outcomes: Outcomes  # of skipped rows too
     # Each outcome's role or, where its count is shared out, the counts as (outcomes, roles).
     roles: np.ndarray
 
-    def hand(self, *roles: Role) -> Hand:
+    def hand(self, *roles: Role, with_skipped: bool = False) -> Hand:
         rows, values, count = self.outcomes
         if self.roles.ndim == 2:
             count = self.roles[:, list(roles)].sum(axis=1, dtype=float)
-            mine = np.flatnonzero(count)
+            held = count > 0
         else:
-            mine = np.flatnonzero(np.isin(list(Role), roles)[self.roles])
+            held = np.isin(list(Role), roles)[self.roles]
+        if (bad := self.events.faults.bad) is not None and not with_skipped:
+            held &= ~(bad if rows is None else bad[rows])
+        mine = np.flatnonzero(held)
         count = None if count is None else taken(count, mine)
         return Hand(mine if rows is None else rows[mine], taken(values, mine), count)
 
@@ -75,8 +78,8 @@ class Dealer:
         for first, batch in part.numbered(self.request):
             events = Events(batch, self.options)
             contexts = read_contexts(self.columns, events.faults)
-            _ = events.action  # checked now, so that a bad one's row is left out below
-            outcomes = events.outcomes(0, events.kept())
+            _ = events.action  # checked now, so that its faults are known to every hand
+            outcomes = events.outcomes(0, None)
             if outcomes.repeats is not None and events.cluster is None:
                 roles = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
             else:

@@ -51,7 +51,9 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
         value["ci"] = lift["ci"] = None
     # Nothing that is reported here is smoothed.
     warnings = [
-        f"On the hold-out: {text}" for text in target["warnings"] if "smoothing" not in text
+        f"On the hold-out: {text}"
+        for text in target["warnings"]
+        if "smoothing" not in text and "skipped" not in text
     ]
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
@@ -85,6 +87,7 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
         weight="weight" if setup.survey.weighted else None,
         weight_is_optional=True,
         cluster=logged.cluster and "cluster",
+        on_invalid=logged.on_invalid,
     )
     target = Probabilities("policy", "target")
     settings = make_settings(options, [target.identity()], {}, {})
@@ -103,7 +106,7 @@ def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Par
 
 
 def _held_out(deal: Deal, policy: Policy, index: Index) -> dict[str, np.ndarray]:
-    events, (rows, values, count) = deal.events, deal.hand(Role.ASIDE)
+    events, (rows, values, count) = deal.events, deal.hand(Role.ASIDE, with_skipped=True)
     pieces = np.array_split(rows, 1 + len(rows) * len(policy.actions) // _PROBABILITIES_AT_ONCE)
     chances = [
         chance_of(index.find(events.action[some]), policy.row_probabilities(deal.contexts, some))
@@ -112,4 +115,8 @@ def _held_out(deal: Deal, policy: Policy, index: Index) -> dict[str, np.ndarray]
     columns = {"metric": values, "target": np.concatenate(chances), "count": count}
     by_row = {"propensity": events.propensity, "weight": events.weight, "cluster": events.cluster}
     columns |= {name: array[rows] for name, array in by_row.items() if array is not None}
+    if (
+        events.faults.bad is not None
+    ):  # skipped there too, where the bounds assume the worst of them
+        columns["target"] = np.where(events.faults.bad[rows], np.nan, np.concatenate(chances))
     return {name: array for name, array in columns.items() if array is not None}

@@ -3,6 +3,7 @@
 Two samples of hashes are kept. One is of runs of consecutive rows: a match proves a copy or a slice
 of the log, and a run is too long to guess. The other is of single rows, for a shuffled log or a
 subset. Those are cut so short that one stranger in eight matches too, and only an excess counts.
+Where contexts are few, single rows tell nothing, but a sum over all rows knows the whole log.
 """
 
 import math
@@ -12,16 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from fastope.events.arrays import frozen
-from fastope.events.ids import hashed
+from fastope.events.arrays import floats, frozen
+from fastope.events.ids import hashed, id_codes
 from fastope.kernels.contexts import hash_rows, hash_runs
-from fastope.logs.batch import FileId
+from fastope.logs.batch import Batch, FileId
 
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
 _KEPT = 2**13
 _CELLS = 8 * _KEPT
 _FALSE_ALARM = 1e-10  # for a batch
 _TOP = 2**63 - 1
+DIGEST_MODULUS = 2**64
 
 
 def row_hashes(parts: list[np.ndarray], rows: int) -> np.ndarray:
@@ -63,15 +65,38 @@ class Lowest(NamedTuple):
         return Lowest(hashes[:_KEPT], counts[:_KEPT])
 
 
+class Witnesses(NamedTuple):
+    """The columns that are hashed beside the context."""
+
+    action: str
+    counts: str | None  # without which a row of an aggregated log would look the same every day
+    metric: str
+
+    def hashes(self, batch: Batch, contexts: list[np.ndarray]) -> np.ndarray:
+        names = filter(None, (self.action, self.counts))
+        codes = [id_codes(batch.columns[name], name) for name in names if name in batch.columns]
+        return row_hashes(contexts + codes, batch.rows)
+
+    def digest(self, batch: Batch, hashes: np.ndarray) -> int:
+        """With the metric, if the batch has it."""
+        if self.metric not in batch.columns:
+            return _total(hashes)
+        values = floats(batch.columns[self.metric], self.metric)[0]
+        return _total(row_hashes([hashes, values[:, None]], batch.rows))
+
+
 class Sightings(NamedTuple):
     rows: Lowest = Lowest()
     runs: Lowest = Lowest()
+    digests: tuple[int, ...] = (0, 0)  # without the metric, and with it
 
-    def seeing(self, hashes: np.ndarray) -> "Sightings":
-        return Sightings(self.rows.seeing(hashes), self.runs.seeing(_run_hashes(hashes)))
+    def seeing(self, hashes: np.ndarray, digest: int) -> "Sightings":
+        digests = _added(self.digests, (_total(hashes), digest))
+        return Sightings(self.rows.seeing(hashes), self.runs.seeing(_run_hashes(hashes)), digests)
 
     def merge(self, other: "Sightings") -> "Sightings":
-        return Sightings(self.rows.merge(other.rows), self.runs.merge(other.runs))
+        digests = _added(self.digests, other.digests)
+        return Sightings(self.rows.merge(other.rows), self.runs.merge(other.runs), digests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,30 +104,51 @@ class Marks:
     """Of one log that a policy, or a prior before it, was fitted to."""
 
     files: tuple[FileId, ...]
-    # A row's hash covers its context, and the ids in these columns: the action, and any count.
-    witnesses: tuple[str, ...]
+    witnesses: Witnesses
+    digests: tuple[int, ...]
     runs: np.ndarray
     cells: np.ndarray  # into which the single rows' hashes up to `ceiling` fall
     ceiling: int
     chance: float  # at most, that a fresh row under the ceiling falls into one
+    telling: bool  # whether nearly all rows were distinct, so that a reordered part would show
 
     def found_in(self, hashes: np.ndarray) -> bool:
         runs = _run_hashes(hashes)
         if np.isin(runs[runs <= self.runs.max(initial=-1)], self.runs).any():
             return True
         sampled = hashes[hashes <= self.ceiling]
+        return self._in_excess(sampled, sampled.size)
+
+    def found_in_whole(self, seen: Sightings) -> bool:
+        """A batch of a large log holds too few of the sampled rows to tell by."""
+        sampled = seen.rows.hashes <= self.ceiling
+        rows = seen.rows.counts[sampled].sum()
+        return seen.digests[1] in self.digests or self._in_excess(seen.rows.hashes[sampled], rows)
+
+    def _in_excess(self, sampled: np.ndarray, rows: float) -> bool:
         matches = np.intersect1d(_cell(sampled, self.ceiling), self.cells).size
-        return matches > 0 and bool(pdtrc(matches - 1, self.chance * sampled.size) < _FALSE_ALARM)
+        return matches > 0 and bool(pdtrc(matches - 1, self.chance * rows) < _FALSE_ALARM)
 
 
-def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: tuple[str, ...]) -> Marks:
-    rows = seen.rows
-    cells = np.unique(_cell(rows.hashes[rows.counts == 1], rows.ceiling))
+def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: Witnesses) -> Marks:
+    rows, sampled = seen.rows, max(seen.rows.counts.sum(), 1)
+    singles = rows.hashes[rows.counts == 1]
+    cells = np.unique(_cell(singles, rows.ceiling))
     # Good and Turing: fresh rows repeat those seen once about as often as pairs were seen.
     pairs = np.count_nonzero(rows.counts == 2)
-    repeats = 2 * (pairs + 4 * math.sqrt(pairs) + 10) / max(rows.counts.sum(), 1)
+    chance = float(len(cells) / _CELLS + 2 * (pairs + 4 * math.sqrt(pairs) + 10) / sampled)
+    # Counts change when a log is aggregated anew, and the hashes with them.
+    telling = bool(len(singles) > 0.9 * sampled and chance < 0.25 and not witnesses.counts)
     runs = seen.runs.hashes[seen.runs.counts == 1]
-    return Marks(files, witnesses, runs, cells, rows.ceiling, float(len(cells) / _CELLS + repeats))
+    return Marks(files, witnesses, seen.digests, runs, cells, rows.ceiling, chance, telling)
+
+
+def _total(hashes: np.ndarray) -> int:
+    return int(hashes.view(np.uint64).sum())
+
+
+def _added(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple((a + b) % DIGEST_MODULUS for a, b in zip(one, other, strict=True))
 
 
 def _cell(hashes: np.ndarray, ceiling: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.arrays import frozen
 from fastope.events.faults import Faults
-from fastope.events.ids import id_codes, value_codes
+from fastope.events.ids import value_codes
 from fastope.events.options import names, number
 from fastope.execution.fold import fold
 from fastope.kernels.choice import fill_probabilities, lower_to_zero
@@ -21,7 +21,7 @@ from fastope.learning import noise
 from fastope.learning.blas import serial_blas
 from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
 from fastope.learning.encoding import Encoding
-from fastope.learning.marks import Marks, row_hashes
+from fastope.learning.marks import Marks, Witnesses
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.sources import open_log
 from fastope.storage import FilePath
@@ -142,16 +142,35 @@ class Policy:
 
         `action` is the column of logged actions, if it is not named as it was in training.
         """
+        return any(
+            marks.found_in(self._witnessed(marks, batch, context, action)[1])
+            for marks in self.marks
+        )
+
+    @property
+    def training_digests(self) -> frozenset[int]:
+        """What `batch_digest` sums to, modulo 2⁶⁴, over a whole training log in any order."""
+        return frozenset(digest for marks in self.marks for digest in marks.digests)
+
+    def batch_digest(
+        self, batch: Batch, context: Sequence[str] | None, action: str | None = None
+    ) -> int:
         if not self.marks:
-            return False
+            return 0
+        witnesses, hashes = self._witnessed(self.marks[-1], batch, context, action)
+        return witnesses.digest(batch, hashes)
+
+    @property
+    def knows_its_rows(self) -> bool:
+        """Whether a reordered part of its training rows would be recognised."""
+        return all(marks.telling for marks in self.marks)
+
+    def _witnessed(
+        self, marks: Marks, batch: Batch, context: Sequence[str] | None, action: str | None
+    ) -> tuple[Witnesses, np.ndarray]:
+        witnesses = marks.witnesses._replace(action=action or marks.witnesses.action)
         contexts = read_contexts(self.encoding_for(context).columns, Faults(batch, "skip"))
-        for marks in self.marks:
-            witnesses = (action or marks.witnesses[0], *marks.witnesses[1:])
-            if set(witnesses) <= batch.columns.keys():
-                codes = [id_codes(batch.columns[name], name) for name in witnesses]
-                if marks.found_in(row_hashes(contexts + codes, batch.rows)):
-                    return True
-        return False
+        return witnesses, witnesses.hashes(batch, contexts)
 
     def _fill(self, scores: np.ndarray, out: np.ndarray) -> None:
         """With probabilities, or any multiple of them in a row."""

@@ -9,12 +9,13 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.learning.contexts import Column
 from fastope.learning.encoding import Encoding
-from fastope.learning.marks import Marks
+from fastope.learning.marks import Marks, Witnesses
 from fastope.learning.policies import FAMILIES, Policy
 from fastope.logs.batch import FileId
 from fastope.storage import FilePath, read_archive, write_archive
 
 VERSION = 1
+_MARKS_IN_HEADER = ("files", "witnesses", "digests", "ceiling", "chance", "telling")
 
 _Arrays = Mapping[str, np.ndarray]
 
@@ -29,7 +30,7 @@ def save_policy(policy: Policy, path: FilePath) -> None:
             header["labels"] = list(encoding.labels.items())
             arrays |= {f"table{i}": table for i, table in enumerate(encoding.tables)}
     for i, marks in enumerate(policy.marks):
-        header["marks"].append([marks.files, marks.witnesses, marks.ceiling, marks.chance])
+        header["marks"].append({key: getattr(marks, key) for key in _MARKS_IN_HEADER})
         arrays |= {f"runs{i}": marks.runs, f"cells{i}": marks.cells}
     write_archive(path, "policy", VERSION, header, arrays)
 
@@ -43,7 +44,7 @@ def load_policy(path: FilePath) -> Policy:
                 header["sigma"],
                 actions=list(header["actions"]),
                 encoding=_encoding(header, arrays),
-                marks=[_marks(arrays, i, *entry) for i, entry in enumerate(header["marks"])],
+                marks=[_marks(arrays, i, entry) for i, entry in enumerate(header["marks"])],
             )
         except InputError as error:
             raise ValueError(error) from None  # to be reported as damage to this file
@@ -86,15 +87,22 @@ def _table(column: Column, table: np.ndarray, labels: Mapping[int, str]) -> np.n
     return table
 
 
-def _marks(
-    arrays: _Arrays, index: int, files: Any, witnesses: Any, ceiling: Any, chance: Any
-) -> Marks:
+def _marks(arrays: _Arrays, index: int, entry: Mapping[str, Any]) -> Marks:
     runs, cells = arrays[f"runs{index}"], arrays[f"cells{index}"]
+    action, counts, metric = entry["witnesses"]
+    marks = Marks(
+        tuple(FileId(str(path), int(size), str(digest)) for path, size, digest in entry["files"]),
+        Witnesses(str(action), str(counts) if counts else None, str(metric)),
+        tuple(map(int, entry["digests"])),
+        runs,
+        cells,
+        int(entry["ceiling"]),
+        float(entry["chance"]),
+        bool(entry["telling"]),
+    )
     _require(_is_codes(runs) and _is_codes(cells))
-    _require(witnesses and all(isinstance(name, str) for name in witnesses))
-    _require(0 <= ceiling < 2**63 and 0 < chance < 1e9)
-    ids = tuple(FileId(str(path), int(size), str(digest)) for path, size, digest in files)
-    return Marks(ids, tuple(witnesses), runs, cells, int(ceiling), float(chance))
+    _require(0 <= marks.ceiling < 2**63 and 0 < marks.chance < 1e9)
+    return marks
 
 
 def _is_codes(array: np.ndarray) -> bool:

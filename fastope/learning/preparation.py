@@ -64,13 +64,21 @@ class Setup:
 
     @property
     def why_uncertifiable(self) -> str | None:
-        given = self.settings.prior
-        if self.survey.skipped_for_metric:
-            return "Rows were skipped for their metric's value, which biases every result."
-        if given and (
-            self.survey.prior_saw_rows or shared_files(given.training_files, self.parts.files)
-        ):
+        given, found = self.settings.prior, self.survey
+        if found.skipped_for_metric:
+            return "Rows were skipped for their metric, count or weight, which biases every result."
+        if found.skipped and self.settings.certificate == "pac-bayes":
+            return "A PAC-Bayes bound needs every row, and some were skipped."
+        if given is None:
+            return None
+        seen = found.prior_saw_rows or shared_files(given.training_files, self.parts.files)
+        if seen or any(marks.found_in_whole(found.sightings) for marks in given.marks):
             return "The prior was fitted to rows of this log. Learn from rows that it has not seen."
+        if not (given.knows_its_rows or self.settings.fresh):
+            return (
+                "The prior was learned from rows too alike to be told from these, and may have "
+                "seen them. If it saw none of this log's events, say so with --fresh."
+            )
         return None
 
 

@@ -23,6 +23,7 @@ class Settings:
     categorical: tuple[str, ...]
     actions: tuple[ActionId, ...] | None
     prior: Policy | None
+    fresh: bool
     family: type[Policy]
     objective: str
     certificate: str
@@ -51,6 +52,7 @@ def make_settings(events: EventOptions, **given: Any) -> Settings:
         names("categorical", given["categorical"]),
         _actions(given["actions"], prior, events),
         prior,
+        bool(given["fresh"]),
         _family(given["policy"], prior, certificate),
         objective,
         certificate,

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.ids import NULL_CODE, Index, id_codes, value_codes
+from fastope.events.ids import NULL_CODE, Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.learning.contexts import Contexts
 from fastope.learning.dealing import Deal, Dealer, Role
 from fastope.learning.draws import Purpose, uniforms
-from fastope.learning.marks import Sightings, row_hashes
+from fastope.learning.marks import Sightings, Witnesses
 from fastope.learning.parts import Part, Parts
 from fastope.learning.policies import MAX_ACTIONS, ActionId, Policy
 
@@ -80,9 +80,8 @@ class Survey:
         return actions
 
 
-def witnesses(options: EventOptions) -> tuple[str, ...]:
-    """Without its count, a row of an aggregated log would look the same every day."""
-    return tuple(filter(None, (options.action, options.count, options.trials)))
+def witnesses(options: EventOptions) -> Witnesses:
+    return Witnesses(options.action, options.count or options.trials, options.metrics[0].name)
 
 
 def survey(parts: Parts, dealer: Dealer, questions: Questions) -> Survey:
@@ -112,15 +111,16 @@ def _note_rows(found: Survey, deal: Deal) -> None:
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
-    if events.widths is not None and len(deal.outcomes.values):
-        widths = events.widths if deal.outcomes.rows is None else events.widths[deal.outcomes.rows]
-        found.widths |= {int(widths.min()), int(widths.max())}
+    if events.widths is not None:
+        kept = events.kept()
+        widths = events.widths if kept is None else events.widths[kept]
+        found.widths |= {int(widths.min()), int(widths.max())} if widths.size else set()
 
 
 def _note_marks(found: Survey, deal: Deal, dealer: Dealer, prior: Policy | None) -> None:
-    batch = deal.events.batch
-    codes = [id_codes(batch.columns[name], name) for name in witnesses(dealer.options)]
-    found.sightings = found.sightings.seeing(row_hashes(deal.contexts + codes, batch.rows))
+    batch, named = deal.events.batch, witnesses(dealer.options)
+    hashes = named.hashes(batch, deal.contexts)
+    found.sightings = found.sightings.seeing(hashes, named.digest(batch, hashes))
     if prior and not found.prior_saw_rows:
         context = [column.name for column in dealer.columns]
         found.prior_saw_rows = prior.trained_on(batch, context, dealer.options.action)

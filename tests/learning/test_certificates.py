@@ -154,16 +154,66 @@ def test_counts_give_the_bound_of_the_repeated_rows():
 
 @pytest.mark.parametrize("certificate", ["holdout", "pac-bayes"])
 def test_no_certificate_with_a_prior_from_the_same_rows_or_rows_skipped_for_reward(certificate):
-    log = oracle.make_log(2000)
+    log = distinct(oracle.make_log(2000), 0)
     prior = fastope.learn(log).policy
     again = fastope.learn(log, prior=prior, certificate=certificate)
     assert again.certified is None
     assert "prior was fitted" in str(again)
-    fresh = fastope.learn(oracle.make_log(2000, 1), prior=prior, certificate=certificate)
+    fresh = fastope.learn(
+        distinct(oracle.make_log(2000, 1), 1), prior=prior, certificate=certificate
+    )
     assert fresh.certified > 0.3
     assert recognised(fresh.policy, log)
     log["reward"][7] = np.nan
     assert fastope.learn(log, on_invalid="skip", certificate=certificate).certified is None
+
+
+def distinct(log, seed):
+    return log | {"context": np.random.default_rng(seed).normal(log["context"], 1e-3)}
+
+
+def picked(log, rows):
+    return {name: values[rows] for name, values in log.items()}
+
+
+def test_a_prior_of_few_contexts_is_known_in_any_order_or_else_doubted():
+    log, order = oracle.make_log(5000, population=30), np.random.default_rng(0).permutation(5000)
+    prior = fastope.learn(log).policy
+    assert "prior was fitted" in str(fastope.learn(picked(log, order), prior=prior, fresh=True))
+    part = fastope.learn(picked(log, order[:4000]), prior=prior)
+    assert part.certified is None
+    assert "--fresh" in str(part)
+    fresh = oracle.make_log(5000, 1, population=30)
+    assert fastope.learn(fresh, prior=prior, fresh=True).certified > 0.5
+    options = {"trials": "trials", "successes": "clicks"}
+    prior = fastope.learn(aggregated(0), **options).policy
+    reversed_log = picked(aggregated(0), slice(None, None, -1))
+    assert fastope.learn(reversed_log, prior=prior, fresh=True, **options).certified is None
+
+
+def test_a_reordered_part_of_a_priors_rows_is_found_over_many_small_batches(monkeypatch):
+    log = distinct(oracle.make_log(3000), 0)
+    prior = fastope.learn(log).policy
+    monkeypatch.setattr(type(prior), "trained_on", lambda *_: False)
+    part = picked(log, np.random.default_rng(0).permutation(3000)[:500])
+    assert "prior was fitted" in str(fastope.learn(part, prior=prior))
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_skipping_the_rows_of_one_action_certifies_no_false_lift(counted):
+    random, logger = np.random.default_rng(0), np.array([0.495, 0.495, 0.01])
+    action = random.choice(3, 200_000, p=logger)
+    reward = random.random(200_000) < np.array([0.01, 0.028, 1])[action]
+    log, options = {"action": action, "reward": reward}, {}
+    if counted:
+        trials, clicks = np.bincount(action), np.bincount(action, reward)
+        log = {"action": np.arange(3), "trials": trials, "clicks": clicks}
+        options = {"trials": "trials", "successes": "clicks"}
+    log["propensity"] = np.array([0.495, 0.495, 0.0])[log["action"]]  # rounded down
+    options |= {"context": [], "on_invalid": "skip"}
+    fit = fastope.learn(log, holdout=0.5, **options)
+    assert fit.certified_lift < 0 < 0.02 < fit.certified < 0.028
+    assert fastope.learn(log, certificate="pac-bayes", **options).certified is None
 
 
 def recognised(policy, log, **options):

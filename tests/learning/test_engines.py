@@ -6,25 +6,17 @@ import pytest
 import fastope
 from tests.execution.test_dask import client  # noqa: F401
 from tests.execution.test_spark import spark  # noqa: F401
+from tests.learning.test_learn import files  # noqa: F401
 
 PAC_BAYES = {"certificate": "pac-bayes", "prior": fastope.GaussianPolicy(np.zeros((3, 8)))}
-
-
-@pytest.fixture(scope="module")
-def log(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("log")
-    for seed in range(2):
-        fastope.simulate(
-            15_000, folder / f"{seed}.parquet", seed=seed, actions=3, population=30_000
-        )
-    return folder
 
 
 @pytest.mark.parametrize(
     ("engine", "options"),
     [("client", PAC_BAYES), ("client", {"prior": PAC_BAYES["prior"]}), ("spark", PAC_BAYES)],
 )
-def test_workers_learn_what_threads_do(request, log, engine, options):
+def test_workers_learn_what_threads_do(request, engine, options):
+    log = request.getfixturevalue("files")
     found = fastope.learn(log, executor=request.getfixturevalue(engine), **options)
     expected = fastope.learn(log, **options)
     assert found.certified == pytest.approx(expected.certified, abs=1e-6)

@@ -191,7 +191,8 @@ def spoiled(row):
 def test_a_bad_context_is_refused_by_row_or_skipped(row):
     with pytest.raises(InputError, match="row 2501: column 'context'"):
         fastope.learn(iter([spoiled(row)]))
-    found = fastope.learn(spoiled(row), on_invalid="skip", certificate="pac-bayes").to_dict()
+    found = fastope.learn(spoiled(row), on_invalid="skip", holdout=0.9).to_dict()
+    assert found["certified"] > 0.6
     assert (found["rows"], found["skipped"]) == (3999, 1)
 
 
