@@ -14,7 +14,7 @@ T = TypeVar("T")
 Bundle = Sequence[Split]
 Results = Generator[tuple[Bundle, T], None, None]
 
-_FEWEST_BUNDLES = 8
+_FEWEST_BUNDLES = 4
 _BUNDLE_BYTES = 2**28
 _BUNDLE_SPLITS = 16
 

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.file import File
-from fastope.logs.pace import in_turn, pace, read_ahead
+from fastope.logs.pace import pace, read_ahead
 from fastope.logs.parquet_plan import Plan
 from fastope.logs.projection import Select
 from fastope.logs.sizing import locate_among, row_locator
@@ -81,6 +81,7 @@ class ParquetReader:
     def __init__(self, select: Select, empty: set[str]) -> None:
         """`empty` gathers the paths of the small files that turn out to have no rows."""
         self._known: Plan | None = None
+        self._opened: list[_Opened | None] = []
         self._select, self._empty = select, empty
 
     def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
@@ -98,13 +99,13 @@ class ParquetReader:
                 yield from _batches(file, records, plan, rows)
 
     def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
-        """Fetched files, many to a batch.
+        """Fetched files, many to a batch. They are opened at once, and decoded on demand."""
+        # Closing a reader releases the GIL too, so the last ones are kept to be closed here.
+        self._opened = []
+        self._opened = [self._open_small(file, request) for file in files]
+        return self._read_opened(self._opened, request)
 
-        Each step is taken for all the files before the next. Threads that went through all the
-        steps file by file would spend most of their time waiting for the GIL.
-        """
-        with in_turn():
-            opened = [self._open_small(file, request) for file in files]
+    def _read_opened(self, opened: list["_Opened | None"], request: Request) -> Iterator[Batch]:
         waiting: list[_Opened] = []
         filled = 0.0
         for each in filter(None, opened):

@@ -74,13 +74,15 @@ class FileReader:
             self.empty.add(file.path)
 
     def read_small(self, files: Sequence[File]) -> Iterator[Batch]:
+        """Opens the Parquet files at once, and decodes on demand."""
+        runs: list[Iterator[Batch]] = []
         for (is_parquet, partitions), run in groupby(files, self._likeness):
             if is_parquet and self._how.predictions is None:
-                yield from self._partitioned(
-                    partial(self._parquet.read_small, list(run)), partitions
-                )
+                read = partial(self._parquet.read_small, list(run))
+                runs.append(self._partitioned(read, partitions))
             else:
-                yield from chain.from_iterable(self.read(file, None) for file in run)
+                runs += [self.read(file, None) for file in run]
+        return chain.from_iterable(runs)
 
     def _likeness(self, file: File) -> tuple[bool, Partitions]:
         partitions = file.partitions

@@ -61,7 +61,9 @@ class FileSplit:
         for is_small, run in groupby(self.pieces, _is_small):
             if is_small:
                 for files in _fetches(piece.file for piece in run if piece.file.stored_bytes):
-                    yield from reader.read_small(self._fetch(files))
+                    with in_turn():
+                        batches = reader.read_small(self._fetch(files))
+                    yield from batches
             else:
                 yield from chain.from_iterable(reader.read(p.file, p.part) for p in run)
         for file, *_ in self.pieces:
@@ -69,9 +71,8 @@ class FileSplit:
                 self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
 
     def _fetch(self, files: list[File]) -> list[File]:
-        with in_turn():
-            fetched = [_fetched(file) for file in stoppable(iter(files))]
-            self._identified |= {file.path: file.identify() for file in fetched}
+        fetched = [_fetched(file) for file in stoppable(iter(files))]
+        self._identified |= {file.path: file.identify() for file in fetched}
         return fetched
 
 
