@@ -125,17 +125,10 @@ class Summary:
         how: dict[str, Any] = {key: options.get(key) for key in ("threads", "executor")}
         how["progress"] = "Reading"
         if options.get("checkpoint") is None:
-            return fold(reader, log, merged, **how) or empty_state(settings.pairs)
-        if settings.untagged_functions:
-            raise _needs_version(settings, "checkpointed")
-        from fastope.execution.checkpoint import resumable_fold
-
-        saved = settings.to_json()
-        how |= {"folder": options["checkpoint"], "settings": saved.pop("events") | saved}
-        state = resumable_fold(
-            reader, log, merged, pack=lambda each: pack(merged(each)), unpack=unpack, **how
-        )
-        return state or empty_state(settings.pairs)
+            state = fold(reader, log, merged, **how)
+        else:
+            state = _resumed(reader, log, settings, options["checkpoint"], how)
+        return reader.recognised(state) if state else empty_state(settings.pairs)
 
 
 def evaluate(source: Any, **options: Unpack[Arguments]) -> Report:
@@ -182,6 +175,18 @@ def merge(paths: Sequence[FilePath]) -> Summary:
 
 def reporting_options(options: Mapping[str, Any]) -> ReportArguments:
     return _only(options, ReportArguments)
+
+
+def _resumed(
+    reader: "Summarizer", log: Any, settings: Settings, folder: FilePath, how: dict[str, Any]
+) -> State | None:
+    from fastope.execution.checkpoint import resumable_fold
+
+    if settings.untagged_functions:
+        raise _needs_version(settings, "checkpointed")
+    saved = settings.to_json()
+    how |= {"folder": folder, "settings": saved.pop("events") | saved}
+    return resumable_fold(reader, log, merged, pack=lambda s: pack(merged(s)), unpack=unpack, **how)
 
 
 def _empty(defaults: Mapping[str, str], options: Any, parameters: Mapping[str, float]) -> Summary:

@@ -54,7 +54,7 @@ class TargetReport:
         self._smoothing = Smoothing(self._means)
         self._diagnostics = diagnose(self._means)
         self._whole = sums.settings.estimators is None
-        self._trained = sums.target in sums.notes.trained_on
+        self._trained = sums.trained
         self._crossed = False
         self._absent: dict[str, str] = {}
         self.bounds = TargetBounds(sums, self._diagnostics.surplus_weight)

@@ -22,8 +22,13 @@ TRAINED = (
 
 
 def warnings_for(sums: Sums, found: Diagnostics) -> Iterator[str]:
-    if sums.target in sums.notes.trained_on:
+    if sums.trained:
         yield TRAINED
+    elif sums.target.get("wary"):
+        yield (
+            "This policy's training rows look too alike to be recognised in part. Make sure that "
+            "this log holds none of them, or nothing here is guaranteed."
+        )
     if not sums.tallies[layout.RANDOMISED]:
         yield (
             "Every propensity is 1: a logger that never explores says nothing about other "

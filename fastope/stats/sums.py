@@ -28,7 +28,8 @@ class Sums:
         self.settings, self.notes = settings, state.notes
         self.metric = settings.events.metrics[metric]
         self.has_model = settings.models[metric] is not None
-        self.target: str = settings.targets[target]["name"]
+        self.target = settings.targets[target]
+        self.trained = self.target["name"] in state.notes.trained_on
         pair = metric * len(settings.targets) + target
         self.records = [Record(*record) for record in state.records[segment, pair].tolist()]
         self.tallies: list[float] = state.tallies[segment, pair].tolist()

@@ -72,10 +72,18 @@ class Summarizer:
         state = (
             waiting[0] if len(waiting) == 1 else merged(empty_state(self._settings.pairs), *waiting)
         )
-        if not (files := split.files()):
-            return state
-        trained = frozenset(each.name for each in self._targets if each.trained_on_any(files))
-        return replace(state, notes=state.notes + Notes(trained_on=trained, files=files))
+        files = split.files()
+        return replace(state, notes=state.notes + Notes(files=files)) if files else state
+
+    def recognised(self, state: State) -> State:
+        """Mark the policies that know the whole of a pass, or one of its files, from training."""
+        notes = state.notes
+        trained = frozenset(
+            each.name
+            for each in self._targets
+            if each.trained_on_any(notes.files) or each.trained_on_all(notes.digests[each.name])
+        )
+        return replace(state, notes=notes + Notes(trained_on=trained)) if trained else state
 
     def summarize(self, batch: Batch, *, trusting: bool = False) -> State:
         """The sums of one batch, to be passed through `merged`."""
@@ -146,12 +154,13 @@ class Summarizer:
         batch, faults = events.batch, events.faults
         action = events.options.action
         trained = frozenset(each.name for each in self._targets if each.trained_on(batch, action))
+        digests = {t.name: d for t in self._targets if (d := t.digest_of(batch, action))}
         untyped = batch.untyped.intersection(self._settings.by)
-        if not (faults.skipped or batch.ignored or trained or untyped):
+        if not (faults.skipped or batch.ignored or trained or digests or untyped):
             return NO_NOTES
-        ignored = Counter(batch.ignored)
         first = faults.first if faults.skipped == batch.rows else None
-        return Notes(faults.skipped, faults.in_metric, first, ignored, trained, untyped)
+        found = faults.skipped, faults.in_metric, first, Counter(batch.ignored), trained, untyped
+        return Notes(*found, digests=Counter(digests))
 
 
 def _request(settings: Settings, targets: Sequence[Target]) -> Request:

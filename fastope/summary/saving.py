@@ -37,8 +37,8 @@ def load_summary(path: FilePath) -> tuple[Settings, State]:
 def pack(state: State) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     notes = {field.name: getattr(state.notes, field.name) for field in fields(Notes)}
     notes |= {name: sorted(value) for name, value in notes.items() if isinstance(value, frozenset)}
-    # The message shows a cell of the log, and summaries get passed around.
-    del notes["first_fault"]
+    # These serve one pass only, and the first shows a cell of the log.
+    del notes["first_fault"], notes["digests"]
     arrays = {name: getattr(state, name) for name in _ARRAYS}
     return {"segments": state.segments, "notes": notes}, arrays
 

@@ -28,6 +28,7 @@ class Notes:
     trained_on: frozenset[str] = frozenset()  # targets that were fitted to some of these rows
     untyped: frozenset[str] = frozenset()  # segment columns read from text
     files: tuple[FileId, ...] = ()
+    digests: Counter[str] = field(default_factory=Counter)  # of the rows, as each policy sees them
 
     def __add__(self, other: "Notes") -> "Notes":
         if other is NO_NOTES or self is NO_NOTES:
@@ -40,6 +41,7 @@ class Notes:
             self.trained_on | other.trained_on,
             self.untyped | other.untyped,
             self.files + other.files,
+            self.digests + other.digests,
         )
 
 

@@ -47,6 +47,13 @@ class Target(ABC):
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
 
+    def digest_of(self, batch: Batch, action: str) -> int:
+        """A number that adds up over batches, for `trained_on_all`."""
+        return 0
+
+    def trained_on_all(self, digest: int) -> bool:
+        return False
+
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
         return False
 

@@ -32,6 +32,14 @@ class Policy(Protocol):
     @property
     def training_files(self) -> Sequence[FileId]: ...
 
+    @property
+    def training_digests(self) -> frozenset[int]: ...
+
+    @property
+    def knows_its_rows(self) -> bool: ...
+
+    def batch_digest(self, batch: Batch, context: Context, action: str) -> int: ...
+
     def columns(self, context: Context) -> dict[str, Kind]: ...
 
     def batch_probabilities(self, batch: Batch, context: Context, faults: Faults) -> np.ndarray: ...
@@ -53,7 +61,18 @@ class PolicyTarget(Target):
 
     def identity(self) -> dict[str, Any]:
         context = list(self.columns())
-        return {"kind": "policy", "name": self.name, "context": context, "hash": self.policy.digest}
+        identity = {"context": context, "hash": self.policy.digest}
+        return {
+            "kind": "policy",
+            "name": self.name,
+            "wary": not self.policy.knows_its_rows,
+        } | identity
+
+    def digest_of(self, batch: Batch, action: str) -> int:
+        return self.policy.batch_digest(batch, self._context, action)
+
+    def trained_on_all(self, digest: int) -> bool:
+        return digest % 2**64 in self.policy.training_digests
 
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
         return bool(files and shared_files(self.policy.training_files, files))

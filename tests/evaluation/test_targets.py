@@ -168,3 +168,21 @@ def test_several_targets_equal_separate_passes(log):
     assert list(targets) == ["target", "uniform", "action"]
     assert_same(targets["uniform"], only(log, target_uniform=4))
     assert_same(targets["action"], only(log, target_action="action"))
+
+
+def test_a_policy_of_few_contexts_knows_its_log_in_any_order_and_its_file_in_any_company(tmp_path):
+    def noise(seed):
+        rng = np.random.default_rng(seed)
+        log = {"reward": rng.random(600) < 0.3, "propensity": np.full(600, 0.25)}
+        return pd.DataFrame(
+            log | {"action": rng.integers(4, size=600), "x": rng.choice(NAMES, 600)}
+        )
+
+    for seed in (0, 1):
+        noise(seed).to_parquet(tmp_path / f"{seed}.parquet")
+    policy = fastope.learn(tmp_path / "0.parquet", context="x").policy
+    for source in (noise(0).sample(frac=1, random_state=0), tmp_path):
+        assert "trained on rows of this log" in only(source, target=policy)["absent"]["interval"]
+    fresh = only(noise(1), target=policy)
+    assert fresh["interval"][0] < 0.3 < fresh["interval"][1]
+    assert any("too alike" in warning for warning in fresh["warnings"])
