@@ -35,7 +35,7 @@ SOURCES = {
     "pandas index": lambda table: table.to_pandas().set_index("x"),
     "polars": pl.from_arrow,
     "lazy polars": lambda table: pl.from_arrow(table).lazy(),
-    "duckdb": lambda table: duckdb.connect().from_arrow(table),
+    "duckdb": duckdb.from_arrow,
     "lists": lambda table: table.to_pydict(),
     "arrays": lambda table: {name: np.array(cells) for name, cells in table.to_pydict().items()},
     "series": lambda table: dict(table.to_pandas().set_axis([7, 5, 3]).items()),
