@@ -7,7 +7,7 @@ from fastope.errors import InputError
 
 if TYPE_CHECKING:
     from fastope.conversion import convert
-    from fastope.evaluation import Summary, evaluate, load, summarize
+    from fastope.evaluation import Summary, evaluate, load, merge, summarize
     from fastope.learning.fit import Fit
     from fastope.learning.labelled import bandit_log
     from fastope.learning.learner import learn
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from fastope.learning.prediction import predict
     from fastope.report.result import Report
     from fastope.simulation import simulate
+
+__version__ = "0.1.0.dev0"
 
 # Numba takes most of a second to import, so each name loads on first use.
 _HOMES = {
@@ -31,6 +33,7 @@ _HOMES = {
     "learn": "learning.learner",
     "load": "evaluation",
     "load_policy": "learning.policy_file",
+    "merge": "evaluation",
     "predict": "learning.prediction",
     "simulate": "simulation",
     "summarize": "evaluation",
@@ -50,6 +53,7 @@ __all__ = [
     "learn",
     "load",
     "load_policy",
+    "merge",
     "predict",
     "simulate",
     "summarize",

@@ -1,13 +1,10 @@
 """Writing any readable log as one Parquet file."""
 
 import json
-import os
-import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +12,8 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import DEFAULTS_KEY
-from fastope.logs.sources import FileLog, Log, open_log
+from fastope.logs.outputs import refuse_own_source
+from fastope.logs.sources import Log, open_log
 from fastope.logs.writing import write_batches
 from fastope.storage import FilePath
 
@@ -53,7 +51,7 @@ def convert(
     Each column gets the narrowest type that holds all of its values, so an id like 007 stays text.
     """
     log = open_log(source, format=format, filesystem=filesystem, predictions=predictions)
-    _refuse_own_source(source, log, Path(out).expanduser().resolve())
+    refuse_own_source(source, log, out)
     try:
         return _write(log, out, None)
     except _OtherTypes as other:
@@ -71,7 +69,7 @@ def _write(log: Log, out: FilePath, types: Types | None) -> Conversion:
 
     def fitted() -> Iterator[pa.RecordBatch]:
         nonlocal types
-        for batch in _batches(log):
+        for batch in log.batches(_EVERYTHING):
             ignored.update(batch.ignored)
             if batch.rows:
                 types = types or {name: array.type for name, array in batch.columns.items()}
@@ -79,11 +77,6 @@ def _write(log: Log, out: FilePath, types: Types | None) -> Conversion:
 
     rows = write_batches(out, fitted())
     return Conversion(rows, list(types or ()), dict(ignored))
-
-
-def _batches(log: Log) -> Iterator[Batch]:
-    for split in log.splits():
-        yield from split.batches(_EVERYTHING)
 
 
 def _fitted(batch: Batch, types: Types) -> pa.RecordBatch:
@@ -111,7 +104,7 @@ def _cast(batch: Batch, name: str, kind: pa.DataType) -> pa.Array:
 
 def _widest_types(log: Log) -> Types:
     types: Types = {}
-    for batch in _batches(log):
+    for batch in log.batches(_EVERYTHING):
         for name, array in batch.columns.items():
             types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))
     return types
@@ -136,31 +129,3 @@ def _wider(name: str, one: pa.DataType, other: pa.DataType) -> pa.DataType:
     if pa.types.is_nested(one) or pa.types.is_nested(other):
         raise InputError(f"Column {name!r} holds {one} in some rows and {other} in others.")
     return pa.string()
-
-
-def _refuse_own_source(source: Any, log: Log, out: Path) -> None:
-    with suppress(OSError):
-        written = out.stat()
-        if any(os.path.samestat(written, read) for read in _stats(source, log)):
-            raise InputError(f"{out} is a source of this log. Write to another file.")
-    for path in _paths(source):
-        if path != "-" and Path(path).expanduser().resolve() in out.parents:
-            raise InputError(
-                f"{out} lies in the source folder {path}, which would then hold each row twice. "
-                "Write it elsewhere."
-            )
-
-
-def _stats(source: Any, log: Log) -> Iterator[os.stat_result]:
-    """Of each local file that is read."""
-    paths = list(source.files) if type(source).__name__ == "FileSystemDataset" else []
-    if isinstance(log, FileLog):
-        paths = [file.path for file in (*log.files, log.reading.predictions) if file]
-    for path in [*paths, *_paths(source)]:
-        with suppress(OSError, ValueError):
-            yield os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)
-
-
-def _paths(source: Any) -> list[str]:
-    items: Iterable[Any] = source if isinstance(source, list | tuple | set) else [source]
-    return [os.fsdecode(item) for item in items if isinstance(item, str | os.PathLike)]

@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 from importlib import import_module
+from numbers import Integral
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
@@ -16,6 +18,14 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
     nearest = get_close_matches(str(value), choices, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     raise InputError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(
+            f"{name} must be a whole number from {low} to {high:,}, not {value!r:.60}."
+        )
+    return int(value)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

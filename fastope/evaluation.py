@@ -1,7 +1,7 @@
 """Evaluation: from logs to a summary, and from a summary to a report."""
 
-import os
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -13,7 +13,8 @@ from fastope.logs.files import shared_files
 from fastope.report.assembly import assemble
 from fastope.report.options import ReportArguments, report_options
 from fastope.report.result import Report
-from fastope.storage import FilePath, is_archive
+from fastope.storage import FilePath, is_path
+from fastope.summary.finding import separate_summaries
 from fastope.summary.saving import load_summary, pack, save_summary, unpack
 from fastope.summary.settings import Settings, SummaryArguments, make_settings
 from fastope.summary.state import State, empty_state, merged
@@ -54,12 +55,13 @@ class Summary:
     def __init__(self, settings: Settings, state: State, reader: "Summarizer | None") -> None:
         self._settings, self._reader = settings, reader
         self._merged = state
-        self._waiting: list[State] = []
+        self._waiting: tuple[State, ...] = ()
+        self._reporting: ReportArguments = {}
 
     @property
     def _state(self) -> State:
         if self._waiting:
-            self._merged, self._waiting = merged(self._merged, *self._waiting), []
+            self._merged, self._waiting = merged(self._merged, *self._waiting), ()
         return self._merged
 
     @property
@@ -68,12 +70,17 @@ class Summary:
 
     def update(self, source: Any, **options: Unpack[UpdateArguments]) -> "Summary":
         """Fold in more rows, in place. After an error the summary is as it was."""
+        for key in (
+            options.keys()
+            & Arguments.__annotations__.keys() - UpdateArguments.__annotations__.keys()
+        ):
+            raise InputError(f"update reads rows with the summary's own settings, so not {key}=.")
         _require_known(options, UpdateArguments)
         more = self._read(_open(source, options), options)
         # Merging is most of the cost of a small update. It waits, unless it could be refused.
         is_plain = not (more.notes.files or self._settings.by) and more.rows < _SMALL_UPDATE
         if is_plain and len(self._waiting) < _WAITING_UPDATES:
-            self._waiting.append(more)
+            self._waiting += (more,)
         else:
             self._merged = _joined(self._state, more)
         return self
@@ -86,19 +93,22 @@ class Summary:
             mine, theirs = self._reader, other._reader
             if not (mine and theirs and mine.functions == theirs.functions):
                 raise _needs_version(self._settings, "merged")
-        state = _joined(self._state, other._state)
-        return Summary(self._settings, state, self._reader or other._reader)
+        total = Summary(
+            self._settings, _joined(self._state, other._state), self._reader or other._reader
+        )
+        total._reporting = other._reporting | self._reporting
+        return total
 
     def __radd__(self, other: object) -> "Summary":
         """Lets `sum` start from 0."""
-        return Summary(self._settings, self._state, self._reader) if other == 0 else NotImplemented
+        return copy(self) if other == 0 else NotImplemented
 
     def save(self, path: FilePath) -> None:
         save_summary(path, self._settings, self._state)
 
     def report(self, **options: Unpack[ReportArguments]) -> Report:
         _require_known(options, ReportArguments)
-        checked = report_options(**options)
+        checked = report_options(**self._reporting | options)
         checked = replace(checked, parameters=self._settings.fixed | checked.parameters)
         if not self.rows:
             raise InputError("The summary holds no rows.")
@@ -133,20 +143,27 @@ class Summary:
 
 def evaluate(source: Any, **options: Unpack[Arguments]) -> Report:
     """Estimate and bound each target's value, in one pass over logs or from saved summaries."""
-    return summarize(source, **options).report(**reporting_options(options))
+    return summarize(source, **options).report()
 
 
 def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
     """Read a log into a summary.
 
-    Of the options that report, only `alpha` and `params` matter here, and only with `cluster`.
+    Options that report become the defaults of its `report`, and are not saved with it.
     """
     _require_known(options, Arguments)
-    parameters = report_options(**reporting_options(options)).parameters
+    reporting = _only(options, ReportArguments)
+    parameters = report_options(**reporting).parameters
     local = options.get("filesystem") is None
     saved, source = _separate_summaries(source) if local else ([], source)
-    if saved:
-        return _from_saved(saved, source, options)
+    summary = (
+        _from_saved(saved, source, options) if saved else _from_log(source, options, parameters)
+    )
+    summary._reporting = summary._reporting | reporting
+    return summary
+
+
+def _from_log(source: Any, options: Any, parameters: Mapping[str, float]) -> Summary:
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
     summary._merged = state = merged(summary._read(log, options))
@@ -171,10 +188,6 @@ def merge(paths: Sequence[FilePath]) -> Summary:
             f"{others[0]} is missing, or is not a saved summary. Make one with evaluate --save."
         )
     return sum(saved[1:], saved[0])
-
-
-def reporting_options(options: Mapping[str, Any]) -> ReportArguments:
-    return _only(options, ReportArguments)
 
 
 def _resumed(
@@ -207,48 +220,29 @@ def _load_policy(path: FilePath) -> Any:
 
 def _from_saved(saved: Sequence[Summary], logs: Any, options: Any) -> Summary:
     """Saved summaries, with any logs read by their settings."""
-    total = sum(saved[1:], saved[0])
+    total = sum(saved[1:], copy(saved[0]))
     reading = _only(options, EventArguments) | _only(options, TargetArguments)
     reading |= _only(options, SummaryArguments)
     given = [key for key, value in reading.items() if value is not None and value is not False]
     if given and logs:
         return total + summarize(logs, **options)
-    if given:
-        # Repeating the options that made a summary is harmless; others must not go unheeded.
-        asked = _empty({}, options, total._settings.fixed)
-        if asked._settings != total._settings:
-            raise InputError(
-                f"A saved summary keeps the settings that it was made with, so "
-                f"--{given[0].replace('_', '-')} cannot apply. Read the log again to change them."
-            )
+    if given == ["estimator"]:
+        total._settings = total._settings.limited_to(options["estimator"])
+    elif given and _empty({}, options, total._settings.fixed)._settings != total._settings:
+        raise InputError(
+            f"A saved summary keeps the settings that it was made with, so "
+            f"--{given[0].replace('_', '-')} cannot apply. Read the log again to change them."
+        )
     return total.update(logs, **_only(options, UpdateArguments)) if logs else total
 
 
 def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
     items = source if isinstance(source, list | tuple) else [source]
-    if not all(_is_path(item) or isinstance(item, Summary) for item in items):
+    if not all(is_path(item) or isinstance(item, Summary) for item in items):
         return [], source
-    saved = [item for item in items if isinstance(item, Summary)]
-    files: dict[str, None] = {}
-    logs = []
-    for item in filter(_is_path, items):
-        found = _summary_files(os.fspath(item))
-        files |= dict.fromkeys(map(os.path.realpath, found))
-        logs += [] if found else [item]
-    saved += map(load, files)
+    files, logs = separate_summaries(filter(is_path, items))
+    saved = [item for item in items if isinstance(item, Summary)] + list(map(load, files))
     return (saved, logs) if saved else ([], source)
-
-
-def _summary_files(path: str) -> list[str]:
-    """The saved summaries that a local path, pattern or folder names, if its first file is one."""
-    if "://" in path or path == "-":
-        return []
-    if os.path.isfile(path):
-        return [path] if is_archive(path) or path.endswith(".summary") else []
-    from fastope.logs.sources import expand_paths, first_path
-
-    first = first_path(path)
-    return expand_paths(path) if first and _summary_files(first) else []
 
 
 def _open(source: Any, options: Mapping[str, Any]) -> Any:
@@ -269,10 +263,6 @@ def _needs_version(settings: Settings, done: str) -> InputError:
         f"Target {settings.untagged_functions[0]!r} is a function, so nothing shows that it stayed "
         f"the same. Give target_version= for its summaries to be {done}."
     )
-
-
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def _only(options: Mapping[str, Any], kind: Any) -> Any:

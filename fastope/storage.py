@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -40,6 +40,27 @@ _DAMAGE = (
     TypeError,
     ValueError,
 )
+
+
+def is_path(value: object) -> TypeGuard[FilePath]:
+    return isinstance(value, str | os.PathLike)
+
+
+def check_output(path: FilePath, kind: str) -> None:
+    """Refuse a path that cannot be written, or whose file of another kind would be lost.
+
+    A kind is "log", "web page", or that of a saved file, such as "summary".
+    """
+    local = Path(path).expanduser()
+    if os.fspath(path).endswith(("/", os.sep)) or local.is_dir():
+        raise InputError(f"Cannot write {path}: that names a folder, not a file.")
+    if not local.resolve().parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {local.parent}.")
+    if not (local.is_file() and local.stat().st_size):
+        return
+    same = {"log": not is_archive(local), "web page": local.suffix in (".html", ".htm")}
+    if not same.get(kind, is_archive(local, kind) or local.suffix == f".{kind}"):
+        raise InputError(f"{path} exists and is not a {kind}. Choose another name, or remove it.")
 
 
 @contextmanager
@@ -69,6 +90,7 @@ def write_archive(
     header: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
 ) -> None:
+    check_output(path, kind)
     text = json.dumps({"fastope": kind, "version": version, **header}, allow_nan=False).encode()
     members = {_HEADER: text} | {f"{name}.npy": _npy(array) for name, array in arrays.items()}
     _check_size(path, {name: len(data) for name, data in members.items()})

@@ -12,12 +12,12 @@ from fastope.errors import InputError
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 # Each command's module loads only when it is run.
 _COMMANDS = {
-    "evaluate": "evaluate",
-    "merge": "evaluate",
-    "simulate": "simulate",
-    "learn": "learn",
-    "predict": "learn",
-    "convert": "convert",
+    "evaluate": ("evaluate", "Estimate and bound the value of target policies."),
+    "merge": ("evaluate", "Add saved summaries into one."),
+    "simulate": ("simulate", "Write a log whose true values are known."),
+    "learn": ("learn", "Learn a policy from a log, and certify its value."),
+    "predict": ("learn", "Write a policy's probabilities, and drawn actions."),
+    "convert": ("convert", "Write any readable log as Parquet."),
 }
 
 
@@ -29,8 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for command, module in _COMMANDS.items():
-        app.command(f"fastope.cli.{module}:{command}", name=command)
+    for command, (module, summary) in _COMMANDS.items():
+        app.command(f"fastope.cli.{module}:{command}", name=command, help=summary)
     try:
         status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()

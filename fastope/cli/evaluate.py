@@ -7,16 +7,16 @@ from typing import Any
 
 from fastope import evaluation
 from fastope.cli.options import (
+    Columns,
     LogOptions,
     RunOptions,
-    check_output,
     group,
     named_numbers,
     only_given,
 )
 from fastope.errors import InputError, import_extra, require_choice
 from fastope.report.result import REQUIREMENTS
-from fastope.storage import is_archive
+from fastope.storage import check_output
 
 REQUIREMENT_NOT_MET = 3
 
@@ -42,7 +42,7 @@ class TargetOptions:
     "A file of probabilities, keyed by columns of the log."
     target_policy: list[str] | None = None
     "A policy saved by 'fastope learn'."
-    context: list[str] | None = None
+    context: Columns = None
     "The policy's context columns, if they are named otherwise than in training."
     predictions: str | None = None
     "Vowpal Wabbit's predictions file, as the target."
@@ -115,8 +115,9 @@ class Output:
 
     def check(self) -> None:
         """Fail before a long pass, not after it."""
-        check_output(self.save, "a saved summary", _is_summary)
-        check_output(self.html, "a web page", lambda path: path.suffix in (".html", ".htm"))
+        for path, kind in ((self.save, "summary"), (self.html, "web page")):
+            if path:
+                check_output(path, kind)
         if self.html and self.save and self.html.resolve() == self.save.resolve():
             raise InputError("--html and --save need different files.")
         if self.html:
@@ -142,7 +143,9 @@ def evaluate(
         Logs (files, patterns, folders, URIs, or - for standard input) or saved summaries.
     """
     if not source:
-        raise InputError("Name a log or a saved summary: fastope evaluate SOURCE...")
+        raise InputError(
+            "Name a log or a saved summary, before the options: fastope evaluate SOURCE..."
+        )
     output = output or Output()
     output.check()
     given = {k: v for part in (log, targets, results) if part for k, v in part.arguments().items()}
@@ -154,7 +157,7 @@ def evaluate(
         )
     if output.save:
         summary.save(output.save)
-    report = summary.report(**evaluation.reporting_options(given))
+    report = summary.report()
     if output.html:
         report.save_html(output.html)
     if output.json:
@@ -179,11 +182,7 @@ def merge(*summary: str, out: Path) -> None:
     """
     if not summary:
         raise InputError("Name the summaries: fastope merge SUMMARY... --out FILE")
-    check_output(out, "a saved summary", _is_summary)
+    check_output(out, "summary")
     total = evaluation.merge(summary)
     total.save(out)
     print(f"Saved a summary of {total.rows:,} rows.")
-
-
-def _is_summary(path: Path) -> bool:
-    return is_archive(path, "summary")

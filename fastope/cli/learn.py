@@ -1,6 +1,9 @@
 """`fastope learn` and `fastope predict`."""
 
 import json
+import shutil
+import sys
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,20 +11,20 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import fastope
-from fastope.cli.options import LogOptions, RunOptions, check_output, group, only_given
+from fastope.cli.options import Columns, LogOptions, RunOptions, group, only_given
 from fastope.errors import InputError
-from fastope.storage import is_archive
+from fastope.storage import check_output
 
 
 @group("The policy", 2)
 @dataclass
 class PolicyOptions:
-    context: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    context: Columns = None
     "One list column ('context' by default), or plain columns of numbers, booleans and text."
-    categorical: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None
+    categorical: Columns = None
     "Context columns whose numbers are names of categories."
     actions: list[str] | None = None
-    "An action that the policy may play; repeat it for each. By default, those of the log."
+    "The number of actions, or repeat it for each id. By default, the log's actions."
     policy: str | None = None
     "gaussian, mixed-logit or softmax. By default the prior's, or softmax; gaussian for pac-bayes."
     prior: Path | None = None
@@ -74,8 +77,8 @@ def learn(
         Print the result as JSON.
     """
     if not source:
-        raise InputError("Name a log: fastope learn SOURCE... --context COLUMN... --out POLICY")
-    check_output(out, "a saved policy", lambda path: is_archive(path, "policy"))
+        raise InputError("Name a log, before the options: fastope learn SOURCE... --out POLICY")
+    check_output(out, "policy")
     training = training or TrainingOptions()
     given = (log or LogOptions()).arguments() | only_given(policy or PolicyOptions())
     given |= only_given(training) | {"sharpen": training.sharpen}
@@ -84,9 +87,12 @@ def learn(
     with (run or RunOptions()).arguments() as running:
         fit = fastope.learn(list(source), **given, **running)
     fit.policy.save(out)
-    print(
-        json.dumps(fit.to_dict(), indent=2) if as_json else f"{fit}\n\nSaved the policy as {out}."
-    )
+    if as_json:
+        print(json.dumps(fit.to_dict(), indent=2))
+        return
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10**6
+    for line in f"{fit}\n\nSaved the policy as {out}.".splitlines():
+        print(textwrap.fill(line, width, break_on_hyphens=False))
 
 
 def predict(
@@ -94,8 +100,8 @@ def predict(
     /,
     *source: str,
     out: Path,
-    context: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    keep: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    context: Columns = None,
+    keep: Columns = None,
     seed: int = 0,
     on_invalid: str = "error",
     format: str | None = None,
@@ -140,6 +146,7 @@ def predict(
     print(f"Wrote {rows:,} rows to {out}.")
 
 
-def _ids(names: list[str]) -> list[Any]:
+def _ids(names: list[str]) -> Any:
     whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
-    return [int(name) for name in names] if whole else names
+    ids = [int(name) for name in names] if whole else names
+    return ids[0] if whole and len(ids) == 1 else ids

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from fastope.errors import InputError
 
+Columns = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Ranges = Annotated[list[tuple[float, float]] | None, Parameter(allow_leading_hyphen=True)]
 
 
@@ -22,7 +22,7 @@ def group(name: str, place: int) -> Parameter:
 @dataclass
 class LogOptions:
     reward: list[str] | None = None
-    "The reward's column, 'reward' by default. Repeat it for several metrics."
+    "The reward's column, 'reward' by default. To evaluate several metrics, repeat it."
     cost: list[str] | None = None
     "A column in which lower is better."
     range: Ranges = None
@@ -112,13 +112,3 @@ def as_number(option: str, text: str) -> float:
         return float(text)
     except ValueError:
         raise InputError(f"--{option.replace('_', '-')} takes a number, not {text!r}.") from None
-
-
-def check_output(path: Path | None, kind: str, is_kind: Any) -> None:
-    """Before the work starts: the folder exists, and no file of another kind would be lost."""
-    if path is None:
-        return
-    if not path.expanduser().resolve().parent.is_dir():
-        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-    if path.is_dir() or (path.is_file() and path.stat().st_size and not is_kind(path)):
-        raise InputError(f"{path} exists and is not {kind}. Choose another name, or remove it.")

@@ -2,7 +2,6 @@
 
 import inspect
 from json import dumps
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -12,7 +11,7 @@ from fastope import simulation
 
 def simulate(
     *,
-    out: Path,
+    out: str,
     context: Annotated[bool, Parameter(negative="--no-context")] = True,
     json: bool = False,
     **options: Any,

@@ -12,6 +12,7 @@ from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import gather
 from fastope.kernels.lists import pick
+from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import MAX_ACTIONS
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -54,11 +55,6 @@ def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         view[...] = array
     view.flags.writeable = False
     return view
-
-
-def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
-    """As np.empty. Arrow's pool keeps freed pages, where malloc would fault them in anew."""
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def replaced(values: np.ndarray, bad: np.ndarray, value: float) -> np.ndarray:
@@ -196,8 +192,7 @@ def _parsed(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None
         text = pc.ascii_trim_whitespace(text)
     pattern = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
     valid = primitives(pc.match_substring_regex(text, pattern)) & ~nulls(text)
-    bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
-    readable = text.filter(pa.Array.from_buffers(pa.bool_(), len(text), [None, bitmap]))
+    readable = text.filter(to_arrow(valid))
     values = np.full(len(text), np.nan)
     values[valid] = primitives(readable.cast(_FLOAT64))
     return frozen(values), ~valid & ~nulls(text)

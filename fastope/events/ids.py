@@ -12,12 +12,12 @@ from fastope.events.arrays import (
     is_primitive,
     list_parts,
     nulls,
-    pooled,
     primitives,
     undictionary,
 )
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import fill_index, find_in_lists, look_up, mix_into, text_codes
+from fastope.logs.arrays import pooled
 
 NULL_CODE = -(2**63)
 # Ids of these types are known by their text, as a CSV file or a partition would give it.

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import Lists, frozen, pooled, replaced, taken
+from fastope.events.arrays import Lists, frozen, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.checks import all_within, list_totals
+from fastope.logs.arrays import pooled
 
 # What rounding in storage may do to one probability, and to a sum of them.
 PROBABILITY_TOLERANCE = 1e-6

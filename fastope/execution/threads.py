@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fastope.errors import InputError
+from fastope.errors import whole_number
 from fastope.execution.bundles import Results
 from fastope.execution.window import accept, errors_last, in_order
 from fastope.logs.batch import Split
@@ -22,11 +22,7 @@ _STOP_SECONDS = 1
 
 
 def thread_count(threads: int | None) -> int:
-    if threads is None:
-        return _usable_cores()
-    if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads}.")
-    return int(threads)
+    return _usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
 
 
 def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int) -> Results[T]:

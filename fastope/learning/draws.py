@@ -1,12 +1,11 @@
 """Seeded random numbers that a row's keys decide, so that batches and threads do not."""
 
 from enum import IntEnum
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from fastope.errors import InputError
+from fastope.errors import whole_number
 from fastope.events.ids import hashed
 
 
@@ -32,6 +31,4 @@ def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 def checked_seed(seed: Any) -> int:
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
-        raise InputError(f"seed must be a whole number from 0 to 2^63 − 1, not {seed!r:.60}.")
-    return int(seed)
+    return whole_number("seed", seed, 0, 2**63 - 1)

@@ -1,10 +1,12 @@
 """What `learn` returns: the policy, and what is known of its value."""
 
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import Any
 
 from fastope.events.options import Metric
 from fastope.learning.policies import Policy
+from fastope.report.wording import amount, confidence, interval
 
 
 @dataclass(frozen=True)
@@ -114,19 +116,22 @@ class Fit:
 
     def _figures(self) -> list[str]:
         result, worst = self.result, "at least" if self.metric.higher_is_better else "at most"
-        sure = f"{100 * (1 - self.delta):.10g}%"
+        sure, safely = (
+            confidence(self.delta),
+            ROUND_FLOOR if self.metric.unit > 0 else ROUND_CEILING,
+        )
         lines = []
-        for label, estimate, certified, sign in (
-            (f"Policy's {self.metric.name!r}", result.value, result.certified, ""),
-            ("Lift over the logger", result.lift, result.certified_lift, "+"),
-            (f"Logger's {self.metric.name!r}", result.logging, None, ""),
+        for label, estimate, certified, signed in (
+            (f"Policy's {self.metric.name!r}", result.value, result.certified, False),
+            ("Lift over the logger", result.lift, result.certified_lift, True),
+            (f"Logger's {self.metric.name!r} on the hold-out", result.logging, None, False),
         ):
-            facts = [] if certified is None else [f"{worst} {certified:{sign}.4g} ({sure} sure)"]
+            bound = amount(certified, 4, signed=signed, rounding=safely)
+            facts = [] if certified is None else [f"{worst} {bound} ({sure} sure)"]
             if estimate and estimate["value"] is not None:
-                facts.append(f"estimated {estimate['value']:{sign}.4g}")
+                facts.append(f"estimated {amount(estimate['value'], 4, signed=signed)}")
                 if estimate.get("ci") and certified is None:
-                    low, high = estimate["ci"]
-                    facts.append(f"{sure} confidence interval [{low:.4g}, {high:.4g}]")
+                    facts.append(f"{sure} confidence interval {interval(estimate['ci'])}")
             lines += [f"{label}: {', '.join(facts)}"] * bool(facts)
         return lines
 

@@ -17,8 +17,10 @@ from fastope.learning.preparation import Setup
 from fastope.logs.memory import require_frame
 from fastope.report.options import report_options
 from fastope.report.targets import TargetReport
-from fastope.report.warnings import CROSSED
-from fastope.stats.intervals import TargetBounds, why_no_guarantee
+from fastope.report.warnings import CROSSED, weight_warnings
+from fastope.stats.diagnostics import diagnose
+from fastope.stats.intervals import WEIGHTED, TargetBounds, why_no_guarantee
+from fastope.stats.means import Means
 from fastope.stats.sums import Sums
 from fastope.summary.reading import Summarizer
 from fastope.summary.settings import make_settings
@@ -38,7 +40,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     logging, target = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
-    weighted = "Guarantees do not hold under sampling weights." if setup.survey.weighted else None
+    weighted = WEIGHTED if setup.survey.weighted else None
     if why := setup.why_uncertifiable or why_no_guarantee(sums) or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
@@ -49,12 +51,9 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     )
     if setup.why_uncertifiable:
         value["ci"] = lift["ci"] = None
-    # Nothing that is reported here is smoothed.
-    warnings = [
-        f"On the hold-out: {text}"
-        for text in target["warnings"]
-        if "smoothing" not in text and "skipped" not in text
-    ]
+    found = [crossed] if crossed else []
+    found += weight_warnings(sums, diagnose(Means(sums)))
+    warnings = [f"On the hold-out: {text}" for text in found]
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
 

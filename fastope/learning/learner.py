@@ -26,7 +26,7 @@ def learn(
     *,
     context: Names | None = None,
     categorical: Names | None = None,
-    actions: Sequence[ActionId] | None = None,
+    actions: int | Sequence[ActionId] | None = None,
     prior: Policy | FilePath | None = None,
     fresh: bool = False,
     policy: str | None = None,

@@ -114,11 +114,10 @@ def open_parts(
 
 def _records(log: Log, request: Request) -> Iterator[pa.RecordBatch]:
     empty = True
-    for split in log.splits():
-        for batch in split.batches(request):
-            if batch.rows:
-                empty = False
-                yield pa.record_batch(dict(batch.columns))
+    for batch in log.batches(request):
+        if batch.rows:
+            empty = False
+            yield pa.record_batch(dict(batch.columns))
     if empty:
         raise _no_rows(log.name)
 

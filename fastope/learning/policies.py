@@ -26,7 +26,7 @@ from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.sources import open_log
 from fastope.storage import FilePath
 
-MAX_ACTIONS = 10_000
+MAX_POLICY_ACTIONS = 10_000
 MAX_PARAMETERS = 2**22
 _LARGEST = 1e12  # of a mean, of σ and of 1/σ
 
@@ -243,11 +243,15 @@ _ROW_TYPES = (list, tuple, np.ndarray)
 
 
 def require_size(actions: int, features: int) -> None:
-    if actions > MAX_ACTIONS or features > MAX_FEATURES or actions * features > MAX_PARAMETERS:
+    if (
+        actions > MAX_POLICY_ACTIONS
+        or features > MAX_FEATURES
+        or actions * features > MAX_PARAMETERS
+    ):
         raise InputError(
             f"A policy of {actions:,} actions and {features:,} features is too large. The limits "
-            f"are {MAX_ACTIONS:,} actions, {MAX_FEATURES:,} features and {MAX_PARAMETERS:,} for "
-            "their product."
+            f"are {MAX_POLICY_ACTIONS:,} actions, {MAX_FEATURES:,} features and "
+            f"{MAX_PARAMETERS:,} for their product."
         )
 
 

@@ -1,6 +1,5 @@
 """`fastope.predict`: a policy's probabilities for each row of a table, and an action drawn."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -19,8 +18,10 @@ from fastope.learning.draws import Purpose, checked_seed, draw, uniforms
 from fastope.learning.marks import row_hashes
 from fastope.learning.policies import Policy
 from fastope.learning.policy_file import as_policy
+from fastope.logs.arrays import strings, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
+from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
 from fastope.logs.writing import write_batches
 from fastope.storage import FilePath
@@ -54,7 +55,8 @@ def predict(
     if clash := set(kept) & set(COLUMNS):
         raise InputError(f"Cannot keep {clash.pop()!r}: predict writes a column of that name.")
     log = open_log(chosen.as_table(source, named), format=format, filesystem=filesystem)
-    _refuse_overwriting(out, log, policy)
+    if out is not None:
+        refuse_own_source(source, log, out)
     request = Request(
         dict.fromkeys(kept, Kind.ID) | chosen.columns(named),
         batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),
@@ -98,40 +100,18 @@ def _predictions(
     places = draw(
         chances, uniforms(Purpose.ACTING, seed, first + rows, row_hashes(contexts, batch.rows))
     )
-    valid = (
-        None if faults.bad is None else pa.py_buffer(np.packbits(~faults.bad, bitorder="little"))
+    valid = None if faults.bad is None else ~faults.bad
+    lists = to_lists(np.full(batch.rows, chances.shape[1]), to_arrow(chances.ravel()), valid)
+    made = (
+        _ids(policy.actions).take(to_arrow(places, valid)),
+        to_arrow(chances[rows, places], valid),
     )
-    lists = pa.Array.from_buffers(
-        pa.list_(pa.float64()),
-        batch.rows,
-        [valid, pa.py_buffer(np.arange(0, chances.size + 1, chances.shape[1], dtype=np.int32))],
-        children=[_array(chances.ravel())],
-    )
-    made = _ids(policy.actions).take(_array(places, valid)), _array(chances[rows, places], valid)
     return pa.record_batch(
         [*(batch.columns[name] for name in kept), *made, lists], [*kept, *COLUMNS]
     )
 
 
-def _array(values: np.ndarray, valid: pa.Buffer | None = None) -> pa.Array:
-    """As `pa.array`, which would import pandas."""
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(values)])
-
-
 def _ids(actions: Sequence[Any]) -> pa.Array:
-    if isinstance(actions[0], int):
-        return _array(np.array(actions, np.int64))
-    texts = [action.encode() for action in actions]
-    offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(texts))]
-    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
-def _refuse_overwriting(out: FilePath | None, log: Log, policy: Any) -> None:
-    if out is None or not os.path.exists(target := os.path.expanduser(out)):
-        return
-    inputs = [file.path for file in getattr(log, "files", ())]
-    inputs += [] if isinstance(policy, Policy) else [os.path.expanduser(policy)]
-    if any(os.path.exists(path) and os.path.samefile(path, target) for path in inputs):
-        raise InputError(f"{out} is one of the inputs. Write the predictions to another file.")
+    return (
+        to_arrow(np.array(actions, np.int64)) if isinstance(actions[0], int) else strings(actions)
+    )

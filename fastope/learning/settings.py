@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError, require_choice, whole_number
 from fastope.events.options import EventOptions, names, number, require_distinct
 from fastope.learning.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
-from fastope.learning.policies import FAMILIES, ActionId, Policy, action_ids
+from fastope.learning.policies import FAMILIES, MAX_POLICY_ACTIONS, ActionId, Policy, action_ids
 from fastope.learning.policy_file import as_policy
 from fastope.logs.names import plain_name
 
@@ -76,8 +76,11 @@ def _context(given: Any, prior: Policy | None) -> tuple[str, ...]:
 
 
 def _actions(
-    given: Sequence[ActionId] | None, prior: Policy | None, events: EventOptions
+    given: int | Sequence[ActionId] | None, prior: Policy | None, events: EventOptions
 ) -> tuple[ActionId, ...] | None:
+    if isinstance(given, int):
+        count = whole_number("actions", given, 1, MAX_POLICY_ACTIONS)
+        given = range(events.one_based, count + events.one_based)
     declared = None if given is None else action_ids(given)
     if prior is None:
         return declared

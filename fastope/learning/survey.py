@@ -14,7 +14,7 @@ from fastope.learning.dealing import Deal, Dealer, Role
 from fastope.learning.draws import Purpose, uniforms
 from fastope.learning.marks import Sightings, Witnesses
 from fastope.learning.parts import Part, Parts
-from fastope.learning.policies import MAX_ACTIONS, ActionId, Policy
+from fastope.learning.policies import MAX_POLICY_ACTIONS, ActionId, Policy
 
 
 @dataclass(frozen=True)
@@ -133,8 +133,8 @@ def _note_actions(found: Survey, deal: Deal, questions: Questions) -> None:
         events.faults.refuse(
             Index(value_codes(questions.actions)).find(events.action) < 0,
             name,
-            f"That is none of the policy's {len(questions.actions):,} actions ({shown}). A prior's "
-            "actions are its own, or those that --actions names.",
+            f"That is none of the policy's {len(questions.actions):,} actions ({shown}), which "
+            "come from --actions or from the prior.",
         )
         return
     rows, array = deal.hand(*questions.roles).rows, events.batch.columns[name]
@@ -172,5 +172,7 @@ def _text(value: object) -> str:
 
 
 def _require_few(actions: int) -> None:
-    if actions > MAX_ACTIONS:
-        raise InputError(f"The log has over {MAX_ACTIONS:,} actions, the limit for a policy.")
+    if actions > MAX_POLICY_ACTIONS:
+        raise InputError(
+            f"The log has over {MAX_POLICY_ACTIONS:,} actions, the limit for a policy."
+        )

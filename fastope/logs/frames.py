@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
+from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, is_nested, without_indexes
@@ -186,9 +187,7 @@ def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
     data = np.require(np.asarray(values), dtype, ["C", "A"])
     if kind is Kind.ID and dtype.kind == "f":  # NaN is how pandas holds a missing id
         missing = np.isnan(data) if missing is None else missing | np.isnan(data)
-    valid = None if missing is None else _bits(~missing)
-    buffer = _bits(data) if dtype.kind == "b" else pa.py_buffer(data)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(dtype), len(data), [valid, buffer])
+    return to_arrow(data, None if missing is None else ~missing)
 
 
 def _from_objects(values: Any) -> Column:
@@ -198,10 +197,6 @@ def _from_objects(values: Any) -> Column:
         return pa.array(
             [v.tolist() if hasattr(v, "tolist") else v for v in values], from_pandas=True
         )
-
-
-def _bits(flags: np.ndarray) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _unchunked(column: Column) -> Column:

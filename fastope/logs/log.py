@@ -1,8 +1,8 @@
 """What every source becomes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from fastope.logs.batch import Split
+from fastope.logs.batch import Batch, Request, Split
 
 
 class Log:
@@ -14,3 +14,7 @@ class Log:
 
     def splits(self) -> Iterable[Split]:
         raise NotImplementedError
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        """All of them in order, on this thread."""
+        return (batch for split in self.splits() for batch in split.batches(request))

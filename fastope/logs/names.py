@@ -10,9 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
+from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import MAX_ACTIONS, Kind, Request
 
 _NAMES_SHOWN = 30
+_OPTIONS = {
+    "reward": "the reward with --reward (or --cost)",
+    "propensity": "the logger's probability with --propensity",
+    "target": "the new policy with --target (or --target-uniform, --target-action…)",
+    "action": "the logged action with --action",
+    "context": "the features with --context",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ def select_columns(request: Request, names: Sequence[str], where: str) -> Select
             sources[wanted] = source
             kinds |= dict.fromkeys([source] if isinstance(source, str) else source, kind)
         elif wanted not in request.optional:
-            raise missing_column(wanted, names, where)
+            raise missing_column(wanted, names, where, _about_defaults(request, names))
     if request.everything:
         others = [name for name in names if name not in kinds]
         sources |= {name: name for name in others if name not in sources}
@@ -70,13 +78,24 @@ def find_column(
     return _spread(key, names, where) if kind is Kind.NUMBER else None
 
 
-def missing_column(wanted: str, names: Sequence[str], where: str) -> InputError:
+def missing_column(wanted: str, names: Sequence[str], where: str, advice: str = "") -> InputError:
     by_plain_name = {plain_name(name)[:200]: name for name in names[:5000]}
     key = plain_name(wanted)
     nearest = get_close_matches(key, by_plain_name, n=1) or [n for n in by_plain_name if key in n]
     hint = f" Did you mean {by_plain_name[nearest[0]][:80]!r}?" if nearest else ""
     present = f"Its columns are {_listing(names)}." if names else "It has no columns."
-    return InputError(f"{where} has no column {wanted!r}.{hint} {present}")
+    return InputError(f"{where} has no column {wanted!r}.{hint}{advice} {present}")
+
+
+def _about_defaults(request: Request, names: Sequence[str]) -> str:
+    """The options for every column that is asked for by its default name and is not there."""
+    absent = [
+        name
+        for name in _OPTIONS
+        if name in request.columns.keys() - request.optional
+        and find_column(name, request.columns[name], names, "The log") is None
+    ]
+    return "".join(f" Name {_OPTIONS[name]}." for name in absent)
 
 
 def plain_name(name: str) -> str:
@@ -126,8 +145,7 @@ def _stack(names: Sequence[str], column: Callable[[str], pa.Array]) -> pa.Array:
         arrays = _one_type(names, arrays)
     rows, width = len(arrays[0]), len(arrays)
     order = np.add.outer(np.arange(rows), np.arange(width) * rows).ravel()
-    indices = pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)])
-    return pa.FixedSizeListArray.from_arrays(pa.concat_arrays(arrays).take(indices), width)
+    return pa.FixedSizeListArray.from_arrays(pa.concat_arrays(arrays).take(to_arrow(order)), width)
 
 
 def _one_type(names: Sequence[str], arrays: Sequence[pa.Array]) -> list[pa.Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, groupby, islice
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs import ipc, parquet
+from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import declared, declared_by
 from fastope.logs.file import File, Partitions, Pipe, format_by_content, format_by_suffix
@@ -127,13 +128,5 @@ def _with_partitions(batch: Batch, values: dict[str, str | None]) -> Batch:
 def _constant(value: str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows, pa.dictionary(pa.int32(), pa.string()))
-    zeros = pa.Array.from_buffers(pa.int32(), rows, [None, pa.py_buffer(np.zeros(rows, np.int32))])
-    return pa.DictionaryArray.from_arrays(zeros, _one_string(value), safe=False)
-
-
-@lru_cache(maxsize=256)
-def _one_string(value: str) -> pa.Array:
-    """Built by hand, because pa.array() imports pandas."""
-    text = value.encode(errors="replace")
-    offsets = np.array([0, len(text)], np.int32)
-    return pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(offsets), pa.py_buffer(text)])
+    zeros = to_arrow(np.zeros(rows, np.int32))
+    return pa.DictionaryArray.from_arrays(zeros, strings([value]), safe=False)

@@ -14,6 +14,7 @@ from fastope.logs.log import Log
 from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
 from fastope.logs.spark import SparkLog
 from fastope.logs.uris import public_name
+from fastope.storage import is_path
 
 if TYPE_CHECKING:
     from fastope.logs.file import File, Pipe
@@ -86,30 +87,8 @@ def open_log(
     return log
 
 
-def expand_paths(source: Any) -> list[str]:
-    """The files that local paths, patterns and folders name. URIs and "-" stay as they are."""
-    from fastope.logs.listing import list_files
-
-    expanded = []
-    for path in map(os.fsdecode, [source] if _is_path(source) else source):
-        stays = path == "-" or "://" in path
-        expanded += [path] if stays else [file.name for file in list_files([path])]
-    return list(dict.fromkeys(expanded))
-
-
-def first_path(path: str) -> str | None:
-    """The first file that a local path, pattern or folder names, without listing the others."""
-    from fastope.logs.listing import first_match
-
-    return first_match(path)
-
-
-def _is_path(source: object) -> bool:
-    return isinstance(source, (str, os.PathLike))
-
-
 def _open_query(source: Any) -> Log | None:
-    if _is_path(source):
+    if is_path(source):
         return None
     if "pyspark.DataFrame" in library_of(source):
         return SparkLog(source)
@@ -121,7 +100,7 @@ def _open_query(source: Any) -> Log | None:
 
 def _peek(source: Any) -> tuple[Iterable[Any], bool]:
     """The items of a source, and whether they are paths."""
-    if _is_path(source):
+    if is_path(source):
         return [source], True
     if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "dtype"):
         is_reader = isinstance(source, pa.RecordBatchReader)
@@ -142,10 +121,10 @@ def _peek(source: Any) -> tuple[Iterable[Any], bool]:
         items = iter(source)
         first = next(items, None)
         source = [] if first is None else chain([first], items)
-        if not _is_path(first):
+        if not is_path(first):
             return source, False
         source = list(source)
-    return source, bool(source) and all(map(_is_path, source))
+    return source, bool(source) and all(map(is_path, source))
 
 
 def _open_batches(source: Iterable[Any]) -> Log:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.storage import FilePath, atomic_path
+from fastope.storage import FilePath, atomic_path, check_output
 
 # Row groups are what threads share out, so a file needs many of them, but none tiny.
 _GROUP_ROWS = 2**19
@@ -28,6 +28,7 @@ def write_batches(path: FilePath, batches: Iterable[pa.RecordBatch]) -> int:
 
     The first batch sets the schema. A file already at `path` is kept unless all is written.
     """
+    check_output(path, "log")
     write = _writer_for(path)
     rows = 0
 

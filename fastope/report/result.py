@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fastope.errors import InputError, require_choice
-from fastope.storage import FilePath, atomic_path
+from fastope.storage import FilePath, atomic_path, check_output
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -59,6 +59,7 @@ class Report:
         return render_html(self._result)
 
     def save_html(self, path: FilePath) -> None:
+        check_output(path, "web page")
         page = self.to_html()
         with atomic_path(path) as temporary:
             temporary.write_text(page, encoding="utf-8")

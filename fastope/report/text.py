@@ -16,6 +16,7 @@ from fastope.report.wording import (
     Json,
     amount,
     confidence,
+    counted,
     digits_for,
     interval,
     percent,
@@ -64,7 +65,9 @@ def _blocks(report: Json, details: bool) -> Iterator[RenderableType | None]:
     names = report["ranking"] if details else report["ranking"][:_SHOWN_TARGETS]
     whole = report["targets"][names[0]]["lift"] is not None
     direction = "higher" if report["higher_is_better"] else "lower"
-    yield _text(f"{report['metric']} ({direction} is better), {report['rows']:,} rows", "bold")
+    yield _text(
+        f"{report['metric']} ({direction} is better), {counted(report['rows'], 'row')}", "bold"
+    )
     if whole:
         yield _answer(report, names)
         yield _text(recommendation(report))
@@ -141,7 +144,8 @@ def _every_estimate(name: str, target: Json) -> Table:
     ]
     columns = 4 if target["lift"] else 3
     return _table(
-        [name, "value", "stderr", "normal interval"][:columns], (row[:columns] for row in rows)
+        [f"estimates for {name}", "value", "stderr", "normal interval"][:columns],
+        (row[:columns] for row in rows),
     )
 
 
@@ -182,11 +186,15 @@ def _notes(report: Json, names: list[str], whole: bool, details: bool) -> Iterat
     if whole:
         missing = _by_text(pair for item in targets.items() for pair in _missing(*item, details))
         yield from (text.replace(":", f" ({', '.join(of)}):", 1) for text, of in missing.items())
+    worst = report["range"][not report["higher_is_better"]]
+    if worst and whole and (details or not report["groups"]):
+        yield f"Smoothing acts on the distance from {amount(worst)}, so at α=1 it differs from ips."
     if details:
         yield from (line for item in targets.items() for line in _technical(*item))
     left = {
         "targets": len(report["targets"]) - len(names),
         "segments": len(report["groups"]) - _SHOWN_SEGMENTS,
+        "targets by segment": (len(report["targets"]) - 1) * bool(report["groups"]),
         "warnings": len(warnings) - _SHOWN_WARNINGS,
     }
     if not details and any(count > 0 for count in left.values()):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fastope.kernels import layout
-from fastope.report.wording import amount, percent
+from fastope.report.wording import amount, counted, percent
 from fastope.stats.diagnostics import Diagnostics, is_full
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import MIN_EFFECTIVE_SIZE
@@ -29,6 +29,22 @@ def warnings_for(sums: Sums, found: Diagnostics) -> Iterator[str]:
             "This policy's training rows look too alike to be recognised in part. Make sure that "
             "this log holds none of them, or nothing here is guaranteed."
         )
+    yield from weight_warnings(sums, found)
+    if not sums.overlaps:
+        return
+    if found.rewarded_rows < _FEW_REWARDED:
+        yield (
+            f"This target rests on {counted(found.rewarded_rows, 'rewarded row')}, so automatic "
+            "smoothing shrinks its estimates noticeably. Collect more rows."
+        )
+    if sums.settings.max_weight is not None and not is_full(sums):
+        yield (
+            f"The interval assumes that no action, logged or not, has a weight above "
+            f"{sums.settings.max_weight:g}. This log can show that only for logged actions."
+        )
+
+
+def weight_warnings(sums: Sums, found: Diagnostics) -> Iterator[str]:
     if not sums.tallies[layout.RANDOMISED]:
         yield (
             "Every propensity is 1: a logger that never explores says nothing about other "
@@ -40,24 +56,10 @@ def warnings_for(sums: Sums, found: Diagnostics) -> Iterator[str]:
             "about it. Check that both use the same action ids."
         )
         return
-    yield from _about_weights(sums, found)
-    if found.rewarded_rows < _FEW_REWARDED:
-        yield (
-            f"Only {found.rewarded_rows} rewarded rows bear on this target, so automatic "
-            "smoothing shrinks its estimates noticeably. Collect more rows."
-        )
-    if sums.settings.max_weight is not None and not is_full(sums):
-        yield (
-            f"The interval assumes that no action, logged or not, has a weight above "
-            f"{sums.settings.max_weight:g}. This log can show that only for logged actions."
-        )
-
-
-def _about_weights(sums: Sums, found: Diagnostics) -> Iterator[str]:
     if found.ess < MIN_EFFECTIVE_SIZE:
         yield (
-            f"The effective sample size is only {amount(found.ess)} of {sums.n:,.0f} rows. Rely "
-            "on the guaranteed interval, and collect more rows or explore more."
+            f"The effective sample size is only {amount(found.ess)} of {counted(sums.n, 'row')}. "
+            "Rely on the guaranteed interval, and collect more rows or explore more."
         )
     share = found.max_weight_share or 0.0
     if share > _HEAVY_SHARE and share * sums.n > 5:

@@ -44,6 +44,10 @@ def interval(ends: Sequence[float | None] | None, *, signed: bool = False) -> st
     return f"[{low}, {high}]"
 
 
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+
+
 def percent(share: float | None, digits: int = 3) -> str:
     return MISSING if share is None else f"{amount(100 * share, digits)}%"
 
@@ -81,8 +85,8 @@ def reading_notes(report: Json) -> Iterator[str]:
     """What was left out of the rows."""
     if report["skipped"]:
         yield (
-            f"Skipped {report['skipped']:,} invalid rows. Estimates describe the rest; any "
-            "guaranteed interval assumes the worst of the skipped ones."
+            f"Skipped {counted(report['skipped'], 'invalid row')}. Estimates describe the rest; "
+            "any guaranteed interval assumes the worst of the skipped ones."
         )
     for reason, count in report["ignored"].items():
         yield f"Lines that are no events ({reason}): {count:,}."

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError, require_choice, whole_number
+from fastope.logs.arrays import between, to_arrow
 from fastope.logs.writing import write_batches
 from fastope.simulation.world import COUNTRIES, World, make_world
 from fastope.storage import FilePath
@@ -172,10 +173,10 @@ def simulate(
     world
         Picks the problem: the contexts, the mean rewards and the policies.
     """
-    _require_whole("rows", rows, 1, 10**15)
-    _require_whole("seed", seed, 0, 2**64)
-    _require_whole("world", world, 0, 2**64)
-    _require_whole("visits", visits, 1, 1000)
+    whole_number("rows", rows, 1, 10**15)
+    whole_number("seed", seed, 0, 2**64)
+    whole_number("world", world, 0, 2**64)
+    whole_number("visits", visits, 1, 1000)
     require_choice("kind of rewards", rewards, ["binary", "continuous"])
     _check_world(population, actions, features, rate)
     problem = make_world(population, actions, features, rate, world)
@@ -187,9 +188,9 @@ def simulate(
 
 
 def _check_world(population: int, actions: int, features: int, rate: float) -> None:
-    _require_whole("population", population, len(COUNTRIES), MAX_TABLE_CELLS)
-    _require_whole("actions", actions, 2, 2000)
-    _require_whole("features", features, 1, 2000)
+    whole_number("population", population, len(COUNTRIES), MAX_TABLE_CELLS)
+    whole_number("actions", actions, 2, 2000)
+    whole_number("features", features, 1, 2000)
     if population * max(actions, features) > MAX_TABLE_CELLS:
         raise InputError(
             f"population times actions or features may be {MAX_TABLE_CELLS:,} at most. "
@@ -197,11 +198,6 @@ def _check_world(population: int, actions: int, features: int, rate: float) -> N
         )
     if not isinstance(rate, Real) or not 1e-9 <= rate <= 0.999:
         raise InputError(f"rate must be between 1e-9 and 0.999, not {rate!r}.")
-
-
-def _require_whole(name: str, value: Any, low: int, high: int) -> None:
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
 
 
 def _cumulative(logger: np.ndarray) -> np.ndarray:
@@ -222,8 +218,8 @@ def _choose(cumulative: np.ndarray, who: np.ndarray, uniform: np.ndarray) -> np.
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:
-    """Wrap a vector, or a matrix as lists. pa.array() would import pandas."""
-    text = values.dtype.kind == "S"
-    kind = pa.binary(values.itemsize) if text else pa.from_numpy_dtype(values.dtype)
-    flat = pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values)])
+    """A vector, or a matrix as lists."""
+    if values.dtype.kind == "S":
+        return between(values.tobytes(), np.arange(values.size + 1) * values.itemsize)
+    flat = to_arrow(values.ravel())
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])

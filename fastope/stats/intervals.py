@@ -18,6 +18,7 @@ from fastope.stats.panels import Atoms, joined, pessimistic_atoms
 from fastope.stats.sums import Sums
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE
 
+WEIGHTED = "Guarantees do not hold under sampling weights."
 _SHRINK = 1 - layout.ROUNDING
 
 
@@ -36,7 +37,7 @@ def why_no_guarantee(sums: Sums) -> str | None:
     if sums.clustered:
         return "Guarantees assume independent rows, and rows of one cluster are not."
     if sums.downsampled:
-        return "Guarantees do not hold under sampling weights."
+        return WEIGHTED
     if sums.notes.skipped_for_metric:
         return "Rows were skipped for their metric or their count, which biases every result."
     return None

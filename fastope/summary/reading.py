@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import frozen, pooled, taken
+from fastope.events.arrays import frozen, taken
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, Outcomes, event_request
 from fastope.kernels import layout
 from fastope.kernels.lists import largest_ratios
 from fastope.kernels.moments import Mass
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.summary.models import Predictions
 from fastope.summary.segments import Segments

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen, nulls, pooled, primitives, undictionary
+from fastope.events.arrays import frozen, nulls, primitives, undictionary
 from fastope.kernels.ids import order_by_group
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
 from fastope.summary.state import MAX_SEGMENTS, Key, require_few_segments
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 from fastope.errors import InputError, require_choice
@@ -94,6 +94,13 @@ class Settings:
         if not settings.pairs or len(settings.models) != len(metrics):
             raise ValueError("no metric or no target")
         return settings
+
+    def limited_to(self, estimator: Any) -> "Settings":
+        """To report fewer estimators than were summed."""
+        wanted = _estimators(estimator, all(self.models))
+        if self.estimators and not set(wanted or ()) <= set(self.estimators):
+            raise InputError(f"This summary holds only {', '.join(self.estimators)}.")
+        return replace(self, estimators=wanted or self.estimators)
 
     def require_same(self, other: "Settings") -> None:
         if self != other:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import pooled
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.kernels import layout, moments, sketch
 from fastope.kernels.scratch import LIST_CELLS, RANGES_SHAPE, TABLE_SIZE, Scratch
+from fastope.logs.arrays import pooled
 from fastope.summary.settings import Settings
 from fastope.summary.terms import TERMS
 

@@ -1,14 +1,13 @@
 """From the user's arguments to targets."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
-from numbers import Integral
 from pathlib import PurePath
 from typing import Any
 
-from fastope.errors import InputError
+from fastope.errors import InputError, whole_number
 from fastope.events.options import names, number, require_distinct
+from fastope.storage import is_path
 from fastope.targets.base import Target, TargetArguments
 from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
 from fastope.targets.computed import Context, Function, Policy, PolicyTarget
@@ -50,7 +49,7 @@ def _named(value: Any, default: str) -> list[tuple[str, Any]]:
 
 
 def _stem(item: Any) -> str:
-    return PurePath(item).name.partition(".")[0] if isinstance(item, str | os.PathLike) else ""
+    return PurePath(item).name.partition(".")[0] if is_path(item) else ""
 
 
 def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterator[Target]:
@@ -62,7 +61,7 @@ def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterat
             name = item if isinstance(item, str) else getattr(item, "__name__", name)
         yield _target(name, item, context, None if version is None else str(version))
     for name, item in _named(given.get("target_policy"), "policy"):
-        policy = load_policy(item) if isinstance(item, str | os.PathLike) else item
+        policy = load_policy(item) if is_path(item) else item
         yield _target(name, policy, context, None)
     if (uniform := _count("target_uniform", given.get("target_uniform"))) is not None:
         yield Uniform("uniform", uniform)
@@ -87,16 +86,17 @@ def _target(name: str, item: Any, context: Context, version: str | None) -> Targ
         return PolicyTarget(name, item, context)
     if callable(item):
         return Function(name, item, context, version)
-    raise InputError(f"A target is a column's name, a policy or a function, not {item!r:.60}.")
+    hint = " Pass its .policy." if isinstance(getattr(item, "policy", None), Policy) else ""
+    raise InputError(
+        f"A target is a column's name, a policy or a function, not {type(item).__name__}.{hint}"
+    )
 
 
 def _is_table(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike | Mapping) or hasattr(value, "columns")
+    return is_path(value) or isinstance(value, Mapping) or hasattr(value, "columns")
 
 
 def _count(option: str, value: Any) -> int | str | None:
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= 2**53:
-        return int(value)
-    raise InputError(f"{option} is a number of actions, 1 or more, or a column; not {value!r}.")
+    return whole_number(option, value, 1, 2**53)

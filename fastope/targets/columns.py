@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers, pooled
+from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
 from fastope.events.reading import Events
 from fastope.kernels.lists import below_maximum
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Kind
 from fastope.targets.base import Target
 

@@ -13,6 +13,7 @@ from fastope.events.faults import Faults
 from fastope.events.ids import Index, value_codes
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
+from fastope.logs.arrays import places_within
 from fastope.logs.batch import Batch, FileId, Kind
 from fastope.logs.files import shared_files
 from fastope.targets.base import Target
@@ -101,7 +102,7 @@ class PolicyTarget(Target):
         if not events.candidates and self._are_places() and (widths == self.width).all():
             return matrix_lists(matrix)
         rows = np.repeat(np.arange(widths.size), widths)
-        codes = np.arange(rows.size) - (np.cumsum(widths) - widths)[rows]
+        codes = places_within(widths)
         if events.candidates:
             codes = events.candidates.values[events.candidates.starts[rows] + codes]
         elif not self._are_places():

@@ -107,7 +107,7 @@ class Table(Target):
 
 
 def _batches(log: Any, request: Request) -> Iterator[Batch]:
-    return (batch for split in log.splits() for batch in split.batches(request) if batch.rows)
+    return (batch for batch in log.batches(request) if batch.rows)
 
 
 def _roles(name: str, batch: Batch | None) -> tuple[list[str], str]:

@@ -74,11 +74,13 @@ def test_summaries_of_shards_merge_into_the_whole(run):
         ("evaluate nothing*.parquet", "nothing"),
         ("evaluate a.parquet --no-such-option", "no-such-option"),
         ("evaluate a.parquet --param clipped", "NAME=VALUE"),
-        ("evaluate a.parquet --save b.parquet", "not a saved summary"),
+        ("evaluate a.parquet --save b.parquet", "not a summary"),
         ("evaluate a.parquet --html a.parquet", "not a web page"),
         ("evaluate a.parquet --save no/such.summary", "no folder"),
         ("merge a.parquet --out x", "not a saved summary"),
         ("evaluate", "SOURCE"),
+        ("simulate --rows 9 --out new/", "names a folder"),
+        ("evaluate a.parquet --target-action day", "the logged action with --action"),
     ],
 )
 def test_bad_input_exits_with_2_and_loses_nothing(run, line, cause):

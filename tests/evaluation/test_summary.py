@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -182,3 +183,39 @@ def test_any_sums_give_a_result_or_an_input_error(saved, name, place, value):
         )
 
     assert result_or_input_error(rewritten(saved, change))
+
+
+def test_no_file_of_another_kind_is_replaced(tmp_path):
+    log, kept = tmp_path / "log.parquet", tmp_path / "kept"
+    fastope.simulate(50, out=log)
+    summary = fastope.summarize(log)
+    summary.save(kept)
+    before = log.read_bytes(), kept.read_bytes()
+    policy = fastope.SoftmaxPolicy(np.zeros((2, 1)))
+    for write in (
+        lambda: summary.save(log),
+        lambda: summary.report().save_html(log),
+        lambda: policy.save(kept),
+        lambda: fastope.convert(log, kept),
+        lambda: fastope.predict(policy, pyarrow.dataset.dataset(log), context="reward", out=log),
+    ):
+        with pytest.raises(fastope.InputError, match=r"is not a|is a source"):
+            write()
+    assert (log.read_bytes(), kept.read_bytes()) == before
+
+
+def test_options_that_report_are_the_summary_s_defaults():
+    summary = fastope.summarize(scalar_log(), alpha=0.3, delta=0.01)
+    report = (summary + summary).report(delta=0.2).to_dict()
+    assert (report["targets"]["target"]["estimates"]["smoothed"]["alpha"], report["delta"]) == (
+        0.3,
+        0.2,
+    )
+
+
+def test_a_whole_summary_can_report_one_estimator_and_stays_whole(saved):
+    summary = fastope.load(saved)
+    assert list(
+        fastope.evaluate(summary, estimator="dr").to_dict()["targets"]["target"]["estimates"]
+    ) == ["dr"]
+    assert summary.report().to_dict()["targets"]["target"]["interval"]

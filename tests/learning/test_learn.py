@@ -258,4 +258,4 @@ def test_the_command_saves_the_policy_that_the_library_learns(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == expected.to_dict()
     assert fastope.load_policy(tmp_path / "policy.npz").digest == expected.policy.digest
     assert main(["learn", str(log), *options, "--out", str(log)]) == 2
-    assert "not a saved policy" in capsys.readouterr().err
+    assert "not a policy" in capsys.readouterr().err

@@ -49,7 +49,7 @@ def test_the_command_writes_a_file_and_never_over_its_inputs(tmp_path, capsys):
     assert pq.read_table(out).equals(fastope.predict(POLICY, log, keep="id", seed=4))
     for source in (policy, log):
         assert main(["predict", policy, log, "--out", source]) == 2
-        assert "one of the inputs" in capsys.readouterr().err
+        assert "is not a log" in capsys.readouterr().err
     assert pq.read_table(log).equals(TABLE)
 
 

@@ -9,7 +9,7 @@ import pytest
 from fastope import InputError
 from fastope.logs.batch import Kind, Request
 from fastope.logs.files import shared_files
-from fastope.logs.sources import expand_paths, open_log
+from fastope.logs.sources import open_log
 from fastope.logs.uris import public_name
 from tests.logs.reading import batches_of, counting, numbers, rows_in, values_of
 
@@ -107,7 +107,7 @@ def test_a_file_reached_in_many_ways_is_read_once(tmp_path):
 def test_paths_keep_their_order_from_any_iterable(tmp_path):
     paths = [write(tmp_path / f"{name}.parquet", row) for row, name in enumerate("cab")]
     assert rows_in(iter(paths)).tolist() == [0, 1, 2]
-    assert expand_paths([tmp_path, "-"]) == [*sorted(map(str, paths)), "-"]
+    assert [file.name for file in open_log(tmp_path).files] == sorted(map(str, paths))
 
 
 def test_a_given_filesystem(folder):

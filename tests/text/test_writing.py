@@ -79,7 +79,7 @@ def test_a_source_is_never_overwritten(tmp_path):
     for given, out in [(source, source), (tmp_path / "lo*", tmp_path / "link.parquet")]:
         with pytest.raises(InputError, match="is a source"):
             fastope.convert(given, out)
-    with pytest.raises(InputError, match="each row twice"):
+    with pytest.raises(InputError, match="part of that log"):
         fastope.convert(tmp_path, tmp_path / "all.parquet")
     assert source.read_bytes() == before
 

@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
+from fastope.logs.arrays import Bytes, has_byte, pooled, where_byte
 from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
 from fastope.logs.pace import pace, read_ahead
-from fastope.logs.text.arrays import Bytes, has_byte, scratch, where_byte
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -321,7 +321,7 @@ def _too_long(where: str, framing: Framing) -> InputError:
 
 def _read_on(stream: pa.NativeFile, data: Bytes, wanted: int) -> tuple[memoryview, bool]:
     """`data` and up to `wanted` more bytes, and whether the stream ended first."""
-    longer, filled = scratch(len(data) + wanted, np.uint8).data, len(data)
+    longer, filled = pooled(len(data) + wanted, np.uint8).data, len(data)
     longer[:filled] = data
     while filled < len(longer) and (count := stream.readinto(longer[filled:])):
         filled += count

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.batch import MAX_ACTIONS, Kind
-from fastope.logs.text.arrays import (
+from fastope.logs.arrays import (
     flags,
     nulled,
     strings,
@@ -18,6 +17,7 @@ from fastope.logs.text.arrays import (
     to_numpy,
     with_items,
 )
+from fastope.logs.batch import MAX_ACTIONS, Kind
 from fastope.logs.text.blocks import shown
 from fastope.logs.text.lists import split_items, too_long
 from fastope.logs.text.matching import SAMPLE, all_match, among, any_match, unquoted

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
+from fastope.logs.arrays import flags, list_lengths, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import missing_column
-from fastope.logs.text.arrays import flags, list_lengths, to_arrow, to_numpy
 from fastope.logs.text.blocks import Part, cut_into_parts, shown
 from fastope.logs.text.hashing import hashed_contexts, json_features
 from fastope.logs.text.jsonl import read_objects

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
-from fastope.logs.text.arrays import Bytes, scratch
+from fastope.logs.arrays import Bytes, pooled
 from fastope.logs.text.blocks import LINE_END, Block, count_lines, shown
 from fastope.logs.text.matching import unescaped
 from fastope.logs.text.spans import Allowance, Spans, byte_codes
@@ -33,7 +33,7 @@ class Fields:
         most = len(data) // _SHORTEST_FIELD + 1
         lines = count_lines(data)
         sizes = (lines, lines + 1, most, most, 2 * most + 1, 2 * MAX_KEYS)
-        outputs = [scratch(size, np.int32) for size in sizes]
+        outputs = [pooled(size, np.int32) for size in sizes]
         status, self.rows, count = _scan(block, data, *outputs, np.full(_TABLE_SLOTS, -1, np.int32))
         starts, firsts, self._keys, self._rows, edges, key_edges = outputs
         if status == TOO_MANY_KEYS:
@@ -79,11 +79,11 @@ class Fields:
     def _found(self, rows: range, slot_of_key: np.ndarray, slots: int) -> np.ndarray:
         """For each slot and row, the value's place among the edges, or −1."""
         first, last = self._firsts[rows.start], self._firsts[rows.stop]
-        targets = scratch(last - first, np.intp)
+        targets = pooled(last - first, np.intp)
         targets[:] = self._keys[first:last]
         np.take(slot_of_key * len(rows) - rows.start, targets, out=targets, mode="clip")
         targets += self._rows[first:last]
-        found = scratch(slots * len(rows), np.int32)
+        found = pooled(slots * len(rows), np.int32)
         found.fill(-1)
         found[targets] = np.arange(2 * first, 2 * last, 2, dtype=np.int32)
         return found.reshape(slots, len(rows))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastope.logs.text.arrays import to_arrow
+from fastope.logs.arrays import to_arrow
 
 CONTEXT_WIDTH = 256
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.batch import MAX_ACTIONS
-from fastope.logs.text.arrays import (
+from fastope.logs.arrays import (
     flags,
     list_lengths,
     places_within,
@@ -17,6 +16,7 @@ from fastope.logs.text.arrays import (
     to_numpy,
     where_byte,
 )
+from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.text.blocks import Block, line_stops, shown
 
 _FORM = "is not a line of Vowpal Wabbit text: action:cost:probability | features."

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastope.logs.batch import MAX_ACTIONS
-from fastope.logs.text.arrays import (
+from fastope.logs.arrays import (
     flags,
     list_lengths,
     strings,
@@ -15,6 +14,7 @@ from fastope.logs.text.arrays import (
     to_lists,
     to_numpy,
 )
+from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.text.matching import all_match, holds
 
 _SIMPLY_QUOTED = r"""^\[\s*(("[^",\\\]\[]*"|'[^',\\\]\[]*')\s*,\s*)*("[^",\\]*"|'[^',\\]*')\s*\]$"""

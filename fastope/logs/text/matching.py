@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastope.logs.text.arrays import flags, strings, to_arrow
+from fastope.logs.arrays import flags, strings, to_arrow
 
 SAMPLE = 16  # cells tried first, where failing on all of them would be slow
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
+from fastope.logs.arrays import between, flags, list_lengths, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.formats import LogFile
-from fastope.logs.text.arrays import between, flags, list_lengths, to_arrow, to_lists, to_numpy
 from fastope.logs.text.blocks import LINES, Block, Text, line_stops, shown
 
 _PAIR = r"\d{1,9}:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?"

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from fastope.logs.text.arrays import Bytes, has_byte, where_byte
+from fastope.logs.arrays import Bytes, has_byte, where_byte
 from fastope.logs.text.blocks import LINE_END, Framing, line_stops
 
 # A boundary is a line start from which this many records are well formed, among so many tried.

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from fastope.errors import InputError
-from fastope.logs.text.arrays import Bytes, flags, has_byte, scratch
+from fastope.logs.arrays import Bytes, flags, has_byte, pooled
 from fastope.logs.text.blocks import (
     Block,
     Text,
@@ -60,7 +60,7 @@ class Rows:
         wanted = np.zeros(len(self.header.names), bool)
         wanted[[int(self._places[name]) for name in names]] = True
         step = 2 * len(names)
-        edges = scratch(step * (len(data) // wanted.size + 1), np.int32)
+        edges = pooled(step * (len(data) // wanted.size + 1), np.int32)
         rows = find_cells(byte_codes(data), ord(self.header.delimiter), wanted, edges)
         if rows <= 0:
             return None

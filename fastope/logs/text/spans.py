@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastope.logs.arrays import Bytes, between, flags, pooled, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS, Kind
-from fastope.logs.text.arrays import Bytes, between, flags, scratch, to_arrow, to_lists, to_numpy
 from fastope.logs.text.blocks import Block
 from fastope.logs.text.cells import Column
 
@@ -53,7 +53,7 @@ class Spans(NamedTuple):
     def _floats(self, column: Column) -> pa.Array | None:
         from fastope.kernels.decimals import OTHER, PARSED, parse_numbers
 
-        bits, outcomes = scratch(self.places.size, np.uint64), scratch(self.places.size, np.uint8)
+        bits, outcomes = pooled(self.places.size, np.uint64), pooled(self.places.size, np.uint8)
         point = ord("," if column.spelling.decimal_comma else ".")
         parsed = parse_numbers(
             byte_codes(self.data), self.edges, self.places, point, bits, outcomes
@@ -79,7 +79,7 @@ class Spans(NamedTuple):
             self.places, mode="clip"
         )
         room = int(sizes.sum()) // 2 + 1
-        bits, lengths = scratch(room, np.uint64), scratch(self.places.size, np.int64)
+        bits, lengths = pooled(room, np.uint64), pooled(self.places.size, np.int64)
         count = parse_number_lists(byte_codes(self.data), self.edges, self.places, bits, lengths)
         if count < 0 or lengths.max() > MAX_ACTIONS:
             return None

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastope.logs.arrays import Bytes, to_arrow, to_lists
 from fastope.logs.batch import MAX_ACTIONS, Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import select_columns
-from fastope.logs.text.arrays import Bytes, to_arrow, to_lists
 from fastope.logs.text.blocks import (
     LINES,
     Block,

@@ -1,6 +1,7 @@
 """Between Arrow and NumPy by way of buffers, because pa.array() and to_numpy() import pandas."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,13 +71,13 @@ def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return array.take(to_arrow(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
 
 
-def scratch(size: int, dtype: type) -> np.ndarray:
+def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
     """Uninitialised, from Arrow's pool: malloc would fault in fresh pages for every block."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def where_byte(data: Bytes, byte: bytes) -> np.ndarray:
-    return np.equal(np.frombuffer(data, np.uint8), byte[0], out=scratch(len(data), bool))
+    return np.equal(np.frombuffer(data, np.uint8), byte[0], out=pooled(len(data), bool))
 
 
 def has_byte(data: Bytes, byte: bytes) -> bool:
