@@ -28,6 +28,14 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """As `kernel`, for a function that allocates nothing and that only kernels call.
+
+    Each literal argument compiles it anew, so pass np.int64(0), not 0.
+    """
+    return kernel(_nrt=False, no_cpython_wrapper=True, **options)
+
+
 def _stamp_of_imports(names: dict[str, Any]) -> str:
     """Numba's cache watches only a kernel's own file, but it keeps each name apart."""
     homes = {

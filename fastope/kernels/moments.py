@@ -7,7 +7,7 @@ Sums are of distances from pivots near the means, so a large offset costs no pre
 import numpy as np
 
 from fastope.kernels import layout
-from fastope.kernels.jit import REORDER, kernel
+from fastope.kernels.jit import REORDER, helper, kernel
 
 Mass = tuple[np.ndarray, np.ndarray, np.ndarray] | None
 # Pivots come from this many rows, and from all of them if those prove unlike the rest.
@@ -15,13 +15,13 @@ _SAMPLE, _ATTEMPTS = 256, 4
 Spread = tuple[float, float, float]
 
 
-@kernel(fastmath=REORDER, forceinline=True, _nrt=False)
+@helper(fastmath=REORDER, forceinline=True)
 def _added(sums: Spread, distance: float, first: float, second: float) -> Spread:
     weighted = second * distance
     return sums[0] + first * distance, sums[1] + weighted, sums[2] + weighted * distance
 
 
-@kernel(_nrt=False)
+@helper()
 def _store(
     records: np.ndarray, at: int, first: float, second: float, pivot: float, sums: Spread
 ) -> bool:
@@ -32,7 +32,7 @@ def _store(
     return second == 0.0 or sums[1] * (sums[1] / second) <= 0.9 * sums[2]
 
 
-@kernel(_nrt=False)
+@helper()
 def _pivot(records: np.ndarray, at: int) -> float:
     """The mean that the last attempt found, or 0."""
     mass = records[at + 1, 0]

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastope.kernels import layout
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import helper
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 
 # An odd stride keeps one panel's cells in neighbouring channels from sharing a cache set.
@@ -86,18 +86,18 @@ add_model_step = _adder(  # e, w, m, c s, c s²
 add_each = _adder(*(tuple(int(k == lane) for k in range(LANES)) for lane in range(LANES)))
 
 
-@kernel(_nrt=False)
+@helper()
 def has_room(starts: np.ndarray, run: int, used: int) -> bool:
     return run < starts.size - 1 and used < LIST_CELLS - _CELLS_PER_RUN
 
 
-@kernel(_nrt=False)
-def locate(scratch: Scratch, rows: int, key: tuple[int, int, int, int, int]) -> None:
+@helper()
+def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
     """Find the panels of a column of keys, for a number of channels in a row.
 
     A key no larger than the floor goes to panel 0, which is never listed.
     """
-    column, shift, floor, channel, channels = key
+    column, shift, floor, channel, channels = key[0], key[1], key[2], key[3], key[4]
     work, offsets = scratch.work, scratch.offsets
     signed = np.int64(shift == OCTAVE_SHIFT)
     below, last = np.uint64(2**32), 0
@@ -121,7 +121,7 @@ def locate(scratch: Scratch, rows: int, key: tuple[int, int, int, int, int]) -> 
         scratch.ranges[each, 1] = max(scratch.ranges[each, 1], last)
 
 
-@kernel(_nrt=False)
+@helper()
 def harvest(scratch: Scratch, run: int, used: int) -> int:
     table, ranges, lanes = scratch.table, scratch.ranges, scratch.lanes
     for channel in range(_CHANNELS):

@@ -14,7 +14,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastope.kernels import layout
-from fastope.kernels.jit import REORDER, kernel
+from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import Mass
@@ -41,15 +41,32 @@ WORK_SIZE = 14 * _COLUMN
 Scale = tuple[float, float, float, float]  # a metric's origin, worst end, best end and unit
 _FLOOR = int(np.float64(layout.FLOOR).view(np.int64))
 _QUARTER, _OCTAVE = layout.QUARTER_SHIFT, layout.OCTAVE_SHIFT
-_IDLE_KEY, _ACTION_KEY = (_W, _OCTAVE, _FLOOR, layout.IDLE, 4), (_P, _QUARTER, 0, layout.ACTIONS, 1)
-_MODEL_KEYS = (
-    (_P, _QUARTER, 0, layout.MODEL_PROPENSITY, 4),
-    (_W, _QUARTER, 0, layout.MODEL_WEIGHT, 4),
-    (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
+# What `locate` needs of each key: its column, shift and floor, its first channel, and how many.
+_GAIN_KEYS = np.array(
+    [
+        (_P, _QUARTER, 0, layout.PROPENSITY, 4),
+        (_W, _QUARTER, 0, layout.WEIGHT, 3),
+        (_GAIN, _QUARTER, _FLOOR, layout.GAIN, 3),
+        (_STEP, layout.STEP_SHIFT, 0, layout.STEPS, 1),
+        (_LIFT_GAIN, _OCTAVE, _FLOOR, layout.LIFT_GAIN, 1),
+        (_MISS, _OCTAVE, _FLOOR, layout.MISS, 1),
+        (_LIFT_MISS, _OCTAVE, _FLOOR, layout.LIFT_MISS, 1),
+        (_LOGGER, _OCTAVE, _FLOOR, layout.LOGGER_ROWS, 1),
+    ]
 )
+_MODEL_KEYS = np.array(
+    [
+        (_P, _QUARTER, 0, layout.MODEL_PROPENSITY, 4),
+        (_W, _QUARTER, 0, layout.MODEL_WEIGHT, 4),
+        (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
+    ]
+)
+_IDLE_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.IDLE, 4])
+_ACTION_KEY = np.array([_P, _QUARTER, 0, layout.ACTIONS, 1])
+_INSIDE_ONLY = 1 << layout.MISS | 1 << layout.LIFT_MISS | 1 << layout.LOGGER_ROWS
 
 
-@kernel(_nrt=False)
+@helper()
 def _squeeze_tiny_weights(work: np.ndarray, rows: int) -> None:
     found = False
     for i in range(np.uint64(_W), np.uint64(_W + rows)):
@@ -59,7 +76,7 @@ def _squeeze_tiny_weights(work: np.ndarray, rows: int) -> None:
             work[i] = -math.log2(work[i]) * layout.TINY_OCTAVE
 
 
-@kernel(_nrt=False)
+@helper()
 def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: int) -> None:
     """The rows in the work area, whose columns _T and _U hold t and r so far."""
     table, work, offsets = scratch.table, scratch.work, scratch.offsets
@@ -80,22 +97,13 @@ def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: in
         work[_LOGGER + i] = -distance if nearer_best else distance
     by_p, by_w = wanted >> layout.PROPENSITY & 1, wanted >> layout.WEIGHT & 1
     by_gain, by_step = wanted >> layout.GAIN & 1, wanted >> layout.STEPS & 1
-    betting = wanted >> layout.MISS & 1
-    inside, full = inside * betting, wanted >> layout.ACTIONS & 1
-    logger = inside & wanted >> layout.LOGGER_ROWS
+    wanted &= -1 if inside else ~_INSIDE_ONLY
+    betting, full = wanted >> layout.LIFT_GAIN & 1, wanted >> layout.ACTIONS & 1
+    missing, logger = wanted >> layout.MISS & 1, wanted >> layout.LOGGER_ROWS & 1
     _squeeze_tiny_weights(work, rows * by_w)
-    for key in (
-        (_P, _QUARTER, 0, layout.PROPENSITY, 4 * by_p),
-        (_W, _QUARTER, 0, layout.WEIGHT, 3 * by_w),
-        (_GAIN, _QUARTER, _FLOOR, layout.GAIN, 3 * by_gain),
-        (_STEP, layout.STEP_SHIFT, 0, layout.STEPS, by_step),
-        (_LIFT_GAIN, _OCTAVE, _FLOOR, layout.LIFT_GAIN, betting),
-        (_MISS, _OCTAVE, _FLOOR, layout.MISS, inside),
-        (_LIFT_MISS, _OCTAVE, _FLOOR, layout.LIFT_MISS, inside),
-        (_LOGGER, _OCTAVE, _FLOOR, layout.LOGGER_ROWS, logger),
-    ):
-        if key[4]:
-            locate(scratch, rows, key)
+    for key in range(len(_GAIN_KEYS)):
+        if wanted >> _GAIN_KEYS[key, 3] & 1:
+            locate(scratch, rows, _GAIN_KEYS[key])
 
     c = f = g = 1.0
     for row in range(rows):
@@ -125,14 +133,14 @@ def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: in
             add_step(table, layout.STEPS, to[_STEP], (u, at[_WEIGHT], c, f, g))
         if betting:
             add_octave(table, layout.LIFT_GAIN, to[_LIFT_GAIN], (at[_LIFT_GAIN], c))
-        if inside:
+        if missing:
             add_octave(table, layout.MISS, to[_MISS], (at[_MISS], c))
             add_octave(table, layout.LIFT_MISS, to[_LIFT_MISS], (at[_LIFT_MISS], c))
         if logger:
             add_octave(table, layout.LOGGER_ROWS, to[_LOGGER], (at[_LOGGER], c))
 
 
-@kernel(_nrt=False)
+@helper()
 def _add_idle(
     scratch: Scratch, columns: Any, start: int, rows: int, mass: Mass, origin: float
 ) -> None:
@@ -160,9 +168,9 @@ def sketch_rewards(
 ) -> tuple[int, int]:
     """`wanted` has a bit for each channel."""
     work, origin = scratch.work, scale[0]
-    used = 0
+    used = np.int64(0)
     while has_room(starts, run, used):
-        gathered, stop = 0, starts[run + 1]
+        gathered, stop = np.int64(0), starts[run + 1]
         for block in range(starts[run], stop, _BLOCK):
             rows, idle = min(_BLOCK, stop - block), 0
             # Most clicks are 0, and such a row adds to one sum only. A bit for each row picks
@@ -202,7 +210,7 @@ def sketch_errors(
 ) -> tuple[int, int]:
     table, work, offsets = scratch.table, scratch.work, scratch.offsets
     f = g = 1.0
-    used = 0
+    used = np.int64(0)
     while has_room(starts, run, used):
         for block in range(starts[run], starts[run + 1], _BLOCK):
             rows = min(_BLOCK, starts[run + 1] - block)
@@ -211,9 +219,8 @@ def sketch_errors(
                 chance, w = p[i], abs(t[i]) / p[i]
                 work[_P + k], work[_W + k], work[_STEP + k], work[_WEIGHT + k] = chance, w, w, w
             _squeeze_tiny_weights(work, rows)
-            locate(scratch, rows, _MODEL_KEYS[0])
-            locate(scratch, rows, _MODEL_KEYS[1])
-            locate(scratch, rows, _MODEL_KEYS[2])
+            for key in range(len(_MODEL_KEYS)):
+                locate(scratch, rows, _MODEL_KEYS[key])
             for k in range(rows):
                 i, at, to = np.uint64(block + k), work[np.uint64(k) :], offsets[np.uint64(k) :]
                 if mass is not None:
@@ -245,9 +252,9 @@ def sketch_actions(
     tallies: np.ndarray,
 ) -> tuple[int, int]:
     work = scratch.work
-    used = 0
+    used = np.int64(0)
     while has_room(starts, run, used):
-        unsupported, gathered = 0.0, 0
+        unsupported, gathered = 0.0, np.int64(0)
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             c = 1.0 if mass is None else mass[0][i]
             p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
@@ -270,7 +277,7 @@ def sketch_actions(
     return run, used
 
 
-@kernel(fastmath=REORDER, _nrt=False)
+@helper(fastmath=REORDER)
 def _add_actions(scratch: Scratch, rows: int, least: float) -> float:
     """Returns the target's mass on actions whose propensity is under `least`, and leaves it out."""
     work, unsupported = scratch.work, 0.0
@@ -294,7 +301,7 @@ def sketch_clusters(
     channel: int,
 ) -> tuple[int, int]:
     """Sum eight `terms`, the rows of that array, by bucket of clusters."""
-    used = 0
+    used = np.int64(0)
     while has_room(starts, run, used):
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             bucket = 1 + (hashes[i] & 2**layout.BUCKET_BITS - 1)

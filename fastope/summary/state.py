@@ -10,6 +10,7 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.options import MAX_COUNT
 from fastope.kernels import layout
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
@@ -127,7 +128,8 @@ def _regrouped(
         raise InputError(f"The limit is {MAX_COUNT:,.0f} events in one summary.")
     records = _merged_records(groups, count, np.concatenate([state.records for state in states]))
     keys, cells = _distinct(np.concatenate(list(map(_moved, states, places))))
-    lanes = _sum_by(cells, keys.size, np.concatenate([state.lanes for state in states]))
+    lanes = pooled(cells.size * layout.LANES).reshape(-1, layout.LANES)
+    lanes = _sum_by(cells, keys.size, np.concatenate([state.lanes for state in states], out=lanes))
     return State(segments, records, totals, keys, lanes, notes)
 
 
@@ -155,8 +157,8 @@ def _merged_records(groups: np.ndarray, count: int, records: np.ndarray) -> np.n
 def _sum_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
     """Add up the rows of each group, in the order in which they come."""
     width = math.prod(rows.shape[1:])
-    places = (groups * width).repeat(width).reshape(-1, width)
-    places += np.arange(width)
+    places = pooled(rows.size, np.int64).reshape(-1, width)
+    np.add((groups * width)[:, None], np.arange(width), out=places)
     totals = np.bincount(places.ravel(), rows.ravel(), count * width)
     return totals.astype(np.float64, copy=False).reshape(count, *rows.shape[1:])
 

@@ -47,9 +47,9 @@ def test_the_command_writes_a_file_and_never_over_its_inputs(tmp_path, capsys):
     pq.write_table(TABLE, log)
     assert main(["predict", policy, log, "--out", out, "--keep", "id", "--seed", "4"]) == 0
     assert pq.read_table(out).equals(fastope.predict(POLICY, log, keep="id", seed=4))
-    for source in (policy, log):
+    for source, cause in ((policy, "is not a log"), (log, "is a source")):
         assert main(["predict", policy, log, "--out", source]) == 2
-        assert "is not a log" in capsys.readouterr().err
+        assert cause in capsys.readouterr().err
     assert pq.read_table(log).equals(TABLE)
 
 
