@@ -19,7 +19,7 @@ from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 _STRIDE = 2**layout.PANEL_BITS + 37
 # Rows that hit one cell wait for each other, so IDLE, the last channel, has copies.
 _CHANNELS = layout.IDLE + 4
-TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (_CHANNELS, 2)
+TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (layout.IDLE + 1, 2)
 LIST_CELLS = 2**16
 _CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
 
@@ -124,14 +124,19 @@ def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
 @helper()
 def harvest(scratch: Scratch, run: int, used: int) -> int:
     table, ranges, lanes = scratch.table, scratch.ranges, scratch.lanes
-    for channel in range(_CHANNELS):
+    idle = layout.IDLE * _STRIDE * LANES
+    for copy in range(1, _CHANNELS - layout.IDLE):
+        for place in range(ranges[layout.IDLE, 0] * LANES, (ranges[layout.IDLE, 1] + 1) * LANES):
+            table[idle + place] += table[idle + copy * _STRIDE * LANES + place]
+            table[idle + copy * _STRIDE * LANES + place] = 0.0
+    for channel in range(layout.IDLE + 1):
         for panel in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
             filled, cell = False, np.uint64((channel * _STRIDE + panel) * LANES)
             for lane in range(np.uint64(LANES)):
                 lanes[np.uint64(used), lane] = table[cell + lane]
                 filled |= table[cell + lane] != 0.0
                 table[cell + lane] = 0.0
-            listed = min(channel, layout.IDLE) << layout.PANEL_BITS
+            listed = channel << layout.PANEL_BITS
             scratch.keys[np.uint64(used)] = run << layout.SLOT_SHIFT | listed | panel
             used += filled
         ranges[channel, 0] = ranges[channel, 1] = 0

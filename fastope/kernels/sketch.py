@@ -61,7 +61,7 @@ _MODEL_KEYS = np.array(
         (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
     ]
 )
-_IDLE_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.IDLE, 4])
+_IDLE_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.IDLE, 1])
 _ACTION_KEY = np.array([_P, _QUARTER, 0, layout.ACTIONS, 1])
 _INSIDE_ONLY = 1 << layout.MISS | 1 << layout.LIFT_MISS | 1 << layout.LOGGER_ROWS
 

@@ -10,12 +10,12 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.options import MAX_COUNT
 from fastope.kernels import layout
-from fastope.logs.arrays import pooled
 from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
 Key = tuple[str | int | float | bool | None, ...]
 _CELL_MASK = 2**layout.SLOT_SHIFT - 1
+_CELL = np.dtype((np.void, 8 * layout.LANES))  # NumPy copies one item faster than a row of eight
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class State:
     segments: tuple[Key, ...]  # ((),) without segment columns; () without rows
     records: np.ndarray  # segment, pair, record, field
     tallies: np.ndarray  # segment, pair, tally
-    keys: np.ndarray  # of cells: slot, channel and panel; after `merged`, sorted and distinct
+    keys: np.ndarray  # of cells: slot, channel and panel; distinct, and after `merged` sorted
     lanes: np.ndarray  # cell, lane
     notes: Notes = NO_NOTES
 
@@ -127,9 +127,8 @@ def _regrouped(
     if totals[:, 0, layout.EVENTS].sum() > MAX_COUNT:
         raise InputError(f"The limit is {MAX_COUNT:,.0f} events in one summary.")
     records = _merged_records(groups, count, np.concatenate([state.records for state in states]))
-    keys, cells = _distinct(np.concatenate(list(map(_moved, states, places))))
-    lanes = pooled(cells.size * layout.LANES).reshape(-1, layout.LANES)
-    lanes = _sum_by(cells, keys.size, np.concatenate([state.lanes for state in states], out=lanes))
+    parts = [part for each in zip(states, places, strict=True) for part in _parts(*each)]
+    keys, lanes = _merged_cells(list(map(_moved, states, places)), parts)
     return State(segments, records, totals, keys, lanes, notes)
 
 
@@ -140,6 +139,14 @@ def _moved(state: State, places: list[int]) -> np.ndarray:
     pairs = state.records.shape[1]
     slots = (np.array(places)[:, None] * pairs + np.arange(pairs)).ravel() << layout.SLOT_SHIFT
     return slots.take(state.keys >> layout.SLOT_SHIFT) | state.keys & _CELL_MASK
+
+
+def _parts(state: State, places: list[int]) -> list[np.ndarray]:
+    """The lanes, cut so that no part holds two cells that move to one key."""
+    if len(set(places)) == len(places):
+        return [state.lanes]
+    firsts = np.arange(1, len(places)) * state.records.shape[1] << layout.SLOT_SHIFT
+    return np.split(state.lanes, np.searchsorted(state.keys, firsts))
 
 
 def _merged_records(groups: np.ndarray, count: int, records: np.ndarray) -> np.ndarray:
@@ -157,10 +164,21 @@ def _merged_records(groups: np.ndarray, count: int, records: np.ndarray) -> np.n
 def _sum_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
     """Add up the rows of each group, in the order in which they come."""
     width = math.prod(rows.shape[1:])
-    places = pooled(rows.size, np.int64).reshape(-1, width)
-    np.add((groups * width)[:, None], np.arange(width), out=places)
+    places = (groups * width)[:, None] + np.arange(width)
     totals = np.bincount(places.ravel(), rows.ravel(), count * width)
     return totals.astype(np.float64, copy=False).reshape(count, *rows.shape[1:])
+
+
+def _merged_cells(keys: list[np.ndarray], lanes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    distinct, places = _distinct(np.concatenate(keys))
+    totals, start = np.zeros((distinct.size, layout.LANES)), 0
+    for part in lanes:
+        own = places[start : start + len(part)]
+        sums = totals.take(own, axis=0)
+        sums += part
+        totals.view(_CELL).put(own, sums.view(_CELL))
+        start += len(part)
+    return distinct, totals
 
 
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
