@@ -2,9 +2,9 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ _REMOTE_BUFFER_BYTES = 2**23
 _PREFETCH_BYTES = 2**26
 _PART_ROWS = range(2**18, 2**22)
 _WIDE_PART_BYTES = 2**23
+_STITCHED_FILES = 32
 _READ_AHEAD_ROWS = 2**19
 
 
@@ -99,7 +100,34 @@ class ParquetReader:
                 yield from _batches(file, records, plan, rows)
 
     def read_small(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
-        """Fetched files, many to a batch. They are opened at once, and decoded on demand."""
+        """Fetched files, many to a batch. Where they are few, they are opened at once."""
+        if len(files) >= _STITCHED_FILES:
+            return self._read_stitched(files, request)
+        return self._read_apart(files, request)
+
+    def _read_stitched(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
+        batch = None
+        with suppress(InputError, OSError, pa.ArrowException):  # read apart, the file is named
+            batch = self._stitched(files, request)
+        yield from [batch] if batch else self._read_apart(files, request)
+
+    def _stitched(self, files: Sequence[File], request: Request) -> Batch | None:
+        from fastope.logs.stitching import stitch, without_repeat
+
+        if not (stitched := stitch([file.content or b"" for file in [*files, files[0]]])):
+            return None
+        data, metadata, rows = stitched
+        whole = replace(files[0], content=data, stored_bytes=len(data))
+        reader = _reader(whole, whole.open_stored(), metadata)
+        plan = self._plan(reader, request, whole.name)
+        if metadata.num_rows - rows[0] > plan.batch_rows(
+            whole, metadata, range(metadata.num_row_groups)
+        ):
+            return None
+        table = without_repeat(reader.read_all(plan.leaves, False), rows[0])
+        return None if table is None else _joined([table], plan, files, rows[:-1])
+
+    def _read_apart(self, files: Sequence[File], request: Request) -> Iterator[Batch]:
         # Closing a reader releases the GIL too, so the last ones are kept to be closed here.
         self._opened = []
         self._opened = [self._open_small(file, request) for file in files]
@@ -119,9 +147,13 @@ class ParquetReader:
     def _read_together(
         self, opened: list["_Opened"], filled: float, request: Request
     ) -> Iterator[Batch]:
-        if opened and filled <= 1 and (batch := _decode_together(opened)):
-            yield batch
-            return
+        if opened and filled <= 1:
+            files, readers, plans, rows, _ = zip(*opened, strict=True)
+            if batch := _joined(
+                (r.read_all(plans[0].leaves, False) for r in readers), plans[0], files, rows
+            ):
+                yield batch
+                return
         for file, *_ in opened:
             with reading(file.name):
                 yield from self.read(file, None, request)
@@ -213,17 +245,22 @@ def _batches(
     _check_rows(file, row - rows.start, len(rows))
 
 
-def _decode_together(opened: Sequence[_Opened]) -> Batch | None:
+def _joined(
+    tables: Iterable[pa.Table], plan: Plan, files: Sequence[File], rows: Sequence[int]
+) -> Batch | None:
     """None if the files do not join, or if one is damaged. They must then be read one by one."""
-    plan = opened[0].plan
     try:
-        table = pa.concat_tables([each.reader.read_all(plan.leaves, False) for each in opened])
-        columns = plan.columns(lambda name: table.column(name).combine_chunks())
+        table = pa.concat_tables(list(tables))
+        columns = plan.columns(lambda name: _one_array(table.column(name)))
     except (OSError, pa.ArrowException):
         return None
-    starts = list(accumulate((each.rows for each in opened), initial=0))
-    locate = partial(locate_among, starts, [row_locator(each.file.name, 0) for each in opened])
+    starts = list(accumulate(rows, initial=0))
+    locate = partial(locate_among, starts, [row_locator(file.name, 0) for file in files])
     return Batch(columns, starts[-1], locate) if table.num_rows == starts[-1] else None
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _check_rows(file: File, found: int, promised: int) -> None:

@@ -22,7 +22,7 @@ _SPLIT_BYTES = range(2**19, 2**26)
 _OPENING_BYTES = 2**15  # opening a file costs as much as decoding this
 _FETCH_BYTES = 2**20
 _REMOTE_FETCH_BYTES = 2**16  # what Arrow fetches in any case, to find the footer
-_FETCHED_AT_ONCE = 3 * 2**20  # bytes
+_FETCHED_AT_ONCE = 2**22  # bytes
 
 
 class Piece(NamedTuple):

@@ -95,6 +95,50 @@ def test_rows_are_counted_when_only_a_partition_is_asked_for(tmp_path, form, row
     assert values_of(tmp_path, Request({"day": Kind.ID})) == {"day": ["1"] * rows}
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "zstd", "write_page_index": True}, {"data_page_version": "2.0"}]
+)
+def test_many_small_files_are_decoded_as_one(tmp_path, monkeypatch, options):
+    rows = np.arange(3240)
+    ragged = [[row] * (row % 3) for row in rows]
+    table = pa.table({"id": rows.astype(str), "x": rows * 1.0, "unused": rows << 50, "p": ragged})
+    for i in range(80):
+        write(tmp_path / f"{i:02}", table.slice(i * (i + 1) // 2, i + 1), "parquet", 3, **options)
+    monkeypatch.delattr(parquet.ParquetReader, "_read_apart")
+    request = Request({"id": Kind.ID, "x": Kind.NUMBER, "p": Kind.NUMBER})
+    assert values_of(tmp_path, request) == table.drop_columns("unused").to_pydict()
+    assert batches_of(tmp_path, request)[0].locate(4) == f"{tmp_path}/02, row 2"
+
+
+def test_a_damaged_file_among_many_is_named_or_leaves_the_others_intact(tmp_path):
+    for i in range(80):
+        write(tmp_path / f"{i:02}.parquet", counting(5 * i, 5 * i + 5))
+    clean, rng, refusals = (tmp_path / "01.parquet").read_bytes(), np.random.default_rng(0), []
+    for _ in range(300):
+        data = bytearray(clean)
+        data[rng.integers(len(data))] = rng.integers(256)
+        (tmp_path / "01.parquet").write_bytes(data)
+        try:
+            found = values_of(tmp_path, numbers("x"))["x"]
+        except InputError as error:
+            refusals.append(str(error))
+        else:
+            assert found[:5] + found[-390:] == [*range(5), *range(10, 400)]
+    assert refusals
+    assert all("01.parquet" in message for message in refusals)
+
+
+def test_a_page_with_too_many_values_shifts_no_other_file(tmp_path):
+    for i in range(80):
+        write(tmp_path / f"{i:02}.parquet", counting(5 * i, 5 * i + 5), compression="none")
+    longer = as_bytes(pa.table({"x": [5.0, 6, 7, 8, 9, 9]}), "parquet", compression="none")
+    clean = (tmp_path / "01.parquet").read_bytes()
+    footer = int.from_bytes(clean[-8:-4], "little") + 8
+    pages = longer[: len(clean) - footer]
+    (tmp_path / "01.parquet").write_bytes(pages + clean[-footer:])
+    assert rows_in(tmp_path).tolist() == list(range(400))
+
+
 def test_empty_row_groups_add_nothing(tmp_path):
     with pq.ParquetWriter(tmp_path / "a.parquet", counting(0, 0).schema) as writer:
         for start, stop in [(0, 0), (0, 400_000), (0, 0), (400_000, 800_000), (0, 0)]:
