@@ -192,14 +192,14 @@ def _notes(report: Json, names: list[str], whole: bool, details: bool) -> Iterat
     if details:
         yield from (line for item in targets.items() for line in _technical(*item))
     left = {
-        "targets": len(report["targets"]) - len(names),
-        "segments": len(report["groups"]) - _SHOWN_SEGMENTS,
-        "targets by segment": (len(report["targets"]) - 1) * bool(report["groups"]),
-        "warnings": len(warnings) - _SHOWN_WARNINGS,
+        "more target": len(report["targets"]) - len(names),
+        "more segment": len(report["groups"]) - _SHOWN_SEGMENTS,
+        "more warning": len(warnings) - _SHOWN_WARNINGS,
     }
-    if not details and any(count > 0 for count in left.values()):
-        more = ", ".join(f"{count:,} more {what}" for what, count in left.items() if count > 0)
-        yield f"Not shown: {more}. See --details, --json or --html."
+    more = [counted(count, what) for what, count in left.items() if count > 0]
+    more += ["the other targets by segment"] * bool(report["groups"] and len(names) > 1)
+    if more and not details:
+        yield f"Not shown: {', '.join(more)}. See --details, --json or --html."
 
 
 def _missing(name: str, target: Json, details: bool) -> Iterator[tuple[str, str]]:
