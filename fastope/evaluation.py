@@ -180,13 +180,15 @@ def load(path: FilePath) -> Summary:
     return Summary(*load_summary(path), None)
 
 
-def merge(paths: Sequence[FilePath]) -> Summary:
+def merge(paths: FilePath | Sequence[FilePath]) -> Summary:
     """Add the saved summaries that these files, patterns and folders hold, each file once."""
-    saved, others = _separate_summaries(list(paths))
+    saved, others = _separate_summaries([paths] if is_path(paths) else paths)
     if others:
         raise InputError(
             f"{others[0]} is missing, or is not a saved summary. Make one with evaluate --save."
         )
+    if not saved:
+        raise InputError("Name at least one saved summary to merge.")
     return sum(saved[1:], saved[0])
 
 

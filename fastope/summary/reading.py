@@ -175,9 +175,10 @@ def _request(settings: Settings, targets: Sequence[Target]) -> Request:
     request = event_request(settings.events, columns, needs_action=needs_action)
     rows = _SEGMENTED_BATCH_ROWS if settings.by else _BATCH_ROWS
     rows = min(rows, max(_COMPUTED_PROBABILITIES // sum(target.width for target in targets), 16))
-    if any(target.needs_every_column for target in targets):
-        request = replace(request, everything=True, indexes=frozenset())
-    return replace(request, batch_rows=rows)
+    if any(target.may_need_action for target in targets):
+        request = replace(request, indexes=frozenset())
+    everything = any(target.needs_every_column for target in targets)
+    return replace(request, everything=everything, batch_rows=rows)
 
 
 def _check_weights(limit: float, name: str, target: _Columns, events: Events) -> None:

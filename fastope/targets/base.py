@@ -31,6 +31,7 @@ class TargetArguments(TypedDict, total=False):
 class Target(ABC):
     name: str
     needs_action = True
+    may_need_action = False  # although the log has no list
     needs_every_column = False
     is_costly = False  # to compute twice
     # How many probabilities it computes for a row, which bounds the rows in a batch.

@@ -119,6 +119,7 @@ class Function(Target):
     """Maps a record batch to the logged actions' probabilities, or to whole distributions."""
 
     needs_action = False
+    may_need_action = True
     is_costly = True
     name: str
     function: Callable[[pa.RecordBatch], Any]

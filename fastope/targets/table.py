@@ -44,7 +44,8 @@ class Table(Target):
                 f"{', '.join(self._keys)} as a later row."
             )
         order = np.argsort(rows)
-        self._digest = hashlib.sha256(rows[order].tobytes() + self._values[order].tobytes())
+        content = rows[order].tobytes() + self._values[order].tobytes()
+        self._digest = hashlib.sha256(content).hexdigest()
         self._contexts = Index(contexts) if action in self._keys else None
         if self._contexts:
             self._values = self._normalised(self._contexts.find(contexts), action)
@@ -57,7 +58,7 @@ class Table(Target):
             "kind": "table",
             "name": self.name,
             "keys": self._keys,
-            "hash": self._digest.hexdigest(),
+            "hash": self._digest,
         }
 
     def read(self, events: Events) -> np.ndarray:

@@ -219,3 +219,9 @@ def test_a_whole_summary_can_report_one_estimator_and_stays_whole(saved):
         fastope.evaluate(summary, estimator="dr").to_dict()["targets"]["target"]["estimates"]
     ) == ["dr"]
     assert summary.report().to_dict()["targets"]["target"]["interval"]
+
+
+def test_merge_takes_one_path_or_several_but_not_none(saved):
+    assert fastope.merge(str(saved)).rows == fastope.merge([saved, saved]).rows == 40
+    with pytest.raises(fastope.InputError, match="at least one"):
+        fastope.merge([])

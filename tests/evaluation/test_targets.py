@@ -1,5 +1,8 @@
 """Every form of a target gives what its probabilities, written out, give."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -186,3 +189,20 @@ def test_a_policy_of_few_contexts_knows_its_log_in_any_order_and_its_file_in_any
     fresh = only(noise(1), target=policy)
     assert fresh["interval"][0] < 0.3 < fresh["interval"][1]
     assert any("too alike" in warning for warning in fresh["warnings"])
+
+
+def test_a_table_reaches_other_processes(scalar, tmp_path):
+    pd.DataFrame({name: scalar[name] for name in ("reward", "propensity", "action")}).to_parquet(
+        tmp_path / "log.parquet"
+    )
+    table = {"action": [0, 1, 2, 3], "probability": [0.1, 0.2, 0.3, 0.4]}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        found = only(tmp_path / "log.parquet", target_table=table, executor=pool)
+    assert_same(found, only(tmp_path / "log.parquet", target_table=table))
+
+
+def test_a_function_of_plain_columns_can_give_whole_distributions(scalar):
+    def uniform(batch):
+        return np.full((batch.num_rows, 4), 0.25)
+
+    assert_same(only(scalar, target=uniform, context="reward"), only(scalar, target_uniform=4))
