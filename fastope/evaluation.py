@@ -70,11 +70,11 @@ class Summary:
 
     def update(self, source: Any, **options: Unpack[UpdateArguments]) -> "Summary":
         """Fold in more rows, in place. After an error the summary is as it was."""
-        for key in (
-            options.keys()
-            & Arguments.__annotations__.keys() - UpdateArguments.__annotations__.keys()
-        ):
-            raise InputError(f"update reads rows with the summary's own settings, so not {key}=.")
+        fixed = _only(options, Arguments).keys() - UpdateArguments.__annotations__
+        if fixed:
+            raise InputError(
+                f"update reads rows with the summary's own settings, so not {min(fixed)}=."
+            )
         _require_known(options, UpdateArguments)
         more = self._read(_open(source, options), options)
         # Merging is most of the cost of a small update. It waits, unless it could be refused.

@@ -50,10 +50,6 @@ class Faults:
     def skipped(self) -> int:
         return 0 if self.bad is None else int(np.count_nonzero(self.bad))
 
-    def kept(self) -> np.ndarray | None:
-        """The good rows' numbers, or None if all are good."""
-        return None if self.bad is None else np.flatnonzero(~self.bad)
-
     def _message(self, row: int, column: str, cause: Cause) -> str:
         array = self.batch.columns.get(column)
         subject = column if array is None else f"column {column!r} is {_shown(array[row])}"

@@ -61,13 +61,13 @@ class PolicyTarget(Target):
         return self.policy.columns(self._context)
 
     def identity(self) -> dict[str, Any]:
-        context = list(self.columns())
-        identity = {"context": context, "hash": self.policy.digest}
         return {
             "kind": "policy",
             "name": self.name,
             "wary": not self.policy.knows_its_rows,
-        } | identity
+            "context": list(self.columns()),
+            "hash": self.policy.digest,
+        }
 
     def digest_of(self, batch: Batch, action: str) -> int:
         return self.policy.batch_digest(batch, self._context, action)

@@ -28,9 +28,9 @@ class Table(Target):
 
     needs_action = False
 
-    def __init__(self, name: str, source: Any, action: str, filesystem: Any = None) -> None:
+    def __init__(self, name: str, source: Any, action: str) -> None:
         self.name = name
-        log = open_log(source, filesystem=filesystem)
+        log = open_log(source)
         if not log.repeatable:
             raise InputError("A target table is a file or a frame, not a stream.")
         self._keys, column = _roles(name, next(_batches(log, Request({}, everything=True)), None))
