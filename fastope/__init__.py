@@ -63,7 +63,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fastope' has no attribute {name!r}")
-    return getattr(import_module(f"fastope.{_HOMES[name]}"), name)
+    found = globals()[name] = getattr(import_module(f"fastope.{_HOMES[name]}"), name)
+    return found
 
 
 def __dir__() -> list[str]:

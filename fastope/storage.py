@@ -128,11 +128,11 @@ def read_archive(
 
 def is_archive(path: FilePath, kind: str = "") -> bool:
     """Whether a local file starts as a saved file does, of any kind unless one is named."""
-    local = Path(path).expanduser()
+    local = os.path.expanduser(path)
     try:
-        if not local.is_file():
+        if not os.path.isfile(local):
             return False
-        with local.open("rb") as file:
+        with open(local, "rb", buffering=0) as file:
             signature, data = file.read(30 + len(_HEADER)), file.read(1024)
         if not (signature.startswith(b"PK\x03\x04") and signature.endswith(_HEADER.encode())):
             return False

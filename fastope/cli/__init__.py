@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
@@ -39,8 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"fastope: {message}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        if any(thread.name.startswith("fastope") for thread in threading.enumerate()):
-            # Python would wait for a thread that is compiling or fetching. All is saved by now.
+        from fastope.logs.crew import has_stragglers
+
+        if has_stragglers():  # all is saved by now
             os._exit(INTERRUPTED)
         return INTERRUPTED
     except BrokenPipeError:

@@ -3,6 +3,8 @@
 Buffers are read directly, because Arrow's `to_numpy` imports pandas.
 """
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +12,20 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.kernels.ids import gather
 from fastope.kernels.lists import pick
+from fastope.kernels.rows import gather
 from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import MAX_ACTIONS
 
-_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_LIST_ARRAYS = (
+    *(pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray),
+    *(pa.ListViewArray, pa.LargeListViewArray),
+)
 _VIEW_TYPES = (pa.ListViewType, pa.LargeListViewType)
 _FLOAT64 = pa.float64()
+_NUMBERS = [np.dtype(f"{kind}{size}") for kind in "iuf" for size in (1, 2, 4, 8)[kind == "f" :]]
+_DTYPES = {pa.from_numpy_dtype(dtype).id: dtype for dtype in _NUMBERS}
+_KERNEL_DTYPES = {key: dtype for key, dtype in _DTYPES.items() if dtype != np.float16}
 
 
 class Lists(NamedTuple):
@@ -34,9 +42,9 @@ class Lists(NamedTuple):
     def row(self, row: int) -> np.ndarray:
         return self.values[self.starts[row] : self.stops[row]]
 
-    def rows_with(self, marked: np.ndarray) -> np.ndarray:
-        """Which rows hold one of the marked values."""
-        places = np.flatnonzero(marked)
+    def rows_with(self, mask: np.ndarray) -> np.ndarray:
+        """Which rows hold one of the values in the mask."""
+        places = np.flatnonzero(mask)
         return np.searchsorted(places, self.stops) > np.searchsorted(places, self.starts)
 
     def at(self, places: np.ndarray, divisors: np.ndarray | None = None) -> np.ndarray:
@@ -48,20 +56,38 @@ class Lists(NamedTuple):
 
 def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Contiguous and read-only: Numba would compile a kernel anew for each other form."""
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+    flags = array.flags
+    if array.dtype == dtype and flags.c_contiguous and flags.aligned:
+        if not flags.writeable:
+            return array
         view = array.view()
     else:
         view = pooled(array.size, dtype).reshape(array.shape)
         view[...] = array
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
+def constant(value: float, rows: int) -> np.ndarray:
+    return _filled(value, 1 << (rows - 1).bit_length())[:rows]
+
+
+@lru_cache(maxsize=8)
+def _filled(value: float, size: int) -> np.ndarray:
+    return frozen(np.full(size, value))
+
+
+def marked(kernel: Callable[..., bool], values: np.ndarray, *others: Any) -> np.ndarray | None:
+    """The mask from one of the mark_ kernels, or None if it is all false."""
+    mask = pooled(values.size, bool)
+    return mask if kernel(values, *others, mask) else None
+
+
 def replaced(values: np.ndarray, bad: np.ndarray, value: float) -> np.ndarray:
-    """A float64 copy with `value` in the bad places, which are usually few."""
+    """A float64 copy with `value` in the bad places (a mask, or indices), usually few."""
     copy = pooled(values.size)
     copy[:] = values
-    copy[bad.nonzero()] = value
+    copy[bad.nonzero() if bad.dtype == bool else bad] = value
     return frozen(copy)
 
 
@@ -70,12 +96,12 @@ def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
     if rows is None:
         return array
     out = pooled(rows.size, np.int64)
-    gather(frozen(array.view(np.int64), np.int64), frozen(rows, np.int32), out)
+    gather(frozen(array.view(np.int64), np.int64), frozen(rows, np.int64), out)
     return frozen(out.view(array.dtype), array.dtype)
 
 
 def is_list(array: pa.Array) -> bool:
-    return isinstance(array.type, _LIST_TYPES + _VIEW_TYPES)
+    return type(array) in _LIST_ARRAYS
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -83,19 +109,23 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_primitive(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    return kind.id in _DTYPES or pa.types.is_boolean(kind)
 
 
 def primitives(array: pa.Array) -> np.ndarray:
     """The values of a number or boolean array, arbitrary where it is null."""
-    kind = array.type
-    if not len(array):
+    rows, dtype = len(array), _DTYPES.get(array.type.id)
+    if not rows:
         return np.empty(0, np.int64)
-    if pa.types.is_boolean(kind):
+    if dtype is None:
         return _bits(array, 1)
-    letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
-    width = kind.byte_width
-    return np.frombuffer(array.buffers()[1], f"{letter}{width}", len(array), array.offset * width)
+    return np.frombuffer(array.buffers()[1], dtype, rows, array.offset * dtype.itemsize)
+
+
+def as_stored(array: pa.Array) -> np.ndarray | None:
+    """Without a copy, if the array holds numbers that a kernel can read, and no null."""
+    dtype = _KERNEL_DTYPES.get(array.type.id)
+    return None if dtype is None or array.null_count else frozen(primitives(array), dtype)
 
 
 def nulls(array: pa.Array) -> np.ndarray:
@@ -115,7 +145,7 @@ def undictionary(array: pa.DictionaryArray, values: np.ndarray, null: Any) -> np
 def floats(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]:
     """Float64 values with NaN for null, and a mask of any cells of text that is no number."""
     kind = array.type
-    if kind == _FLOAT64 or is_primitive(kind):
+    if is_primitive(kind):
         values = primitives(array)
         return replaced(values, nulls(array), np.nan) if array.null_count else frozen(values), None
     if pa.types.is_dictionary(kind):
@@ -138,6 +168,12 @@ def numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:
     if words is not None:
         faults.flag(words, column, f"That is not a number. {SKIP_HINT}", metric=metric)
     return values
+
+
+def trusted_numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:
+    """As `numbers`, but values that are taken on trust keep their own type."""
+    values = as_stored(faults.batch.columns[column]) if faults.trusting else None
+    return numbers(column, faults, metric=metric) if values is None else values
 
 
 def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.ndarray]:

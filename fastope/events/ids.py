@@ -8,6 +8,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.arrays import (
     Lists,
+    as_stored,
     frozen,
     is_primitive,
     list_parts,
@@ -47,7 +48,15 @@ def value_codes(ids: Iterable[int | str]) -> np.ndarray:
 
 def ids(column: str, faults: Faults) -> np.ndarray:
     """The codes of a column of the batch, in which null is a fault."""
-    codes = id_codes(faults.batch.columns[column], column)
+    return frozen(narrow_ids(column, faults), np.int64)
+
+
+def narrow_ids(column: str, faults: Faults) -> np.ndarray:
+    """As `ids`, but signed integers keep their own width."""
+    array = faults.batch.columns[column]
+    if (codes := as_stored(array)) is not None and codes.dtype.kind == "i":
+        return codes
+    codes = id_codes(array, column)
     if codes.min() == NULL_CODE:
         faults.flag(codes == NULL_CODE, column, f"An id is needed here. {SKIP_HINT}")
     return codes

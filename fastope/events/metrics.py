@@ -5,17 +5,17 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from fastope.events.arrays import frozen, numbers, replaced
+from fastope.events.arrays import constant, frozen, marked, numbers, replaced, trusted_numbers
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MAX_COUNT, MAX_MAGNITUDE, Metric
-from fastope.kernels.checks import all_within
+from fastope.kernels.checks import all_within, mark_averages, mark_outside, mark_uncountable
 
 MAX_SAMPLING_WEIGHT = 1e12
 
 
 def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
     """Values within the metric's range; a bad row holds one too."""
-    values = numbers(metric.name, faults, metric=True)
+    values = trusted_numbers(metric.name, faults, metric=True)
     low, high = metric.limits
     if faults.trusting or all_within(values, low, high):
         return values
@@ -34,43 +34,53 @@ def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
 
 
 def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
-    values = _filled(numbers(metric.name, faults, metric=True), metric, faults)
-    good = (values >= 0) & (values <= trials) & (values == np.floor(values))
+    values = numbers(metric.name, faults, metric=True)
+    if marked(mark_uncountable, values, trials) is None:
+        return values
+    values = _filled(values, metric, faults)
     cause = "Successes are a whole number from 0 up to the row's trials, not a rate."
-    faults.flag(~good, metric.name, cause, metric=True)
-    return replaced(values, ~good, 0.0)
+    return _without(
+        marked(mark_uncountable, values, trials), values, 0.0, metric.name, cause, faults
+    )
 
 
 def counts(column: str, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
-    if pa.types.is_integer(faults.batch.columns[column].type) and all_within(
-        values, 0.0, MAX_COUNT
-    ):
-        return values
-    good = (values >= 0) & (values <= MAX_COUNT) & (values == np.floor(values))
+    bad = marked(mark_uncountable, values, constant(MAX_COUNT, values.size))
     cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
-    faults.flag(~good, column, cause, metric=True)
-    return replaced(values, ~good, 0.0)
+    return _without(bad, values, 0.0, column, cause, faults)
 
 
 def refuse_averages(metric: Metric, values: np.ndarray, count: np.ndarray, faults: Faults) -> None:
-    faults.refuse(
-        (count > 1) & (values > metric.low) & (values < metric.high),
-        metric.name,
-        "Beside a count above 1 that may be an average, which would void every error and "
-        "guarantee. Give --trials and --successes instead or, if each of these events had "
-        "exactly this value, --exact-rewards.",
-    )
+    if (bad := marked(mark_averages, values, count, metric.low, metric.high)) is not None:
+        faults.refuse(
+            bad,
+            metric.name,
+            "Beside a count above 1 that may be an average, which would void every error and "
+            "guarantee. Give --trials and --successes instead or, if each of these events had "
+            "exactly this value, --exact-rewards.",
+        )
 
 
 def sampling_weights(column: str, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
-    if all_within(values, 1 / MAX_SAMPLING_WEIGHT, MAX_SAMPLING_WEIGHT):
-        return values
-    good = (values >= 1 / MAX_SAMPLING_WEIGHT) & (values <= MAX_SAMPLING_WEIGHT)
+    bad = marked(mark_outside, values, 1 / MAX_SAMPLING_WEIGHT, MAX_SAMPLING_WEIGHT)
     cause = f"A sampling weight is 1/(keep rate): above 0, and {MAX_SAMPLING_WEIGHT:g} at most."
-    faults.flag(~good, column, f"{cause} {SKIP_HINT}", metric=True)
-    return replaced(values, ~good, 1.0)
+    return _without(bad, values, 1.0, column, f"{cause} {SKIP_HINT}", faults)
+
+
+def _without(
+    bad: np.ndarray | None,
+    values: np.ndarray,
+    harmless: float,
+    column: str,
+    cause: str,
+    faults: Faults,
+) -> np.ndarray:
+    if bad is None:
+        return values
+    faults.flag(bad, column, cause, metric=True)
+    return replaced(values, bad, harmless)
 
 
 def _filled(values: np.ndarray, metric: Metric, faults: Faults) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
@@ -48,29 +49,29 @@ class Metric:
     missing: float | None = None
     cap: float | None = None
 
-    @property
+    @cached_property
     def worst(self) -> float:
         return self.low if self.higher_is_better else self.high
 
-    @property
+    @cached_property
     def best(self) -> float:
         return self.high if self.higher_is_better else self.low
 
-    @property
+    @cached_property
     def limits(self) -> tuple[float, float]:
         """The values that a row may hold."""
         return max(self.low, -MAX_MAGNITUDE), min(self.high, MAX_MAGNITUDE)
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
         return math.isfinite(self.high - self.low)
 
-    @property
+    @cached_property
     def origin(self) -> float:
         """A value is `origin + unit * gain`. In a bounded range, gains run from 0 (worst) to 1."""
         return self.worst if math.isfinite(self.worst) else 0.0
 
-    @property
+    @cached_property
     def unit(self) -> float:
         width = self.high - self.low if self.bounded else 1.0
         return width if self.higher_is_better else -width

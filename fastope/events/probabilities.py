@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import Lists, frozen, replaced, taken
+from fastope.events.arrays import Lists, frozen, marked, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.kernels.checks import all_within, list_totals
+from fastope.events.options import MIN_PROPENSITY
+from fastope.kernels.checks import all_within, list_totals, mark_outside
 from fastope.logs.arrays import pooled
 
 # What rounding in storage may do to one probability, and to a sum of them.
@@ -34,13 +35,16 @@ class Distribution(NamedTuple):
         return Distribution(self.values, *(taken(part, rows) for part in self[1:]))
 
 
-def probabilities(values: np.ndarray, column: str, faults: Faults) -> np.ndarray:
-    """Values in [0, 1]; a bad row holds 1."""
-    if faults.trusting or all_within(values, 0.0, 1.0):
+def probabilities(
+    values: np.ndarray, column: str, faults: Faults, least: float = 0.0
+) -> np.ndarray:
+    """Values in [least, 1]; a bad row holds 1."""
+    if faults.trusting or (outside := marked(mark_outside, values, least, 1.0)) is None:
         return values
-    bad = ~((values >= 0) & (values <= 1))
-    faults.flag(bad & ~_is_nearly_one(values), column, lambda row: _why_no_probability(values[row]))
-    return replaced(values, bad, 1.0)
+    rows = np.flatnonzero(outside)
+    outside[rows[_is_nearly_one(values[rows])]] = False
+    faults.flag(outside, column, lambda row: _why_no_probability(values[row]))
+    return replaced(values, rows, 1.0)
 
 
 def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
@@ -68,6 +72,11 @@ def _is_nearly_one(values: np.ndarray) -> np.ndarray:
 def _why_no_probability(value: float) -> str:
     if not math.isfinite(value):
         return f"A probability is needed here. {SKIP_HINT}"
+    if 0 <= value < MIN_PROPENSITY:
+        return (
+            "An action that was logged cannot have had no chance (a propensity of 0, or under "
+            f"{MIN_PROPENSITY:g}). Was it rounded, or is the action's id off by one? {SKIP_HINT}"
+        )
     if value < 0:
         return (
             "A probability cannot be negative. Are these log-probabilities? "

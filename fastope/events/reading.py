@@ -1,19 +1,29 @@
 """A batch as logged decisions, every value checked."""
 
+import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events import metrics
-from fastope.events.arrays import Lists, frozen, is_list, number_lists, numbers, replaced, taken
-from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.arrays import (
+    Lists,
+    constant,
+    frozen,
+    is_list,
+    number_lists,
+    taken,
+    trusted_numbers,
+)
+from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_lists, ids, places_in
 from fastope.events.options import MIN_PROPENSITY, EventOptions
 from fastope.events.probabilities import Distribution, distribution, probabilities
 from fastope.kernels.checks import all_within
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
 
 
@@ -40,11 +50,24 @@ def event_request(
     return Request(wanted, optional=frozenset(optional | indexes), indexes=frozenset(indexes))
 
 
+def layers(
+    values: np.ndarray, count: np.ndarray | None, are_successes: bool
+) -> list[tuple[np.ndarray, Any]]:
+    """Values for all rows, with the number of events that had them, which may be 0."""
+    if not are_successes:
+        return [(values, count)]
+    assert count is not None
+    # Rows without a success count as 0, since the kernels are quickest on those.
+    ones = np.minimum(values, 1.0, out=pooled(values.size))
+    failures = np.subtract(count, values, pooled(values.size))
+    return [(frozen(ones), values), (constant(0.0, values.size), frozen(failures))]
+
+
 class Events:
     """Arrays over all the rows of a batch, which must have some.
 
     Under on_invalid="skip" a bad row holds harmless values and is marked in `faults`. Check any
-    further columns through the same `faults`, and only then call `outcomes(…, kept())`.
+    further columns through the same `faults`, and only then call `dropped`.
     """
 
     def __init__(self, batch: Batch, options: EventOptions, *, trusting: bool = False) -> None:
@@ -129,27 +152,22 @@ class Events:
         columns = {**self.batch.columns, name: array}
         self.batch = self.faults.batch = replace(self.batch, columns=columns)
 
-    def kept(self) -> np.ndarray | None:
-        """The rows that are good and stand for some event, or None if all do."""
+    def dropped(self) -> np.ndarray | None:
+        """The rows that are bad or stand for no event, or None if there is none."""
         idle = self.faults.bad
-        if self.count is not None and not self.count.all():
+        if self.count is not None and not all_within(self.count, 1.0, math.inf):
             idle = self.count == 0 if idle is None else idle | (self.count == 0)
-        return None if idle is None else frozen(np.flatnonzero(~idle), np.int32)
+        return None if idle is None else frozen(np.flatnonzero(idle), np.int64)
 
-    def outcomes(self, metric: int, rows: np.ndarray | None) -> Outcomes:
-        """The events in these rows, in order. A row of trials gives successes, then failures."""
-        values = taken(self.metrics[metric], rows)
-        if self.count is None:
-            return Outcomes(rows, values, None)
-        count = taken(self.count, rows)
-        if not self.options.trials and count.all():
-            return Outcomes(rows, values, count)
-        rows = np.arange(self.batch.rows) if rows is None else rows
-        if self.options.trials:
-            count = np.column_stack([values, count - values]).ravel()
-            rows, values = rows.repeat(2), np.tile([1.0, 0.0], rows.size)
+    def outcomes(self, metric: int) -> Outcomes:
+        """Each row's events, in order. A row of trials gives successes, then failures."""
+        found = layers(self.metrics[metric], self.count, bool(self.options.trials))
+        (values, count), *failures = found
+        if count is None or (not failures and count.all()):
+            return Outcomes(None, values, count)
+        values, count = (np.column_stack(each).ravel() for each in zip(*found, strict=True))
         present = np.flatnonzero(count)
-        return Outcomes(rows[present], taken(values, present), taken(count, present))
+        return Outcomes(present // len(found), taken(values, present), taken(count, present))
 
     def _read_propensity(self) -> np.ndarray:
         column, faults = self.options.propensity, self.faults
@@ -159,23 +177,15 @@ class Events:
             self.logger = distribution(lists, column, faults)
             values = self.logger.at(self.place(lists.lengths, column))
         else:
-            values = self._as_probability(numbers(column, faults))
-        if faults.trusting or all_within(values, MIN_PROPENSITY, 1.0):
-            return values
-        values = probabilities(values, column, faults)
-        impossible = values < MIN_PROPENSITY
-        cause = (
-            "An action that was logged cannot have had no chance (a propensity of 0, or under "
-            f"{MIN_PROPENSITY:g}). Was it rounded, or is the action's id off by one? {SKIP_HINT}"
-        )
-        faults.flag(impossible, column, cause)
-        return replaced(values, impossible, 1.0) if impossible.any() else values
+            values = self._as_probability(trusted_numbers(column, faults))
+        return probabilities(values, column, faults, MIN_PROPENSITY)
 
     def _as_probability(self, values: np.ndarray) -> np.ndarray:
         if not (self.options.log_propensity or self.options.inverse_propensity):
             return values
+        convert = np.exp if self.options.log_propensity else np.reciprocal
         with np.errstate(all="ignore"):  # the checks that follow name such values
-            return frozen(np.exp(values) if self.options.log_propensity else 1 / values)
+            return frozen(convert(frozen(values), pooled(values.size)))
 
     def _read_metric(self, index: int) -> np.ndarray:
         metric = self.options.metrics[index]

@@ -1,7 +1,7 @@
 """Running tasks side by side, and taking their results in order with bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -52,7 +52,7 @@ def in_order(
             future.cancel()
 
 
-def errors_last(tasks: Iterable[S]) -> Iterator[S | Refusal]:
+def errors_last(tasks: Iterable[S]) -> Generator[S | Refusal, None, None]:
     """A file that cannot be split must wait its turn: an earlier split may fail too."""
     try:
         yield from tasks

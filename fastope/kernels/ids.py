@@ -1,4 +1,4 @@
-"""Loops over ids: 64-bit codes for text, a hash index, and grouping."""
+"""Loops over ids: 64-bit codes for text, and a hash index."""
 
 import numpy as np
 
@@ -98,20 +98,9 @@ def find_in_lists(
         out[row] = place if matches == 1 else -1
 
 
-@kernel()
-def order_by_group(groups: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """A stable counting sort. `starts` comes as zeros, two more than there are groups."""
-    for row in range(groups.size):
-        starts[np.uint64(groups[row] + 2)] += 1
-    for group in range(2, starts.size):
-        starts[group] += starts[group - 1]
-    for row in range(groups.size):
-        following = np.uint64(groups[row] + 1)
-        out[np.uint64(starts[following])] = row
-        starts[following] += 1
-
-
-@kernel()
-def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    for place in range(rows.size):
-        out[place] = values[np.uint64(rows[place])]
+@kernel(_nrt=False)
+def chances_of_choice(
+    chosen: np.ndarray, logged: np.ndarray, floor: np.ndarray | None, top: float, out: np.ndarray
+) -> None:
+    for row in range(out.size):
+        out[row] = top * (chosen[row] == logged[row]) + (0.0 if floor is None else floor[row])

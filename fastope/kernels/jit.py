@@ -3,15 +3,28 @@
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 # Lets sums vectorise, and keeps NaN and infinity meaningful, unlike fastmath=True.
 REORDER = {"reassoc", "contract", "nsz"}
+
+
+class _CheckedCache(FunctionCache):
+    """Processes that compile at once can file one signature's code under another.
+
+    Numba would run it, and read integers as floats.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = super().load_overload(sig, target_context)
+        return found if found and found.signature.args == tuple(sig) else None
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,10 +33,11 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         function.__qualname__ += _stamp_of_imports(function.__globals__)
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-        try:
-            return numba.njit(cache=True, **settings)(function)
-        except RuntimeError:  # no folder is writable
-            return numba.njit(**settings)(function)
+        compiled = numba.njit(**settings)(function)
+        if not numba.config.DISABLE_JIT:
+            with suppress(RuntimeError):  # no folder is writable
+                compiled._cache = _CheckedCache(function)
+        return compiled
 
     return decorate
 

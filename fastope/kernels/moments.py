@@ -1,7 +1,7 @@
 """Exact centred sums for the unsmoothed estimates, over each run of rows.
 
 Sums are of distances from pivots near the means, so a large offset costs no precision.
-`mass` is None, or holds each row's c, c s and c s² as three arrays.
+`mass` is None, or holds each row's c and s as two arrays. A count may be 0.
 """
 
 import numpy as np
@@ -9,16 +9,36 @@ import numpy as np
 from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
 
-Mass = tuple[np.ndarray, np.ndarray, np.ndarray] | None
+Mass = tuple[np.ndarray, np.ndarray] | None
 # Pivots come from this many rows, and from all of them if those prove unlike the rest.
 _SAMPLE, _ATTEMPTS = 256, 4
 Spread = tuple[float, float, float]
+
+
+@helper(forceinline=True)
+def masses(mass: Mass, row: int) -> tuple[float, float, float]:
+    """c, c s and c s²."""
+    if mass is None:
+        return 1.0, 1.0, 1.0
+    first = mass[0][row] * mass[1][row]
+    return mass[0][row], first, first * mass[1][row]
 
 
 @helper(fastmath=REORDER, forceinline=True)
 def _added(sums: Spread, distance: float, first: float, second: float) -> Spread:
     weighted = second * distance
     return sums[0] + first * distance, sums[1] + weighted, sums[2] + weighted * distance
+
+
+@helper(forceinline=True)
+def _unweighted(sums: Spread) -> Spread:
+    return sums[1], sums[1], sums[2]
+
+
+@helper(forceinline=True)
+def _counted(mass: Mass, row: int, test: bool) -> int:
+    """As an integer, which spares the floating-point adders."""
+    return (1 if mass is None else np.int64(mass[0][row])) * test
 
 
 @helper()
@@ -57,7 +77,6 @@ def weigh_rewards(
 
     Without `best`, the sums that only lifts and intervals need stay 0.
     """
-    c = f = g = 1.0
     for run in range(starts.size - 1):
         out, tally, begin = records[run], tallies[run], starts[run]
         for attempt in range(_ATTEMPTS):
@@ -67,15 +86,15 @@ def weigh_rewards(
             snips = _pivot(out, layout.SNIPS)
             of_logger = of_ips = of_lift = of_weight = of_snips = (0.0, 0.0, 0.0)
             n = first = second = w_first = w_second = together = 0.0
-            downsampled = overlapping = rewarded = at_origin = at_best = 0.0
-            size_logger = size_ips = size_lift = 0.0
+            overlapping = rewarded = at_origin = at_best = np.int64(0)
+            downsampled = size_logger = size_ips = size_lift = 0.0
             largest, valid, randomised = 0, True, False
             for i in range(np.uint64(begin), np.uint64(end)):
+                c, f, g = masses(mass, i)
                 if mass is not None:
-                    c, f, g = mass[0][i], mass[1][i], mass[2][i]
                     downsampled += c * (f != c)
                     n, first, second = n + c, first + f, second + g
-                chance, target, value = p[i], t[i], r[i]
+                chance, target, value = np.float64(p[i]), np.float64(t[i]), np.float64(r[i])
                 valid &= (chance >= limits[0]) & (chance <= 1.0) & (target >= 0.0) & (target <= 1.0)
                 valid &= (value >= limits[1]) & (value <= limits[2])
                 randomised |= chance < 1.0
@@ -85,14 +104,14 @@ def weigh_rewards(
                 of_ips = _added(of_ips, w * value - ips, f, g)
                 of_weight = _added(of_weight, w - weight, f, g)
                 of_snips = _added(of_snips, value - snips, f * w, g * w * w)
-                overlapping += c * (w > 0.0)
-                rewarded += c * ((w > 0.0) & (value != origin))
+                overlapping += _counted(mass, i, w > 0.0)
+                rewarded += _counted(mass, i, (w > 0.0) & (value != origin))
                 if best is not None:
                     gained, size = (w - 1.0) * value, f * abs(value)
                     of_lift = _added(of_lift, gained - lift, f, g)
                     together += g * (gained - lift) * (w - weight)
-                    at_origin += c * (value == origin)
-                    at_best += c * (value == best)
+                    at_origin += _counted(mass, i, value == origin)
+                    at_best += _counted(mass, i, value == best)
                     size_logger, size_ips = size_logger + size, size_ips + size * w
                     size_lift += f * abs(gained)
                 # Integers order non-negative floats alike, and their maximum vectorises.
@@ -101,6 +120,9 @@ def weigh_rewards(
                 return False
             if mass is None:
                 n = first = second = float(end - begin)
+                # Without masses two of each three sums agree, and the loop can drop one.
+                of_logger, of_ips = _unweighted(of_logger), _unweighted(of_ips)
+                of_lift, of_weight = _unweighted(of_lift), _unweighted(of_weight)
             centred = _store(out, layout.LOGGER, first, second, logger, of_logger)
             centred &= _store(out, layout.IPS, first, second, ips, of_ips)
             centred &= _store(out, layout.LIFT, first, second, lift, of_lift)
@@ -132,17 +154,16 @@ def weigh_errors(
     records: np.ndarray,
 ) -> None:
     """The reward model's records, after `weigh_rewards` has filled the others."""
-    f = g = 1.0
     for run in range(starts.size - 1):
         begin, end = np.uint64(starts[run]), np.uint64(starts[run + 1])
         out = records[run]
         first, second = out[layout.IPS, 0], out[layout.IPS + 1, 0]
         w_first, w_second = out[layout.SNIPS, 0], out[layout.SNIPS + 1, 0]
+        if not second:
+            continue
         dm = correction = error = 0.0
         for i in range(begin, end):
-            if mass is not None:
-                g = mass[2][i]
-            w = t[i] / p[i]
+            g, w = masses(mass, i)[2], t[i] / p[i]
             dm, correction = dm + g * m[i], correction + g * w * e[i]
             error += g * w * w * e[i]
         dm, error = dm / second, error / w_second if w_second else 0.0
@@ -152,9 +173,7 @@ def weigh_errors(
         of_dm = of_dr = of_lift = of_error = (0.0, 0.0, 0.0)
         pair_mass = pair_model = pair_error = together = 0.0
         for i in range(begin, end):
-            if mass is not None:
-                f, g = mass[1][i], mass[2][i]
-            w = t[i] / p[i]
+            (_, f, g), w = masses(mass, i), t[i] / p[i]
             of_dm = _added(of_dm, m[i] - dm, f, g)
             of_dr = _added(of_dr, w * e[i] + (m[i] - dr), f, g)
             of_lift = _added(of_lift, w * e[i] + (m[i] - r[i]) - lift, f, g)

@@ -17,7 +17,7 @@ from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
-from fastope.kernels.moments import Mass
+from fastope.kernels.moments import Mass, masses
 from fastope.kernels.scratch import (
     Scratch,
     add_each,
@@ -185,7 +185,7 @@ def sketch_rewards(
                     at = work[np.uint64(gathered) :]
                     at[_P], at[_T], at[_U] = p[i], t[i], r[i]
                     if mass is not None:
-                        at[_C], at[_F], at[_G] = mass[0][i], mass[1][i], mass[2][i]
+                        at[_C], at[_F], at[_G] = masses(mass, i)
                     gathered += 1
                 idle -= gathered
                 if gathered > _BLOCK - 64 or word + size == stop:
@@ -209,7 +209,6 @@ def sketch_errors(
     mass: Mass,
 ) -> tuple[int, int]:
     table, work, offsets = scratch.table, scratch.work, scratch.offsets
-    f = g = 1.0
     used = np.int64(0)
     while has_room(starts, run, used):
         for block in range(starts[run], starts[run + 1], _BLOCK):
@@ -223,8 +222,7 @@ def sketch_errors(
                 locate(scratch, rows, _MODEL_KEYS[key])
             for k in range(rows):
                 i, at, to = np.uint64(block + k), work[np.uint64(k) :], offsets[np.uint64(k) :]
-                if mass is not None:
-                    f, g = mass[1][i], mass[2][i]
+                _, f, g = masses(mass, i)
                 error, model, w = e[i], m[i], at[_WEIGHT]
                 for family, x, cell, term in (
                     (layout.MODEL_PROPENSITY, at[_P], to[_P], t[i] * error),

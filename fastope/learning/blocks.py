@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from fastope.events.ids import Index, value_codes
 from fastope.events.reading import Events
-from fastope.execution.threads import on_threads, thread_count
+from fastope.execution.threads import shared_map
 from fastope.learning.blas import serial_blas
 from fastope.learning.cache import Cache
 from fastope.learning.dealing import Deal, Dealer, Hand, Role
 from fastope.learning.parts import Part, Parts
 from fastope.learning.policies import Policy
-from fastope.logs.pace import pace, stoppable
+from fastope.logs.pace import stoppable
 
 _BLOCK_VALUES = 2**20
 _BLOCK_ROWS = 2**14
@@ -104,8 +104,7 @@ class Passes:
     def total(self, work: Callable[[Block], np.ndarray], roles: Sequence[Role] = ()) -> Any:
         """The sum of `work` over the blocks of these roles, or of all; 0 if there are none."""
         self.count += 1
-        threads = thread_count(self.parts.threads)
-        each = partial(_part_total, work, roles, self.cutter, self.cache, threads)
+        each = partial(_part_total, work, roles, self.cutter, self.cache)
         total = self.parts.fold(each, np.add)
         if self.cache.overflows:  # Arrow would hold on to what each pass's threads have freed
             pa.default_memory_pool().release_unused()
@@ -117,15 +116,12 @@ def _part_total(
     roles: Sequence[Role],
     cutter: Cutter,
     cache: Cache,
-    threads: int,
     part: Part,
 ) -> Any:
     blocks = stoppable(cache.blocks(part.index, partial(cutter.blocks, part)))
     wanted: Any = (block for block in blocks if not roles or block.role in roles)
     with serial_blas():
-        if pace.spare_cores:  # too few splits to go round
-            return sum(result for _, result in on_threads(work, wanted, threads))
-        return sum(map(work, wanted))
+        return sum(shared_map(work, wanted))
 
 
 def _joined(pieces: list[Block]) -> Block:

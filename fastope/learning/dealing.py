@@ -79,7 +79,7 @@ class Dealer:
             events = Events(batch, self.options)
             contexts = read_contexts(self.columns, events.faults)
             _ = events.action  # checked now, so that its faults are known to every hand
-            outcomes = events.outcomes(0, None)
+            outcomes = events.outcomes(0)
             if outcomes.repeats is not None and events.cluster is None:
                 roles = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
             else:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -100,7 +101,7 @@ def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Par
         frame = require_frame(_held_out(deal, policy, index))
         if frame.rows:
             batches = frame.batches(summarizer.request, "the hold-out", range(frame.rows))
-            state = merged(state, *map(summarizer.summarize, batches))
+            state = merged(state, *chain.from_iterable(map(summarizer.summarize, batches)))
     return state
 
 

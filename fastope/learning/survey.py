@@ -112,8 +112,8 @@ def _note_rows(found: Survey, deal: Deal) -> None:
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
     if events.widths is not None:
-        kept = events.kept()
-        widths = events.widths if kept is None else events.widths[kept]
+        dropped = events.dropped()
+        widths = events.widths if dropped is None else np.delete(events.widths, dropped)
         found.widths |= {int(widths.min()), int(widths.max())} if widths.size else set()
 
 

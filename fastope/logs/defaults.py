@@ -14,8 +14,10 @@ _SEARCHED_BYTES = 2**20
 
 
 def declared(schema: pa.Schema) -> dict[str, str]:
+    if not (text := (schema.metadata or {}).get(DEFAULTS_KEY)):
+        return {}
     try:
-        found = json.loads((schema.metadata or {}).get(DEFAULTS_KEY, "{}"))
+        found = json.loads(text)
     except (ValueError, RecursionError):
         return {}
     is_valid = isinstance(found, dict) and all(isinstance(name, str) for name in found.values())

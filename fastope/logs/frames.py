@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias
 
@@ -32,19 +33,18 @@ class Frame:
     column: Callable[[str, Kind, slice], Column]
     # Roughly the values in a row of the widest column. Only for a frame with rows.
     width: Callable[[], float]
+    is_arrow: bool = False  # so that a long slice costs no more than a short one
 
     def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
         """`offset` is the number of rows that `name` has before this frame."""
         whole = select_columns(request, self.names, name)
-        step, locator = len(rows), partial(row_locator, name)
-        if step > _CONVERTED_AT_ONCE:  # the first rows tell how long the lists are
-            selection, sample = self._needed(whole, request, rows[:64], name)
-            widths = selected_widths(selection, lambda column: values_per_row(sample[column]))
-            step = rows_per_batch(request, widths)
-        for start in rows[:: max(step, 1)]:
+        step, locator = max(len(rows), 1), partial(row_locator, name)
+        if step > _CONVERTED_AT_ONCE and not self.is_arrow:
+            step = _batch_rows(*self._needed(whole, request, rows[:64], name), request)
+        for start in rows[::step]:
             piece = range(start, min(start + step, rows.stop))
             selection, columns = self._needed(whole, request, piece, name)
-            for arrays, first, count in _aligned(columns, len(piece)):
+            for arrays, first, count in _aligned(columns, len(piece), selection, request):
                 yield from cut(arrays, count, selection, request, locator, offset + start + first)
 
     def _needed(
@@ -71,9 +71,14 @@ class Frame:
         return columns
 
 
-def library_of(source: object) -> set[str]:
+def library_of(source: object) -> frozenset[str]:
     """The classes that a source belongs to, as "pandas.DataFrame", without importing any."""
-    return {f"{c.__module__.partition('.')[0]}.{c.__name__}" for c in type(source).__mro__}
+    return _ancestry(type(source))
+
+
+@lru_cache(maxsize=64)
+def _ancestry(kind: type) -> frozenset[str]:
+    return frozenset(f"{c.__module__.partition('.')[0]}.{c.__name__}" for c in kind.__mro__)
 
 
 def as_frame(source: Any) -> Frame | None:
@@ -87,13 +92,21 @@ def as_frame(source: Any) -> Frame | None:
     if "pandas.DataFrame" in classes:
         return _pandas_frame(source)
     if "polars.DataFrame" in classes:
-        return Frame(
-            source.columns,
-            source.height,
-            lambda name, kind, rows: _convert(source[name], kind, rows),
-            lambda: _longest(column[0] for column in source if column.dtype.is_nested()),
-        )
+        return _polars_frame(source)
     return None
+
+
+def _polars_frame(frame: Any) -> Frame:
+    names = frame.columns
+
+    def width() -> float:
+        kinds = zip(names, frame.dtypes, strict=True)
+        return _longest(frame[name][0] for name, kind in kinds if kind.is_nested())
+
+    def column(name: str, _: Kind, rows: slice) -> Column:
+        return _from_polars(frame.get_column(name), rows)
+
+    return Frame(names, frame.height, column, width, is_arrow=True)
 
 
 def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
@@ -102,6 +115,7 @@ def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
         table.num_rows,
         lambda name, _, rows: table.column(name).slice(rows.start, rows.stop - rows.start),
         lambda: max(map(values_per_row, table.columns), default=1),
+        is_arrow=True,
     )
 
 
@@ -160,9 +174,7 @@ def _convert(values: Any, kind: Kind, rows: slice) -> Column:
         return values[rows]
     classes = library_of(values)
     if "polars.Series" in classes:
-        if str(values.dtype) == "Object":
-            raise TypeError("it holds Python objects")
-        return pa.chunked_array(values[rows])
+        return _from_polars(values, rows)
     if classes & {"pandas.Series", "pandas.Index"}:
         return _convert(_unwrap(values), kind, rows)
     if "pandas.ExtensionArray" in classes:
@@ -171,6 +183,12 @@ def _convert(values: Any, kind: Kind, rows: slice) -> Column:
     if hasattr(values, "__array__"):
         return _from_numpy(np.asarray(values[rows]), kind)
     return _from_objects(values[rows])
+
+
+def _from_polars(series: Any, rows: slice) -> Column:
+    if type(series.dtype).__name__ == "Object":
+        raise TypeError("it holds Python objects")
+    return pa.chunked_array(series.slice(rows.start, rows.stop - rows.start))
 
 
 def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
@@ -199,26 +217,32 @@ def _from_objects(values: Any) -> Column:
         )
 
 
-def _unchunked(column: Column) -> Column:
-    """One array, unless the chunks are large, or are dictionaries that do not unite."""
-    if isinstance(column, pa.ChunkedArray):
-        if column.num_chunks == 1:
-            return column.chunk(0)
-        if len(column) < column.num_chunks * _SMALL_CHUNK_ROWS:
-            with suppress(pa.ArrowException):
-                return column.combine_chunks()
-    return column
+def _batch_rows(selection: Selection, columns: Mapping[str, Column], request: Request) -> int:
+    widths = selected_widths(selection, lambda column: values_per_row(columns[column]))
+    return rows_per_batch(request, widths)
 
 
 def _aligned(
-    columns: dict[str, Column], rows: int
+    columns: dict[str, Column], rows: int, selection: Selection, request: Request
 ) -> Iterator[tuple[dict[str, pa.Array], int, int]]:
     """Unchunked columns, with their first row and their length."""
-    columns = {name: _unchunked(column) for name, column in columns.items()}
     if not any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
         yield columns, 0, rows
         return
-    first = 0
-    for record in pa.Table.from_arrays(list(columns.values()), list(columns)).to_batches():
-        yield dict(zip(columns, record.columns, strict=True)), first, record.num_rows
-        first += record.num_rows
+    table, first = pa.Table.from_arrays(list(columns.values()), list(columns)), 0
+    records = table.to_batches()
+    if len(records) > 1 and rows < len(records) * _SMALL_CHUNK_ROWS:
+        step = _batch_rows(selection, columns, request)
+        records = chain.from_iterable(
+            _combined(table.slice(at, step)) for at in range(0, rows, step)
+        )
+    for record in records:
+        yield dict(zip(columns, record.columns, strict=True)), first, len(record)
+        first += len(record)
+
+
+def _combined(table: pa.Table) -> list[pa.RecordBatch]:
+    """One batch, unless its dictionaries do not unite."""
+    with suppress(pa.ArrowException):
+        table = table.combine_chunks()
+    return table.to_batches()

@@ -1,17 +1,19 @@
-"""What a fold tells the readers under it: how many cores are spare, and when to stop."""
+"""What a fold tells the readers under it: who can help them, and when to stop."""
 
 import threading
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import TypeVar
+
+from fastope.logs.crew import Crew
 
 T = TypeVar("T")
 
 
 class _Pace(threading.local):
-    spare_cores = 0
-    stop: threading.Event | None = None
+    crew: Crew | None = None  # where there are more cores than splits
+    is_stopped: Callable[[], bool] | None = None
 
 
 pace = _Pace()
@@ -35,20 +37,8 @@ def in_turn() -> Iterator[None]:
 
 
 def stoppable(items: Iterator[T]) -> Iterator[T]:
-    stop = pace.stop
+    is_stopped = pace.is_stopped
     for item in items:
-        if stop is not None and stop.is_set():
+        if is_stopped and is_stopped():
             raise CancelledError
         yield item
-
-
-def read_ahead(items: Iterator[T], depth: int = 2) -> Iterator[T]:
-    """Produce the items, none of which is None, on a thread of their own."""
-    pool = ThreadPoolExecutor(1, "fastope-reader")
-    try:
-        coming = [pool.submit(next, items, None) for _ in range(depth)]
-        while (item := coming.pop(0).result()) is not None:
-            coming.append(pool.submit(next, items, None))
-            yield item
-    finally:
-        pool.shutdown(cancel_futures=True)

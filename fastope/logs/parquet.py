@@ -1,22 +1,23 @@
 """Parquet, decoded by PyArrow one batch at a time."""
 
 import math
+import os
 from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
-from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
+from fastope.logs.crew import read_ahead
 from fastope.logs.file import File
-from fastope.logs.pace import pace, read_ahead
+from fastope.logs.pace import pace
 from fastope.logs.parquet_plan import Plan
 from fastope.logs.projection import Select
 from fastope.logs.sizing import locate_among, row_locator
@@ -28,7 +29,10 @@ _PREFETCH_BYTES = 2**26
 _PART_ROWS = range(2**18, 2**22)
 _WIDE_PART_BYTES = 2**23
 _STITCHED_FILES = 32
-_READ_AHEAD_ROWS = 2**19
+_READ_AHEAD_ROWS = 2**18
+_STREAMS_PER_THREAD = 2
+
+Records = tuple[pa.RecordBatch, ...]  # different columns of the same rows
 
 
 class Footer:
@@ -57,7 +61,7 @@ def parts(file: File, pieces: int) -> list[RowGroups]:
     """Cut a file between row groups, into about `pieces` parts of a sensible size."""
     with file.open_stored() as stream:
         metadata = _reader(file, stream, None).metadata
-    footer = Footer(metadata, uuid4().hex)
+    footer = Footer(metadata, os.urandom(16).hex())
     groups = range(metadata.num_row_groups)
     starts = list(accumulate((metadata.row_group(g).num_rows for g in groups), initial=0))
     rows = starts[-1]
@@ -216,32 +220,56 @@ def _records(
     plan: Plan,
     groups: range,
     rows: int,
-) -> Generator[pa.RecordBatch, None, None]:
+) -> Generator[Records, None, None]:
     metadata = reader.metadata
     stored_bytes = file.stored_bytes * rows / metadata.num_rows
     # Requests are slow, so a remote part's columns are fetched at once if they fit.
     prefetch = file.store.remote and stored_bytes < _PREFETCH_BYTES
     if (coded := plan.coded(file, metadata, groups)) or prefetch:
         reader = _reader(file, stream, metadata, coded, prefetch)
-    is_long = rows > _READ_AHEAD_ROWS or stored_bytes > _WIDE_PART_BYTES
-    spare_cores = pace.spare_cores if is_long else 0
-    # Arrow decodes columns side by side on a pool of its own, which takes every core.
-    use_threads = spare_cores >= max(pa.cpu_count() - 1, 2)
     batch_rows = plan.batch_rows(file, metadata, groups)
     runs = [[group] for group in groups] if plan.group_by_group else [groups]
-    records = chain.from_iterable(
-        reader.iter_batches(batch_rows, run, plan.leaves, use_threads) for run in runs
-    )
-    yield from read_ahead(records) if spare_cores else records
+
+    def decoded(leaves: list[int]) -> Iterator[pa.RecordBatch]:
+        each = (reader.iter_batches(batch_rows, run, leaves, False) for run in runs)
+        return chain.from_iterable(each)
+
+    crew = pace.crew
+    if not crew or (rows <= _READ_AHEAD_ROWS and stored_bytes <= _WIDE_PART_BYTES):
+        yield from ((record,) for record in decoded(plan.leaves))
+        return
+    # Streams may share a reader, as in Arrow's own scanner, unless it keeps a cache.
+    shares = plan.leaves_in(1 if prefetch else _STREAMS_PER_THREAD * crew.size)
+    with ExitStack() as stack:
+        streams = read_ahead(crew, [decoded(leaves) for leaves in shares])
+        yield from _abreast([stack.enter_context(closing(stream)) for stream in streams])
 
 
-def _batches(
-    file: File, records: Iterator[pa.RecordBatch], plan: Plan, rows: range
-) -> Iterator[Batch]:
+def _abreast(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[Records]:
+    """The same rows from each. A dictionary column's batches end with each row group."""
+    held = [next(stream, None) for stream in streams]
+    while None not in held:
+        records: Any = tuple(held)
+        rows = min(map(len, records))
+        yield tuple(record if len(record) == rows else record[:rows] for record in records)
+        held = [
+            next(stream, None) if len(record) == rows else record[rows:]
+            for record, stream in zip(records, streams, strict=True)
+        ]
+
+
+def _batches(file: File, decoded: Iterator[Records], plan: Plan, rows: range) -> Iterator[Batch]:
     row = rows.start
-    for record in records:
-        yield Batch(plan.columns(record.column), record.num_rows, row_locator(file.name, row))
-        row += record.num_rows
+    places: dict[str, tuple[int, int]] = {}
+    for records in decoded:
+        places = places or {
+            name: (share, place)
+            for share, record in enumerate(records)
+            for place, name in enumerate(record.schema.names)
+        }
+        columns = {name: records[share].column(place) for name, (share, place) in places.items()}
+        yield Batch(plan.columns(columns.__getitem__), len(records[0]), row_locator(file.name, row))
+        row += len(records[0])
     _check_rows(file, row - rows.start, len(rows))
 
 

@@ -1,6 +1,7 @@
 """Which of a Parquet file's columns to decode, in what form, and how many rows at a time."""
 
 from collections.abc import Callable
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,6 +31,7 @@ class Plan:
                 leaves[path[0]].append(leaf)
         types = {name: schema.field(name).type for name in leaves}
         self.leaves = [leaf for found in leaves.values() for leaf in found]
+        self._by_column = list(leaves.values())
         self.nested = {name: leaves[name] for name in leaves if is_nested(types[name])}
         self.strings = [leaves[name][0] for name in leaves if types[name] in _STRINGS]
         coded = {name for name in leaves if "dictionary<" in str(types[name])}
@@ -48,6 +50,11 @@ class Plan:
             return array
 
         return self.selection.assemble(checked)
+
+    def leaves_in(self, shares: int) -> list[list[int]]:
+        """Whole columns, dealt out into at most so many shares."""
+        count = max(min(shares, len(self._by_column)), 1)
+        return [sorted(chain(*self._by_column[share::count])) for share in range(count)]
 
     def coded(self, file: File, metadata: pq.FileMetaData, groups: range) -> list[int]:
         """The text columns with few distinct values, which are quicker read as dictionaries."""

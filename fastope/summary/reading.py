@@ -1,41 +1,32 @@
 """The work of the fold: from a split of the log to its sums."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import frozen, taken
 from fastope.events.probabilities import Distribution
-from fastope.events.reading import Events, Outcomes, event_request
+from fastope.events.reading import Events, event_request
+from fastope.execution.threads import shared_map
 from fastope.kernels import layout
 from fastope.kernels.lists import largest_ratios
-from fastope.kernels.moments import Mass
-from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request, Split
+from fastope.summary.arranging import Columns, arranged_rows
 from fastope.summary.models import Predictions
 from fastope.summary.segments import Segments
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
-from fastope.summary.state import NO_NOTES, Notes, State, empty_state, merged
+from fastope.summary.state import NO_CELLS, NO_NOTES, Notes, State, empty_state, merged
 from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# Each segment of a batch costs some microseconds, so it should have many rows.
-_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**20
+# Each segment of a batch costs a microsecond, or tens with sketches, so it should have many rows.
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS, _SKETCHED_SEGMENTS_BATCH_ROWS = 2**17, 2**18, 2**20
 _COMPUTED_PROBABILITIES = 2**21
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_CELLS = 32, 2**18
-
-
-class _Columns(NamedTuple):
-    """One target's checked values, over all rows of a batch."""
-
-    chance: np.ndarray
-    distribution: Distribution | None
-    expected: list[np.ndarray | None]  # for each metric
 
 
 class Summarizer:
@@ -43,10 +34,13 @@ class Summarizer:
         self._settings, self._targets = settings, targets
         self._wanted = [wanted_channels(settings, index) for index in range(len(targets))]
         self.request = _request(settings, targets)
-        # The first kernel checks ranges as it goes. Until it objects, nothing else need do so,
-        # unless those values are used or dropped before it runs.
+        # The first kernel checks ranges as it goes, so nothing else need do so: unless values
+        # are expected to be out of range, are used before it runs, or are dear to get twice.
         events, costly = settings.events, any(target.is_costly for target in targets)
-        self._may_trust = not (costly or events.count or events.trials or settings.max_weight)
+        mended = any(each.cap is not None or each.missing is not None for each in events.metrics)
+        self._may_trust = not (
+            costly or mended or events.on_invalid == "skip" or settings.max_weight
+        )
 
     @classmethod
     def of_saved(cls, settings: Settings) -> "Summarizer":
@@ -59,22 +53,18 @@ class Summarizer:
     def __call__(self, split: Split) -> State:
         """The sums of one split, to be passed through `merged`."""
         waiting: list[State] = []
-        trusting = self._may_trust
-        for batch in split.batches(self.request):
-            cells = sum(state.keys.size for state in waiting[1:])
-            if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
-                waiting = [merged(*waiting)]
-            try:
-                waiting.append(self.summarize(batch, trusting=trusting))
-                continue
-            except UncheckedValue:
-                trusting = False
-            waiting.append(self.summarize(batch))
-        state = (
-            waiting[0] if len(waiting) == 1 else merged(empty_state(self._settings.pairs), *waiting)
-        )
-        files = split.files()
-        return replace(state, notes=state.notes + Notes(files=files)) if files else state
+        cells = 0
+        with closing(shared_map(self.summarize, split.batches(self.request))) as results:
+            for states in results:
+                if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
+                    waiting, cells = [merged(*waiting)], 0
+                waiting += states
+                cells += sum(state.size for state in states)
+        if not waiting:
+            waiting = [empty_state(self._settings.pairs)]
+        if files := split.files():  # always merged, as a checkpoint would, for the same bits
+            waiting.append(empty_state(self._settings.pairs, notes=Notes(files=files)))
+        return waiting[0] if len(waiting) == 1 else merged(*waiting)
 
     def recognised(self, state: State) -> State:
         """Mark the policies that know the whole of a pass, or one of its files, from training."""
@@ -86,67 +76,69 @@ class Summarizer:
         )
         return replace(state, notes=notes + Notes(trained_on=trained)) if trained else state
 
-    def summarize(self, batch: Batch, *, trusting: bool = False) -> State:
-        """The sums of one batch, to be passed through `merged`."""
-        settings = self._settings
+    def summarize(self, batch: Batch) -> list[State]:
+        """The sums of one batch, in parts to be passed through `merged`."""
         if not batch.rows:
-            return empty_state(settings.pairs, notes=Notes(ignored=Counter(batch.ignored)))
+            return [empty_state(self._settings.pairs, notes=Notes(ignored=Counter(batch.ignored)))]
+        if self._may_trust:
+            with suppress(UncheckedValue):
+                return self._summarize(batch, trusting=True)
+        return self._summarize(batch, trusting=False)
+
+    def _summarize(self, batch: Batch, *, trusting: bool) -> list[State]:
+        settings = self._settings
         events = Events(batch, settings.events, trusting=trusting)
         models = [model and Predictions(model, events) for model in settings.models]
         targets = [self._read(index, events, models) for index in range(len(self._targets))]
-        if events.faults.bad is None:
-            return self._sum(events, models, targets)
-        if trusting:
+        dropped, notes = events.dropped(), self._notes(events)
+        if trusting and dropped is not None:  # the kernel would not see those rows
             raise UncheckedValue
-        state, lost = self._sum(events, models, targets), self._sum_skipped(events)
-        if state.segments == lost.segments:
-            return replace(state, tallies=state.tallies + lost.tallies)
-        return merged(state, lost)
+        segments = Segments(batch, settings.by, dropped)
+        skipped = [] if events.faults.bad is None else [self._sum_skipped(events, segments)]
+        if not segments.keys:
+            return [empty_state(settings.pairs, notes=notes), *skipped]
+        first, *others = arranged_rows(events, segments, models, targets)
+        more = [self._sum(pairs, segments, NO_NOTES) for pairs in others]
+        return [self._sum(first, segments, notes), *more, *skipped]
 
-    def _sum(
-        self, events: Events, models: list[Predictions | None], targets: list[_Columns]
-    ) -> State:
-        settings, kept, notes = self._settings, events.kept(), self._notes(events)
-        if kept is not None and not kept.size:
-            return empty_state(settings.pairs, notes=notes)
-        segments = Segments(events.batch, settings.by, kept)
-        state = empty_state(settings.pairs, segments.keys, notes)
-        keys, lanes = [state.keys], [state.lanes]
-        for index, metric in enumerate(settings.events.metrics):
-            outcomes = events.outcomes(index, segments.rows)
-            runs = segments.runs(outcomes.rows)
-            each = _rows(events, outcomes, runs, models[index], targets, index)
-            for pair, rows in enumerate(each, index * len(targets)):
-                wanted = self._wanted[pair % len(targets)]
-                records, tallies, cells = sum_rows(rows, metric, wanted, settings.fixed)
-                state.records[:, pair], state.tallies[:, pair] = records, tallies
-                keys += [_in_slots(listed, pair, settings.pairs) for listed, _ in cells]
-                lanes += [listed for _, listed in cells]
-        if len(keys) <= 2:
-            return State(state.segments, state.records, state.tallies, keys[-1], lanes[-1], notes)
-        return replace(state, keys=np.concatenate(keys), lanes=np.concatenate(lanes))
+    def _sum(self, pairs: Iterable[Rows], segments: Segments, notes: Notes) -> State:
+        settings, targets = self._settings, len(self._targets)
+        records = np.zeros((settings.pairs, len(segments.keys), layout.RECORDS, layout.RECORD_SIZE))
+        tallies = np.zeros((settings.pairs, len(segments.keys), layout.TALLIES))
+        keys, lanes = [], []
+        for pair, rows in enumerate(pairs):
+            metric, wanted = settings.events.metrics[pair // targets], self._wanted[pair % targets]
+            for cells in sum_rows(
+                rows, metric, wanted, settings.fixed, records[pair], tallies[pair]
+            ):
+                keys.append(_in_slots(cells[0], pair, settings.pairs))
+                lanes.append(cells[1])
+        if len(keys) > 1:
+            keys, lanes = [np.concatenate(keys)], [np.concatenate(lanes)]
+        cells = (keys[0], lanes[0]) if keys else NO_CELLS
+        return State(segments.keys, records.swapaxes(0, 1), tallies.swapaxes(0, 1), *cells, notes)
 
-    def _sum_skipped(self, events: Events) -> State:
+    def _sum_skipped(self, events: Events, segments: Segments) -> State:
         """Enough about the invalid rows for the bounds to assume the worst of them."""
         assert events.faults.bad is not None
-        segments = Segments(events.batch, self._settings.by, np.flatnonzero(events.faults.bad))
-        state, rows = empty_state(self._settings.pairs, segments.keys), segments.rows
-        starts, targets = segments.runs(rows)[:-1], len(self._targets)
-        counts = np.ones(events.faults.skipped) if events.count is None else events.count[rows]
-        state.tallies[..., layout.SKIPPED] = np.add.reduceat(counts, starts)[:, None]
+        rows, targets = np.flatnonzero(events.faults.bad), len(self._targets)
+        keys, places = segments.among(rows)
+        state = empty_state(self._settings.pairs, keys)
+        counts = np.ones(rows.size) if events.count is None else events.count[rows]
+        state.tallies[..., layout.SKIPPED] = np.bincount(places, counts)[:, None]
         for index, metric in enumerate(events.options.metrics):
             gains = (events.metrics[index][rows] - metric.origin) / metric.unit
-            totals = np.add.reduceat(gains if events.options.trials else counts * gains, starts)
+            totals = np.bincount(places, gains if events.options.trials else counts * gains)
             pairs = slice(index * targets, (index + 1) * targets)
             state.tallies[:, pairs, layout.SKIPPED_GAIN] = totals[:, None]
         return state
 
-    def _read(self, index: int, events: Events, models: list[Predictions | None]) -> _Columns:
+    def _read(self, index: int, events: Events, models: list[Predictions | None]) -> Columns:
         target = self._targets[index]
         values = target.read(events)
         expected = [m.expected(index, target.name, values) if m else None for m in models]
         whole = values if isinstance(values, Distribution) and events.logger else None
-        columns = _Columns(events.chance(values), whole, expected)
+        columns = Columns(events.chance(values), whole, expected)
         if self._settings.max_weight is not None:
             _check_weights(self._settings.max_weight, target.name, columns, events)
         return columns
@@ -174,6 +166,8 @@ def _request(settings: Settings, targets: Sequence[Target]) -> Request:
     needs_action = any(target.needs_action for target in targets)
     request = event_request(settings.events, columns, needs_action=needs_action)
     rows = _SEGMENTED_BATCH_ROWS if settings.by else _BATCH_ROWS
+    if settings.by and (wanted_channels(settings, 0) or settings.events.cluster):
+        rows = _SKETCHED_SEGMENTS_BATCH_ROWS
     rows = min(rows, max(_COMPUTED_PROBABILITIES // sum(target.width for target in targets), 16))
     if any(target.may_need_action for target in targets):
         request = replace(request, indexes=frozenset())
@@ -181,7 +175,7 @@ def _request(settings: Settings, targets: Sequence[Target]) -> Request:
     return replace(request, everything=everything, batch_rows=rows)
 
 
-def _check_weights(limit: float, name: str, target: _Columns, events: Events) -> None:
+def _check_weights(limit: float, name: str, target: Columns, events: Events) -> None:
     if target.distribution and events.logger:
         weights = np.empty(events.batch.rows)
         largest_ratios(tuple(target.distribution), tuple(events.logger), weights)
@@ -192,40 +186,6 @@ def _check_weights(limit: float, name: str, target: _Columns, events: Events) ->
         f"target {name!r} breaks --max-weight {limit:g}",
         lambda row: f"It is {weights[row]:.6g} times as likely as the logger to play some action.",
     )
-
-
-def _rows(
-    events: Events,
-    outcomes: Outcomes,
-    runs: np.ndarray,
-    model: Predictions | None,
-    targets: list[_Columns],
-    metric: int,
-) -> Iterator[Rows]:
-    """One metric's rows for each target."""
-    rows, r = outcomes.rows, outcomes.values
-    p, mass = taken(events.propensity, rows), _mass(events, outcomes)
-    error = frozen(np.subtract(r, taken(model.logged, rows), pooled(r.size))) if model else None
-    logger = events.logger and events.logger.take(rows)
-    cluster = None if events.cluster is None else taken(events.cluster, rows)
-    for chance, whole, expected in targets:
-        m = expected[metric]
-        lists = (logger, whole.take(rows)) if logger and whole else None
-        m = None if m is None else taken(m, rows)
-        yield Rows(runs, p, taken(chance, rows), r, mass, error, m, lists, cluster)
-
-
-def _mass(events: Events, outcomes: Outcomes) -> Mass:
-    count = outcomes.repeats
-    if not events.options.weight:
-        return None if count is None else (count, count, count)
-    if count is None:
-        count = frozen(np.broadcast_to(1.0, outcomes.values.size))
-    if events.weight is None:
-        return count, count, count
-    weight = taken(events.weight, outcomes.rows)
-    first = np.multiply(count, weight, pooled(count.size))
-    return count, frozen(first), frozen(np.multiply(first, weight, pooled(count.size)))
 
 
 def _in_slots(keys: np.ndarray, pair: int, pairs: int) -> np.ndarray:

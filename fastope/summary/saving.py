@@ -56,7 +56,7 @@ def unpack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> State
     segments = tuple(tuple(key) for key in header["segments"])
     require_few_segments(len(set(segments)))
     records, tallies, keys, lanes = (arrays[name] for name in _ARRAYS)
-    state = State(segments, records, tallies, keys, lanes, notes)
+    state = State(segments, records, tallies, keys, lanes, notes, is_merged=True)
     if not (_has_right_shapes(state) and _has_possible_values(state)):
         raise ValueError("sums that no log could give")
     return state

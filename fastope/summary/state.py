@@ -1,6 +1,5 @@
 """The sums of some rows, and how they add."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,6 +13,8 @@ from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
 Key = tuple[str | int | float | bool | None, ...]
+Cells = tuple[np.ndarray, np.ndarray]  # keys and lanes
+NO_CELLS: Cells = np.empty(0, np.int64), np.empty((0, layout.LANES))
 _CELL_MASK = 2**layout.SLOT_SHIFT - 1
 _CELL = np.dtype((np.void, 8 * layout.LANES))  # NumPy copies one item faster than a row of eight
 
@@ -56,9 +57,15 @@ class State:
     segments: tuple[Key, ...]  # ((),) without segment columns; () without rows
     records: np.ndarray  # segment, pair, record, field
     tallies: np.ndarray  # segment, pair, tally
-    keys: np.ndarray  # of cells: slot, channel and panel; distinct, and after `merged` sorted
+    keys: np.ndarray  # of cells: slot, channel and panel; distinct
     lanes: np.ndarray  # cell, lane
     notes: Notes = NO_NOTES
+    is_merged: bool = False  # so its segments are distinct, and its keys sorted
+
+    @property
+    def size(self) -> int:
+        """Its memory, in cells."""
+        return self.keys.size + self.records.size // layout.LANES
 
     @property
     def rows(self) -> int:
@@ -73,18 +80,23 @@ def empty_state(pairs: int, segments: tuple[Key, ...] = (), notes: Notes = NO_NO
         segments,
         np.zeros((len(segments), pairs, layout.RECORDS, layout.RECORD_SIZE)),
         np.zeros((len(segments), pairs, layout.TALLIES)),
-        np.empty(0, np.int64),
-        np.empty((0, layout.LANES)),
+        *NO_CELLS,
         notes,
     )
 
 
 def merged(*states: State) -> State:
+    if len(states) == 1 and states[0].is_merged:
+        return states[0]
     found: dict[Key, tuple[int, Key]] = {}
-    places = [
-        [found.setdefault(_spelling(key), (len(found), key))[0] for key in state.segments]
-        for state in states
-    ]
+    known: dict[str, list[int]] = {}  # states mostly repeat their segments; True equals 1, though
+    places = []
+    for state in states:
+        if (text := repr(state.segments)) not in known:
+            known[text] = [
+                found.setdefault(_spelling(k), (len(found), k))[0] for k in state.segments
+            ]
+        places.append(known[text])
     require_few_segments(len(found))
     return _regrouped(states, places, tuple(key for _, key in found.values()))
 
@@ -118,18 +130,42 @@ def _regrouped(
     notes = sum((state.notes for state in states), NO_NOTES)
     if not segments:
         return replace(states[0], notes=notes)
-    groups, count = np.array([place for listed in places for place in listed]), len(segments)
-    tallies = np.concatenate([state.tallies for state in states])
-    totals = _sum_by(groups, count, tallies)
-    peaks = totals[..., layout.RANDOMISED :]
-    peaks[:] = 0.0
-    np.maximum.at(peaks, groups, tallies[..., layout.RANDOMISED :])
-    if totals[:, 0, layout.EVENTS].sum() > MAX_COUNT:
+    groups = _Groups(places, len(segments))
+    tallies = groups.stacked([state.tallies for state in states])
+    totals = groups.total(tallies)
+    totals[..., layout.RANDOMISED :] = groups.total(tallies[..., layout.RANDOMISED :], np.maximum)
+    records = _merged_records(groups, groups.stacked([state.records for state in states]))
+    sketched = [each for each in zip(states, places, strict=True) if each[0].keys.size]
+    parts = [part for each in sketched for part in _parts(*each)]
+    state = State(segments, records, totals, *_merged_cells(parts), notes, True)
+    if state.rows > MAX_COUNT:
         raise InputError(f"The limit is {MAX_COUNT:,.0f} events in one summary.")
-    records = _merged_records(groups, count, np.concatenate([state.records for state in states]))
-    parts = [part for each in zip(states, places, strict=True) for part in _parts(*each)]
-    keys, lanes = _merged_cells(list(map(_moved, states, places)), parts)
-    return State(segments, records, totals, keys, lanes, notes)
+    return state
+
+
+class _Groups:
+    """Sums over the rows, of several arrays, that go to the same place."""
+
+    def __init__(self, places: Sequence[list[int]], count: int) -> None:
+        self._count, self._order = count, None
+        every = list(range(count))
+        if count > 1 and any(listed != every for listed in places):
+            flat = np.concatenate([np.array(listed, np.int64) for listed in places])
+            self._order, self._sizes = np.argsort(flat, kind="stable"), np.bincount(flat)
+            self._starts = np.cumsum(self._sizes) - self._sizes
+
+    def stacked(self, arrays: list[np.ndarray]) -> np.ndarray:
+        rows = np.concatenate(arrays)
+        if self._order is None:
+            return rows.reshape(-1, self._count, *rows.shape[1:])
+        return rows.take(self._order, axis=0)
+
+    def total(self, rows: np.ndarray, how: np.ufunc = np.add) -> np.ndarray:
+        return how.reduce(rows) if self._order is None else how.reduceat(rows, self._starts)
+
+    def spread(self, totals: np.ndarray) -> np.ndarray:
+        """Each group's value, for each of its rows."""
+        return totals if self._order is None else totals.repeat(self._sizes, axis=0)
 
 
 def _moved(state: State, places: list[int]) -> np.ndarray:
@@ -141,43 +177,44 @@ def _moved(state: State, places: list[int]) -> np.ndarray:
     return slots.take(state.keys >> layout.SLOT_SHIFT) | state.keys & _CELL_MASK
 
 
-def _parts(state: State, places: list[int]) -> list[np.ndarray]:
-    """The lanes, cut so that no part holds two cells that move to one key."""
+def _parts(state: State, places: list[int]) -> list[Cells]:
+    """The cells at their new places, cut so that no part holds a key twice."""
+    keys = _moved(state, places)
     if len(set(places)) == len(places):
-        return [state.lanes]
+        return [(keys, state.lanes)]
+    order = slice(None) if state.is_merged else np.argsort(state.keys, kind="stable")
     firsts = np.arange(1, len(places)) * state.records.shape[1] << layout.SLOT_SHIFT
-    return np.split(state.lanes, np.searchsorted(state.keys, firsts))
+    cuts = np.searchsorted(state.keys[order], firsts)
+    return list(zip(np.split(keys[order], cuts), np.split(state.lanes[order], cuts), strict=True))
 
 
-def _merged_records(groups: np.ndarray, count: int, records: np.ndarray) -> np.ndarray:
+def _merged_records(groups: _Groups, records: np.ndarray) -> np.ndarray:
     """Move every record to its group's means as pivots, after which they simply add."""
-    mass, pivots, sums = records[..., :1], records[..., 1:3], records[..., 3:5]
-    total = _sum_by(groups, count, mass)
-    means = _sum_by(groups, count, mass * pivots + sums) / np.where(total > 0, total, 1.0)
-    shifts = pivots - means[groups]
-    moved = sums + mass * shifts
-    product = records[..., 5] + shifts[..., 0] * sums[..., 1] + shifts[..., 1] * moved[..., 0]
-    rest = _sum_by(groups, count, np.concatenate([moved, product[..., None]], axis=-1))
-    return np.concatenate([total, means, rest], axis=-1)
+    mass, x_pivot, y_pivot, x_sum, y_sum, product = (records[..., k] for k in range(6))
+    total = groups.total(mass)
+    divisor = np.where(total > 0, total, 1.0)
+    x_mean = groups.total(mass * x_pivot + x_sum) / divisor
+    y_mean = groups.total(mass * y_pivot + y_sum) / divisor
+    x_shift, y_shift = x_pivot - groups.spread(x_mean), y_pivot - groups.spread(y_mean)
+    x_sum += mass * x_shift
+    product += x_shift * y_sum + y_shift * x_sum
+    y_sum += mass * y_shift
+    joined = groups.total(records)
+    joined[..., 1], joined[..., 2] = x_mean, y_mean
+    return joined
 
 
-def _sum_by(groups: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
-    """Add up the rows of each group, in the order in which they come."""
-    width = math.prod(rows.shape[1:])
-    places = (groups * width)[:, None] + np.arange(width)
-    totals = np.bincount(places.ravel(), rows.ravel(), count * width)
-    return totals.astype(np.float64, copy=False).reshape(count, *rows.shape[1:])
-
-
-def _merged_cells(keys: list[np.ndarray], lanes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    distinct, places = _distinct(np.concatenate(keys))
+def _merged_cells(parts: list[Cells]) -> Cells:
+    if not parts:
+        return NO_CELLS
+    distinct, places = _distinct(np.concatenate([keys for keys, _ in parts]))
     totals, start = np.zeros((distinct.size, layout.LANES)), 0
-    for part in lanes:
-        own = places[start : start + len(part)]
+    for _, lanes in parts:
+        own = places[start : start + len(lanes)]
         sums = totals.take(own, axis=0)
-        sums += part
+        sums += lanes
         totals.view(_CELL).put(own, sums.view(_CELL))
-        start += len(part)
+        start += len(lanes)
     return distinct, totals
 
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastope.events.arrays import frozen
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.kernels import layout, moments, sketch
 from fastope.kernels.scratch import LIST_CELLS, RANGES_SHAPE, TABLE_SIZE, Scratch
 from fastope.logs.arrays import pooled
 from fastope.summary.settings import Settings
+from fastope.summary.state import Cells
 from fastope.summary.terms import TERMS
 
-Cells = tuple[np.ndarray, np.ndarray]  # keys whose slot is the run, and lanes
 _MODEL_CHANNELS = 1 << layout.MODEL_PROPENSITY | 1 << layout.MODEL_WEIGHT | 1 << layout.MODEL_STEPS
 _REWARD_CHANNELS = (
     1 << layout.PROPENSITY | 1 << layout.WEIGHT | 1 << layout.GAIN | 1 << layout.STEPS
@@ -50,12 +51,18 @@ def wanted_channels(settings: Settings, target: int) -> int:
 
 
 def sum_rows(
-    rows: Rows, metric: Metric, wanted: int, fixed: dict[str, float]
-) -> tuple[np.ndarray, np.ndarray, list[Cells]]:
-    """Each run's records and tallies, and the cells of all runs."""
+    rows: Rows,
+    metric: Metric,
+    wanted: int,
+    fixed: dict[str, float],
+    records: np.ndarray,
+    tallies: np.ndarray,
+) -> list[Cells]:
+    """Fill each run's records and tallies, which come as zeros. A cell's slot is its run."""
+    if wanted or rows.error is not None or rows.cluster is not None:
+        # Only the first kernel is compiled for each type that a log may have.
+        rows = rows._replace(p=frozen(rows.p), t=frozen(rows.t), r=frozen(rows.r))
     starts, p, t, r, mass, e, m, lists, _ = rows
-    records = np.zeros((starts.size - 1, layout.RECORDS, layout.RECORD_SIZE))
-    tallies = np.zeros((starts.size - 1, layout.TALLIES))
     origin, best = metric.origin, metric.best if wanted >> layout.IDLE & 1 else None
     limits = MIN_PROPENSITY, *metric.limits
     if not moments.weigh_rewards(starts, p, t, r, mass, origin, best, limits, records, tallies):
@@ -77,7 +84,7 @@ def sum_rows(
         for block, terms in enumerate(_cluster_terms(rows, metric, fixed)):
             channel = layout.BUCKETS + block
             cells += _sketched(sketch.sketch_clusters, starts, rows.cluster, terms, channel)
-    return records, tallies, cells
+    return cells
 
 
 def _cluster_terms(rows: Rows, metric: Metric, fixed: dict[str, float]) -> np.ndarray:
@@ -95,7 +102,7 @@ def _cluster_terms(rows: Rows, metric: Metric, fixed: dict[str, float]) -> np.nd
     for lane, (name, value) in enumerate(fixed.items(), layout.LANES):
         terms[lane] = _row_terms(name, value, rows, w, metric)
     if rows.mass:
-        terms *= rows.mass[1]
+        terms *= rows.mass[0] * rows.mass[1]
     return terms.reshape(blocks, layout.LANES, -1)
 
 

@@ -1,8 +1,8 @@
 """From the user's arguments to targets."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import PurePath
 from typing import Any
 
 from fastope.errors import InputError, whole_number
@@ -49,7 +49,7 @@ def _named(value: Any, default: str) -> list[tuple[str, Any]]:
 
 
 def _stem(item: Any) -> str:
-    return PurePath(item).name.partition(".")[0] if is_path(item) else ""
+    return os.path.basename(os.path.normpath(item)).partition(".")[0] if is_path(item) else ""
 
 
 def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterator[Target]:

@@ -1,16 +1,26 @@
 """Targets that the log's own columns define."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import Lists, frozen, is_list, list_parts, number_lists, numbers
+from fastope.events.arrays import (
+    Lists,
+    constant,
+    frozen,
+    is_list,
+    list_parts,
+    number_lists,
+    numbers,
+    trusted_numbers,
+)
 from fastope.events.faults import SKIP_HINT
-from fastope.events.ids import ids
+from fastope.events.ids import narrow_ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
 from fastope.events.reading import Events
+from fastope.kernels.ids import chances_of_choice
 from fastope.kernels.lists import below_maximum
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Kind
@@ -25,7 +35,7 @@ class _FromColumns(Target):
     name: str
 
     def identity(self) -> dict[str, Any]:
-        return {"kind": self.kind, **asdict(self)}
+        return {"kind": self.kind, **vars(self)}
 
 
 @dataclass
@@ -40,7 +50,7 @@ class Probabilities(_FromColumns):
     def read(self, events: Events) -> np.ndarray | Distribution:
         column, faults = self.column, events.faults
         if not is_list(events.batch.columns[column]):
-            return probabilities(numbers(column, faults), column, faults)
+            return probabilities(trusted_numbers(column, faults), column, faults)
         lists = number_lists(column, faults)
         events.place(lists.lengths, column)
         return distribution(lists, column, faults)
@@ -56,9 +66,9 @@ class Uniform(_FromColumns):
         return _count_column(self.actions)
 
     def read(self, events: Events) -> np.ndarray | Distribution:
-        counts = _action_counts(self.actions, events)
         if events.widths is None:
-            return frozen(np.divide(1.0, counts, pooled(counts.size)))
+            return _shared_out(1.0, self.actions, events)
+        counts = _action_counts(self.actions, events)
         events.place(frozen(counts, np.int64), f"--target-uniform {self.actions}")
         widths = frozen(events.widths, np.int64)
         starts = frozen(np.zeros_like(widths), np.int64)
@@ -78,19 +88,19 @@ class Choice(_FromColumns):
         return _count_column(self.actions) | {self.column: Kind.ID}
 
     def read(self, events: Events) -> np.ndarray | Distribution:
-        chosen = ids(self.column, events.faults)
-        counts = None if self.actions is None else _action_counts(self.actions, events)
+        chosen = narrow_ids(self.column, events.faults)
         if events.widths is not None:
-            lengths = events.widths if counts is None else frozen(counts, np.int64)
+            lengths = events.widths
+            if self.actions is not None:
+                lengths = frozen(_action_counts(self.actions, events), np.int64)
             events.place(lengths, f"--actions {self.actions}")
-            return self._over_lists(events.widths, events.place_of(chosen, self.column))
-        agrees = chosen == events.action
-        if not self.epsilon:
-            return frozen(agrees)
-        if counts is None:
+            places = events.place_of(frozen(chosen, np.int64), self.column)
+            return self._over_lists(events.widths, places)
+        if self.epsilon and self.actions is None:
             raise InputError("--epsilon needs the number of actions: give --actions.")
-        chances = np.divide(self.epsilon, counts, pooled(counts.size))
-        chances += np.multiply(agrees, 1 - self.epsilon, pooled(counts.size))
+        floor = None if self.actions is None else _shared_out(self.epsilon, self.actions, events)
+        logged, chances = narrow_ids(events.options.action, events.faults), pooled(chosen.size)
+        chances_of_choice(chosen, logged, floor, 1.0 - self.epsilon, chances)
         return frozen(chances)
 
     def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
@@ -148,6 +158,13 @@ def rebuild(identity: dict[str, Any]) -> Target:
 
 def _count_column(actions: int | str | None) -> dict[str, Kind]:
     return {actions: Kind.ID} if isinstance(actions, str) else {}
+
+
+def _shared_out(mass: float, actions: int | str, events: Events) -> np.ndarray:
+    """Each action's equal share of `mass`, in each row."""
+    if not isinstance(actions, str):
+        return constant(mass / actions, events.batch.rows)
+    return frozen(np.divide(mass, _action_counts(actions, events), pooled(events.batch.rows)))
 
 
 def _action_counts(actions: int | str, events: Events) -> np.ndarray:

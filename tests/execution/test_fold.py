@@ -19,6 +19,7 @@ import pytest
 import fastope
 from fastope.cli import main
 from fastope.execution.fold import fold
+from fastope.logs.crew import has_stragglers
 from fastope.logs.log import Log
 from fastope.logs.sources import open_log
 from tests.execution.engines import assert_close, events, ips, ips_of, spoil
@@ -118,7 +119,7 @@ def test_one_large_row_group_is_read_ahead_with_the_same_result(tmp_path):
     spoil(tmp_path / "a.parquet", 400_000)
     with pytest.raises(fastope.InputError, match=r"row 400,?000"):
         fastope.evaluate(tmp_path, threads=4)
-    assert not [thread for thread in threading.enumerate() if "fastope" in thread.name]
+    assert not has_stragglers()
 
 
 def test_a_process_pool(log, own_log):

@@ -17,9 +17,10 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, has_byte, pooled, where_byte
+from fastope.logs.crew import read_ahead
 from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
-from fastope.logs.pace import pace, read_ahead
+from fastope.logs.pace import pace
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -169,9 +170,9 @@ class Text:
             left, lines = 0 if self.whole else math.inf, count_lines(self._start[:first])
             blocks = self._blocks(first, self._start[first:], left, framing, lines)
             # A pipe's reader could not be stopped while it waits.
-            if self.whole or not pace.spare_cores or isinstance(self._file, Pipe):
+            if self.whole or not pace.crew or isinstance(self._file, Pipe):
                 return blocks
-            return self._resources.enter_context(closing(read_ahead(blocks)))  # type: ignore[type-var]
+            return self._resources.enter_context(closing(read_ahead(pace.crew, [blocks])[0]))
         start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
         if stop < start:
             raise InputError(

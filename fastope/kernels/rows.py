@@ -1,0 +1,60 @@
+"""Loops that pick, drop and reorder rows."""
+
+import numpy as np
+
+from fastope.kernels.jit import kernel
+
+
+@kernel(_nrt=False)
+def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    for place in range(rows.size):
+        out[place] = values[np.uint64(rows[place])]
+
+
+@kernel(_nrt=False)
+def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """For a sort by few keys this reads each cache line once, where `gather` would eight times."""
+    for row in range(places.size):
+        out[np.uint64(places[row])] = values[row]
+
+
+@kernel(_nrt=False)
+def copy_except(values: np.ndarray, dropped: np.ndarray, out: np.ndarray) -> None:
+    """`dropped` is increasing. Rows from the end fill the gaps, so most rows stay in place."""
+    for row in range(out.size):
+        out[row] = values[row]
+    spare, last = values.size - 1, dropped.size - 1
+    for gap in dropped:
+        if gap >= out.size:
+            break
+        while dropped[last] == spare:
+            spare, last = spare - 1, last - 1
+        out[gap], spare = values[spare], spare - 1
+
+
+@kernel(_nrt=False)
+def extremes(values: np.ndarray) -> tuple[int, int]:
+    low = high = values[0]
+    for row in range(values.size):
+        low, high = min(low, values[row]), max(high, values[row])
+    return low, high
+
+
+@kernel(_nrt=False)
+def place_by_group(
+    groups: np.ndarray, low: int, starts: np.ndarray, examples: np.ndarray, places: np.ndarray
+) -> None:
+    """A stable counting sort of groups numbered from `low`, which also finds a row of each.
+
+    `starts` comes as zeros, two more than there are groups.
+    """
+    for row in range(groups.size):
+        group = np.uint64(np.int64(groups[row]) - low)
+        starts[group + np.uint64(2)] += 1
+        examples[group] = row
+    for group in range(2, starts.size):
+        starts[group] += starts[group - 1]
+    for row in range(groups.size):
+        following = np.uint64(np.int64(groups[row]) - low + 1)
+        place = starts[following]
+        places[row], starts[following] = place, place + 1
