@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 import fastope
 from bench import harness
-from bench.logs import Log, decode
+from bench.logs import Log, decoders
 from bench.peers import MODEL_PARAMS, Options, Peer, listed, peers, report_answers
 
-_TRIAL_VALUES = 2**21
+_TRIAL_VALUES, _TRIAL_BATCHES = 2**21, 50
 _COLUMN_OPTIONS = [
     "reward",
     "target",
@@ -34,21 +34,25 @@ _COLUMN_OPTIONS = [
 class Case:
     """A log and the options to evaluate it with.
 
-    `load` turns the file into a source in memory, before the clock starts. `run` replaces
-    `fastope.evaluate`.
+    `load` turns the file into a source in memory, before the clock starts. With `batch_rows`, a
+    summary is updated with that many of its rows at a time.
     """
 
     log: Log = field(default_factory=Log)
     options: Options = field(default_factory=dict)
     load: Callable[[pa.Table], Any] | None = None
-    run: Callable[..., Any] | None = None
+    batch_rows: int = 0
 
     def source(self, folder: Path, rows: int) -> Any:
         path = self.log.make(folder, rows)
         return self.load(pq.read_table(path)) if self.load else path
 
     def evaluate(self, source: Any, **options: Any) -> dict[str, Any]:
-        return (self.run or fastope.evaluate)(source, **self.options, **options).to_dict()
+        first, *others = source.to_batches(self.batch_rows) if self.batch_rows else [source]
+        summary = fastope.summarize(first, **self.options, **options)
+        for batch in others:
+            summary.update(batch)
+        return summary.report().to_dict()
 
     def columns(self) -> list[str]:
         """Those that the work cannot do without."""
@@ -91,10 +95,9 @@ def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Re
     rivals = [] if args.alone else _finalists(case, folder, rows, args.threads)
     source = case.source(folder, rows)
     contenders = {"fastope": partial(case.evaluate, source, threads=args.threads)}
-    if case.load is None:
-        batch_rows = 2**16 // (case.log.actions if case.log.full else 1)
-        contenders["floor"] = partial(decode, source, case.columns(), args.threads, batch_rows)
-    contenders |= {str(peer): _runner(peer, case, source) for peer in rivals}
+    batch_rows = 2**16 // (case.log.actions if case.log.full else 1)
+    floors = {} if case.load else decoders(source, case.columns(), args.threads, batch_rows)
+    contenders |= floors | {str(peer): _runner(peer, case, source) for peer in rivals}
     # Compiling and importing are timed apart, as start-up.
     case.evaluate(case.source(folder, min(rows, 1000)))
     times = harness.race(contenders, args.repeats, once_if_slow=list(map(str, rivals)))
@@ -104,7 +107,7 @@ def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Re
         report = case.evaluate(source, params=MODEL_PARAMS)
     for peer in rivals:
         harness.check(str(peer), times[str(peer)].answer, report_answers(report))
-    floor = times["floor"].seconds if "floor" in times else None
+    floor = min((times[name].seconds for name in floors), default=None)
     seconds = {peer: times[str(peer)].seconds for peer in rivals}
     return Result(times["fastope"].seconds, floor, seconds)
 
@@ -115,12 +118,14 @@ def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
 
 def _finalists(case: Case, folder: Path, rows: int, threads: int) -> list[Peer]:
     """Each engine's fastest form on a shorter log, with shortcuts and without."""
-    forms = peers(case.options, case.log.full, threads)
+    forms = peers(case.options, case.log.full, threads, case.batch_rows)
     width = case.log.actions // 2 if case.log.full else 1
     source = case.source(folder, min(rows, _TRIAL_VALUES // width))
-    fastest: dict[tuple[str, bool], tuple[float, Peer]] = {}
+    fastest: dict[object, tuple[float, Peer]] = {}
     for peer in forms:
         run, kind = _runner(peer, case, source), (peer.engine.name, peer.takes_shortcuts)
+        if case.batch_rows and not peer.all_at_once:  # so slow that only the best one goes on
+            run, kind = _runner(peer, case, source[: _TRIAL_BATCHES * case.batch_rows]), "running"
         seconds = harness.timed(run).seconds
         if seconds < 0.2:
             seconds = min(seconds, harness.timed(run).seconds)

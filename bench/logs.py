@@ -1,8 +1,9 @@
 """The logs that the evaluation benchmarks read, and the speed at which PyArrow decodes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -134,18 +135,29 @@ def _to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
-def decode(path: Path, columns: Sequence[str], threads: int, batch_rows: int = 2**16) -> int:
-    """Decode the columns and do nothing with them: the floor under any tool built on PyArrow."""
+def decoders(
+    path: Path, columns: Sequence[str], threads: int, batch_rows: int = 2**16
+) -> dict[str, Callable[[], int]]:
+    """Ways to decode the columns and do nothing with them, on PyArrow's count of threads.
+
+    The fastest is the floor under any tool built on PyArrow.
+    """
     if path.suffix == ".csv":
         options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.float64()))
-        return pyarrow.csv.read_csv(path, convert_options=options).num_rows
-    metadata = pq.read_metadata(path)
+        return {"blocks": lambda: pyarrow.csv.read_csv(path, convert_options=options).num_rows}
+    text = [field.name for field in pq.read_schema(path) if field.type == pa.string()]
+    how = {"read_dictionary": text, "pre_buffer": False, "buffer_size": 2**20}
 
-    def share(thread: int) -> int:
-        groups = range(thread, metadata.num_row_groups, threads)
-        with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=2**20) as file:
-            batches = file.iter_batches(batch_rows, list(groups), columns, use_threads=False)
+    def share(metadata: pq.FileMetaData, shares: int, index: int) -> int:
+        groups = list(range(index, metadata.num_row_groups, shares))
+        with pq.ParquetFile(path, metadata=metadata, **how) as file:
+            batches = file.iter_batches(batch_rows, groups, columns, use_threads=shares < threads)
             return sum(batch.num_rows for batch in batches)
 
-    with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(share, range(min(threads, metadata.num_row_groups))))
+    def by_row_groups() -> int:
+        metadata = pq.read_metadata(path)
+        shares = range(min(threads, metadata.num_row_groups))
+        with ThreadPoolExecutor(threads) as pool:
+            return sum(pool.map(partial(share, metadata, threads), shares))
+
+    return {"row groups": by_row_groups, "columns": lambda: share(pq.read_metadata(path), 1, 0)}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.engines import DuckDB, Engine, Expression, Polars
+from bench.running import RunningDuckDB, RunningPolars
 
 ALPHAS = [j / 20 for j in range(21)]
 BOUND_ALPHA = 0.7
@@ -26,19 +27,21 @@ class Peer:
 
     `power` is "pow"; "exp", from a logarithm taken once; or "chain", each from the last by one
     product, which needs evenly spaced α. A `sparse` peer sums the α terms over rewarded rows
-    alone, in a second scan.
+    alone, in a second scan. One with `all_at_once` gets a table where fastope gets its batches.
     """
 
     engine: Engine
     power: str
     sparse: bool = False
+    all_at_once: bool = False
 
     @property
     def takes_shortcuts(self) -> bool:
-        return self.power == "chain" or self.sparse
+        return self.power == "chain" or self.sparse or self.all_at_once
 
     def __str__(self) -> str:
-        return f"{self.engine.name}, {self.power}{', rewarded rows' * self.sparse}"
+        shortcuts = ", rewarded rows" * self.sparse + ", whole table" * self.all_at_once
+        return f"{self.engine.name}, {self.power}{shortcuts}"
 
     def evaluate(self, source: Any, options: Options, full: bool = False) -> Answers:
         frame = self.engine.scan(source)
@@ -48,7 +51,8 @@ class Peer:
         return p.pow(exponent) if self.power == "pow" else (log_p * exponent).exp()
 
 
-def peers(options: Options, full: bool, threads: int) -> list[Peer]:
+def peers(options: Options, full: bool, threads: int, batch_rows: int = 0) -> list[Peer]:
+    """With `batch_rows`, the rows come that many at a time, unless a peer takes a shortcut."""
     if options.get("estimator") == ["ips"]:
         forms = [("direct", False)]
     elif full:
@@ -58,7 +62,11 @@ def peers(options: Options, full: bool, threads: int) -> list[Peer]:
         powers = ["pow", "exp"] if "estimator" in options else ["exp", "chain"]
         forms = [(power, sparse) for power in powers for sparse in (False, True)]
     engines = [DuckDB(threads), Polars("streaming", threads), Polars("in-memory", threads)]
-    return [Peer(engine, *form) for engine in engines for form in forms]
+    whole = [Peer(engine, *form, bool(batch_rows)) for engine in engines for form in forms]
+    if not batch_rows:
+        return whole
+    engines = [RunningPolars(batch_rows, threads, deferred=each) for each in (False, True)]
+    return whole + [Peer(engine, forms[0][0]) for engine in (*engines, RunningDuckDB(batch_rows))]
 
 
 class _Query:

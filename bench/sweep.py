@@ -3,20 +3,19 @@
 Times are in milliseconds. The peer is the fastest form of DuckDB or Polars that computes each term
 of each row, then the fastest with shortcuts. A case named SHAPE/ips computes IPS alone, which is
 exactly the peer's work; SHAPE/report computes the whole report, of which the peer does a part.
+In `update` the peer also takes the batches one at a time; its shortcut is to get them all at once.
 """
 
 import argparse
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import fastope
 from bench import contest, harness
 from bench.contest import Case, Result
 from bench.evaluate import SPEED
@@ -28,14 +27,6 @@ SIZES = [1000, 10**6, 30 * 10**6]
 # Past these, a case would need tens of gigabytes or many minutes, so it gets fewer rows.
 MAX_LIST_VALUES = 10**8
 MAX_UPDATED_ROWS = 10**6
-
-
-def _update_in_small_batches(table: pa.Table, **options: Any) -> fastope.Report:
-    first, *others = table.to_batches(max_chunksize=100)
-    summary = fastope.summarize(first, **options)
-    for batch in others:
-        summary.update(batch)
-    return summary.report()
 
 
 def _read_target(batch: pa.RecordBatch) -> pa.Array:
@@ -63,7 +54,7 @@ SHAPES = {
     "pandas": Case(load=lambda table: table.to_pandas()),
     "polars": Case(load=pl.from_arrow),
     "arrow": Case(load=lambda table: table),
-    "update": Case(load=lambda table: table, run=_update_in_small_batches),
+    "update": Case(load=lambda table: table, batch_rows=100),
     "uniform": Case(options={"target_uniform": 10}),
     "target-action": Case(Log(columns=("action", "choice")), {"target_action": "choice"}),
     "epsilon": Case(
@@ -93,7 +84,7 @@ CASES = {
 def _rows_for(case: Case, rows: int) -> int:
     if case.log.full or "scores" in case.log.columns:
         return min(rows, MAX_LIST_VALUES // case.log.actions)
-    return min(rows, MAX_UPDATED_ROWS) if case.run else rows
+    return min(rows, MAX_UPDATED_ROWS) if case.batch_rows else rows
 
 
 def _with_table(case: Case, folder: Path) -> Case:

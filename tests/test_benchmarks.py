@@ -5,19 +5,29 @@ import sys
 import polars as pl
 import pytest
 
-from bench import harness
+from bench import harness, sweep
 from bench.evaluate import SPEED
+from bench.logs import Log, decoders
 from bench.peers import MODEL_PARAMS, peers, report_answers
 
+SWEPT = [f"{shape}/{work}" for shape in ["update"] for work in ["ips", "report"]]
+CASES = {name: case for name, (case, _) in SPEED.items()} | {n: sweep.CASES[n] for n in SWEPT}
 
-@pytest.mark.parametrize("name", SPEED)
+
+@pytest.mark.parametrize("name", CASES)
 def test_every_peer_agrees_with_fastope(name, tmp_path):
-    case, _ = SPEED[name]
+    case = CASES[name]
     log = case.source(tmp_path, 5000)
     params = MODEL_PARAMS if "predicted" in case.options else None
     expected = report_answers(case.evaluate(log, params=params))
-    for peer in peers(case.options, case.log.full, pl.thread_pool_size()):
+    for peer in peers(case.options, case.log.full, pl.thread_pool_size(), case.batch_rows):
         harness.check(str(peer), peer.evaluate(log, case.options, case.log.full), expected)
+
+
+@pytest.mark.parametrize("group_rows", [700, 5000])
+def test_each_floor_decodes_every_row_once(group_rows, tmp_path):
+    path = Log(group_rows=group_rows).make(tmp_path, 5000)
+    assert [decode() for decode in decoders(path, ["reward", "target"], 2).values()] == [5000, 5000]
 
 
 @pytest.mark.parametrize("answers", [{}, {"ips": 1.001}, {"ips": float("nan")}, {"other": 1.0}])
