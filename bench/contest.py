@@ -24,6 +24,8 @@ _COLUMN_OPTIONS = [
     "by",
     "cluster",
     "count",
+    "trials",
+    "successes",
     "weight",
     "predicted",
     "expected",
@@ -56,11 +58,12 @@ class Case:
 
     def columns(self) -> list[str]:
         """Those that the work cannot do without."""
-        options = {"reward": "reward", **self.options}
+        options = {"reward": [] if "successes" in self.options else "reward", **self.options}
         if not any(key.startswith("target_") for key in options):
             options.setdefault("target", "target")
         named = [name for key in _COLUMN_OPTIONS for name in listed(options.get(key, []))]
-        return ["propensity", *named, *{"action"}.intersection(self.log.columns)]
+        action = {"action"}.intersection(self.log.columns)
+        return ["propensity", *named, *action, *self.log.context]
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,12 @@ class Sql:
     def log(self) -> "Sql":
         return Sql(f"ln({self})")
 
+    def sqrt(self) -> "Sql":
+        return Sql(f"sqrt({self})")
+
+    def clip(self, low: float, high: float) -> "Sql":
+        return Sql(f"least(greatest({self}, {_literal(low)}), {_literal(high)})")
+
     def is_finite(self) -> "Sql":
         return Sql(f"isfinite({self})")
 
@@ -76,15 +82,32 @@ class DuckDB:
     def number(self, value: Sql | float) -> Sql:
         return Sql(f"{_literal(value)}::DOUBLE")
 
+    def integer(self, value: Sql) -> Sql:
+        return Sql(f"{value}::BIGINT")
+
+    def uniform(self, name: str) -> Sql:
+        """In [0, 1), from a hash of the column."""
+        return self.number(Sql(f'hash("{name}")')) * 2.0**-64
+
+    def choose(self, name: str, options: list[Sql]) -> Sql:
+        cases = " ".join(f"WHEN {place} THEN {option}" for place, option in enumerate(options))
+        return Sql(f'CASE "{name}" {cases} END')
+
+    def listed(self, items: list[Sql]) -> Sql:
+        return Sql(f"[{', '.join(map(str, items))}]")
+
     def count(self) -> Sql:
         return Sql("count(*)")
 
     def define(self, frame: str, columns: Columns) -> str:
         return f"SELECT *, {_named(columns)} FROM ({frame})"
 
+    def select(self, frame: str, columns: Columns) -> str:
+        return f"SELECT {_named(columns)} FROM ({frame})"
+
     def explode(self, frame: str, columns: Mapping[str, str]) -> str:
         lists = {name: f'unnest("{source}")' for name, source in columns.items()}
-        return f"SELECT {_named(lists)} FROM ({frame})"
+        return self.select(frame, lists)
 
     def element(self, name: str, index: str) -> Sql:
         return Sql(f'"{name}"["{index}" + 1]')
@@ -100,11 +123,17 @@ class DuckDB:
 
     def aggregate(self, frame: str, columns: Columns, by: str | None = None) -> str:
         if by is None:
-            return f"SELECT {_named(columns)} FROM ({frame})"
+            return self.select(frame, columns)
         return f'SELECT "{by}", {_named(columns)} FROM ({frame}) GROUP BY "{by}"'
 
     def collect(self, *frames: str) -> list[list[dict[str, Any]]]:
-        return [self._connection.sql(frame).to_arrow_table().to_pylist() for frame in frames]
+        return [self.table(frame).to_pylist() for frame in frames]
+
+    def table(self, frame: str) -> Any:
+        return self._connection.sql(frame).to_arrow_table()
+
+    def write(self, frame: str, path: Path) -> None:
+        self._connection.sql(frame).write_parquet(str(path), compression="snappy")
 
 
 def _named(columns: Columns) -> str:
@@ -134,11 +163,29 @@ class Polars:
     def number(self, value: pl.Expr | float) -> pl.Expr:
         return (value if isinstance(value, pl.Expr) else pl.lit(value)).cast(pl.Float64)
 
+    def integer(self, value: pl.Expr) -> pl.Expr:
+        return value.cast(pl.Int64)
+
+    def uniform(self, name: str) -> pl.Expr:
+        return self.number(pl.col(name).hash()) * 2.0**-64
+
+    def choose(self, name: str, options: list[pl.Expr]) -> pl.Expr:
+        chain: Any = pl
+        for place, option in enumerate(options[:-1]):
+            chain = chain.when(pl.col(name) == place).then(option)
+        return chain.otherwise(options[-1])
+
+    def listed(self, items: list[pl.Expr]) -> pl.Expr:
+        return pl.concat_arr(items)
+
     def count(self) -> pl.Expr:
         return pl.len()
 
     def define(self, frame: pl.LazyFrame, columns: Columns) -> pl.LazyFrame:
         return frame.with_columns(**columns)
+
+    def select(self, frame: pl.LazyFrame, columns: Columns) -> pl.LazyFrame:
+        return frame.select(**columns)
 
     def explode(self, frame: pl.LazyFrame, columns: Mapping[str, str]) -> pl.LazyFrame:
         return frame.select(**columns).explode(*columns)
@@ -162,6 +209,12 @@ class Polars:
 
     def collect(self, *frames: pl.LazyFrame) -> list[list[dict[str, Any]]]:
         return [result.to_dicts() for result in pl.collect_all(frames, engine=self._engine)]
+
+    def table(self, frame: pl.LazyFrame) -> Any:
+        return frame.collect(engine=self._engine)
+
+    def write(self, frame: pl.LazyFrame, path: Path) -> None:
+        frame.sink_parquet(path, compression="snappy", engine=self._engine)
 
 
 Engine = DuckDB | Polars

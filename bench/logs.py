@@ -19,8 +19,8 @@ from fastope.storage import atomic_path
 class Log:
     """A recipe. By default: reward, propensity and target as float64, in Snappy Parquet.
 
-    `columns` adds any of: action, choice, scores, clicks2, count, weight, q with m, and target1
-    to target4.
+    `columns` adds any of: action, choice, scores, clicks2, count, weight, trials, successes, q
+    with m, and target1 to target4. `features` adds that many columns of context, from x_0.
     """
 
     rate: float = 0.05
@@ -29,6 +29,8 @@ class Log:
     actions: int = 10
     columns: tuple[str, ...] = ()
     segments: int = 0
+    text_segments: bool = False
+    features: int = 0
     clusters: int = 0
     unused: int = 0
     invalid: float = 0.0
@@ -37,6 +39,11 @@ class Log:
     compression: str = "snappy"
     group_rows: int = 2**20
     suffix: str = "parquet"
+    seed: int = 0
+
+    @property
+    def context(self) -> list[str]:
+        return [f"x_{j}" for j in range(self.features)]
 
     def make(self, folder: Path, rows: int) -> Path:
         """The log's file in `folder`, written unless it is there."""
@@ -65,7 +72,7 @@ class Log:
 
     def _tables(self, rows: int) -> Iterator[pa.Table]:
         step = max(self.group_rows, 2**20) // max(self.actions * self.full // 10, 1)
-        for seed, start in enumerate(range(0, rows, step)):
+        for seed, start in enumerate(range(0, rows, step), self.seed):
             count = min(step, rows - start)
             columns = self._columns(count, seed)
             table = pa.table({name: self._to_arrow(values) for name, values in columns.items()})
@@ -87,16 +94,24 @@ class Log:
             "clicks2": lambda: (rng.random(rows) < 0.2).astype(float),
             "scores": lambda: rng.standard_normal((rows, self.actions)),
             "count": lambda: rng.geometric(0.3, rows),
+            "trials": lambda: rng.geometric(0.05, rows),
+            "successes": lambda: rng.binomial(columns["trials"], self.rate),
             "weight": lambda: np.where(reward > 0, 1.0, 10.0),
             "q": lambda: _distinct(drawn["predicted"], rng),
             "m": lambda: _distinct(drawn["expected_target"], rng),
             **{f"target{j}": lambda j=j: t + j / 5 * (p - t) for j in range(1, 5)},
         }
         columns = {"reward": reward, "propensity": p, "target": t}
-        columns |= {name: optional[name]() for name in self.columns}
+        for name in self.columns:
+            columns[name] = optional[name]()
+        for j, name in enumerate(self.context):
+            columns[name] = drawn["context"][:, j] + rng.normal(0, 0.01, rows)
         for name, count in {"segment": self.segments, "user": self.clusters}.items():
             if count:
                 columns[name] = rng.integers(count, size=rows)
+        if self.text_segments:
+            labels = np.array([f"region-{j}" for j in range(self.segments)], object)
+            columns["segment"] = labels[columns["segment"]]
         if self.invalid:
             columns["propensity"] = np.where(rng.random(rows) < self.invalid, np.nan, p)
         filler = rng.integers(4, size=rows, dtype=np.int8) if self.unused else None
@@ -110,7 +125,8 @@ class Log:
             rewards="continuous" if self.continuous else "binary",
             rate=self.rate,
             actions=self.actions,
-            context=False,
+            features=self.features or 8,
+            context=bool(self.features),
             extras="q" in self.columns,
             population=(500 if self.propensities == "repeated" else 100_000) // self.actions,
         ).to_arrow()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from bench import softmax
 from bench.engines import DuckDB, Engine, Expression, Polars
 from bench.running import RunningDuckDB, RunningPolars
 
@@ -75,10 +76,12 @@ class _Query:
     def __init__(self, peer: Peer, frame: Any, options: Options) -> None:
         self.peer, self.engine, self.options = peer, peer.engine, options
         self.estimator = options.get("estimator", [None])[0]
-        self.metrics = listed(options.get("reward", "reward"))
+        self.metrics = listed(options.get("successes") or options.get("reward", "reward"))
         self.p = self._number("propensity")
-        scale = options.get("count") or options.get("weight")
+        scale = options.get("count") or options.get("weight") or options.get("trials")
         self.scale = self._number(scale) if scale else None
+        # Only a row's successes add to a term, each with a reward of 1.
+        self.hits = self._number(options["successes"]) if "successes" in options else None
         skip = options.get("on_invalid") == "skip"
         self.frame = self.engine.keep(frame, self.p.is_finite()) if skip else frame
         self.targets = self._targets()
@@ -101,7 +104,7 @@ class _Query:
     def _frames(self) -> list[Any]:
         rows = self.engine.count() if self.scale is None else self.scale.sum()
         if self.estimator == "ips":
-            sums = {name: self._scaled(term).sum() for name, term in self._weighted().items()}
+            sums = {name: self._total(term) for name, term in self._weighted().items()}
             return [self._aggregate(self.frame, {}, {"n": rows} | sums)]
         terms, sums = ({}, {}) if self.estimator else self._unsmoothed()
         sums["n"] = rows
@@ -115,7 +118,7 @@ class _Query:
 
     def _weighted(self) -> dict[str, Expression]:
         return {
-            f"{metric}/{name}/ips": t / self.p * self._number(metric)
+            f"{metric}/{name}/ips": self._rewarded(t / self.p, metric)
             for metric in self.metrics
             for name, t in self.targets.items()
         }
@@ -149,7 +152,7 @@ class _Query:
         engine, column = self.engine, self.engine.column
         alphas = [self.options["alpha"]] if self.estimator else ALPHAS
         gains = {
-            f"{metric}/{name}": t * self._number(metric)
+            f"{metric}/{name}": self._rewarded(t, metric)
             for metric in metrics
             for name, t in self.targets.items()
         }
@@ -172,11 +175,11 @@ class _Query:
         by, cluster = self.options.get("by"), self.options.get("cluster")
         if terms:
             frame = engine.define(frame, terms)
-        totals = {name: self._scaled(column(name)).sum() for name in terms}
+        totals = {name: self._total(column(name)) for name in terms}
         if cluster:
             frame = engine.aggregate(frame, totals | sums, cluster)
             sums = {n: column(n).max() if n.endswith("/max") else column(n).sum() for n in sums}
-        squares = {f"{name}/2": self._scaled(column(name) * column(name)).sum() for name in terms}
+        squares = {f"{name}/2": self._total(column(name) * column(name)) for name in terms}
         return engine.aggregate(frame, totals | squares | sums, by)
 
     def _finish(
@@ -211,9 +214,14 @@ class _Query:
             epsilon = options.get("epsilon")
             return {name: t * (1 - epsilon) + epsilon / options["actions"] if epsilon else t}
         if name := options.get("target_scores"):
-            softmax = engine.element(name, "action").exp() / engine.total_exp(name)
-            self.frame = engine.define(self.frame, {"softmax": softmax})
+            chance = engine.element(name, "action").exp() / engine.total_exp(name)
+            self.frame = engine.define(self.frame, {"softmax": chance})
             return {name: engine.column("softmax")}
+        if policy := options.get("target_policy"):
+            frame, odds = softmax.with_odds(engine, self.frame, policy)
+            chance = engine.choose("action", odds) / softmax.total(odds)
+            self.frame = engine.define(frame, {"softmax": chance})
+            return {policy.stem: engine.column("softmax")}
         if table := options.get("target_table"):
             self.frame = engine.join(self.frame, table, "action")
             return {table.stem: engine.column("probability")}
@@ -224,6 +232,12 @@ class _Query:
 
     def _scaled(self, term: Expression) -> Expression:
         return term if self.scale is None else term * self.scale
+
+    def _rewarded(self, factor: Expression, metric: str) -> Expression:
+        return factor * self._number(metric) if self.hits is None else factor
+
+    def _total(self, term: Expression) -> Expression:
+        return (self._scaled(term) if self.hits is None else term * self.hits).sum()
 
 
 def _bound(peer: Peer, frame: Any) -> Answers:

@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bench import contest, harness
+from bench import contest, harness, softmax
 from bench.contest import Case, Result
 from bench.evaluate import SPEED
 from bench.harness import FASTOPE, Table, figure
@@ -63,11 +63,16 @@ SHAPES = {
     ),
     "scores": Case(Log(columns=("action", "scores")), {"target_scores": "scores"}),
     "table": Case(Log(columns=("action",)), {"target_table": "policy.parquet"}),
+    "policy": Case(softmax.LOG, {"target_policy": "learned.npz"}),
     "function": Case(options={"target": {"target": _read_target}, "context": "target"}),
     "metrics": Case(Log(columns=("clicks2",)), {"reward": ["reward", "clicks2"]}),
     "count": Case(Log(columns=("count",)), {"count": "count"}),
+    "trials": Case(
+        Log(columns=("trials", "successes")), {"trials": "trials", "successes": "successes"}
+    ),
     "weight": Case(Log(columns=("weight",)), {"weight": "weight"}),
     **{name: SPEED[name][0] for name in ["targets", "segments"]},
+    "text-segments": Case(Log(segments=100, text_segments=True), {"by": "segment"}),
 }
 CASES = {
     **{
@@ -82,12 +87,16 @@ CASES = {
 
 
 def _rows_for(case: Case, rows: int) -> int:
-    if case.log.full or "scores" in case.log.columns:
+    if case.log.full or case.log.features or "scores" in case.log.columns:
         return min(rows, MAX_LIST_VALUES // case.log.actions)
     return min(rows, MAX_UPDATED_ROWS) if case.batch_rows else rows
 
 
-def _with_table(case: Case, folder: Path) -> Case:
+def with_files(case: Case, folder: Path) -> Case:
+    """The case with its table or policy written to the folder."""
+    if name := case.options.get("target_policy"):
+        policy = softmax.learn(folder / name)
+        return replace(case, options={**case.options, "target_policy": policy})
     if "target_table" not in case.options:
         return case
     path, actions = folder / case.options["target_table"], np.arange(10, dtype=np.int32)
@@ -120,7 +129,7 @@ def _ms(seconds: float | None) -> str:
 
 
 def run(name: str, rows: int, folder: Path, args: argparse.Namespace, table: Table) -> None:
-    case = _with_table(CASES[name], folder)
+    case = with_files(CASES[name], folder)
     result = contest.measure(case, folder, rows, args)
     command = None
     if case.load is None and not name.startswith("function") and not args.no_command:

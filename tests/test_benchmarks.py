@@ -5,23 +5,35 @@ import sys
 import polars as pl
 import pytest
 
-from bench import harness, sweep
+from bench import harness, outputs, sweep
 from bench.evaluate import SPEED
 from bench.logs import Log, decoders
 from bench.peers import MODEL_PARAMS, peers, report_answers
 
-SWEPT = [f"{shape}/{work}" for shape in ["update"] for work in ["ips", "report"]]
+SHAPES = ["update", "trials", "policy", "text-segments"]
+SWEPT = [f"{shape}/{work}" for shape in SHAPES for work in ["ips", "report"]]
 CASES = {name: case for name, (case, _) in SPEED.items()} | {n: sweep.CASES[n] for n in SWEPT}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_peer_agrees_with_fastope(name, tmp_path):
-    case = CASES[name]
+    case = sweep.with_files(CASES[name], tmp_path)
     log = case.source(tmp_path, 5000)
     params = MODEL_PARAMS if "predicted" in case.options else None
     expected = report_answers(case.evaluate(log, params=params))
     for peer in peers(case.options, case.log.full, pl.thread_pool_size(), case.batch_rows):
         harness.check(str(peer), peer.evaluate(log, case.options, case.log.full), expected)
+
+
+@pytest.mark.parametrize("case", outputs.CASES)
+def test_every_peer_writes_what_fastope_does(case, tmp_path):
+    tools, _ = outputs.contenders(case, tmp_path, 5000, pl.thread_pool_size())
+    expected = tools["fastope"]()
+    for name, run in tools.items():
+        outputs.check(name, run(), expected)
+    other, _ = outputs.contenders(case, tmp_path, 4000, pl.thread_pool_size())
+    with pytest.raises(AssertionError):
+        outputs.check("DuckDB", other["DuckDB"](), expected)
 
 
 @pytest.mark.parametrize("group_rows", [700, 5000])

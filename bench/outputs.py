@@ -1,0 +1,115 @@
+"""`predict` and `convert`, against the same work in DuckDB and Polars. Times are in milliseconds.
+
+`predict` gives a drawn action, its propensity and all 10 probabilities of a learned softmax policy
+on 8 columns. `convert` turns CSV into Parquet. Every tool writes Snappy, with its other defaults.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import fastope
+from bench import harness, softmax
+from bench.engines import DuckDB, Engine, Polars
+from bench.logs import Log, decoders
+
+CASES = ["predict/table", "predict/parquet", "convert"]
+SIZES = [1000, 10**6, 10**7]
+_CSV = Log(columns=("action",), continuous=True, suffix="csv")
+
+Runs = dict[str, Callable[[], Any]]
+
+
+def predictions(engine: Engine, log: Path, policy: Path) -> Any:
+    frame, odds = softmax.with_odds(engine, engine.scan(log), policy)
+    share = engine.number(1) / softmax.total(odds)
+    frame = engine.define(frame, {"share": share, "draw": engine.uniform("x_0")})
+    shares = {f"p{k}": each * engine.column("share") for k, each in enumerate(odds)}
+    frame, chances = engine.define(frame, shares), list(map(engine.column, shares))
+    passed = [engine.integer(up_to <= engine.column("draw")) for up_to in accumulate(chances[:-1])]
+    frame = engine.define(frame, {"drawn": softmax.total(passed)})
+    made = {"action": engine.column("drawn"), "propensity": engine.choose("drawn", chances)}
+    return engine.select(frame, made | {"probabilities": engine.listed(chances)})
+
+
+def contenders(case: str, folder: Path, rows: int, threads: int) -> tuple[Runs, Runs]:
+    """The tools, each of which returns a table or the path of one; and the ways to decode alone."""
+    if case == "convert":
+        log = _CSV.make(folder, rows)
+        columns, ours = ["reward", "propensity", "target", "action"], partial(fastope.convert, log)
+    else:
+        log, policy = softmax.LOG.make(folder, rows), softmax.learn(folder / "learned.npz")
+        columns = softmax.LOG.context
+        ours = partial(fastope.predict, softmax.loaded(policy), log, threads=threads)
+
+    def run(engine: Engine | None, out: Path) -> Any:
+        if engine:
+            frame = engine.scan(log) if case == "convert" else predictions(engine, log, policy)
+        if case == "predict/table":
+            return engine.table(frame) if engine else ours()
+        engine.write(frame, out) if engine else ours(out=out)
+        return out
+
+    engines = {"fastope": None, "DuckDB": DuckDB(threads)}
+    engines |= {f"Polars {kind}": Polars(kind, threads) for kind in ("streaming", "in-memory")}
+    tools = {name: partial(run, each, folder / f"out {name}.pq") for name, each in engines.items()}
+    return tools, decoders(log, columns, threads)
+
+
+def check(who: str, answer: Any, expected: Any) -> None:
+    """Draws differ between tools, so each tool's must fit its own probabilities."""
+    table, wanted = (
+        pq.read_table(each) if isinstance(each, Path) else pa.table(each)
+        for each in (answer, expected)
+    )
+    if "probabilities" not in wanted.column_names:
+        np.testing.assert_equal(table.cast(wanted.schema).equals(wanted), True, who)
+        return
+    chances, action = _chances(table), table["action"].to_numpy()
+    np.testing.assert_allclose(chances, _chances(wanted), rtol=1e-9, err_msg=who)
+    drawn = chances[np.arange(len(action)), action]
+    np.testing.assert_array_equal(table["propensity"].to_numpy(), drawn, who)
+    means = chances.sum(axis=0)
+    excess = np.abs(np.bincount(action, minlength=len(means)) - means)
+    np.testing.assert_array_less(excess, 6 * np.sqrt(means) + 6, who)
+
+
+def _chances(table: pa.Table) -> np.ndarray:
+    return table["probabilities"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+
+
+def measure(case: str, folder: Path, rows: int, args: argparse.Namespace) -> list[str]:
+    contenders(case, folder, min(rows, 1000), args.threads)[0]["fastope"]()  # to compile
+    tools, floors = contenders(case, folder, rows, args.threads)
+    times = harness.race(tools | floors, args.repeats, once_if_slow=tools.keys() - {"fastope"})
+    for name in tools:
+        check(name, times[name].answer, times["fastope"].answer)
+    for path in folder.glob("out *.pq"):
+        path.unlink()
+    groups = [["fastope"], floors, ["DuckDB"], [name for name in tools if "Polars" in name]]
+    best = [min(times[name].seconds for name in group) for group in groups]
+    return [*(harness.figure(1000 * each) for each in best), f"{min(best[2:]) / best[0]:.2f}x"]
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.set_defaults(repeats=3)
+    parser.epilog = f"Cases: {', '.join(CASES)}. Without --rows, the sizes are {SIZES}."
+    args = parser.parse_args()
+    pa.set_cpu_count(args.threads)
+    table = harness.Table("Case", "Rows", "fastope", "Decoding alone", "DuckDB", "Polars", "Lead")
+    with harness.data_folder(args.data) as folder:
+        for case in harness.select(CASES, args.cases):
+            for rows in [args.rows] if args.rows else SIZES:
+                table.row(case, f"{rows:,}", *measure(case, folder, rows, args))
+
+
+if __name__ == "__main__":
+    main()
