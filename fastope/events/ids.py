@@ -95,7 +95,7 @@ class Index:
         """Each code's (last) place among the keys, or −1."""
         places = pooled(codes.size, np.int64)
         keys = frozen(self._keys, np.int64)
-        look_up(frozen(self._slots, np.int32), keys, frozen(codes, np.int64), places)
+        look_up(frozen(self._slots, np.int32), keys, frozen(codes, codes.dtype), places)
         return places
 
 

@@ -45,7 +45,10 @@ def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
 
 
 def counts(column: str, faults: Faults) -> np.ndarray:
-    values = numbers(column, faults)
+    values = trusted_numbers(column, faults)
+    if values.dtype.kind != "f" and all_within(values, 0, int(MAX_COUNT)):
+        return values
+    values = frozen(values)
     bad = marked(mark_uncountable, values, constant(MAX_COUNT, values.size))
     cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
     return _without(bad, values, 0.0, column, cause, faults)

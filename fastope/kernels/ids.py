@@ -67,7 +67,7 @@ def mix_into(hashes: np.ndarray, codes: np.ndarray) -> None:
 def _probe(slots: np.ndarray, keys: np.ndarray, code: int) -> int:
     mask = slots.size - 1
     slot = np.int64((np.uint64(code) * _GOLDEN) >> np.uint64(32)) & mask
-    while slots[slot] >= 0 and keys[slots[slot]] != code:
+    while slots[np.uint64(slot)] >= 0 and keys[np.uint64(slots[np.uint64(slot)])] != code:
         slot = (slot + 1) & mask
     return int(slot)
 
@@ -82,7 +82,7 @@ def fill_index(slots: np.ndarray, keys: np.ndarray) -> None:
 @kernel()
 def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
     for row in range(codes.size):
-        out[row] = slots[_probe(slots, keys, codes[row])]
+        out[row] = slots[np.uint64(_probe(slots, keys, np.int64(codes[row])))]
 
 
 @kernel()

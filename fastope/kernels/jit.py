@@ -34,9 +34,8 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         function.__qualname__ += _stamp_of_imports(function.__globals__)
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         compiled = numba.njit(**settings)(function)
-        if not numba.config.DISABLE_JIT:
-            with suppress(RuntimeError):  # no folder is writable
-                compiled._cache = _CheckedCache(function)
+        with suppress(RuntimeError):  # no folder is writable
+            compiled._cache = _CheckedCache(function)
         return compiled
 
     return decorate

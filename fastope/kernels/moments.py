@@ -20,8 +20,8 @@ def masses(mass: Mass, row: int) -> tuple[float, float, float]:
     """c, c s and c s²."""
     if mass is None:
         return 1.0, 1.0, 1.0
-    first = mass[0][row] * mass[1][row]
-    return mass[0][row], first, first * mass[1][row]
+    count, weight = np.float64(mass[0][row]), mass[1][row]
+    return count, count * weight, count * weight * weight
 
 
 @helper(fastmath=REORDER, forceinline=True)

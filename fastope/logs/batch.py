@@ -31,7 +31,7 @@ class Request:
     batch_rows: int = 2**18
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     # By the names of the request. Arrays are never chunked, and keep the log's own types.
     columns: Mapping[str, pa.Array]

@@ -17,7 +17,7 @@ from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, is_nested, without_indexes
-from fastope.logs.sizing import cut, row_locator, rows_per_batch, selected_widths, values_per_row
+from fastope.logs.sizing import Locate, cut, fitting_rows, row_locator, values_per_row
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
@@ -40,12 +40,14 @@ class Frame:
         whole = select_columns(request, self.names, name)
         step, locator = max(len(rows), 1), partial(row_locator, name)
         if step > _CONVERTED_AT_ONCE and not self.is_arrow:
-            step = _batch_rows(*self._needed(whole, request, rows[:64], name), request)
+            step = fitting_rows(*self._needed(whole, request, rows[:64], name), request)
         for start in rows[::step]:
             piece = range(start, min(start + step, rows.stop))
             selection, columns = self._needed(whole, request, piece, name)
-            for arrays, first, count in _aligned(columns, len(piece), selection, request):
-                yield from cut(arrays, count, selection, request, locator, offset + start + first)
+            if any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
+                yield from _chunked(columns, selection, request, locator, offset + start)
+            else:
+                yield from cut(columns, len(piece), selection, request, locator, offset + start)
 
     def _needed(
         self, whole: Selection, request: Request, rows: range, name: str
@@ -73,7 +75,8 @@ class Frame:
 
 def library_of(source: object) -> frozenset[str]:
     """The classes that a source belongs to, as "pandas.DataFrame", without importing any."""
-    return _ancestry(type(source))
+    kind: type = type(source)
+    return _ancestry(kind)
 
 
 @lru_cache(maxsize=64)
@@ -217,28 +220,35 @@ def _from_objects(values: Any) -> Column:
         )
 
 
-def _batch_rows(selection: Selection, columns: Mapping[str, Column], request: Request) -> int:
-    widths = selected_widths(selection, lambda column: values_per_row(columns[column]))
-    return rows_per_batch(request, widths)
+def _chunked(
+    columns: dict[str, Column],
+    selection: Selection,
+    request: Request,
+    locator: Callable[[int], Locate],
+    first: int,
+) -> Iterator[Batch]:
+    """As `cut`."""
+    is_flat = not has_lists(selection, lambda column: is_nested(columns[column].type))
+    for record in _records(columns, selection, request):
+        arrays, rows = dict(zip(columns, record.columns, strict=True)), len(record)
+        if is_flat:
+            yield Batch(selection.assemble(arrays.__getitem__), rows, locator(first))
+        else:  # this chunk's lists may be longer than the first one's
+            yield from cut(arrays, rows, selection, request, locator, first)
+        first += rows
 
 
-def _aligned(
-    columns: dict[str, Column], rows: int, selection: Selection, request: Request
-) -> Iterator[tuple[dict[str, pa.Array], int, int]]:
-    """Unchunked columns, with their first row and their length."""
-    if not any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
-        yield columns, 0, rows
-        return
-    table, first = pa.Table.from_arrays(list(columns.values()), list(columns)), 0
-    records = table.to_batches()
-    if len(records) > 1 and rows < len(records) * _SMALL_CHUNK_ROWS:
-        step = _batch_rows(selection, columns, request)
-        records = chain.from_iterable(
-            _combined(table.slice(at, step)) for at in range(0, rows, step)
-        )
-    for record in records:
-        yield dict(zip(columns, record.columns, strict=True)), first, len(record)
-        first += len(record)
+def _records(
+    columns: dict[str, Column], selection: Selection, request: Request
+) -> Iterable[pa.RecordBatch]:
+    """Small chunks are joined, and large ones cut."""
+    table = pa.Table.from_arrays(list(columns.values()), list(columns))
+    step = fitting_rows(selection, columns, request)
+    if len(table) >= _SMALL_CHUNK_ROWS * max(column.num_chunks for column in table.columns):
+        return table.to_batches(step)
+    return chain.from_iterable(
+        _combined(table.slice(at, step)) for at in range(0, len(table), step)
+    )
 
 
 def _combined(table: pa.Table) -> list[pa.RecordBatch]:

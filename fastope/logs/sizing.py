@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +17,7 @@ Locate = Callable[[int], str]
 
 COLUMN_VALUES = 2**20
 BATCH_VALUES = 2**22
+_LARGE_SHARE = 0.2  # of a batch: copying more would cost more than handling it alone
 _LISTS = (pa.ListArray, pa.LargeListArray)
 
 
@@ -54,6 +56,11 @@ def values_per_row(array: pa.Array | pa.ChunkedArray) -> float:
     return 1
 
 
+def fitting_rows(selection: Selection, columns: Mapping[str, Any], request: Request) -> int:
+    widths = selected_widths(selection, lambda column: values_per_row(columns[column]))
+    return rows_per_batch(request, widths)
+
+
 def row_locator(name: str, first: int) -> Locate:
     return lambda row: f"{name}, row {first + row + 1}"
 
@@ -67,7 +74,7 @@ def cut(
     first: int,
 ) -> Iterator[Batch]:
     """Batches out of a table's selected columns, whose first row `locator(first)` places."""
-    step = rows_per_batch(request, selected_widths(selection, lambda n: values_per_row(columns[n])))
+    step = fitting_rows(selection, columns, request)
     for start in range(0, rows, step):
         piece = columns if rows <= step else {n: c.slice(start, step) for n, c in columns.items()}
         assembled = selection.assemble(piece.__getitem__)
@@ -80,10 +87,12 @@ def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
     types: object = None
     filled = 0.0
     for batch in batches:
+        if not waiting and batch.rows > _LARGE_SHARE * request.batch_rows:
+            yield batch
+            continue
         widths = [values_per_row(column) for column in batch.columns.values()]
         share = batch.rows / rows_per_batch(request, widths)
-        # Copying a batch this large would cost more than handling it alone.
-        is_large = share > 0.2
+        is_large = share > _LARGE_SHARE
         own = ([(n, c.type) for n, c in batch.columns.items()], batch.untyped)
         if waiting and (is_large or own != types or filled + share > 1):
             yield from _joined(waiting)

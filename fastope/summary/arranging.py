@@ -5,14 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import constant, frozen
+from fastope.events.arrays import as_stored, constant, frozen
+from fastope.events.options import EventOptions
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, layers
 from fastope.kernels.moments import Mass
 from fastope.logs.arrays import pooled
+from fastope.logs.batch import Batch
 from fastope.summary.models import Predictions
 from fastope.summary.segments import Segments
+from fastope.summary.settings import Settings
 from fastope.summary.summing import Rows
+from fastope.targets.base import Target
+from fastope.targets.columns import Probabilities
 
 
 class Columns(NamedTuple):
@@ -21,6 +26,33 @@ class Columns(NamedTuple):
     chance: np.ndarray
     distribution: Distribution | None
     expected: list[np.ndarray | None]  # for each metric
+
+
+class PlainColumns(NamedTuple):
+    """The usual log, whose columns go to the kernels as they are, in half the Python."""
+
+    propensity: str
+    metrics: list[str]
+    targets: list[str]
+
+    @classmethod
+    def of(cls, settings: Settings, targets: Sequence[Target]) -> "PlainColumns | None":
+        events = settings.events
+        columns = [target.column for target in targets if isinstance(target, Probabilities)]
+        usual = EventOptions(events.metrics, events.propensity, events.action)
+        if events != usual or settings.by or any(settings.models) or len(columns) < len(targets):
+            return None
+        return cls(events.propensity, [metric.name for metric in events.metrics], columns)
+
+    def rows(self, batch: Batch) -> list[Rows] | None:
+        """Unchecked. None if a column needs converting."""
+        stored = {}
+        for name, column in batch.columns.items():
+            if (values := as_stored(column)) is None:
+                return None
+            stored[name] = values
+        starts, p = np.array([0, batch.rows]), stored[self.propensity]
+        return [Rows(starts, p, stored[t], stored[r]) for r in self.metrics for t in self.targets]
 
 
 def arranged_rows(

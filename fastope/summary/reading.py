@@ -13,11 +13,11 @@ from fastope.execution.threads import shared_map
 from fastope.kernels import layout
 from fastope.kernels.lists import largest_ratios
 from fastope.logs.batch import Batch, Kind, Request, Split
-from fastope.summary.arranging import Columns, arranged_rows
+from fastope.summary.arranging import Columns, PlainColumns, arranged_rows
 from fastope.summary.models import Predictions
 from fastope.summary.segments import Segments
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
-from fastope.summary.state import NO_CELLS, NO_NOTES, Notes, State, empty_state, merged
+from fastope.summary.state import NO_CELLS, NO_NOTES, Key, Notes, State, empty_state, merged
 from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
@@ -41,6 +41,7 @@ class Summarizer:
         self._may_trust = not (
             costly or mended or events.on_invalid == "skip" or settings.max_weight
         )
+        self._plain = PlainColumns.of(settings, targets)
 
     @classmethod
     def of_saved(cls, settings: Settings) -> "Summarizer":
@@ -82,6 +83,8 @@ class Summarizer:
             return [empty_state(self._settings.pairs, notes=Notes(ignored=Counter(batch.ignored)))]
         if self._may_trust:
             with suppress(UncheckedValue):
+                if self._plain and not batch.ignored and (pairs := self._plain.rows(batch)):
+                    return [self._sum(pairs, ((),), NO_NOTES)]
                 return self._summarize(batch, trusting=True)
         return self._summarize(batch, trusting=False)
 
@@ -98,25 +101,24 @@ class Summarizer:
         if not segments.keys:
             return [empty_state(settings.pairs, notes=notes), *skipped]
         first, *others = arranged_rows(events, segments, models, targets)
-        more = [self._sum(pairs, segments, NO_NOTES) for pairs in others]
-        return [self._sum(first, segments, notes), *more, *skipped]
+        more = [self._sum(pairs, segments.keys, NO_NOTES) for pairs in others]
+        return [self._sum(first, segments.keys, notes), *more, *skipped]
 
-    def _sum(self, pairs: Iterable[Rows], segments: Segments, notes: Notes) -> State:
+    def _sum(self, pairs: Iterable[Rows], segments: tuple[Key, ...], notes: Notes) -> State:
         settings, targets = self._settings, len(self._targets)
-        records = np.zeros((settings.pairs, len(segments.keys), layout.RECORDS, layout.RECORD_SIZE))
-        tallies = np.zeros((settings.pairs, len(segments.keys), layout.TALLIES))
+        records = np.zeros((settings.pairs, len(segments), layout.RECORDS, layout.RECORD_SIZE))
+        tallies = np.zeros((settings.pairs, len(segments), layout.TALLIES))
         keys, lanes = [], []
         for pair, rows in enumerate(pairs):
             metric, wanted = settings.events.metrics[pair // targets], self._wanted[pair % targets]
-            for cells in sum_rows(
-                rows, metric, wanted, settings.fixed, records[pair], tallies[pair]
-            ):
+            found = sum_rows(rows, metric, wanted, settings.fixed, records[pair], tallies[pair])
+            for cells in found:
                 keys.append(_in_slots(cells[0], pair, settings.pairs))
                 lanes.append(cells[1])
         if len(keys) > 1:
             keys, lanes = [np.concatenate(keys)], [np.concatenate(lanes)]
         cells = (keys[0], lanes[0]) if keys else NO_CELLS
-        return State(segments.keys, records.swapaxes(0, 1), tallies.swapaxes(0, 1), *cells, notes)
+        return State(segments, records.swapaxes(0, 1), tallies.swapaxes(0, 1), *cells, notes)
 
     def _sum_skipped(self, events: Events, segments: Segments) -> State:
         """Enough about the invalid rows for the bounds to assume the worst of them."""

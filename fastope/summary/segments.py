@@ -16,11 +16,11 @@ from fastope.summary.state import MAX_SEGMENTS, Key, require_few_segments
 
 
 class _Codes(NamedTuple):
-    """For each row's value, null included, one of `count` numbers from `low`."""
+    """For each row's value, null included, one of `span` numbers from `low`."""
 
     values: np.ndarray
     low: int
-    count: int
+    span: int
 
     def from_zero(self) -> np.ndarray:
         return np.subtract(
@@ -81,9 +81,9 @@ class Segments:
 def _joint_codes(arrays: Sequence[pa.Array], names: Sequence[str]) -> _Codes:
     joint = _codes(arrays[0], names[0])
     for more in map(_codes, arrays[1:], names[1:]):
-        values = joint.from_zero() * more.count + more.from_zero()
-        joint = _Codes(values, 0, joint.count * more.count)
-        if joint.count > MAX_SEGMENTS:
+        values = joint.from_zero() * more.span + more.from_zero()
+        joint = _Codes(values, 0, joint.span * more.span)
+        if joint.span > MAX_SEGMENTS:
             joint = _encoded(to_arrow(values))
     return joint
 

@@ -1,5 +1,6 @@
 """The sums of some rows, and how they add."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.options import MAX_COUNT
 from fastope.kernels import layout
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
@@ -155,7 +157,8 @@ class _Groups:
             self._starts = np.cumsum(self._sizes) - self._sizes
 
     def stacked(self, arrays: list[np.ndarray]) -> np.ndarray:
-        rows = np.concatenate(arrays)
+        shape = sum(map(len, arrays)), *arrays[0].shape[1:]
+        rows = np.concatenate(arrays, out=pooled(math.prod(shape)).reshape(shape))
         if self._order is None:
             return rows.reshape(-1, self._count, *rows.shape[1:])
         return rows.take(self._order, axis=0)

@@ -35,11 +35,11 @@ class Rows(NamedTuple):
     p: np.ndarray
     t: np.ndarray
     r: np.ndarray
-    mass: moments.Mass
-    error: np.ndarray | None
-    expected: np.ndarray | None
-    lists: tuple[Distribution, Distribution] | None  # the logger's and the target's
-    cluster: np.ndarray | None
+    mass: moments.Mass = None
+    error: np.ndarray | None = None
+    expected: np.ndarray | None = None
+    lists: tuple[Distribution, Distribution] | None = None  # the logger's and the target's
+    cluster: np.ndarray | None = None
 
 
 def wanted_channels(settings: Settings, target: int) -> int:
@@ -61,7 +61,8 @@ def sum_rows(
     """Fill each run's records and tallies, which come as zeros. A cell's slot is its run."""
     if wanted or rows.error is not None or rows.cluster is not None:
         # Only the first kernel is compiled for each type that a log may have.
-        rows = rows._replace(p=frozen(rows.p), t=frozen(rows.t), r=frozen(rows.r))
+        mass = rows.mass and (frozen(rows.mass[0]), rows.mass[1])
+        rows = rows._replace(p=frozen(rows.p), t=frozen(rows.t), r=frozen(rows.r), mass=mass)
     starts, p, t, r, mass, e, m, lists, _ = rows
     origin, best = metric.origin, metric.best if wanted >> layout.IDLE & 1 else None
     limits = MIN_PROPENSITY, *metric.limits

@@ -10,9 +10,10 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.arrays import frozen, numbers, taken
 from fastope.events.faults import Faults
-from fastope.events.ids import Index, hashed, ids
+from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
+from fastope.kernels.checks import all_within
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.sources import open_log
 from fastope.targets.base import Target
@@ -43,8 +44,9 @@ class Table(Target):
                 f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
                 f"{', '.join(self._keys)} as a later row."
             )
-        order = np.argsort(rows)
-        content = rows[order].tobytes() + self._values[order].tobytes()
+        hashes = rows if len(self._keys) > 1 else hashed([rows], rows.size)
+        order = np.argsort(hashes)
+        content = hashes[order].tobytes() + self._values[order].tobytes()
         self._digest = hashlib.sha256(content).hexdigest()
         self._contexts = Index(contexts) if action in self._keys else None
         if self._contexts:
@@ -62,11 +64,11 @@ class Table(Target):
         }
 
     def read(self, events: Events) -> np.ndarray:
-        codes = {key: ids(key, events.faults) for key in self._keys}
-        places = self._rows.find(hashed(codes.values(), events.batch.rows))
-        absent = unknown = places < 0
-        if not absent.any():
+        codes = {key: narrow_ids(key, events.faults) for key in self._keys}
+        places = self._rows.find(_joined(list(codes.values())))
+        if all_within(places, 0, MAX_TABLE_ROWS):
             return taken(self._values, places)
+        absent = unknown = places < 0
         if self._contexts:
             contexts = hashed([codes[key] for key in self._context], events.batch.rows)
             unknown = self._contexts.find(contexts) < 0
@@ -78,7 +80,7 @@ class Table(Target):
         return frozen(np.where(absent, 0.0, self._values.take(places)))
 
     def _read(self, log: Any, column: str) -> list[np.ndarray]:
-        """Each row's hash of all keys, its hash of the context alone, and its probability."""
+        """Each row's code for all keys, its hash of the context alone, and its probability."""
         parts, count = [], 0
         for batch in _batches(log, Request(self.columns() | {column: Kind.NUMBER})):
             count += batch.rows
@@ -86,7 +88,7 @@ class Table(Target):
                 raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
             faults = Faults(batch)
             codes = {key: ids(key, faults) for key in self._keys}
-            rows = hashed(codes.values(), batch.rows)
+            rows = _joined(list(codes.values()))
             contexts = hashed([codes[key] for key in self._context], batch.rows)
             parts.append((rows, contexts, probabilities(numbers(column, faults), column, faults)))
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
@@ -105,6 +107,10 @@ class Table(Target):
         key = ", ".join(f"{key} = {batch.columns[key][row]}" for key in self._context)
         hint = "" if self._contexts else " If it leaves out actions on purpose, give --action."
         return f"The target table {self.name!r} has no row for {key}.{hint}"
+
+
+def _joined(codes: list[np.ndarray]) -> np.ndarray:
+    return codes[0] if len(codes) == 1 else hashed(codes, codes[0].size)
 
 
 def _batches(log: Any, request: Request) -> Iterator[Batch]:
