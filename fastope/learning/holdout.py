@@ -19,9 +19,7 @@ from fastope.logs.memory import require_frame
 from fastope.report.options import report_options
 from fastope.report.targets import TargetReport
 from fastope.report.warnings import CROSSED, weight_warnings
-from fastope.stats.diagnostics import diagnose
-from fastope.stats.intervals import WEIGHTED, TargetBounds, why_no_guarantee
-from fastope.stats.means import Means
+from fastope.stats.intervals import WEIGHTED, Bounds, why_no_guarantee
 from fastope.stats.sums import Sums
 from fastope.summary.reading import Summarizer
 from fastope.summary.settings import make_settings
@@ -37,12 +35,13 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     if not events:
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
     sums = _sums(setup, policy)
-    report = TargetReport(sums, report_options(delta=delta))
-    logging, target = report.logging(), report.target()
+    with np.errstate(all="ignore"):
+        report = TargetReport(sums, report_options(delta=delta))
+        (logging,), (target,) = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
     weighted = WEIGHTED if setup.survey.weighted else None
-    if why := setup.why_uncertifiable or why_no_guarantee(sums) or weighted or crossed:
+    if why := setup.why_uncertifiable or why_no_guarantee(sums)[0] or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
         certificate = _bounded(setup, report.bounds)
@@ -53,24 +52,26 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     if setup.why_uncertifiable:
         value["ci"] = lift["ci"] = None
     found = [crossed] if crossed else []
-    found += weight_warnings(sums, diagnose(Means(sums)))
+    found += weight_warnings(sums, report.diagnostics, [target["diagnostics"]])[0]
     warnings = [f"On the hold-out: {text}" for text in found]
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
 
-def _bounded(setup: Setup, bounds: TargetBounds) -> Certificate:
+def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
     metric, events = setup.settings.events.metrics[0], setup.events(Role.ASIDE)
     if not math.isfinite(metric.worst):
         return Certificate(
             events, absent=_both("A certificate needs a finite worst end in --range.")
         )
     both_ends = 2 * setup.settings.delta  # an interval's one end has half of its δ
-    value = min(max(bounds.worst_value(both_ends), metric.low), metric.high)
+    with np.errstate(all="ignore"):
+        worst = {name: end.item() for name, end in bounds.worst(both_ends).items()}
+    value = min(max(worst["value"], metric.low), metric.high)
     if not metric.bounded:
         why = "A certified lift needs a range with two finite ends."
         return Certificate(events, value, absent={"certified_lift": why})
     width = abs(metric.unit)
-    return Certificate(events, value, min(max(bounds.worst_lift(both_ends), -width), width))
+    return Certificate(events, value, min(max(worst["lift"], -width), width))
 
 
 def _both(why: str) -> dict[str, str]:
@@ -92,7 +93,7 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
     target = Probabilities("policy", "target")
     settings = make_settings(options, [target.identity()], {}, {})
     work = partial(_summarize, setup.dealer, policy, Summarizer(settings, [target]))
-    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), 0, 0, 0)
+    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), slice(1), 0, 0)
 
 
 def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Part) -> State:

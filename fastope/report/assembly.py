@@ -5,14 +5,19 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastope.events.options import Metric
+from fastope.kernels import layout
+from fastope.report.columns import Column, Json, counts, numbers, objects
 from fastope.report.options import ReportOptions
-from fastope.report.targets import Json, TargetReport
-from fastope.stats.sums import Sums
+from fastope.report.targets import TargetReport
+from fastope.stats.sums import Segments, Sums
 from fastope.summary.settings import Settings
-from fastope.summary.state import Key, State, overall
+from fastope.summary.state import State, overall
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_SEGMENTS_AT_ONCE = 128
 
 
 def assemble(settings: Settings, state: State, options: ReportOptions) -> Json:
@@ -28,9 +33,9 @@ def _metric_report(
     settings: Settings, state: State, total: State, index: int, options: ReportOptions
 ) -> Json:
     metric = settings.events.metrics[index]
-    parts = _parts(settings, total, 0, index, options)
-    results = _results(parts)
-    report = {
+    parts = _parts(settings, total, slice(1), index, options)
+    (logging,), (targets,) = _results(parts).values()
+    return {
         "rows": total.rows,
         "skipped": state.notes.skipped,
         "ignored": dict(sorted(state.notes.ignored.items())),
@@ -38,29 +43,26 @@ def _metric_report(
         "higher_is_better": metric.higher_is_better,
         "range": [end if math.isfinite(end) else None for end in (metric.low, metric.high)],
         "delta": options.delta,
-        **results,
-        **_choice(parts, results["targets"], metric, options.delta),
-        "groups": [],
+        "logging": logging,
+        "targets": targets,
+        **_choice(parts, targets, metric, options.delta),
+        "groups": _groups(settings, state, index, options) if settings.by else [],
     }
-    for segment, key in _ordered_keys(settings, state) if settings.by else ():
-        named = dict(zip(settings.by, key, strict=True))
-        parts = _parts(settings, state, segment, index, options)
-        report["groups"].append({"key": named, "rows": state.rows_in(segment), **_results(parts)})
-    return report
 
 
 def _parts(
-    settings: Settings, state: State, segment: int, metric: int, options: ReportOptions
+    settings: Settings, state: State, segments: Segments, metric: int, options: ReportOptions
 ) -> dict[str, TargetReport]:
     return {
-        target["name"]: TargetReport(Sums(settings, state, segment, metric, index), options)
+        target["name"]: TargetReport(Sums(settings, state, segments, metric, index), options)
         for index, target in enumerate(settings.targets)
     }
 
 
-def _results(parts: dict[str, TargetReport]) -> Json:
+def _results(parts: dict[str, TargetReport]) -> dict[str, Column]:
     logging = next(iter(parts.values())).logging()
-    return {"logging": logging, "targets": {name: part.target() for name, part in parts.items()}}
+    targets = objects({name: part.target() for name, part in parts.items()})
+    return {"logging": logging, "targets": targets}
 
 
 def _choice(parts: dict[str, TargetReport], targets: Json, metric: Metric, delta: float) -> Json:
@@ -87,25 +89,34 @@ def _choice(parts: dict[str, TargetReport], targets: Json, metric: Metric, delta
 def _worst_ends(part: TargetReport, target: Json, metric: Metric, delta: float, among: int) -> Json:
     side = 0 if metric.higher_is_better else 1
     value, lift = target["interval"], (target["lift"] or {}).get("interval")
-    value, lift = value and value[side], lift and lift[side]
-    if among > 1:
-        value = None if value is None else part.bounds.worst_value(delta / among)
-        lift = None if lift is None else part.bounds.worst_lift(delta / among)
-    return {"value": value, "lift": lift}
+    ends = {"value": value and value[side], "lift": lift and lift[side]}
+    if among > 1 and ends["value"] is not None:
+        for name, shared in part.bounds.worst(delta / among).items():
+            (ends[name],) = numbers(shared)
+    return ends
 
 
-def _ordered_keys(settings: Settings, state: State) -> list[tuple[int, Key]]:
-    columns = [
-        _typed(values, name in state.notes.untyped)
+def _groups(settings: Settings, state: State, metric: int, options: ReportOptions) -> list[Json]:
+    """The segments that have rows, in the order of their keys."""
+    keys = {
+        name: _typed(values, name in state.notes.untyped)
         for name, values in zip(settings.by, zip(*state.segments, strict=True), strict=True)
-    ]
-    keys = (item for item in enumerate(zip(*columns, strict=True)) if state.rows_in(item[0]))
-    return sorted(keys, key=lambda item: [(x is None, isinstance(x, str), x) for x in item[1]])
+    }
+    ranks = [[(x is None, isinstance(x, str), x) for x in values] for values in keys.values()]
+    rows, named = state.tallies[:, 0, layout.EVENTS], objects(keys)
+    order = sorted(rows.nonzero()[0].tolist(), key=list(zip(*ranks, strict=True)).__getitem__)
+    groups = []
+    for start in range(0, len(order), _SEGMENTS_AT_ONCE):
+        batch = order[start : start + _SEGMENTS_AT_ONCE]
+        results = _results(_parts(settings, state, np.array(batch), metric, options))
+        groups += objects(
+            {"key": [named[at] for at in batch], "rows": counts(rows[batch])} | results
+        )
+    return groups
 
 
-def _typed(values: Sequence[Any], from_text: bool) -> Sequence[Any]:
+def _typed(values: Sequence[Any], from_text: bool) -> Column:
     """Text from a source without types is shown as integers if all of it is, as in Parquet."""
-    text = [value for value in values if isinstance(value, str)]
-    if from_text and all(_INTEGER.fullmatch(value) for value in text):
+    if from_text and all(_INTEGER.fullmatch(x) for x in values if isinstance(x, str)):
         return [int(value) if isinstance(value, str) else value for value in values]
-    return values
+    return list(values)

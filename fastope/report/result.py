@@ -16,15 +16,26 @@ REQUIREMENTS = {"better": ("better",), "likely better": ("better", "likely bette
 
 class Report:
     def __init__(self, result: dict[str, Any]) -> None:
-        self._result = result
-        self._json = json.dumps(result, allow_nan=False)  # no NaN gets past this
+        """Takes over `result`, in which no two places may hold the same list or dict."""
+        self._frozen = marshal.dumps(
+            result, 2
+        )  # copies from this are ten times as fast as deepcopy
+        self._unshared = [result]  # until the first `to_dict` gives it away
+
+    @property
+    def _result(self) -> dict[str, Any]:
+        """To read, not to keep."""
+        return next(iter(self._unshared), None) or marshal.loads(self._frozen)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as a copy."""
-        return marshal.loads(marshal.dumps(self._result, 2))  # ten times as fast as deepcopy
+        try:
+            return self._unshared.pop()
+        except IndexError:
+            return marshal.loads(self._frozen)
 
     def to_json(self) -> str:
-        return self._json
+        return json.dumps(self._result, allow_nan=False)
 
     def to_text(self, *, details: bool = False) -> str:
         """One screen or, with `details`, every estimate, bound and segment."""

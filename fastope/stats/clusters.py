@@ -1,7 +1,5 @@
 """Standard errors from sums over buckets of clusters."""
 
-import math
-
 import numpy as np
 
 from fastope.kernels import layout
@@ -10,40 +8,56 @@ from fastope.stats.sums import Sums
 
 
 class Buckets:
-    """Each cluster lies within one bucket, so buckets are independent where rows are not."""
+    """Each cluster lies within one bucket, so buckets are independent where rows are not.
+
+    An array over buckets holds those of one segment after those of another.
+    """
 
     def __init__(self, sums: Sums) -> None:
-        _, lanes = sums.aligned(*range(layout.BUCKETS, layout.IDLE))
-        self._totals = lanes.transpose(0, 2, 1).reshape(len(lanes) * layout.LANES, -1)
-        self._mass = self._totals[layout.BUCKET_MASS]
-        self._fixed = list(sums.settings.fixed)
+        owners, panels, lanes = sums.channel(layout.BUCKETS)
+        self._totals, self._sums = lanes.T.copy(), sums
+        self._keys = owners << layout.PANEL_BITS | panels
+        self.counts = np.bincount(owners, minlength=sums.size)
+        self._starts = self.counts.cumsum() - self.counts
+        mass = self._totals[layout.BUCKET_MASS]
+        total = self.sum(mass)
+        self._by_size = total**2 / self.sum(mass**2) - 1
+        # A bucket pulls the mean towards itself by its share of the mass (Bell and McCaffrey).
+        self._rest = np.maximum(1 - mass / self.spread(total), 1e-16)
 
     def __getitem__(self, lane: int) -> np.ndarray:
         return self._totals[lane]
 
-    def degrees_of_freedom(self, influence: np.ndarray) -> float:
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """From buckets to their segments."""
+        return np.add.reduceat(values, self._starts)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """From segments to their buckets."""
+        return values.repeat(self.counts)
+
+    def degrees_of_freedom(self, influence: np.ndarray) -> np.ndarray:
         """Satterthwaite's: the fewer of those by the buckets' sizes and by their errors."""
-        by_size = float(self._mass.sum() ** 2 / (self._mass @ self._mass)) - 1
-        shares = (influence / max(float(np.abs(influence).max()), 1e-300)) ** 2
-        unevenness = float(shares.var()) * shares.size
-        by_error = 2 * float(shares.sum()) ** 2 / unevenness if unevenness else by_size
-        return max(min(by_size, by_error), 1.0)
+        largest = np.maximum.reduceat(np.abs(influence), self._starts)
+        shares = (influence / self.spread(largest)) ** 2
+        total = self.sum(shares)
+        unevenness = self.sum((shares - self.spread(total / self.counts)) ** 2)
+        return np.maximum(np.fmin(self._by_size, 2 * total**2 / unevenness), 1.0)
 
     def smoothed(self, estimator: str) -> np.ndarray:
-        return self._totals[layout.LANES + self._fixed.index(estimator)]
+        channel, lane = divmod(list(self._sums.settings.fixed).index(estimator), layout.LANES)
+        owners, panels, lanes = self._sums.channel(layout.BUCKETS + 1 + channel)
+        totals = np.zeros(self._keys.size)
+        totals[self._keys.searchsorted(owners << layout.PANEL_BITS | panels)] = lanes[:, lane]
+        return totals
 
     def influence(self, totals: np.ndarray, per: int = layout.BUCKET_MASS) -> np.ndarray:
         """Each bucket's share of the error in Σ totals / Σ per, by the delta method."""
-        below = self._totals[per]
-        if not below.sum() > 0:
-            return np.zeros_like(totals)
-        residuals = totals - below * (totals.sum() / below.sum())
-        return np.where(np.abs(residuals) > 1e-13 * np.abs(totals), residuals, 0.0) / below.sum()
+        below = self.sum(self._totals[per])
+        residuals = totals - self._totals[per] * self.spread(self.sum(totals) / below)
+        beyond_rounding = np.abs(residuals) > 1e-13 * np.abs(totals)
+        return np.where(beyond_rounding, residuals / self.spread(below), 0.0)
 
-    def estimate(self, value: float, influence: np.ndarray) -> Estimate:
-        if self._mass.size < 2:
-            return Estimate(value, None)
-        # A bucket pulls the mean towards itself by its share of the mass (Bell and McCaffrey).
-        rest = np.maximum(1 - self._mass / self._mass.sum(), 1e-16)
-        stderr = math.sqrt(float((influence**2 / rest).sum()))
-        return Estimate(value, stderr, self.degrees_of_freedom(influence))
+    def estimate(self, value: np.ndarray, influence: np.ndarray) -> Estimate:
+        stderr = np.sqrt(self.sum(influence**2 / self._rest))
+        return Estimate(value, stderr, self.counts >= 2, self.degrees_of_freedom(influence))

@@ -18,104 +18,88 @@ _SIZES = {
     layout.IPS: layout.ABSOLUTE_IPS,
     layout.LIFT: layout.ABSOLUTE_LIFT,
 }
+# The histogram's bins (low, high]: weight 0, small weights, octaves, and large weights.
+_BIN_HIGHS = np.append(0.0, 2.0 ** np.arange(np.log2(STEP_EDGES[1]), np.log2(STEP_EDGES[-2]) + 2))
+_BIN_LOWS = np.append(0.0, _BIN_HIGHS[:-1])
 
 
-class Diagnostics(NamedTuple):
-    ess: float
-    mean_weight: float
-    mean_weight_stderr: float | None
-    max_weight: float
-    max_weight_share: float | None
-    overlapping_rows: int
-    rewarded_rows: int
-    unsupported_mass: float | None
+class Diagnostics:
+    def __init__(self, means: Means) -> None:
+        sums, tallies = means.sums, means.sums.tallies
+        total, squares = sums.records.mass[layout.SNIPS], sums.records.mass[layout.SNIPS + 1]
+        self.ess = _effective(total, squares)
+        self.mean_weight = weight = means.estimate(layout.MEAN_WEIGHT)
+        self.max_weight_share = np.minimum(
+            tallies[layout.MAX_WEIGHT] / total * sums.mass / sums.n, 1.0
+        )
+        self.unsupported_mass = tallies[layout.UNSUPPORTED] * sums.full / sums.n  # 0 if unknown
+        error = np.abs(weight.value + self.unsupported_mass - 1.0)
+        allowed = _WEIGHT_ERRORS * weight.stderr + _WEIGHT_ROUNDING
+        self.mean_weight_is_off = weight.known & (error > allowed)
 
     @property
-    def mean_weight_is_off(self) -> bool:
-        if self.mean_weight_stderr is None:
-            return False
-        expected = 1 - (self.unsupported_mass or 0.0)
-        allowed = _WEIGHT_ERRORS * self.mean_weight_stderr + _WEIGHT_ROUNDING
-        return abs(self.mean_weight - expected) > allowed
-
-    @property
-    def surplus_weight(self) -> float:
-        return max(self.mean_weight - 1, 0.0) if self.mean_weight_is_off else 0.0
+    def surplus_weight(self) -> np.ndarray:
+        return np.maximum(self.mean_weight.value - 1, 0.0) * self.mean_weight_is_off
 
 
-def diagnose(means: Means) -> Diagnostics:
-    sums, tallies = means.sums, means.sums.tallies
-    weight, largest = means.estimate(layout.MEAN_WEIGHT), tallies[layout.MAX_WEIGHT]
-    total, squares = sums.records[layout.SNIPS].mass, sums.records[layout.SNIPS + 1].mass
-    return Diagnostics(
-        ess=_effective(total, squares),
-        mean_weight=weight.value,
-        mean_weight_stderr=weight.stderr,
-        max_weight=largest,
-        max_weight_share=min(largest / total * sums.mass / sums.n, 1.0) if total else None,
-        overlapping_rows=int(tallies[layout.OVERLAPPING]),
-        rewarded_rows=int(tallies[layout.REWARDED]),
-        unsupported_mass=tallies[layout.UNSUPPORTED] / sums.n if is_full(sums) else None,
-    )
+class Histogram(NamedTuple):
+    """The bins of one segment after those of another."""
+
+    counts: np.ndarray  # of bins, for each segment
+    low: np.ndarray
+    high: np.ndarray
+    rows: np.ndarray
+    weight: np.ndarray
 
 
-def is_full(sums: Sums) -> bool:
-    return sums.tallies[layout.FULL_EVENTS] == sums.n
-
-
-def carrying_rows(means: Means, statistic: int) -> float:
-    """In effect, how many rows a mean rests on: (Σ|x|)² / Σx², at the least over its parts."""
+def carrying_rows(means: Means) -> dict[int, np.ndarray]:
+    """In effect, how many rows each mean rests on: (Σ|x|)² / Σx², at the least over its parts."""
     sums = means.sums
-    if statistic in (layout.IPS, layout.LIFT):
-        return min(_by_size(means, statistic), _by_size(means, layout.IPS))
+    rows = {
+        statistic: _effective(sums.tallies[size], means.squares_about(statistic, 0.0))
+        for statistic, size in _SIZES.items()
+    }
+    rows[layout.LIFT] = np.minimum(rows[layout.LIFT], rows[layout.IPS])
+    rows[layout.SNIPS] = rows[layout.IPS]
     # A mean of raw values is as uncertain with rare misses as with rare gains.
-    mass, mean = sums.records[statistic].mass, means.mean(statistic)
-    ends = filter(math.isfinite, (sums.metric.low, sums.metric.high))
-    by_size = _by_size(means, layout.IPS if statistic == layout.SNIPS else statistic)
-    return min(
-        by_size,
-        *(_effective(mass * (mean - x), means.squares(statistic, x)) for x in ends),
-        math.inf,
-    )
+    ends = np.array([x for x in (sums.metric.low, sums.metric.high) if math.isfinite(x)])[:, None]
+    for statistic in (layout.LOGGER, layout.SNIPS):
+        totals = sums.records.mass[statistic] * (means.mean[statistic] - ends)
+        from_ends = _effective(totals, means.squares_about(statistic, ends))
+        rows[statistic] = np.minimum(rows[statistic], from_ends.min(0, initial=np.inf))
+    return rows
 
 
-def few_clusters_carry(means: Means, lane: int) -> bool:
+def few_clusters_carry(means: Means, lane: int) -> np.ndarray | bool:
     """Whether a mean rests on few clusters although there are many more."""
-    if not means.buckets:
+    if not (buckets := means.buckets):
         return False
-    totals = means.buckets[lane]
-    carrying = _effective(float(np.abs(totals).sum()), float(totals @ totals))
-    return carrying < min(_MIN_CARRYING_CLUSTERS, totals.size / 2)
+    carrying = _effective(buckets.sum(np.abs(buckets[lane])), buckets.sum(buckets[lane] ** 2))
+    return carrying < np.minimum(_MIN_CARRYING_CLUSTERS, buckets.counts / 2)
 
 
-def weight_histogram(sums: Sums) -> list[dict[str, float]]:
-    """Rows and their total weight in each octave (low, high], after the rows of weight 0."""
+def weight_histogram(sums: Sums) -> Histogram:
+    """Rows and their total weight in each octave that has any, after the rows of weight 0."""
     steps, idle = sums.channel(layout.STEPS), sums.channel(layout.IDLE)
     low, high = edges(idle.panels >> 1, layout.OCTAVE_SHIFT)
-    tops = np.clip(np.append(STEP_EDGES[steps.panels], high), STEP_EDGES[1], 2 * STEP_EDGES[-2])
-    octaves, places = np.unique(np.ceil(np.log2(tops)), return_inverse=True)
-    rows = np.bincount(places, np.append(steps.lanes[:, 0], idle.lanes[:, 0]))
-    weights = np.append(steps.lanes[:, 4], low * (idle.lanes[:, 0] + idle.lanes[:, 1]))
-    bins = {
-        2.0**octave: [count, weight]
-        for octave, count, weight in zip(
-            octaves.tolist(), rows.tolist(), np.bincount(places, weights).tolist(), strict=True
+    bins = _BIN_HIGHS[1:-1].searchsorted(np.concatenate([STEP_EDGES[steps.panels], high])) + 1
+    places = np.concatenate([steps.owners, idle.owners]) * _BIN_HIGHS.size + bins
+    rows, weight = (
+        np.bincount(places, np.concatenate(parts), sums.size * _BIN_HIGHS.size)
+        .astype(np.float64, copy=False)
+        .reshape(sums.size, -1)
+        for parts in (
+            (steps.lanes[:, 0], idle.lanes[:, 0]),
+            (steps.lanes[:, 4], low * (idle.lanes[:, 0] + idle.lanes[:, 1])),
         )
-    }
+    )
     # The lowest step also took rows of weight 0, and lacks those too light to be kept.
-    lowest = bins.setdefault(float(STEP_EDGES[1]), [0.0, 0.0])
-    lowest[0] += sums.tallies[layout.OVERLAPPING] - rows.sum()
-    zeros = int(sums.n - sums.tallies[layout.OVERLAPPING])
-    return [{"low": 0.0, "high": 0.0, "rows": zeros, "weight": 0.0}] + [
-        {"low": top / 2 * bool(top > STEP_EDGES[1]), "high": top, "rows": int(count), "weight": w}
-        for top, (count, w) in sorted(bins.items())
-        if count
-    ]
+    rows[:, 1] += sums.tallies[layout.OVERLAPPING] - rows.sum(1)
+    rows[:, 0] = sums.n - sums.tallies[layout.OVERLAPPING]
+    shown = (rows != 0) | (_BIN_HIGHS == 0)
+    bins = shown.nonzero()[1]
+    return Histogram(shown.sum(1), _BIN_LOWS[bins], _BIN_HIGHS[bins], rows[shown], weight[shown])
 
 
-def _by_size(means: Means, statistic: int) -> float:
-    return _effective(means.sums.tallies[_SIZES[statistic]], means.squares(statistic, 0.0))
-
-
-def _effective(total: float, squares: float) -> float:
-    return (total / math.sqrt(squares)) ** 2 if squares > 0 else 0.0
+def _effective(total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    return np.where(squares > 0.0, np.square(total / np.sqrt(squares)), 0.0)

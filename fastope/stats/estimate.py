@@ -1,22 +1,25 @@
-"""A value with its standard error."""
+"""Values with their standard errors."""
 
 from statistics import NormalDist
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Estimate(NamedTuple):
-    value: float
-    stderr: float | None
-    degrees_of_freedom: float | None = None  # None for a normal error
+    value: np.ndarray
+    stderr: np.ndarray
+    known: np.ndarray  # where there is a standard error
+    degrees_of_freedom: np.ndarray | None = None  # None for a normal error
 
-    def reach(self, delta: float) -> float:
+    def reach(self, delta: float) -> np.ndarray:
         """The radius that leaves δ/2 on each side."""
-        return quantile(delta, self.degrees_of_freedom) * (self.stderr or 0.0)
+        if self.degrees_of_freedom is None:
+            return normal_quantile(delta) * self.stderr
+        from scipy.special import stdtrit
+
+        return -stdtrit(self.degrees_of_freedom, delta / 2) * self.stderr
 
 
-def quantile(delta: float, degrees_of_freedom: float | None = None) -> float:
-    if degrees_of_freedom is None:
-        return -NormalDist().inv_cdf(delta / 2)
-    from scipy.special import stdtrit
-
-    return -float(stdtrit(degrees_of_freedom, delta / 2))
+def normal_quantile(delta: float) -> float:
+    return -NormalDist().inv_cdf(delta / 2)

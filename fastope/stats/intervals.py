@@ -12,9 +12,10 @@ import numpy as np
 
 from fastope.events.options import Metric
 from fastope.kernels import layout
-from fastope.stats.betting import lower_bound
+from fastope.stats.betting import Sample, lower_bounds
 from fastope.stats.means import Means
-from fastope.stats.panels import Atoms, joined, pessimistic_atoms
+from fastope.stats.panels import Atoms, joined, pessimistic_atoms, point
+from fastope.stats.reasons import Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE
 
@@ -25,134 +26,140 @@ _SHRINK = 1 - layout.ROUNDING
 class Interval(NamedTuple):
     """In the metric's units. An end is infinite where the range is open."""
 
-    worst: float
-    best: float
+    worst: np.ndarray
+    best: np.ndarray
 
-    def crosses(self, metric: Metric) -> bool:
+    def crosses(self, metric: Metric) -> np.ndarray:
         return (self.best - self.worst) * metric.unit < 0
 
 
-def why_no_guarantee(sums: Sums) -> str | None:
+class _End(NamedTuple):
+    """origin + scale × a lower bound on the sample's mean."""
+
+    origin: float
+    scale: float
+    sample: Sample
+
+
+def why_no_guarantee(sums: Sums) -> Reasons:
     """What breaks the assumption of independent rows drawn from the traffic, if anything."""
-    if sums.clustered:
-        return "Guarantees assume independent rows, and rows of one cluster are not."
-    if sums.downsampled:
-        return WEIGHTED
-    if sums.notes.skipped_for_metric:
-        return "Rows were skipped for their metric or their count, which biases every result."
-    return None
-
-
-def logger_interval(sums: Sums, delta: float) -> Interval:
-    """From the sums of a metric's first target."""
-    span, (keys, masses) = _span(sums.metric), _octaves(sums, layout.LOGGER_ROWS)
-    skipped_gain, skipped_miss = _skipped(sums)
-    gains, misses = (
-        Atoms(np.append(np.where(own > 0, own, span + own), span), np.append(masses, at_far_end))
-        for own, at_far_end in (
-            (keys, sums.tallies[layout.AT_BEST] + skipped_gain),
-            (-keys, sums.tallies[layout.AT_ORIGIN] + skipped_miss),
-        )
+    return first_reasons(
+        sums.size,
+        (sums.clustered, "Guarantees assume independent rows, and rows of one cluster are not."),
+        (sums.downsampled, WEIGHTED),
+        (
+            sums.notes.skipped_for_metric,
+            "Rows were skipped for their metric or their count, which biases every result.",
+        ),
     )
-    worst = _from_worst(sums, gains, delta / 2, 1.0)
-    return Interval(worst, _from_best(sums, misses, delta / 2, 1.0))
 
 
-class TargetBounds:
-    def __init__(self, sums: Sums, surplus: float = 0.0) -> None:
+class Bounds:
+    """Results are by name: "value", "lift" if the range is bounded, and "logger" if it is kept."""
+
+    def __init__(self, means: Means, surplus: np.ndarray) -> None:
         """`surplus` is how far the mean weight is known to exceed 1, as rounded propensities can
         make it do. That much weight could fake a lift, so the lift's ends allow for it.
         """
-        self._sums, self._metric, self._surplus = sums, sums.metric, surplus
-        limit = sums.settings.max_weight
-        usable = limit is not None and sums.metric.bounded and sums.overlaps
-        self._ceiling = limit * (1 + 2 * MAX_WEIGHT_TOLERANCE) if usable and limit else None
+        self._sums = sums = means.sums
+        self._metric = metric = sums.metric
+        gain = (means.mean[layout.SNIPS] - metric.origin) / metric.unit
+        self._faked = np.where(surplus > 0, metric.unit * surplus * np.array([gain, 1 - gain]), 0.0)
+        # The skipped rows' total gain and miss. No spread costs a bet more than all at the ends.
+        self._skipped_gain = sums.skipped_gain * metric.bounded
+        self._skipped_miss = np.maximum(sums.skipped - sums.skipped_gain, 0.0) * metric.bounded
+        # The gain of a row at the best end, which is also the miss of a row at the origin.
+        span = abs((metric.best - metric.origin) / metric.unit)
+        self._span = span if math.isfinite(span) else 0.0
 
-    def value(self, delta: float) -> Interval:
-        idle = Atoms(self._idle.values * _span(self._metric), self._idle.masses)
-        misses = joined(_octaves(self._sums, layout.MISS), idle)
-        best = _from_best(self._sums, misses, self._share(delta), _SHRINK)
-        if self._ceiling:
-            capped = self._capped_mean(layout.GAIN, layout.QUARTER_SHIFT, delta) / _SHRINK
-            best = self._worse(best, self._metric.worst + self._metric.unit * capped)
-        return Interval(self.worst_value(delta), best)
+    def intervals(self, delta: float) -> dict[str, Interval]:
+        sums, limit = self._sums, self._sums.settings.max_weight
+        capped = self._capped_ends(limit, delta / 4) if limit and self._metric.bounded else {}
+        # The best end has δ/2, which two ways of finding it must share.
+        share = np.where(sums.overlaps, delta / 4, delta / 2) if capped else delta / 2
+        worst_ends, best_ends = self._worst_ends(delta / 2), self._best_ends(share)
+        if sums.has_logger:
+            worst_ends["logger"], best_ends["logger"] = self._logger_ends(delta / 2)
+        worst, best, second = self._solved(worst_ends, best_ends, capped)
+        for name, end in second.items():
+            tighter = sums.overlaps & ((end - best[name]) * self._metric.unit < 0)
+            best[name] = np.where(tighter, end, best[name])
+        if self._metric.bounded:
+            worst["lift"] -= self._faked[0]
+            best["lift"] += self._faked[1]
+        return {name: Interval(worst[name], best[name]) for name in worst}
 
-    def worst_value(self, delta: float) -> float:
-        gains = pessimistic_atoms(self._sums.channel(layout.GAIN), layout.QUARTER_SHIFT)
-        return _from_worst(self._sums, gains, delta / 2, _SHRINK)
+    def worst(self, delta: float) -> dict[str, np.ndarray]:
+        """The worst ends of the target's intervals."""
+        (worst,) = self._solved(self._worst_ends(delta / 2))
+        if self._metric.bounded:
+            worst["lift"] -= self._faked[0]
+        return worst
 
-    def lift(self, delta: float) -> Interval:
-        """For a bounded range."""
-        unit = self._metric.unit
-        unplayed = max(self._sums.tallies[layout.AT_ORIGIN] - self._idle.masses.sum(), 0.0)
-        idle = joined(self._idle, Atoms(np.zeros(1), np.array([unplayed])))
-        idle = Atoms(idle.values * _SHRINK - 1, idle.masses)
-        misses = joined(_octaves(self._sums, layout.LIFT_MISS), idle)
-        best = -unit * self._above(-1.0, misses, _skipped(self._sums)[1], self._share(delta))
-        if self._ceiling:
-            capped = self._capped_mean(layout.LIFT_GAIN, layout.OCTAVE_SHIFT, delta)
-            best = self._worse(best, unit * (capped + 2 * layout.ROUNDING))
-        return Interval(self.worst_lift(delta), best + unit * self._surplus * (1 - self._mean_gain))
+    def _worst_ends(self, delta: float) -> dict[str, _End]:
+        metric = self._metric
+        ends = {"value": _End(metric.worst, metric.unit * _SHRINK, Sample(self._gains, delta, 0.0))}
+        if metric.bounded:
+            gains = self._sums.octaves[layout.LIFT_GAIN]
+            ends["lift"] = _End(0.0, metric.unit, _above(-1.0, gains, self._skipped_gain, delta))
+        return ends
 
-    def worst_lift(self, delta: float) -> float:
-        gains = _octaves(self._sums, layout.LIFT_GAIN)
-        bound = self._above(-1.0, gains, _skipped(self._sums)[0], delta / 2)
-        return self._metric.unit * (bound - self._surplus * self._mean_gain)
+    def _best_ends(self, delta: float | np.ndarray) -> dict[str, _End]:
+        sums, metric = self._sums, self._metric
+        idle = pessimistic_atoms(sums.channel(layout.IDLE), layout.OCTAVE_SHIFT)
+        misses = joined(sums.octaves[layout.MISS], idle.at(idle.values * self._span))
+        ends = {"value": _End(metric.best, -metric.unit * _SHRINK, Sample(misses, delta, 0.0))}
+        if metric.bounded:
+            idle = idle.filled(sums.tallies[layout.AT_ORIGIN])  # with the rows of weight 0
+            misses = joined(sums.octaves[layout.LIFT_MISS], idle.at(idle.values * _SHRINK - 1))
+            ends["lift"] = _End(0.0, -metric.unit, _above(-1.0, misses, self._skipped_miss, delta))
+        return ends
 
-    @property
-    def _mean_gain(self) -> float:
-        return (Means(self._sums).mean(layout.SNIPS) - self._metric.origin) / self._metric.unit
+    def _capped_ends(self, limit: float, delta: float) -> dict[str, _End]:
+        """Best ends from keys that cannot exceed the declared largest weight."""
+        ceiling, unit = limit * (1 + 2 * MAX_WEIGHT_TOLERANCE), self._metric.unit
+
+        def negated(channel: int, shift: int) -> Sample:
+            keys = pessimistic_atoms(self._sums.channel(channel), shift, ceiling)
+            return _above(-ceiling, keys.at(-keys.values), self._skipped_gain, delta)
+
+        gains = negated(layout.GAIN, layout.QUARTER_SHIFT)
+        lifts = negated(layout.LIFT_GAIN, layout.OCTAVE_SHIFT)
+        return {
+            "value": _End(self._metric.worst, -unit / _SHRINK, gains),
+            "lift": _End(unit * 2 * layout.ROUNDING, -unit, lifts),
+        }
+
+    def _logger_ends(self, delta: float) -> tuple[_End, _End]:
+        metric, span, tallies = self._metric, self._span, self._sums.tallies
+        inside = self._sums.octaves[layout.LOGGER_ROWS]
+
+        def distances(keys: np.ndarray, at_far_end: np.ndarray) -> Sample:
+            near = inside.at(np.where(keys > 0, keys, span + keys))
+            return Sample(joined(near, point(span, at_far_end)), delta, 0.0)
+
+        gains = distances(inside.values, tallies[layout.AT_BEST] + self._skipped_gain)
+        misses = distances(-inside.values, tallies[layout.AT_ORIGIN] + self._skipped_miss)
+        return _End(metric.worst, metric.unit, gains), _End(metric.best, -metric.unit, misses)
 
     @cached_property
-    def _idle(self) -> Atoms:
-        return _octaves(self._sums, layout.IDLE)
+    def _gains(self) -> Atoms:
+        return pessimistic_atoms(self._sums.channel(layout.GAIN), layout.QUARTER_SHIFT)
 
-    def _share(self, delta: float) -> float:
-        """The best end has δ/2, which two ways of finding it must share."""
-        return delta / 4 if self._ceiling else delta / 2
-
-    def _capped_mean(self, channel: int, shift: int, delta: float) -> float:
-        """An upper bound on the mean of keys that cannot exceed the declared largest weight."""
-        assert self._ceiling
-        keys, masses = pessimistic_atoms(self._sums.channel(channel), shift, self._ceiling)
-        return -self._above(
-            -self._ceiling, Atoms(-keys, masses), _skipped(self._sums)[0], delta / 4
-        )
-
-    def _above(self, floor: float, atoms: Atoms, at_floor: float, delta: float) -> float:
-        """A lower bound on a mean, with skipped rows at `floor` (so many of them) or else at 0."""
-        atoms = joined(atoms, Atoms(np.array([floor]), np.array([at_floor])))
-        return lower_bound(atoms, self._sums.n + self._sums.skipped, delta, floor)
-
-    def _worse(self, one: float, other: float) -> float:
-        return min(one, other) if self._metric.higher_is_better else max(one, other)
+    def _solved(self, *groups: dict[str, _End]) -> list[dict[str, np.ndarray]]:
+        """All at once. An open end of the range needs no betting."""
+        n = self._sums.n + self._sums.skipped
+        samples = [e.sample for ends in groups for e in ends.values() if math.isfinite(e.origin)]
+        bounds = iter(lower_bounds(samples, n) if samples else ())
+        return [
+            {
+                name: origin + scale * (next(bounds) if math.isfinite(origin) else np.zeros(n.size))
+                for name, (origin, scale, _) in ends.items()
+            }
+            for ends in groups
+        ]
 
 
-def _octaves(sums: Sums, channel: int) -> Atoms:
-    return pessimistic_atoms(sums.channel(channel), layout.OCTAVE_SHIFT)
-
-
-def _skipped(sums: Sums) -> tuple[float, float]:
-    """The skipped rows' total gain and miss. No spread costs a bet more than all at the ends."""
-    if not sums.metric.bounded:
-        return 0.0, 0.0
-    return sums.skipped_gain, max(sums.skipped - sums.skipped_gain, 0.0)
-
-
-def _span(metric: Metric) -> float:
-    """The gain of a row at the best end, which is also the miss of a row at the origin."""
-    return abs((metric.best - metric.origin) / metric.unit) if math.isfinite(metric.best) else 0.0
-
-
-def _from_worst(sums: Sums, gains: Atoms, delta: float, shrink: float) -> float:
-    metric = sums.metric
-    if not math.isfinite(metric.worst):
-        return metric.worst
-    return metric.worst + metric.unit * shrink * lower_bound(gains, sums.n + sums.skipped, delta)
-
-
-def _from_best(sums: Sums, misses: Atoms, delta: float, shrink: float) -> float:
-    metric = sums.metric
-    if not math.isfinite(metric.best):
-        return metric.best
-    return metric.best - metric.unit * shrink * lower_bound(misses, sums.n + sums.skipped, delta)
+def _above(floor: float, atoms: Atoms, at_floor: np.ndarray, delta: float | np.ndarray) -> Sample:
+    """With skipped rows at `floor` (so many of them) or else at 0."""
+    return Sample(joined(atoms, point(floor, at_floor)), delta, floor)

@@ -4,13 +4,13 @@ On gains in [0, 1], with probability 1 − δ and for all posteriors at once, th
 [estimate − ρ, estimate + ρ + bias].
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.kernels import layout
 from fastope.stats import panels
+from fastope.stats.panels import integrals
 from fastope.stats.sums import Sums
 from fastope.summary.terms import HUNDREDTHS
 
@@ -21,7 +21,7 @@ _ERROR, _VARIANCE_ERROR = 1e-9, 1e-8
 
 
 class Terms(NamedTuple):
-    """One value for each α."""
+    """By α and segment."""
 
     estimate: np.ndarray
     bias: np.ndarray
@@ -29,51 +29,52 @@ class Terms(NamedTuple):
 
 
 class Bound(NamedTuple):
-    alpha: float
-    lam: float
-    estimate: float
-    bias: float
-    variance: float
-    deviation: float  # ρ
+    alpha: np.ndarray
+    lam: np.ndarray
+    estimate: np.ndarray
+    bias: np.ndarray
+    variance: np.ndarray
+    deviation: np.ndarray  # ρ
 
     @property
-    def ends(self) -> tuple[float, float]:
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Not yet cut to [0, 1]."""
         reach = self.deviation * (1 + _VARIANCE_ERROR) + self.estimate * _ERROR
         return self.estimate - reach, self.estimate + reach + self.bias + _ERROR
 
 
-def deviation(variance: Any, lam: Any, kl: Any, n: float, delta: float, choices: int) -> Any:
+def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: int) -> Any:
     """ρ, where `choices` counts the pairs of α and λ that could have been chosen."""
-    first = kl + math.log(4 * math.sqrt(n) / delta)
-    second = kl + math.log(4 * choices / delta)
+    first = kl + np.log(4 * np.sqrt(n) / delta)
+    second = kl + np.log(4 * choices / delta)
     return np.sqrt(first / (2 * n)) + second / (n * lam) + lam * variance / 2
 
 
 def terms(sums: Sums, alphas: np.ndarray) -> Terms:
-    """For a full log with a bounded range."""
-    present, lanes = sums.aligned(layout.PROPENSITY, layout.PROPENSITY + layout.PAIRED)
-    gains, squares = panels.node_weights(lanes).reshape(2, -1)
-    powers = np.exp(-alphas[:, None] * np.log(panels.nodes(present)))
-    actions = sums.channel(layout.ACTIONS)
-    logs, chances = np.log(panels.nodes(actions.panels)), panels.node_weights(actions.lanes)
-    lost = _dot(-np.expm1((1 - alphas[:, None]) * logs), chances) + sums.tallies[layout.UNSUPPORTED]
-    spread = _dot(np.exp((1 - 2 * alphas[:, None]) * logs), chances) + _dot(powers**2, squares)
-    return Terms(_dot(powers, gains) / sums.n, np.maximum(lost, 0.0) / sums.n, spread / sums.n)
+    """For full logs with a bounded range."""
+    alphas = alphas[:, None, None]
+    present, lanes = sums.aligned(layout.PROPENSITY, layout.PAIRED + 1)
+    gains, squares = panels.node_weights(lanes[[layout.FIRST, layout.PAIRED]])
+    powers = np.exp(-alphas * np.log(panels.nodes(present)))
+    present, lanes = sums.aligned(layout.ACTIONS)
+    logs, chances = np.log(panels.nodes(present)), panels.node_weights(lanes[0])
+    lost = sums.tallies[layout.UNSUPPORTED] - integrals(np.expm1((1 - alphas) * logs), chances)
+    spread = integrals(np.exp((1 - 2 * alphas) * logs), chances) + integrals(powers**2, squares)
+    return Terms(integrals(powers, gains) / sums.n, np.maximum(lost, 0.0) / sums.n, spread / sums.n)
 
 
 def best_bound(
-    at: Terms, alphas: np.ndarray, lam: float | None, kl: float, n: float, delta: float
+    at: Terms, alphas: np.ndarray, lam: float | None, kl: float, n: np.ndarray, delta: float
 ) -> Bound:
     """The α, and λ unless it is given, with the highest estimate − ρ − bias."""
-    lams = LAMBDAS if lam is None else np.array([lam])
-    deviations = deviation(at.variance[:, None], lams, kl, n, delta, alphas.size * lams.size)
-    scores = ((at.estimate - at.bias)[:, None] - deviations)[::-1]  # ties go to the largest α
-    row, column = np.argwhere(scores >= scores.max() - 1e-12 * (1 + abs(scores.max())))[0]
+    lams, segments = LAMBDAS if lam is None else np.array([lam]), np.arange(n.size)
+    choices = alphas.size * lams.size
+    deviations = deviation(at.variance.T[..., None], lams, kl, n[:, None, None], delta, choices)
+    scores = (at.estimate - at.bias).T[..., None] - deviations
+    scores = scores[:, ::-1].reshape(n.size, -1)  # ties go to the largest α
+    best = scores.max(1, keepdims=True)
+    row, column = np.divmod((scores >= best - 1e-12 * (1 + abs(best))).argmax(1), lams.size)
     row = alphas.size - 1 - row
-    chosen = (alphas[row], lams[column], *(term[row] for term in at), deviations[row, column])
-    return Bound(*map(float, chosen))
-
-
-def _dot(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,j->i", matrix, vector)
+    estimate, bias, variance = (term[row, segments] for term in at)
+    chosen = deviations[segments, row, column]
+    return Bound(alphas[row], lams[column], estimate, bias, variance, chosen)

@@ -29,13 +29,38 @@ STEP_EDGES = np.concatenate(
 
 
 class Channel(NamedTuple):
-    panels: np.ndarray  # increasing
+    """The cells of a batch of segments, in order of owner and then of panel."""
+
+    owners: np.ndarray  # the segment's place in the batch
+    panels: np.ndarray
     lanes: np.ndarray
 
 
 class Atoms(NamedTuple):
+    owners: np.ndarray
     values: np.ndarray
     masses: np.ndarray
+
+    def total(self, terms: np.ndarray | float, size: int) -> np.ndarray:
+        """Σ mass · term for each of `size` owners."""
+        return np.bincount(self.owners, self.masses * terms, size)
+
+    def at(self, values: np.ndarray) -> "Atoms":
+        return Atoms(self.owners, values, self.masses)
+
+    def filled(self, n: np.ndarray, value: float = 0.0) -> "Atoms":
+        """With an atom at `value` that brings each owner's mass up to n."""
+        return joined(self, point(value, np.maximum(n - self.total(1.0, n.size), 0.0)))
+
+    def only(self, chosen: np.ndarray) -> "Atoms":
+        """Those of the chosen owners, which are numbered anew."""
+        kept = chosen[self.owners]
+        return Atoms((chosen.cumsum() - 1)[self.owners[kept]], self.values[kept], self.masses[kept])
+
+
+def point(value: float, masses: np.ndarray) -> Atoms:
+    """One atom for each owner."""
+    return Atoms(np.arange(masses.size), np.zeros(masses.size) + value, masses)
 
 
 def edges(panels: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +78,14 @@ def node_weights(lanes: np.ndarray) -> np.ndarray:
     For key^θ with θ in [−2, 2], the error is under 5e-9 of each row's term.
     """
     # In two steps the large coefficients round only what a smooth f hardly has.
-    return ((lanes @ _TO_CHEBYSHEV) @ _TO_NODES).ravel()
+    # Each segment is a product of its own, too small for BLAS to start threads.
+    return ((lanes @ _TO_CHEBYSHEV) @ _TO_NODES).reshape(*lanes.shape[:-2], -1)
+
+
+def integrals(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Σ W f(node) by parameter and segment. Segments may share their factors f(node)."""
+    # einsum stays off BLAS, whose threads would spin beside ours.
+    return np.einsum("psj,sj->ps", factors, weights)
 
 
 def weights_of_keys(keys: np.ndarray) -> np.ndarray:
@@ -75,20 +107,21 @@ def pessimistic_atoms(channel: Channel, shift: int, ceiling: float = np.inf) -> 
     sign = 1.0 - 2.0 * (channel.panels & signed)
     low, high = edges(channel.panels >> signed, shift)
     top = np.where((sign > 0) & (low < ceiling), np.minimum(high, ceiling), high)
-    stretch = ((high - low) / (top - low))[:, None] ** np.arange(4)
-    count, first, second, third = (channel.lanes[:, :4] * stretch).T
-    first = np.clip(first, 0, count)
+    stretch = ((high - low) / (top - low)) ** np.arange(4)[:, None]
+    count, first, second, third = channel.lanes[:, :4].T * stretch
+    first = first.clip(0, count)
     spread = np.maximum(first - second, 0)
     # Rounding can put the inner point anywhere when nearly all keys sit on an end; the limits on
     # its mass keep the count and the mean right even then.
-    inner = np.clip((second - third) / np.maximum(spread, 1e-300), 1e-12, 1 - 1e-12)
+    inner = ((second - third) / np.maximum(spread, 1e-300)).clip(1e-12, 1 - 1e-12)
     room = np.minimum(first / inner, (count - first) / (1 - inner))
     at_inner = np.minimum(spread / (inner * (1 - inner)), room)
     at_top = np.maximum(first - at_inner * inner, 0)
     at_low = np.maximum(count - at_inner - at_top, 0)
-    values = np.stack([low, low + (top - low) * inner, top]) * sign
-    return Atoms(values.ravel(), np.concatenate([at_low, at_inner, at_top]))
+    values = np.array([low, low + (top - low) * inner, top]) * sign
+    masses = np.array([at_low, at_inner, at_top])
+    return Atoms(channel.owners.repeat(3), values.T.ravel(), masses.T.ravel())
 
 
 def joined(*parts: Atoms) -> Atoms:
-    return Atoms(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+    return Atoms(*map(np.concatenate, zip(*parts, strict=True)))

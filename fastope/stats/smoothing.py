@@ -1,13 +1,12 @@
 """The estimators that trade bias for variance, at any value of their parameter."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastope.kernels import layout
 from fastope.stats import panels
-from fastope.stats.estimate import Estimate, quantile
+from fastope.stats.estimate import Estimate, normal_quantile
 from fastope.stats.means import Means
 from fastope.summary.terms import TERMS, Term
 
@@ -19,133 +18,149 @@ _STEP_FAMILIES = (layout.STEPS, layout.MODEL_STEPS)
 
 
 class Curve(NamedTuple):
-    """In the metric's units. A standard error, for independent rows, is NaN where unknown."""
+    """By parameter and segment, in the metric's units. Standard errors are for independent rows."""
 
     parameters: np.ndarray
     values: np.ndarray
-    stderrs: np.ndarray
+    stderrs: np.ndarray  # 0 where not known
+    known: np.ndarray
 
 
 class Smoothing:
     def __init__(self, means: Means) -> None:
         self._means, self._sums = means, means.sums
+        self._downsampled = bool(means.sums.downsampled.any())
         self._quadratures: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._grids: dict[str, Curve] = {}
 
     def estimate(
         self, name: str, given: float | None, selection: str, delta: float
-    ) -> tuple[float, Estimate]:
-        """The parameter used, and the estimate there."""
-        term, n = TERMS[name], self._sums.n
-        if given is not None and given == self._sums.settings.fixed.get(name):
-            return given, self._from_buckets(name)
+    ) -> tuple[np.ndarray, Estimate]:
+        """The parameters used, and the estimates there."""
+        term, sums = TERMS[name], self._sums
+        if given is not None and given == sums.settings.fixed.get(name):
+            return np.full(sums.size, given), self._from_buckets(name)
         if given is None and isinstance(term.default, np.ndarray):
             curve = self.grid(name)
-            reference = self._means.mean(layout.DR) if term.uses_model else curve.values[0]
-            reach = quantile(delta)
-            at = _by_slope(curve, reach) if selection == "slope" else _by_mse(curve, reference)
-            at = at if n >= 2 else 0
+            at = self._chosen(term, curve, selection, delta), np.arange(sums.size)
+            parameter, value, stderr, known = (part[at] for part in curve)
         else:
-            value = term.default(n) if given is None and callable(term.default) else given
-            curve, at = self._curve(term, np.array([value])), 0
-        parameter, value, stderr = (float(column[at]) for column in curve)
-        unknown = math.isnan(stderr) or self._sums.clustered
-        return parameter, Estimate(value, None if unknown else stderr)
+            rule = term.default if given is None and callable(term.default) else lambda _: given
+            curve = self._curve(term, np.array([list(map(rule, sums.n.tolist()))], np.float64))
+            parameter, value, stderr, known = (part[0] for part in curve)
+        return parameter, Estimate(value, stderr, known & (not sums.clustered))
 
     def grid(self, name: str) -> Curve:
         """Over the values that the parameter is chosen from, the least smoothing first."""
         if name not in self._grids:
-            self._grids[name] = self._curve(TERMS[name], np.asarray(TERMS[name].default))
+            self._grids[name] = self._curve(TERMS[name], np.asarray(TERMS[name].default)[:, None])
         return self._grids[name]
 
+    def _chosen(self, term: Term, curve: Curve, selection: str, delta: float) -> np.ndarray:
+        if selection == "slope":
+            at = _by_slope(curve, normal_quantile(delta))
+        else:
+            at = _by_mse(curve, self._means.mean[layout.DR] if term.uses_model else curve.values[0])
+        return at * self._means.has_stderr
+
     def _curve(self, term: Term, parameters: np.ndarray) -> Curve:
+        """`parameters` is a column for all segments, or a row with one for each."""
         sums, means = self._sums, self._means
         if term.family in _STEP_FAMILIES:
             parameters, totals = self._step_totals(term, parameters)
         else:
             totals = self._smooth_totals(term, parameters)
-        first, second, cross, paired = totals
-        cross = cross if sums.downsampled else first
-        mean = first / sums.mass
-        of_mass = sums.records[layout.LOGGER + 1].mass
-        squares = second - mean * (2 * cross - mean * of_mass)
+            parameters = parameters.repeat(sums.size // parameters.shape[1], 1)
+        first = cross = totals[layout.FIRST]
+        if self._downsampled:
+            cross = np.where(sums.downsampled, totals[layout.CROSS], first)
+        mean, second, records = first / sums.mass, totals[layout.SECOND], sums.records
+        squares = second - mean * (2 * cross - mean * records.mass[layout.LOGGER + 1])
         if term.uses_model:
-            model, record = means.mean(layout.DM), sums.records[layout.DM + 1]
-            drift = record.x_sum + record.mass * (record.x_pivot - model)
-            squares += means.squares(layout.DM) + 2 * (paired - model * cross - mean * drift)
+            model, own = means.mean[layout.DM], layout.DM + 1
+            drift = records.x_sum[own] + records.mass[own] * (records.x_pivot[own] - model)
+            together = totals[layout.PAIRED] - model * cross - mean * drift
+            squares += means.squares[layout.DM] + 2 * together
         origin, unit = self._scale(term)
-        seen = (squares > _RESOLUTION * second) | (second == 0)
-        errors = np.sqrt(np.maximum(squares, 0)) * (means.stderr(unit**2) or math.nan)
-        return Curve(parameters, origin + unit * mean, np.where(seen, errors, math.nan))
+        known = ((squares > _RESOLUTION * second) | (second == 0)) & means.has_stderr
+        stderrs = np.where(known, abs(unit) * means.stderr(squares), 0.0)
+        return Curve(parameters, origin + unit * mean, stderrs, known)
 
-    def _scale(self, term: Term) -> tuple[float, float]:
+    def _scale(self, term: Term) -> tuple[np.ndarray | float, float]:
         if term.uses_model:
-            return self._means.mean(layout.DM), 1.0
+            return self._means.mean[layout.DM], 1.0
         return self._sums.metric.origin, self._sums.metric.unit
 
-    def _smooth_totals(self, term: Term, parameters: np.ndarray) -> np.ndarray:
-        """The four sums of a family, for each parameter."""
-        keys, weights = self._quadrature(term.family)
-        factors = term.factor(keys, parameters[:, None])
-        # einsum stays off BLAS, whose threads would spin beside ours.
-        totals = np.einsum("ij,kj->ki", factors, weights)
-        totals[layout.SECOND] = np.einsum("ij,j->i", factors * factors, weights[layout.SECOND])
-        return totals
+    def _smooth_totals(self, term: Term, parameters: np.ndarray) -> list[np.ndarray]:
+        """The sums of a family that are in use."""
+        keys, weights = self._quadrature(term)
+        factors = term.factor(keys, parameters[..., None])
+        return [
+            panels.integrals(factors * factors if part == layout.SECOND else factors, own)
+            for part, own in enumerate(weights)
+        ]
 
-    def _quadrature(self, family: int) -> tuple[np.ndarray, np.ndarray]:
+    def _quadrature(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
+        family, sums = term.family, self._sums
         if family not in self._quadratures:
-            present, lanes = self._sums.aligned(*range(family, family + 4))
-            keys, weights = panels.nodes(present), panels.node_weights(lanes).reshape(4, -1)
+            present, lanes = sums.aligned(family, 4 if term.uses_model else 2 + self._downsampled)
+            keys, weights = panels.nodes(present), panels.node_weights(lanes)
             if family in (layout.WEIGHT, layout.MODEL_WEIGHT):
                 keys = panels.weights_of_keys(keys)
-            if family == layout.GAIN:
-                weighted = layout.CROSS if self._sums.downsampled else layout.FIRST
-                weights[layout.SECOND] = weights[weighted]
+            if family == layout.GAIN:  # the last sum is CROSS if any segment needs it
+                downsampled = sums.downsampled[:, None]
+                weights[layout.SECOND] = np.where(downsampled, weights[-1], weights[layout.FIRST])
             self._quadratures[family] = keys, weights
         return self._quadratures[family]
 
-    def _step_totals(self, term: Term, taus: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _step_totals(self, term: Term, taus: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """Sums are exact unless τ cuts through a step that holds rows: then it moves to an edge."""
-        steps, lanes = self._sums.channel(term.family)
-        low, high = panels.STEP_EDGES[steps - 1], panels.STEP_EDGES[steps]
-        high = np.minimum(high, np.maximum(self._sums.tallies[layout.MAX_WEIGHT], low))
-        taus = taus.copy()
-        for at, step in zip(
-            *np.nonzero((low < taus[:, None]) & (taus[:, None] < high)), strict=True
-        ):
-            nearer_low = taus[at] - low[step] < high[step] - taus[at]
-            taus[at] = low[step] if nearer_low else high[step]
-        under = ((high <= taus[:, None]) & (low < taus[:, None])).astype(np.float64)
-        below, above = under @ lanes[:, 4:], (1 - under) @ lanes[:, :4]
+        sums, step = self._sums, panels.STEP_EDGES.searchsorted(taus)
+        steps, (lanes,) = sums.aligned(term.family, also=step)
+        place, segments = steps.searchsorted(step), np.arange(sums.size)
+        low, high = panels.STEP_EDGES[step - 1], panels.STEP_EDGES[step]
+        high = np.minimum(high, np.maximum(sums.tallies[layout.MAX_WEIGHT], low))
+        cuts = lanes[segments, place].any(-1) & (taus < high)
+        taus = np.where(cuts, np.where(taus - low < high - taus, low, high), taus)
+        under = place + ((high <= taus) & (low < taus))  # how many steps lie under τ
+        below = _running(lanes[..., 4:])[segments, under].transpose(2, 0, 1)
         if term.uses_model:
-            return taus, below.T
-        clipped = below[:, 1:] + above[:, 1:] * taus[:, None] ** [1, 2, 1]
-        return taus, np.vstack([clipped.T, np.zeros(taus.size)])
+            return taus, list(below)
+        above = _running(lanes[:, ::-1, :4])[segments, steps.size - under].transpose(2, 0, 1)
+        return taus, list(below[1:] + above[1:] * np.array([taus, taus**2, taus]))
 
     def _from_buckets(self, name: str) -> Estimate:
         buckets = self._means.buckets
         assert buckets
         totals, (origin, unit) = buckets.smoothed(name), self._scale(TERMS[name])
-        value = origin + unit * float(totals.sum()) / self._sums.mass
+        value = origin + unit * buckets.sum(totals) / self._sums.mass
         if TERMS[name].uses_model:
             totals = totals + buckets[layout.BUCKET_MODEL]
         return buckets.estimate(value, unit * buckets.influence(totals))
 
 
-def _by_mse(curve: Curve, reference: float) -> int:
+def _running(lanes: np.ndarray) -> np.ndarray:
+    """The sums of each segment's first 0, 1, 2, … steps."""
+    segments, steps, width = lanes.shape
+    totals = np.zeros((segments, steps + 1, width))
+    lanes.cumsum(1, out=totals[:, 1:])
+    return totals
+
+
+def _by_mse(curve: Curve, reference: np.ndarray) -> np.ndarray:
     """The first of the least squared bias, measured from `reference`, plus variance."""
-    errors = np.hypot(curve.values - reference, np.nan_to_num(curve.stderrs))
+    errors = np.hypot(curve.values - reference, curve.stderrs)
     rounding = 1e-13 * abs(reference)
-    return int(np.argmax(errors <= errors.min() * (1 + _TIE) + rounding))
+    return (errors <= errors.min(0) * (1 + _TIE) + rounding).argmax(0)
 
 
-def _by_slope(curve: Curve, reach: float) -> int:
+def _by_slope(curve: Curve, reach: float) -> np.ndarray:
     """SLOPE (Su, Srinath and Krishnamurthy, 2020): smooth for as long as all intervals meet.
 
     An interval is the estimate ± twice its normal radius, made to shrink with more smoothing.
     """
-    radii = 2 * reach * np.maximum.accumulate(np.nan_to_num(curve.stderrs)[::-1])[::-1]
+    radii = 2 * reach * np.maximum.accumulate(curve.stderrs[::-1])[::-1]
     lows = np.maximum.accumulate(curve.values - radii)
-    last = int((lows <= np.minimum.accumulate(curve.values + radii)).sum()) - 1
+    last = (lows <= np.minimum.accumulate(curve.values + radii)).sum(0) - 1, np.arange(len(lows.T))
     same = np.abs(curve.values - curve.values[last]) <= _TIE * radii[last]
-    return int(np.argmax(same & (radii <= radii[last] * (1 + _TIE))))
+    return (same & (radii <= radii[last] * (1 + _TIE))).argmax(0)

@@ -1,68 +1,104 @@
-"""One slot of a summary: the sums of one segment, metric and target."""
+"""The sums of one metric and target, for a batch of segments."""
 
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from fastope.kernels import layout
-from fastope.stats.panels import Channel
+from fastope.stats.panels import Atoms, Channel, pessimistic_atoms
 from fastope.summary.settings import Settings
 from fastope.summary.state import State
 
-_CHANNEL_STARTS = np.arange(2**layout.CHANNEL_BITS + 1) << layout.PANEL_BITS
+Segments = slice | np.ndarray
+_CHANNEL_STARTS = np.arange(2**layout.CHANNEL_BITS + 1)[:, None] << layout.PANEL_BITS
+_OCTAVE_CHANNELS = range(layout.MISS, layout.LOGGER_ROWS + 1)
 
 
-class Record(NamedTuple):
-    mass: float
-    x_pivot: float
-    y_pivot: float
-    x_sum: float
-    y_sum: float
-    product: float
+class Records(NamedTuple):
+    """By record and segment."""
+
+    mass: np.ndarray
+    x_pivot: np.ndarray
+    y_pivot: np.ndarray
+    x_sum: np.ndarray
+    y_sum: np.ndarray
+    product: np.ndarray
 
 
 class Sums:
     def __init__(
-        self, settings: Settings, state: State, segment: int, metric: int, target: int
+        self, settings: Settings, state: State, segments: Segments, metric: int, target: int
     ) -> None:
         self.settings, self.notes = settings, state.notes
         self.metric = settings.events.metrics[metric]
         self.has_model = settings.models[metric] is not None
+        self.has_logger = target == 0  # the logger's rows are sketched once for each metric
         self.target = settings.targets[target]
         self.trained = self.target["name"] in state.notes.trained_on
+        self.clustered = settings.events.cluster is not None
         pair = metric * len(settings.targets) + target
-        self.records = [Record(*record) for record in state.records[segment, pair].tolist()]
-        self.tallies: list[float] = state.tallies[segment, pair].tolist()
-        self.n = self.tallies[layout.EVENTS]
-        self.skipped, self.skipped_gain = self.tallies[layout.SKIPPED : layout.SKIPPED_GAIN + 1]
-        self.mass = self.records[layout.LOGGER].mass
-        slot = segment * settings.pairs + pair << layout.SLOT_SHIFT
-        self._bounds = np.searchsorted(state.keys, slot + _CHANNEL_STARTS).tolist()
-        self._state = state
+        self.records = Records(*state.records[segments, pair].T.copy())
+        self.tallies = state.tallies[segments, pair].T
+        self.n, self.mass = self.tallies[layout.EVENTS], self.records.mass[layout.LOGGER]
+        self.size = len(self.n)
+        self.overlaps = self.records.mass[layout.SNIPS] > 0.0
+        self.full = self.tallies[layout.FULL_EVENTS] == self.n
+        self._state, self._segments, self._pair = state, segments, pair
 
     @property
-    def clustered(self) -> bool:
-        return self.settings.events.cluster is not None
+    def skipped(self) -> np.ndarray:
+        return self.tallies[layout.SKIPPED]
 
     @property
-    def downsampled(self) -> bool:
+    def skipped_gain(self) -> np.ndarray:
+        return self.tallies[layout.SKIPPED_GAIN]
+
+    @cached_property
+    def downsampled(self) -> np.ndarray:
         return self.tallies[layout.DOWNSAMPLED] > 0
 
-    @property
-    def overlaps(self) -> bool:
-        return self.records[layout.SNIPS].mass > 0
+    def channel(self, first: int, count: int = 1) -> Channel:
+        """With several channels in a row, the owners of each follow those of the one before."""
+        (owners, panels, lanes), starts = self._cells
+        own = slice(starts[first], starts[first + count])
+        return Channel(owners[own] - first * self.size, panels[own], lanes[own])
 
-    def channel(self, channel: int) -> Channel:
-        cells = slice(self._bounds[channel], self._bounds[channel + 1])
-        return Channel(self._state.keys[cells] % 2**layout.PANEL_BITS, self._state.lanes[cells])
+    def aligned(
+        self, first: int, count: int = 1, also: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The panels in use and `also` those, and lanes by channel, segment and such panel."""
+        cells, used = self.channel(first, count), np.zeros(2**layout.PANEL_BITS, bool)
+        used[cells.panels] = True
+        if also is not None:
+            used[also] = True
+        (panels,) = used.nonzero()
+        lanes = np.zeros((count * self.size, panels.size, layout.LANES))
+        lanes[cells.owners, panels.searchsorted(cells.panels)] = cells.lanes
+        return panels, lanes.reshape(count, self.size, *lanes.shape[1:])
 
-    def aligned(self, *channels: int) -> tuple[np.ndarray, np.ndarray]:
-        """The panels that any of these channels has, and each channel's lanes on them."""
-        parts = [self.channel(channel) for channel in channels]
-        panels = parts[0].panels
-        if any(not np.array_equal(part.panels, panels) for part in parts[1:]):
-            panels = np.unique(np.concatenate([part.panels for part in parts]))
-        lanes = np.zeros((len(parts), panels.size, layout.LANES))
-        for own, part in zip(lanes, parts, strict=True):
-            own[np.searchsorted(panels, part.panels)] = part.lanes
-        return panels, lanes
+    @cached_property
+    def octaves(self) -> dict[int, Atoms]:
+        """The atoms of each channel from MISS to LOGGER_ROWS."""
+        cells = self.channel(_OCTAVE_CHANNELS[0], len(_OCTAVE_CHANNELS))
+        owners, values, masses = pessimistic_atoms(cells, layout.OCTAVE_SHIFT)
+        starts = owners.searchsorted(np.arange(len(_OCTAVE_CHANNELS) + 1) * self.size).tolist()
+        owners %= self.size
+        return {
+            channel: Atoms(owners[start:stop], values[start:stop], masses[start:stop])
+            for channel, (start, stop) in zip(_OCTAVE_CHANNELS, pairwise(starts), strict=True)
+        }
+
+    @cached_property
+    def _cells(self) -> tuple[Channel, list[int]]:
+        """All cells in order of channel, and where each channel starts."""
+        state, pairs = self._state, self.settings.pairs
+        slots = np.arange(len(state.segments))[self._segments] * pairs + self._pair
+        places = state.keys.searchsorted((slots << layout.SLOT_SHIFT) + _CHANNEL_STARTS)
+        counts = (places[1:] - places[:-1]).ravel()
+        owners, starts = np.arange(counts.size).repeat(counts), counts.cumsum() - counts
+        cells = np.arange(owners.size) + (places[:-1].ravel() - starts).repeat(counts)
+        panels = state.keys[cells] & 2**layout.PANEL_BITS - 1
+        found = Channel(owners, panels, state.lanes.take(cells, axis=0))
+        return found, [*starts[:: self.size].tolist(), owners.size]

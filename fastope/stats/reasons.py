@@ -1,0 +1,27 @@
+"""Why a segment lacks a result."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+Reasons = list[str | None]  # for each segment; None where nothing speaks against the result
+# Where a reason applies, with its text or a function of the segment's place; or reasons as found.
+Rule = tuple[np.ndarray | bool, str | Callable[[int], str]] | Reasons
+
+
+def first_reasons(size: int, *rules: Rule) -> Reasons:
+    """For each of `size` segments, the first reason that applies to it."""
+    reasons: Reasons = [None] * size
+    for rule in rules:
+        if isinstance(rule, list):
+            reasons = [earlier or why for earlier, why in zip(reasons, rule, strict=True)]
+            continue
+        where, why = rule
+        places = range(size * where) if isinstance(where, bool) else where.nonzero()[0].tolist()
+        for at in places:
+            reasons[at] = reasons[at] or (why if isinstance(why, str) else why(at))
+    return reasons
+
+
+def unopposed(reasons: Reasons) -> np.ndarray:
+    return np.array([why is None for why in reasons])
