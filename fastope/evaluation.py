@@ -11,7 +11,7 @@ from fastope.errors import InputError, require_choice
 from fastope.events.options import EventArguments, event_options
 from fastope.logs.files import shared_files
 from fastope.report.assembly import assemble
-from fastope.report.options import ReportArguments, report_options
+from fastope.report.options import DEFAULT_OPTIONS, ReportArguments, report_options
 from fastope.report.result import Report
 from fastope.storage import FilePath, is_path
 from fastope.summary.finding import separate_summaries
@@ -108,8 +108,10 @@ class Summary:
 
     def report(self, **options: Unpack[ReportArguments]) -> Report:
         _require_known(options, ReportArguments)
-        checked = report_options(**self._reporting | options)
-        checked = replace(checked, parameters=self._settings.fixed | checked.parameters)
+        given = self._reporting | options
+        checked = report_options(**given) if given else DEFAULT_OPTIONS
+        if fixed := self._settings.fixed:
+            checked = replace(checked, parameters=fixed | checked.parameters)
         if not self.rows:
             raise InputError("The summary holds no rows.")
         try:

@@ -1,5 +1,6 @@
 """The whole report as JSON: metrics, segments, targets and their ranking."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -18,12 +19,13 @@ from fastope.summary.state import State, overall
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SEGMENTS_AT_ONCE = 128
+_plain = str.__str__  # a name may come as NumPy's string or an enum's, which a report cannot copy
 
 
 def assemble(settings: Settings, state: State, options: ReportOptions) -> Json:
-    total, metrics = overall(state), settings.events.metrics
+    total, metrics = overall(state) if settings.by else state, settings.events.metrics
     reports = {
-        metric.name: _metric_report(settings, state, total, index, options)
+        _plain(metric.name): _metric_report(settings, state, total, index, options)
         for index, metric in enumerate(metrics)
     }
     return reports[metrics[0].name] if len(metrics) == 1 else {"metrics": reports}
@@ -39,8 +41,8 @@ def _metric_report(
         "rows": total.rows,
         "skipped": state.notes.skipped,
         "ignored": dict(sorted(state.notes.ignored.items())),
-        "metric": metric.name,
-        "higher_is_better": metric.higher_is_better,
+        "metric": _plain(metric.name),
+        "higher_is_better": bool(metric.higher_is_better),
         "range": [end if math.isfinite(end) else None for end in (metric.low, metric.high)],
         "delta": options.delta,
         "logging": logging,
@@ -54,8 +56,8 @@ def _parts(
     settings: Settings, state: State, segments: Segments, metric: int, options: ReportOptions
 ) -> dict[str, TargetReport]:
     return {
-        target["name"]: TargetReport(Sums(settings, state, segments, metric, index), options)
-        for index, target in enumerate(settings.targets)
+        _plain(target["name"]): TargetReport(Sums(settings, state, segments, metric, at), options)
+        for at, target in enumerate(settings.targets)
     }
 
 
@@ -99,9 +101,10 @@ def _worst_ends(part: TargetReport, target: Json, metric: Metric, delta: float, 
 def _groups(settings: Settings, state: State, metric: int, options: ReportOptions) -> list[Json]:
     """The segments that have rows, in the order of their keys."""
     keys = {
-        name: _typed(values, name in state.notes.untyped)
+        _plain(name): _typed(values, name in state.notes.untyped)
         for name, values in zip(settings.by, zip(*state.segments, strict=True), strict=True)
     }
+    json.dumps(keys, allow_nan=False)  # a damaged summary could have NaN for a key
     ranks = [[(x is None, isinstance(x, str), x) for x in values] for values in keys.values()]
     rows, named = state.tallies[:, 0, layout.EVENTS], objects(keys)
     order = sorted(rows.nonzero()[0].tolist(), key=list(zip(*ranks, strict=True)).__getitem__)
@@ -109,9 +112,8 @@ def _groups(settings: Settings, state: State, metric: int, options: ReportOption
     for start in range(0, len(order), _SEGMENTS_AT_ONCE):
         batch = order[start : start + _SEGMENTS_AT_ONCE]
         results = _results(_parts(settings, state, np.array(batch), metric, options))
-        groups += objects(
-            {"key": [named[at] for at in batch], "rows": counts(rows[batch])} | results
-        )
+        heads = {"key": [named[at] for at in batch], "rows": counts(rows[batch])}
+        groups += objects(heads | results)
     return groups
 
 

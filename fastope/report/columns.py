@@ -1,7 +1,7 @@
 """From arrays to JSON. A column is a list with an entry for each segment of a batch."""
 
 import math
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,12 @@ def numbers(values: np.ndarray, known: np.ndarray | None = None) -> Column:
 
     Every computed number enters a report through here, and no NaN or infinity gets past.
     """
-    column = values.tolist()
+    column = shown = values.tolist()
     if known is not None and False in (flags := known.tolist()):
-        column = [value if flag else None for value, flag in zip(column, flags, strict=True)]
+        shown = list(compress(column, flags))
+        column = [column[at] if flag else None for at, flag in enumerate(flags)]
     # A finite sum has no term that is not, and is quicker to find.
-    if not (
-        math.isfinite(sum(filter(None, column))) or all(map(math.isfinite, filter(None, column)))
-    ):
+    if not (math.isfinite(sum(shown)) or all(map(math.isfinite, shown))):
         raise FloatingPointError("a number is infinite or undefined")
     return column
 
@@ -38,11 +37,12 @@ def pairs(lows: Column, highs: Column) -> Column:
 
 def objects(columns: dict[str, Column]) -> list[Json]:
     """A JSON object for each entry of the columns."""
-    blank = dict.fromkeys(columns)
-    rows = [blank.copy() for _ in next(iter(columns.values()))]
-    for key, column in columns.items():
-        for row, value in zip(rows, column, strict=True):
-            row[key] = value
+    rows = []
+    for at in range(len(next(iter(columns.values())))):
+        row: Json = columns.copy()
+        for key, column in columns.items():
+            row[key] = column[at]
+        rows.append(row)
     return rows
 
 

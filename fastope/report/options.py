@@ -49,3 +49,6 @@ def report_options(**given: Unpack[ReportArguments]) -> ReportOptions:
         parameters=parameters,
         selection=selection,
     )
+
+
+DEFAULT_OPTIONS = report_options()

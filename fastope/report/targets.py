@@ -86,8 +86,12 @@ class TargetReport:
 
     def _weights(self) -> Column:
         sizes, low, high, rows, weight = weight_histogram(self._sums)
-        bins = {"low": numbers(low), "high": numbers(high), "rows": counts(rows)}
-        return cut(objects(bins | {"weight": numbers(weight)}), sizes)
+        columns = numbers(low), numbers(high), counts(rows), numbers(weight)
+        bins = [  # these are many, and a literal is twice as fast as `objects`
+            {"low": low, "high": high, "rows": rows, "weight": weight}
+            for low, high, rows, weight in zip(*columns, strict=True)
+        ]
+        return cut(bins, sizes)
 
     @cached_property
     def _unguaranteed(self) -> Reasons:
@@ -150,31 +154,36 @@ class TargetReport:
 
     def _smoothing_bound(self, absent: Absent) -> dict[str, Column]:
         """The α curve and the PAC-Bayes bound."""
-        sums = self._sums
-        grid = self._estimates.smoothing.grid("smoothed")
-        _, values, stderrs, known = (part[::-1].T.ravel() for part in grid)
-        points = {
-            "alpha": pac_bayes.ALPHAS.tolist() * sums.size,
-            "value": numbers(values),
-            "stderr": numbers(stderrs, known & (not sums.clustered)),
-        }
-        curves = cut(objects(points), np.full(sums.size, pac_bayes.ALPHAS.size))
-        reasons = first_reasons(
-            sums.size,
-            (sums.trained and not self._options.kl, TRAINED),
-            (not self._metric.bounded, OPEN_RANGE),
-            (~sums.full, _NOT_FULL),
-            self._unguaranteed,
-        )
+        sums, curves, reasons = self._sums, self._curves(), self._why_no_bound()
         bounds: Column = [None] * sums.size
         if not all(reasons):
-            terms = pac_bayes.terms(sums, pac_bayes.ALPHAS)
-            for at in unopposed(reasons).nonzero()[0]:
+            terms, given = pac_bayes.terms(sums, pac_bayes.ALPHAS), unopposed(reasons)
+            for at in given.nonzero()[0]:
                 more = numbers(terms.bias[:, at]), numbers(terms.variance[:, at])
                 for point, bias, variance in zip(curves[at], *more, strict=True):
                     point["bias"], point["variance"] = bias, variance
-            bounds = self._bound(terms, unopposed(reasons), absent)
+            bounds = self._bound(terms, given, absent)
         return {"pac_bayes": absent.unless("pac_bayes", reasons, bounds), "curve": curves}
+
+    def _curves(self) -> list[Column]:
+        sums, alphas = self._sums, pac_bayes.ALPHAS.tolist()
+        grid = self._estimates.smoothing.grid("smoothed")
+        values, stderrs, known = (part[::-1].T.ravel() for part in grid[1:])
+        columns = numbers(values), numbers(stderrs, known & (not sums.clustered))
+        points = [
+            {"alpha": alpha, "value": value, "stderr": stderr}
+            for alpha, value, stderr in zip(alphas * sums.size, *columns, strict=True)
+        ]
+        return cut(points, np.full(sums.size, len(alphas)))
+
+    def _why_no_bound(self) -> Reasons:
+        return first_reasons(
+            self._sums.size,
+            (self._sums.trained and not self._options.kl, TRAINED),
+            (not self._metric.bounded, OPEN_RANGE),
+            (~self._sums.full, _NOT_FULL),
+            self._unguaranteed,
+        )
 
     def _bound(self, terms: pac_bayes.Terms, given: np.ndarray, absent: Absent) -> Column:
         sums, options, metric, alphas = self._sums, self._options, self._metric, pac_bayes.ALPHAS

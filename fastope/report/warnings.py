@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from fastope.kernels import layout
 from fastope.report.columns import Json
 from fastope.report.wording import amount, counted, percent
@@ -48,8 +46,9 @@ def warnings_for(sums: Sums, diagnostics: Diagnostics, shown: list[Json]) -> lis
 
 
 def weight_warnings(sums: Sums, diagnostics: Diagnostics, shown: list[Json]) -> list[list[str]]:
-    facts = sums.n, sums.tallies[layout.RANDOMISED], diagnostics.mean_weight_is_off
-    return list(map(list, map(_of_weights, shown, *map(np.ndarray.tolist, facts))))
+    n, randomised = sums.n.tolist(), sums.tallies[layout.RANDOMISED].tolist()
+    texts = map(_of_weights, shown, n, randomised, diagnostics.mean_weight_is_off.tolist())
+    return list(map(list, texts))
 
 
 def _of_weights(found: Json, n: float, randomised: float, is_off: bool) -> Iterator[str]:
@@ -58,7 +57,7 @@ def _of_weights(found: Json, n: float, randomised: float, is_off: bool) -> Itera
             "Every propensity is 1: a logger that never explores says nothing about other "
             "actions. Check --propensity, or log with some randomness."
         )
-    if (share := found["max_weight_share"]) is None:
+    if (share := found["max_weight_share"]) is None:  # there is no weight to share
         yield (
             "No overlap: the target plays none of the logged actions, so the log says nothing "
             "about it. Check that both use the same action ids."

@@ -25,11 +25,12 @@ PRIOR = (_RANKS + 7.0) ** -1.5 / ((_RANKS + 7.0) ** -1.5).sum()
 _AFTER = np.triu(np.tile(PRIOR, (PRIOR.size, 1)), 1)
 _REST_PRIOR = np.maximum(_AFTER.sum(1), 1e-300)
 _REST_SIZE = (_AFTER * BETS).sum(1) / _REST_PRIOR / BETS
+_LOG_PRIOR, _LOG_REST_PRIOR = np.log(PRIOR), np.log(_REST_PRIOR)
 # A window has so many bets, so many of them above the one that the moments suggest. If a bet at
 # its edge turns out to hold more than this share of wealth, all bets are computed instead.
 _WINDOW, _ABOVE, _EDGE_SHARE = 24, 7, 1e-3
 _LOWEST_LOG_RATIO = -300.0
-_MAX_STEPS, _TOLERANCE = 80, 0.05
+_MAX_STEPS, _TOLERANCE = 80, 0.01  # of log(1/δ), before the last step
 _STAKES_AT_ONCE = 2**15  # to stay in the processor's cache
 
 
@@ -42,110 +43,112 @@ class Sample(NamedTuple):
 
 
 def lower_bounds(samples: Sequence[Sample], n: np.ndarray) -> np.ndarray:
-    """A lower bound on the mean, for each sample and each segment of n rows."""
-    rows, delta, floor = settings = np.empty((3, len(samples), n.size))
-    for at, sample in enumerate(samples):
-        rows[at], delta[at], floor[at] = n, sample.delta, sample.floor
-    rows, delta, floor = settings.reshape(3, -1)
-    atoms = _with_zeros([sample.atoms for sample in samples], rows)
-    mean = atoms.total(atoms.values, rows.size) / rows
-    bounds, unsolved = floor.copy(), mean > floor
-    for width in (_WINDOW, BETS.size):
-        if unsolved.any():
-            games = _Games(atoms.only(unsolved), rows[unsolved], mean[unsolved], floor[unsolved])
-            bounds[unsolved], unsolved[unsolved.copy()] = games.solve(delta[unsolved], width)
-    return bounds.reshape(len(samples), -1)
+    """A lower bound on the mean, for each sample and each segment of n rows.
 
-
-def _with_zeros(parts: Sequence[Atoms], n: np.ndarray) -> Atoms:
-    """All parts in order of their owners, which are now the pairs of a part and a segment."""
-    owners, values, masses = joined(*parts)
-    owners += np.arange(0, n.size, n.size // len(parts)).repeat([p.owners.size for p in parts])
-    owners, values, masses = Atoms(owners, values, masses).filled(n)
-    present = (masses > 0).nonzero()[0]
-    order = present[owners[present].argsort(kind="stable")]
-    return Atoms(owners[order], values[order], masses[order])
-
-
-class _Games:
-    """Betting is on y = z − floor, but the arithmetic stays in z, so that a mean near 0 keeps its
-    digits. The unknown of each game is its log ratio, log(v / mean(y)).
+    Log wealth is convex in log v, so every step of Newton's ends at or below the root: stopping
+    anywhere is safe. Each game stops by itself, whatever the others do.
     """
-
-    def __init__(self, atoms: Atoms, n: np.ndarray, mean: np.ndarray, floor: np.ndarray) -> None:
-        self._owners, self._z, self._masses = atoms
-        self._starts = atoms.owners.searchsorted(np.arange(n.size))
-        self._n, self._mean, self._floor, self._centre = n, mean, floor, mean - floor
-
-    def solve(self, delta: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds, and whether a window of `width` bets was too narrow for each.
-
-        Log wealth is convex in log v, so every step of Newton's ends at or below the root:
-        stopping anywhere is safe. Each game stops by itself, whatever the others do.
-        """
-        goal = -np.log(delta)
-        log_ratio, best_bet = self._guess(goal)
-        first = np.fmin(np.fmax(-4 * np.log2(best_bet) - 1 - _ABOVE, 0), BETS.size - width)
-        window = first.astype(np.intp) + np.arange(width)[:, None]
-        log_prior = np.log(np.concatenate([PRIOR[window], _REST_PRIOR[window[-1:]]]))
-        moving, edge = np.ones(goal.size, bool), np.zeros(goal.size)
+    games = _Games.of(samples, n)
+    (log_ratio, best_bet), unsolved = games.guess(), games.mean > games.floor
+    log_ratio[~unsolved] = _LOWEST_LOG_RATIO
+    place = np.fmax(-4 * np.log2(best_bet) - 1 - _ABOVE, 0)
+    for width in (_WINDOW, BETS.size):
+        first = np.minimum(place, BETS.size - width).astype(np.intp)
+        moving = unsolved.copy()
         for step in range(_MAX_STEPS):
-            logs, slopes = self._log_wealths(self._returns(log_ratio), window)
-            wealth, shares = _mixed(logs + log_prior)
-            gap, slope = wealth - goal, (shares * slopes).sum(0)
-            stepped = np.where(slope < 0, log_ratio - gap / slope, _LOWEST_LOG_RATIO)
-            np.fmax(stepped, _LOWEST_LOG_RATIO, out=log_ratio, where=moving)
-            np.maximum(shares[0] * (window[0] > 0), shares[-2], out=edge, where=moving)
-            moving &= (gap if step else np.abs(gap)) > _TOLERANCE
             if not moving.any():
                 break
-        base, rest = self._level(log_ratio)
-        bounds = np.where(log_ratio > _LOWEST_LOG_RATIO, base + rest - 2 * layout.FLOOR, -np.inf)
-        return np.maximum(bounds, self._floor), ~(edge <= _EDGE_SHARE)
+            at = moving.nonzero()[0]
+            window = first[at] + np.arange(width)[:, None]
+            log_ratio[at], gap, unsolved[at] = games.only(moving).step(log_ratio[at], window)
+            moving[at] = (gap if step else np.abs(gap)) > _TOLERANCE * games.goal[at]
+    base, rest = games.level(log_ratio)
+    bounds = np.where(log_ratio > _LOWEST_LOG_RATIO, base + rest - 2 * layout.FLOOR, -np.inf)
+    return np.maximum(bounds, games.floor).reshape(len(samples), -1)
 
-    def _guess(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+
+class _Games(NamedTuple):
+    """One for each sample and segment. Its unknown is the log ratio, log(v / mean(y)).
+
+    Betting is on y = z − floor, but the arithmetic stays in z, so that a mean near 0 keeps its
+    digits.
+    """
+
+    atoms: Atoms  # in order of game
+    n: np.ndarray
+    mean: np.ndarray
+    floor: np.ndarray
+    goal: np.ndarray  # log(1/δ)
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], rows: np.ndarray) -> "_Games":
+        table = np.empty((3, len(samples), rows.size))
+        for at, sample in enumerate(samples):
+            table[0, at], table[1, at], table[2, at] = rows, sample.floor, sample.delta
+        n, floor, delta = table.reshape(3, -1)
+        owners, z, masses = joined(*(sample.atoms for sample in samples))
+        owners += np.arange(0, n.size, rows.size).repeat([s.atoms.owners.size for s in samples])
+        owners, z, masses = Atoms(owners, z, masses).filled(n)
+        present = (masses > 0).nonzero()[0]
+        order = present[owners[present].argsort(kind="stable")]
+        atoms = Atoms(owners[order], z[order], masses[order])
+        return cls(atoms, n, atoms.total(atoms.values, n.size) / n, floor, -np.log(delta))
+
+    def only(self, chosen: np.ndarray) -> "_Games":
+        if chosen.all():
+            return self
+        return _Games(self.atoms.only(chosen), *(column[chosen] for column in self[1:]))
+
+    def guess(self) -> tuple[np.ndarray, np.ndarray]:
         """The log ratio and the best bet there, from the first two moments."""
-        spread = (self._z - self._mean[self._owners]) / self._centre[self._owners]
-        variance = np.add.reduceat(self._masses * spread**2, self._starts) / self._n
-        cost = (goal + 3) / self._n  # not knowing the best bet costs about 3
-        lead = np.sqrt(2 * cost * variance) + cost  # mean(y / v − 1)
-        return -np.log1p(lead), lead / (variance * (1 + lead) ** 2 + lead**2)
+        owners, z, _ = self.atoms
+        spread = (z - self.mean[owners]) / (self.mean - self.floor)[owners]
+        variance = self.atoms.total(spread**2, self.n.size) / self.n
+        cost = (self.goal + 3) / self.n  # not knowing the best bet costs about 3
+        lead = np.sqrt(2 * cost * variance) + cost  # about mean(y / v − 1)
+        return -lead, lead / (variance * (1 + lead) ** 2 + lead**2)
 
-    def _level(self, log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def level(self, log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """floor + v as a sum of two, starting from the mean or the floor, whichever is nearer."""
         near = log_ratio > -1
-        rest = self._centre * np.where(near, np.expm1(log_ratio), np.exp(log_ratio))
-        return np.where(near, self._mean, self._floor), rest
+        rest = (self.mean - self.floor) * np.where(near, np.expm1(log_ratio), np.exp(log_ratio))
+        return np.where(near, self.mean, self.floor), rest
+
+    def step(self, log_ratio: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The next log ratio, log wealth less the goal, and whether the window is too narrow."""
+        logs, slopes = self._log_wealths(self._returns(log_ratio), window)
+        logs += np.concatenate([_LOG_PRIOR[window], _LOG_REST_PRIOR[window[-1:]]])
+        best = logs.max(0)
+        wealths = np.exp(np.maximum(logs - best, -700.0))  # exp is slow where it underflows
+        total = wealths.sum(0)
+        gap, slope = best + np.log(total) - self.goal, (wealths * slopes).sum(0) / total
+        stepped = np.fmax(np.where(slope < 0, log_ratio - gap / slope, np.nan), _LOWEST_LOG_RATIO)
+        edge = np.maximum(wealths[0] * (window[0] > 0), wealths[-2])
+        return stepped, gap, edge > _EDGE_SHARE * total
 
     def _returns(self, log_ratio: np.ndarray) -> np.ndarray:
         """y / v − 1 for each atom."""
-        (base, rest), v = self._level(log_ratio), self._centre * np.exp(log_ratio)
-        excess = self._z - base[self._owners] - rest[self._owners]
-        return np.maximum(excess / v[self._owners], -1.0)
+        (owners, z, _), (base, rest) = self.atoms, self.level(log_ratio)
+        v = (self.mean - self.floor) * np.exp(log_ratio)
+        return np.maximum((z - base[owners] - rest[owners]) / v[owners], -1.0)
 
     def _log_wealths(self, returns: np.ndarray, window: np.ndarray) -> np.ndarray:
         """f and its slope in log v, for each bet of the window and then for the rest as one."""
-        largest, fractions = BETS[window[0]][self._owners], BETS[: len(window), None] / BETS[0]
-        gains, falls = largest * returns, -largest * self._masses * (1 + returns)
-        found = np.empty((2, len(window) + 1, window.shape[1]))
-        logs, slopes = found[:, :-1]
+        owners, _, masses = self.atoms
+        starts = owners.searchsorted(np.arange(self.n.size))
+        largest, fractions = BETS[window[0]][owners], BETS[: len(window), None] / BETS[0]
+        gains, falls = largest * returns, -largest * masses * (1 + returns)
+        found = np.empty((2, len(window) + 1, self.n.size))
+        logs, slopes = found[0, :-1], found[1, :-1]
         at_once = max(_STAKES_AT_ONCE // returns.size, 1)
         for start in range(0, len(window), at_once):
             some = slice(start, start + at_once)
             stakes = fractions[some] * gains
             terms = np.log1p(stakes)
-            terms *= self._masses
-            np.add.reduceat(terms, self._starts, axis=1, out=logs[some])
+            terms *= masses
+            np.add.reduceat(terms, starts, axis=1, out=logs[some])
             stakes += 1.0
-            np.add.reduceat(np.divide(falls, stakes, out=terms), self._starts, 1, out=slopes[some])
+            np.add.reduceat(np.divide(falls, stakes, out=terms), starts, axis=1, out=slopes[some])
         slopes *= fractions
         found[:, -1] = found[:, -2] * _REST_SIZE[window[-1]]
         return found
-
-
-def _mixed(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """log Σ exp down each column, and each term's share of that sum."""
-    best = logs.max(0)
-    shares = np.exp(np.maximum(logs - best, -700.0))  # exp is slow where it underflows
-    total = shares.sum(0)
-    return best + np.log(total), shares / total

@@ -70,7 +70,7 @@ class Bounds:
         self._skipped_miss = np.maximum(sums.skipped - sums.skipped_gain, 0.0) * metric.bounded
         # The gain of a row at the best end, which is also the miss of a row at the origin.
         span = abs((metric.best - metric.origin) / metric.unit)
-        self._span = span if math.isfinite(span) else 0.0
+        self._span = span if math.isfinite(metric.best) else 0.0
 
     def intervals(self, delta: float) -> dict[str, Interval]:
         sums, limit = self._sums, self._sums.settings.max_weight

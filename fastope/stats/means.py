@@ -35,8 +35,7 @@ class Means:
         rounding = records.mass * np.square(4e-16 * records.x_pivot)
         squares[squares <= rounding[_FOR_VARIANCE]] = 0.0
         self.squares = squares  # Σ (x − mean)², weighted as for a variance
-        freedom = sums.n - 1.0
-        self._bessel, self.has_stderr = sums.n / freedom, freedom > 0.0
+        self._bessel, self.has_stderr = sums.n / (sums.n - 1.0), sums.n > 1.0
         self._stderrs = self._stderr(squares, records.mass[_FOR_MEAN])
 
     def squares_about(self, statistic: int, centre: np.ndarray | float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The estimators that trade bias for variance, at any value of their parameter."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Curve(NamedTuple):
 class Smoothing:
     def __init__(self, means: Means) -> None:
         self._means, self._sums = means, means.sums
+        self._per_root = means.stderr(np.ones(means.sums.size))  # of a sum of squares
         self._downsampled = bool(means.sums.downsampled.any())
         self._quadratures: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._grids: dict[str, Curve] = {}
@@ -42,12 +43,12 @@ class Smoothing:
             return np.full(sums.size, given), self._from_buckets(name)
         if given is None and isinstance(term.default, np.ndarray):
             curve = self.grid(name)
-            at = self._chosen(term, curve, selection, delta), np.arange(sums.size)
-            parameter, value, stderr, known = (part[at] for part in curve)
+            at: Any = self._chosen(term, curve, selection, delta), np.arange(sums.size)
         else:
             rule = term.default if given is None and callable(term.default) else lambda _: given
             curve = self._curve(term, np.array([list(map(rule, sums.n.tolist()))], np.float64))
-            parameter, value, stderr, known = (part[0] for part in curve)
+            at = 0
+        parameter, value, stderr, known = [part[at] for part in curve]
         return parameter, Estimate(value, stderr, known & (not sums.clustered))
 
     def grid(self, name: str) -> Curve:
@@ -83,7 +84,7 @@ class Smoothing:
             squares += means.squares[layout.DM] + 2 * together
         origin, unit = self._scale(term)
         known = ((squares > _RESOLUTION * second) | (second == 0)) & means.has_stderr
-        stderrs = np.where(known, abs(unit) * means.stderr(squares), 0.0)
+        stderrs = np.where(known, np.sqrt(squares) * (abs(unit) * self._per_root), 0.0)
         return Curve(parameters, origin + unit * mean, stderrs, known)
 
     def _scale(self, term: Term) -> tuple[np.ndarray | float, float]:

@@ -119,7 +119,7 @@ def _survives_missing_weight(
 
 def _rare_mass(sums: Sums) -> np.ndarray:
     """The target's mass on actions so heavy that a log of this size may lack them, or NaN."""
-    heavy, mass = sums.n / MIN_CARRYING_ROWS, np.nan
+    heavy, mass = sums.n / MIN_CARRYING_ROWS, np.full(sums.size, np.nan)
     if sums.metric.bounded and sums.full.any():
         owners, present, lanes = sums.channel(layout.ACTIONS)
         rare = panels.edges(present, layout.QUARTER_SHIFT)[0] < 1 / heavy[owners]

@@ -1,0 +1,75 @@
+"""Segments are reported in batches, and none may feel the others."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fastope
+from fastope.stats.betting import Sample, lower_bounds
+from fastope.stats.panels import Atoms
+from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
+
+SIZES = [1, 2, 5, 40, 300, 300, 300, 300, 3000]
+PART = np.repeat(np.arange(len(SIZES)), SIZES)
+MODEL = {"predicted": "q", "expected": "m"}
+CASES = {
+    "clicks": ("binary", {}),
+    "cost": ("sparse", {"cost": "reward", "range": (-1, 2), "selection": "slope"}),
+    "open range": ("continuous", {"range": (0, np.inf)}),
+    "model": ("sparse", MODEL | {"params": {"clipped": 1.23, "switch_dr": 0.7}}),
+    "weights": ("sparse", MODEL | {"weight": "s"}),
+    "clusters": ("continuous", MODEL | {"cluster": "user", "alpha": 0.5}),
+    "largest weight": ("binary", {"max_weight": 20}),
+    "several": ("sparse", {"reward": ["reward", "q"], "target": ["target", "propensity"]}),
+    "named": ("sparse", {"estimator": ["snips", "ls"]}),
+    "full": ("full", {"predicted": "q"}),
+    "full with weights": ("full", {"weight": "s", "alpha": 0.3}),
+}
+
+
+def uneven_log(kind):
+    """Besides its tiny parts, one has no reward, one no overlap and one wrong propensities."""
+    log = full_log(PART.size) if kind == "full" else scalar_log(PART.size, rewards=kind)
+    log["reward"] = log["reward"] * (PART != 4)
+    if kind != "full":
+        log["target"] = log["target"] * (PART != 5)
+        log["propensity"] = log["propensity"] / np.where(PART == 6, 2, 1)
+    rows = np.arange(PART.size)
+    return log | {"part": PART, "user": rows // 3, "s": 1.0 + PART % 2 * (rows % 3)}
+
+
+def metric_reports(log, **options):
+    result = fastope.evaluate(log, **options).to_dict()
+    return list(result.get("metrics", {"": result}).values())
+
+
+@pytest.mark.parametrize(("kind", "options"), CASES.values(), ids=CASES)
+def test_a_segment_equals_its_rows_alone(kind, options, monkeypatch):
+    monkeypatch.setattr("fastope.report.assembly._SEGMENTS_AT_ONCE", 7)
+    log = uneven_log(kind)
+    together = metric_reports(log, by="part", **options)
+    for part in range(len(SIZES)):
+        alone = metric_reports(sliced(log, part == PART), **options)
+        for report, expected in zip(together, alone, strict=True):
+            group = report["groups"][part]
+            assert group.pop("key") == {"part": part}
+            assert_same(group, {key: expected[key] for key in group})
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(st.sampled_from([1, 2, 10, 100, 2000]), min_size=1, max_size=3),
+    st.sampled_from([0, 0.01, 1, 3, 10]),
+    st.sampled_from([0.002, 0.05, 0.5, 0.99, 1]),
+    st.sampled_from([1e-30, 1e-4, 0.025, 0.45]),
+)
+def test_a_window_of_bets_stays_just_under_the_bound_of_all(sizes, tail, rate, delta):
+    rng, owners = np.random.default_rng(sum(sizes)), np.repeat(np.arange(len(sizes)), sizes)
+    y = rng.lognormal(0, tail, owners.size) * (rng.random(owners.size) < rate)
+    sample = Sample(Atoms(owners, y, np.ones(y.size)), delta, 0.0)
+    with np.errstate(all="ignore"):
+        (bounds,) = lower_bounds([sample], np.array(sizes, float))
+    for at, bound in enumerate(bounds):
+        exact, mean = betting_bound(y[owners == at], delta), y[owners == at].mean()
+        assert -1e-11 * exact <= exact - bound <= 1e-3 * (mean - exact)
