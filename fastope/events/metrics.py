@@ -34,10 +34,10 @@ def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
 
 
 def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
-    values = numbers(metric.name, faults, metric=True)
+    values = trusted_numbers(metric.name, faults, metric=True)
     if marked(mark_uncountable, values, trials) is None:
         return values
-    values = _filled(values, metric, faults)
+    values = _filled(frozen(values), metric, faults)
     cause = "Successes are a whole number from 0 up to the row's trials, not a rate."
     return _without(
         marked(mark_uncountable, values, trials), values, 0.0, metric.name, cause, faults

@@ -23,6 +23,7 @@ from fastope.events.ids import hashed, id_lists, ids, places_in
 from fastope.events.options import MIN_PROPENSITY, EventOptions
 from fastope.events.probabilities import Distribution, distribution, probabilities
 from fastope.kernels.checks import all_within
+from fastope.kernels.rows import split_trials
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
 
@@ -57,9 +58,8 @@ def layers(
     if not are_successes:
         return [(values, count)]
     assert count is not None
-    # Rows without a success count as 0, since the kernels are quickest on those.
-    ones = np.minimum(values, 1.0, out=pooled(values.size))
-    failures = np.subtract(count, values, pooled(values.size))
+    ones, failures = pooled(values.size), pooled(values.size)
+    split_trials(values, count, ones, failures)
     return [(frozen(ones), values), (constant(0.0, values.size), frozen(failures))]
 
 

@@ -13,6 +13,13 @@ Mass = tuple[np.ndarray, np.ndarray] | None
 # Pivots come from this many rows, and from all of them if those prove unlike the rest.
 _SAMPLE, _ATTEMPTS = 256, 4
 Spread = tuple[float, float, float]
+_ONE, _MINUS_ZERO = int(np.float64(1.0).view(np.int64)), np.uint64(2**63)
+
+
+@helper(forceinline=True)
+def _bits(value: float) -> int:
+    """Ordered as floats are from 0 up, with NaN above those or below 0. Extremes vectorise."""
+    return np.float64(value).view(np.int64)  # type: ignore[return-value]
 
 
 @helper(forceinline=True)
@@ -88,16 +95,17 @@ def weigh_rewards(
             n = first = second = w_first = w_second = together = 0.0
             overlapping = rewarded = at_origin = at_best = np.int64(0)
             downsampled = size_logger = size_ips = size_lift = 0.0
-            largest, valid, randomised = 0, True, False
+            largest, least_p, most, most_unsigned, valid = 0, _ONE, 0, np.uint64(0), True
             for i in range(np.uint64(begin), np.uint64(end)):
                 c, f, g = masses(mass, i)
                 if mass is not None:
                     downsampled += c * (f != c)
                     n, first, second = n + c, first + f, second + g
                 chance, target, value = np.float64(p[i]), np.float64(t[i]), np.float64(r[i])
-                valid &= (chance >= limits[0]) & (chance <= 1.0) & (target >= 0.0) & (target <= 1.0)
+                least_p = min(least_p, _bits(chance))
+                most = max(most, _bits(chance), _bits(target))
+                most_unsigned = max(most_unsigned, np.uint64(_bits(target)))
                 valid &= (value >= limits[1]) & (value <= limits[2])
-                randomised |= chance < 1.0
                 w = target / chance
                 w_first, w_second = w_first + f * w, w_second + g * w * w
                 of_logger = _added(of_logger, value - logger, f, g)
@@ -114,9 +122,13 @@ def weigh_rewards(
                     at_best += _counted(mass, i, value == best)
                     size_logger, size_ips = size_logger + size, size_ips + size * w
                     size_lift += f * abs(gained)
-                # Integers order non-negative floats alike, and their maximum vectorises.
-                largest = max(largest, np.float64(w).view(np.int64))
-            if not valid:
+                largest = max(largest, _bits(w))
+            if (
+                not valid
+                or least_p < _bits(limits[0])
+                or most > _ONE
+                or most_unsigned > _MINUS_ZERO
+            ):
                 return False
             if mass is None:
                 n = first = second = float(end - begin)
@@ -135,7 +147,7 @@ def weigh_rewards(
         pair[3], pair[4], pair[5] = of_lift[1], of_weight[1], together
         tally[layout.EVENTS], tally[layout.DOWNSAMPLED] = n, downsampled
         tally[layout.OVERLAPPING], tally[layout.REWARDED] = overlapping, rewarded
-        tally[layout.RANDOMISED], tally[layout.ABSOLUTE_LOGGER] = randomised, size_logger
+        tally[layout.RANDOMISED], tally[layout.ABSOLUTE_LOGGER] = least_p < _ONE, size_logger
         tally[layout.ABSOLUTE_IPS], tally[layout.ABSOLUTE_LIFT] = size_ips, size_lift
         tally[layout.AT_ORIGIN], tally[layout.AT_BEST] = at_origin, at_best
         tally[layout.MAX_WEIGHT] = np.int64(largest).view(np.float64)

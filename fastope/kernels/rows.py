@@ -1,4 +1,4 @@
-"""Loops that pick, drop and reorder rows."""
+"""Loops that pick, drop, split and reorder rows."""
 
 from typing import Any
 
@@ -53,6 +53,16 @@ def copy_except(values: np.ndarray, dropped: np.ndarray, out: np.ndarray) -> Non
         while dropped[last] == spare:
             spare, last = spare - 1, last - 1
         out[gap], spare = values[spare], spare - 1
+
+
+@kernel(_nrt=False)
+def split_trials(
+    successes: np.ndarray, trials: np.ndarray, values: np.ndarray, failures: np.ndarray
+) -> None:
+    """A success is worth 1. Where there is none it is given 0, on which sketches are quickest."""
+    for row in range(successes.size):
+        values[row] = successes[row] > 0
+        failures[row] = np.float64(trials[row]) - np.float64(successes[row])
 
 
 @kernel(_nrt=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import as_stored, frozen, nulls, primitives
+from fastope.events.arrays import as_stored, frozen, is_text, nulls, primitives
 from fastope.kernels.rows import copy_except, extremes, place_by_group, scatter
 from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import Batch
@@ -120,6 +120,8 @@ def _labels(array: pa.Array, rows: np.ndarray) -> list[Any]:
         places = _labels(array.indices, rows)
         known = iter(_labels(array.dictionary, np.array([p for p in places if p is not None], int)))
         return [None if place is None else next(known) for place in places]
+    if is_text(array.type) and len(array) <= 2 * rows.size:
+        return list(map(array.to_pylist().__getitem__, rows.tolist()))
     if pa.types.is_temporal(array.type):
         return [array[row].cast(pa.string()).as_py() for row in rows.tolist()]
     return [_label(array[row].as_py()) for row in rows.tolist()]
