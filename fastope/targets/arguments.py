@@ -7,6 +7,8 @@ from typing import Any
 
 from fastope.errors import InputError, whole_number
 from fastope.events.options import names, number, require_distinct
+from fastope.logs.sources import Log, open_log
+from fastope.logs.uris import public_name
 from fastope.storage import is_path
 from fastope.targets.base import Target, TargetArguments
 from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
@@ -49,7 +51,8 @@ def _named(value: Any, default: str) -> list[tuple[str, Any]]:
 
 
 def _stem(item: Any) -> str:
-    return os.path.basename(os.path.normpath(item)).partition(".")[0] if is_path(item) else ""
+    path = os.path.normpath(public_name(os.fsdecode(item))) if is_path(item) else ""
+    return os.path.basename(path).partition(".")[0]
 
 
 def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterator[Target]:
@@ -76,7 +79,7 @@ def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterat
     if isinstance(tables, Mapping) and not any(map(_is_table, tables.values())):
         tables = [tables]  # a dict of columns
     for name, table in _named(tables, "table"):
-        yield Table(name, table, action)
+        yield Table(name, _open_table(table, dict(given).get("filesystem")), action)
 
 
 def _target(name: str, item: Any, context: Context, version: str | None) -> Target:
@@ -90,6 +93,12 @@ def _target(name: str, item: Any, context: Context, version: str | None) -> Targ
     raise InputError(
         f"A target is a column's name, a policy or a function, not {type(item).__name__}.{hint}"
     )
+
+
+def _open_table(table: Any, filesystem: Any) -> Log:
+    """A path is on the log's file system, unless file:// says that it is on this machine."""
+    is_local = isinstance(table, str) and table.startswith("file://")
+    return open_log(table, filesystem=None if is_local else filesystem)
 
 
 def _is_table(value: Any) -> bool:

@@ -15,7 +15,7 @@ from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.sources import open_log
+from fastope.logs.log import Log
 from fastope.targets.base import Target
 
 MAX_TABLE_ROWS = 20_000_000
@@ -29,9 +29,8 @@ class Table(Target):
 
     needs_action = False
 
-    def __init__(self, name: str, source: Any, action: str) -> None:
+    def __init__(self, name: str, log: Log, action: str) -> None:
         self.name = name
-        log = open_log(source)
         if not log.repeatable:
             raise InputError("A target table is a file or a frame, not a stream.")
         self._keys, column = _roles(name, next(_batches(log, Request({}, everything=True)), None))

@@ -170,3 +170,33 @@ def test_a_target_table_in_the_store_leaves_no_credential(uri, s3, tmp_path, cap
     assert_no_credential("".join(capsys.readouterr()))
     with zipfile.ZipFile(tmp_path / "summary") as archive:
         assert_no_credential(archive.read("header.json").decode())
+
+
+DAYS = b"day,probability\n1,0.5\n2,0.25\n"
+
+
+def test_a_target_table_is_found_by_uri_by_filesystem_or_on_this_machine(uri, s3, tmp_path):
+    put(s3, "logs/tables/days.csv", DAYS)
+    (local := tmp_path / "days.csv").write_bytes(DAYS)
+    chances = np.where(np.arange(len(TABLE)) < 148_000, 0.5, 0.25)
+    expected = np.mean(TABLE["reward"].to_numpy() * chances / TABLE["propensity"].to_numpy())
+    for log, table, filesystem in [
+        (uri("logs/week"), local, None),
+        (uri("logs/week"), uri("logs/tables/days.csv"), None),
+        ("logs/week", "logs/tables/days.csv", s3),
+        ("logs/week", "s3://logs/tables/days.csv", s3),
+        ("logs/week", local.as_uri(), s3),
+    ]:
+        report = fastope.evaluate(log, target_table=table, filesystem=filesystem, estimator="ips")
+        found = report.to_dict()["targets"]["days"]["estimates"]["ips"]["value"]
+        assert found == pytest.approx(expected, rel=1e-12)
+    with pytest.raises(fastope.InputError, match=r"days\.csv: no such file"):
+        fastope.evaluate("logs/week", target_table="logs/days.csv", filesystem=s3)
+
+
+@pytest.mark.parametrize("folder", ["days", "days/by-day"])
+def test_a_target_table_is_named_without_the_login_or_options_of_its_uri(uri, s3, folder):
+    s3.create_dir("days")
+    put(s3, "days/by-day/part.csv", DAYS)
+    report = fastope.evaluate(uri("logs/week"), target_table=uri(folder), estimator="ips")
+    assert list(report.to_dict()["targets"]) == [folder.rpartition("/")[2]]
