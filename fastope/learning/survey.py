@@ -31,6 +31,7 @@ class Survey:
     mass: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
     total: float = 0.0  # of the metric, without sampling weights
     skipped: int = 0
+    first_skipping: int | None = None  # the first part with a skipped row
     first_fault: str | None = None
     skipped_for_metric: bool = False
     weighted: bool = False
@@ -50,7 +51,8 @@ class Survey:
         self.mass += other.mass
         self.total += other.total
         self.skipped += other.skipped
-        self.first_fault = self.first_fault or other.first_fault
+        if self.first_skipping is None:
+            self.first_skipping = other.first_skipping
         for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
             setattr(self, flag, getattr(self, flag) or getattr(other, flag))
         self.widths |= other.widths
@@ -85,7 +87,12 @@ def witnesses(options: EventOptions) -> Witnesses:
 
 
 def survey(parts: Parts, dealer: Dealer, questions: Questions) -> Survey:
-    return parts.fold(partial(_survey_part, dealer, questions), Survey.merge, "Reading")
+    found = parts.fold(partial(_survey_part, dealer, questions), Survey.merge, "Reading")
+    if found.first_skipping is not None:
+        # Only this fault is shown. Placing one in every part would reread a text file for each.
+        faults = (deal.events.faults for deal in dealer.deal(parts.parts[found.first_skipping]))
+        found.first_fault = next((each.first for each in faults if each.skipped), None)
+    return found
 
 
 def _survey_part(dealer: Dealer, questions: Questions, part: Part) -> Survey:
@@ -95,6 +102,7 @@ def _survey_part(dealer: Dealer, questions: Questions, part: Part) -> Survey:
         _note_marks(found, deal, dealer, questions.prior)
         _note_actions(found, deal, questions)
         _note_sample(found, deal, dealer, questions)
+    found.first_skipping = part.index if found.skipped else None
     return found
 
 
@@ -107,7 +115,6 @@ def _note_rows(found: Survey, deal: Deal) -> None:
         found.total += float((count * values).sum())
         found.mass[role] += (count if events.weight is None else count * events.weight[rows]).sum()
     found.skipped += events.faults.skipped
-    found.first_fault = found.first_fault or events.faults.first
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None

@@ -9,6 +9,7 @@ import pytest
 import fastope
 from fastope import InputError
 from fastope.cli import main
+from fastope.events.faults import Faults
 from fastope.learning import learner
 from fastope.learning.cache import Cache
 from fastope.learning.objectives import BOUNDS
@@ -194,6 +195,24 @@ def test_a_bad_context_is_refused_by_row_or_skipped(row):
     found = fastope.learn(spoiled(row), on_invalid="skip", holdout=0.9).to_dict()
     assert found["certified"] > 0.6
     assert (found["rows"], found["skipped"]) == (3999, 1)
+
+
+def test_of_the_skipped_rows_in_many_splits_only_the_first_is_located(tmp_path, monkeypatch):
+    log = {name: column for name, column in oracle.make_log(90_000).items() if column.ndim == 1}
+    log["propensity"][[40_000, 40_001, 60_000, 89_999]] = 2
+    pa.csv.write_csv(pa.table(log), path := tmp_path / "log.csv")
+    monkeypatch.setattr("fastope.logs.splits.split_bytes", lambda _: 2**19)
+    located, message = [], Faults._message
+    monkeypatch.setattr(Faults, "_message", lambda *a: located.append(message(*a)) or located[-1])
+    found = fastope.learn(path, context="user", on_invalid="skip", holdout=0.9).to_dict()
+    (first,) = located
+    assert "row 40001 (line 40002): column 'propensity'" in first
+    assert f"4 rows were skipped. The first: {first}" in found["warnings"]
+
+
+def test_a_log_of_skipped_rows_alone_is_refused_by_its_first():
+    with pytest.raises(InputError, match=r"no valid events.*row 1: column 'propensity'"):
+        fastope.learn(LOG | {"propensity": np.zeros(4000)}, on_invalid="skip")
 
 
 @pytest.mark.parametrize(
