@@ -245,15 +245,6 @@ def fill_probabilities(scores: np.ndarray, grid: Any, out: np.ndarray) -> None:
 
 
 @kernel()
-def lower_to_zero(scores: np.ndarray) -> None:
-    """Shift each row to a highest score of 0, with none so low that its exp is denormal."""
-    for row in range(len(scores)):
-        top = _top(scores[row])
-        for k in range(scores.shape[1]):
-            scores[row, k] = max(scores[row, k] - top, -600.0)
-
-
-@kernel()
 def sweep(
     features: np.ndarray, weights: np.ndarray, grid: Any, rows: Any, gradient: np.ndarray
 ) -> float:

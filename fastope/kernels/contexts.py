@@ -28,14 +28,56 @@ def unit_rows(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
             out[i, j] = values[row, j] * scale
 
 
-@kernel()
-def hash_rows(bits: np.ndarray, salts: np.ndarray, out: np.ndarray) -> None:
-    """`bits` are those of float32 values, in which −0 counts as 0."""
+@kernel(_nrt=False)
+def standardise(values: np.ndarray, table: np.ndarray, widest: float, out: np.ndarray) -> None:
+    """`values` is (rows, width) laid flat, `table` centres over scales, `out` (width, rows)."""
+    width, rows = out.shape
+    if width > 1:
+        for start in range(0, rows, 16):
+            for j in range(width):
+                for i in range(np.uint64(start), np.uint64(min(start + 16, rows))):
+                    out[j, i] = values[i * np.uint64(width) + np.uint64(j)]
+    for j in range(width):
+        centre, scale = table[0, j], table[1, j]
+        for i in range(rows):
+            value = out[j, i] if width > 1 else values[i]
+            out[j, i] = min(max((value - centre) / scale, -widest), widest)
+
+
+@kernel(_nrt=False)
+def unit_columns(features: np.ndarray, spare: np.ndarray) -> None:
+    """Scale each column to unit length, in place. One of zeros stays so."""
+    width, rows = features.shape
+    for i in range(rows):
+        spare[i] = 0.0
+    for j in range(width):
+        for i in range(rows):
+            spare[i] += features[j, i] * features[j, i]
+    for i in range(rows):
+        spare[i] = 1 / max(np.sqrt(spare[i]), 1e-150)
+    for j in range(width):
+        for i in range(rows):
+            features[j, i] *= spare[i]
+
+
+@kernel(forceinline=True, _nrt=False)
+def _word(value: float) -> np.uint64:
+    """The bits of a float32, in which −0 counts as 0."""
+    return np.uint64(np.float32(np.float32(value) + np.float32(0)).view(np.uint32))
+
+
+@kernel(_nrt=False)
+def hash_rows(values: np.ndarray, salts: np.ndarray, out: np.ndarray) -> None:
+    """`values` is a matrix laid flat, with a salt for each column."""
+    width = salts.size
+    if width == 1:  # the loop below would not vectorise
+        for row in range(out.size):
+            out[row] = np.int64(_word(values[row]) * salts[0])
+        return
     for row in range(out.size):
         total = np.uint64(0)
-        for j in range(salts.size):
-            word = np.uint64(bits[row, j] if bits[row, j] != 1 << 31 else 0)
-            total += word * salts[j]
+        for j in range(width):
+            total += _word(values[np.uint64(row * width + j)]) * salts[j]
         out[row] = np.int64(total)
 
 
@@ -56,3 +98,24 @@ def hash_runs(hashes: np.ndarray, length: int, least_changes: int, out: np.ndarr
             out[found] = np.int64(rolling)
             found += 1
     return found
+
+
+@kernel(_nrt=False)
+def sift(hashes: np.ndarray, sieve: np.ndarray, out: np.ndarray) -> int:
+    """Keep the hashes whose lowest bits number a set bit of the sieve. Return their number."""
+    kept, mask = np.uint64(0), np.uint64(8 * sieve.size - 1)
+    for row in range(hashes.size):
+        bit = np.uint64(hashes[row]) & mask
+        out[kept] = hashes[row]
+        kept += np.uint64(sieve[bit >> np.uint64(3)]) >> (bit & np.uint64(7)) & np.uint64(1)
+    return np.int64(kept)
+
+
+@kernel(_nrt=False)
+def up_to(hashes: np.ndarray, ceiling: int, out: np.ndarray) -> int:
+    """Keep the hashes that do not pass the ceiling, with no branch. Return their number."""
+    kept = np.uint64(0)
+    for row in range(hashes.size):
+        out[kept] = hashes[row]
+        kept += np.uint64(hashes[row] <= ceiling)
+    return np.int64(kept)

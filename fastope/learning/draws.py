@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import whole_number
+from fastope.events.arrays import frozen
 from fastope.events.ids import hashed
+from fastope.kernels.softmax import draw_places
 
 
 class Purpose(IntEnum):
@@ -26,8 +28,9 @@ def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
 
 def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """Each row's place of an action, for draws in [0, 1). It is never one without a chance."""
-    cumulative = probabilities.cumsum(axis=1)
-    return (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(axis=1)
+    places = np.empty(len(draws), np.int64)
+    draw_places(frozen(probabilities), frozen(draws), places)
+    return places
 
 
 def checked_seed(seed: Any) -> int:

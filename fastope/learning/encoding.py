@@ -9,13 +9,15 @@ import numpy as np
 
 from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
-from fastope.kernels.contexts import unit_rows
+from fastope.kernels.contexts import standardise, unit_columns, unit_rows
 from fastope.learning.contexts import Column, Contexts
+from fastope.logs.arrays import pooled
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
 _LEAST_SIGHTINGS = 3
 _WIDEST = 4.0  # standard deviations
 _TAIL = 0.005
+_BLOCK_VALUES = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,36 +55,63 @@ class Encoding:
     def features(self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         """The features of these rows. An all-zero row stays so."""
         out = np.empty((len(rows), self.width), dtype)
-        if self.tables is None and len(contexts) == 1:
+        if self._is_one_list(contexts):
             unit_rows(frozen(contexts[0], contexts[0].dtype), frozen(rows, np.int64), out)
             return out
-        step = max(1, 2**17 // self.width)  # to stay in cache
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            values = self._unscaled([part.take(some, axis=0) for part in contexts], len(some))
-            every = frozen(np.arange(len(some)), np.int64)
-            unit_rows(frozen(values), every, out[start : start + step])
+        for some in blocks(len(rows), self.width):
+            out[some] = self.block(contexts, rows[some])
         return out
 
-    def _unscaled(self, contexts: Contexts, rows: int) -> np.ndarray:
+    def block(self, contexts: Contexts, rows: np.ndarray | slice) -> np.ndarray:
+        """As `features`, for rows that fit in cache, in whichever memory order is the quicker."""
+        if isinstance(rows, slice):
+            count, parts = rows.stop - rows.start, [part[rows] for part in contexts]
+        else:
+            count, parts = len(rows), [part.take(rows, axis=0) for part in contexts]
+        if self._is_one_list(parts):
+            return self.features(parts, np.arange(count))
+        values = empty_matrix(self.width, count)
+        self._fill_unscaled(parts, values)
+        unit_columns(values, pooled(count))
+        return values.T
+
+    def _is_one_list(self, contexts: Contexts) -> bool:
+        return self.tables is None and len(contexts) == 1
+
+    def _fill_unscaled(self, contexts: Contexts, values: np.ndarray) -> None:
+        """`values` is (features, rows), so that loops over rows vectorise."""
         if self.tables is None:
-            return np.concatenate(contexts, axis=1, dtype=np.float64)
-        values, start = np.zeros((rows, self.width)), 0
+            np.concatenate([part.T for part in contexts], out=values)
+            return
+        start = 0
         for part, table, index in zip(contexts, self.tables, self._indexes, strict=True):
-            stop = start + table.shape[-1]
+            own = values[start : start + table.shape[-1]]
             if index is None:
-                values[:, start:stop] = (part - table[0]) / table[1]
+                standardise(frozen(part.ravel(), part.dtype), frozen(table), _WIDEST, own)
             else:
                 places = index.find(part)
                 known = np.flatnonzero(places >= 0)
-                values[known, start + places[known]] = 1.0
-            start = stop
-        values[:, -1] = 1.0
-        return np.clip(values, -_WIDEST, _WIDEST, out=values)
+                own.fill(0.0)
+                own[places[known], known] = 1.0
+            start += len(own)
+        values[-1] = 1.0
 
     @cached_property
     def _indexes(self) -> list[Index | None]:
         return [Index(table) if table.ndim == 1 else None for table in self.tables or ()]
+
+
+def empty_matrix(rows: int, columns: int) -> np.ndarray:
+    return pooled(rows * columns).reshape(rows, columns)
+
+
+def blocks(rows: int, width: int) -> list[slice]:
+    """Runs of rows that stay in cache.
+
+    Their length is an odd number of cache lines, or a row's values would all share one cache set.
+    """
+    step = max(96, _BLOCK_VALUES // width) // 16 * 16 + 8
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def fit_encoding(

@@ -7,20 +7,24 @@ Where contexts are few, single rows tell nothing, but a sum over all rows knows 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import pdtrc
 
 from fastope.events.arrays import floats, frozen
-from fastope.events.ids import hashed, id_codes
-from fastope.kernels.contexts import hash_rows, hash_runs
+from fastope.events.ids import Index, hashed, id_codes
+from fastope.kernels.contexts import hash_rows, hash_runs, sift, up_to
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId
 
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
 _KEPT = 2**13
-_CELLS = 8 * _KEPT
+CELLS = 8 * _KEPT
+_SIEVE_BITS = 32 * _KEPT
 _FALSE_ALARM = 1e-10  # for a batch
 _TOP = 2**63 - 1
 DIGEST_MODULUS = 2**64
@@ -28,21 +32,30 @@ DIGEST_MODULUS = 2**64
 
 def row_hashes(parts: list[np.ndarray], rows: int) -> np.ndarray:
     """Of matrices of numbers and vectors of codes. Numbers count as float32, as stores round."""
-    return hashed((part if part.ndim == 1 else _matrix_codes(part) for part in parts), rows) & _TOP
+    hashes = hashed((part if part.ndim == 1 else _matrix_codes(part) for part in parts), rows)
+    return frozen(np.bitwise_and(hashes, _TOP, pooled(rows, np.int64)), np.int64)
 
 
 def _matrix_codes(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        bits = frozen(values, np.float32).view(np.uint32)
-    width, codes = bits.shape[1], np.empty(len(bits), np.int64)
-    hash_rows(bits, (hashed([np.arange(width)], width) | 1).view(np.uint64), codes)
+    codes = pooled(len(values), np.int64)
+    hash_rows(frozen(values.ravel(), values.dtype), _salts(values.shape[1]), codes)
     return codes
 
 
+@lru_cache(64)
+def _salts(width: int) -> np.ndarray:
+    return (hashed([np.arange(width)], width) | 1).view(np.uint64)
+
+
 def _run_hashes(hashes: np.ndarray) -> np.ndarray:
-    runs = np.empty_like(hashes)
-    found = hash_runs(hashes, _RUN, _RUN_CHANGES, runs)
-    return runs[:found] & _TOP
+    runs = pooled(hashes.size, np.int64)
+    runs = runs[: hash_runs(hashes, _RUN, _RUN_CHANGES, runs)]
+    return np.bitwise_and(runs, _TOP, runs)
+
+
+def _kept(choose: Callable[..., int], hashes: np.ndarray, by: object) -> np.ndarray:
+    out = pooled(hashes.size, np.int64)
+    return out[: choose(hashes, by, out)]
 
 
 class Lowest(NamedTuple):
@@ -113,10 +126,10 @@ class Marks:
     telling: bool  # whether nearly all rows were distinct, so that a reordered part would show
 
     def found_in(self, hashes: np.ndarray) -> bool:
-        runs = _run_hashes(hashes)
-        if np.isin(runs[runs <= self.runs.max(initial=-1)], self.runs).any():
+        sieve, runs = self._run_finders
+        if (runs.find(_kept(sift, _run_hashes(hashes), sieve)) >= 0).any():
             return True
-        sampled = hashes[hashes <= self.ceiling]
+        sampled = _kept(up_to, hashes, self.ceiling)
         return self._in_excess(sampled, sampled.size)
 
     def found_in_whole(self, seen: Sightings) -> bool:
@@ -126,8 +139,17 @@ class Marks:
         return seen.digests[1] in self.digests or self._in_excess(seen.rows.hashes[sampled], rows)
 
     def _in_excess(self, sampled: np.ndarray, rows: float) -> bool:
-        matches = np.intersect1d(_cell(sampled, self.ceiling), self.cells).size
+        hit = np.zeros(CELLS, bool)
+        hit[_cell(sampled, self.ceiling)] = True
+        matches = int(np.count_nonzero(hit[self.cells]))
         return matches > 0 and bool(pdtrc(matches - 1, self.chance * rows) < _FALSE_ALARM)
+
+    @cached_property
+    def _run_finders(self) -> tuple[np.ndarray, Index]:
+        """A sieve, which fits in cache and rules out nearly all other runs, and an exact index."""
+        sieve = np.zeros(_SIEVE_BITS, bool)
+        sieve[self.runs % _SIEVE_BITS] = True
+        return np.packbits(sieve, bitorder="little"), Index(self.runs)
 
 
 def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: Witnesses) -> Marks:
@@ -136,7 +158,7 @@ def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: Witnesses) -
     cells = np.unique(_cell(singles, rows.ceiling))
     # Good and Turing: fresh rows repeat those seen once about as often as pairs were seen.
     pairs = np.count_nonzero(rows.counts == 2)
-    chance = float(len(cells) / _CELLS + 2 * (pairs + 4 * math.sqrt(pairs) + 10) / sampled)
+    chance = float(len(cells) / CELLS + 2 * (pairs + 4 * math.sqrt(pairs) + 10) / sampled)
     # Counts change when a log is aggregated anew, and the hashes with them.
     telling = bool(len(singles) > 0.9 * sampled and chance < 0.25 and not witnesses.counts)
     runs = seen.runs.hashes[seen.runs.counts == 1]
@@ -152,4 +174,4 @@ def _added(one: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _cell(hashes: np.ndarray, ceiling: int) -> np.ndarray:
-    return hashes // (ceiling // _CELLS + 1)
+    return hashes // (ceiling // CELLS + 1)

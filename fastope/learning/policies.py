@@ -11,17 +11,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen
+from fastope.events.arrays import frozen, matrix_lists
 from fastope.events.faults import Faults
 from fastope.events.ids import value_codes
 from fastope.events.options import names, number
 from fastope.execution.fold import fold
-from fastope.kernels.choice import fill_probabilities, lower_to_zero
+from fastope.kernels.choice import fill_probabilities
+from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
 from fastope.learning import noise
 from fastope.learning.blas import serial_blas
 from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
-from fastope.learning.encoding import Encoding
-from fastope.learning.marks import Marks, Witnesses
+from fastope.learning.encoding import Encoding, blocks, empty_matrix
+from fastope.learning.marks import Marks
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.sources import open_log
 from fastope.storage import FilePath
@@ -31,6 +33,8 @@ MAX_PARAMETERS = 2**22
 _LARGEST = 1e12  # of a mean, of σ and of 1/σ
 
 ActionId = int | str
+# Of the one action in each row whose probability is wanted, or None for all of them.
+Places = np.ndarray | None
 
 
 class Policy:
@@ -115,75 +119,68 @@ class Policy:
     def columns(self, context: Sequence[str] | None) -> dict[str, Kind]:
         return kinds(self.encoding_for(context).columns)
 
-    def batch_probabilities(
-        self, batch: Batch, context: Sequence[str] | None, faults: Faults
-    ) -> np.ndarray:
-        contexts = read_contexts(self.encoding_for(context).columns, faults)
-        return self.row_probabilities(contexts, np.arange(batch.rows))
+    def read_batch(
+        self, context: Sequence[str] | None, faults: Faults, action: str, places: Places
+    ) -> tuple[np.ndarray, bool, int]:
+        """The probabilities for the batch of `faults`, then what `recognise` says of it."""
+        contexts, batch = self.contexts_of(context, faults), faults.batch
+        chances = self.row_probabilities(contexts, batch.rows, places)
+        return chances, *self.recognise(batch, contexts, action)
 
-    def row_probabilities(self, contexts: Contexts, rows: np.ndarray) -> np.ndarray:
-        encoding, out = self.encoding_for(None), np.empty((len(rows), len(self.actions)))
-        step = max(96, 2**18 // max(self.mean.shape))
+    def contexts_of(self, context: Sequence[str] | None, faults: Faults) -> Contexts:
+        return read_contexts(self.encoding_for(context).columns, faults)
+
+    def row_probabilities(
+        self, contexts: Contexts, rows: np.ndarray | int, places: Places = None
+    ) -> np.ndarray:
+        """For these rows, or for all of this many."""
+        count, encoding = rows if isinstance(rows, int) else len(rows), self.encoding_for(None)
+        out = empty_matrix(count, len(self.actions)) if places is None else pooled(count)
         with serial_blas():
-            for start in range(0, len(rows), step):
-                scores = encoding.features(contexts, rows[start : start + step]) @ self._transposed
-                self._fill(scores, out[start : start + step])
-        out /= np.einsum("ik->i", out)[:, None]
+            for some in blocks(count, max(self.mean.shape)):
+                features = encoding.block(contexts, some if isinstance(rows, int) else rows[some])
+                self._fill(features, None if places is None else places[some], out[some])
         return out
 
     @property
     def training_files(self) -> tuple[FileId, ...]:
         return tuple(file for marks in self.marks for file in marks.files)
 
-    def trained_on(
-        self, batch: Batch, context: Sequence[str] | None, action: str | None = None
-    ) -> bool:
-        """Whether the batch evidently holds rows that this policy, or its prior, was fitted to.
-
-        `action` is the column of logged actions, if it is not named as it was in training.
+    def recognise(self, batch: Batch, contexts: Contexts, action: str) -> tuple[bool, int]:
+        """Whether the batch evidently holds rows that this policy, or its prior, was fitted to,
+        and the batch's digest. `action` is the column of logged actions.
         """
-        return any(
-            marks.found_in(self._witnessed(marks, batch, context, action)[1])
-            for marks in self.marks
-        )
+        if not self.marks:
+            return False, 0
+        named = [marks.witnesses._replace(action=action) for marks in self.marks]
+        hashes = {witnesses: witnesses.hashes(batch, contexts) for witnesses in set(named)}
+        found = any(m.found_in(hashes[each]) for m, each in zip(self.marks, named, strict=True))
+        return found, named[-1].digest(batch, hashes[named[-1]])
 
     @property
     def training_digests(self) -> frozenset[int]:
-        """What `batch_digest` sums to, modulo 2⁶⁴, over a whole training log in any order."""
+        """What the batches' digests sum to, modulo 2⁶⁴, over a whole training log in any order."""
         return frozenset(digest for marks in self.marks for digest in marks.digests)
-
-    def batch_digest(
-        self, batch: Batch, context: Sequence[str] | None, action: str | None = None
-    ) -> int:
-        if not self.marks:
-            return 0
-        witnesses, hashes = self._witnessed(self.marks[-1], batch, context, action)
-        return witnesses.digest(batch, hashes)
 
     @property
     def knows_its_rows(self) -> bool:
         """Whether a reordered part of its training rows would be recognised."""
         return all(marks.telling for marks in self.marks)
 
-    def _witnessed(
-        self, marks: Marks, batch: Batch, context: Sequence[str] | None, action: str | None
-    ) -> tuple[Witnesses, np.ndarray]:
-        witnesses = marks.witnesses._replace(action=action or marks.witnesses.action)
-        contexts = read_contexts(self.encoding_for(context).columns, Faults(batch, "skip"))
-        return witnesses, witnesses.hashes(batch, contexts)
-
-    def _fill(self, scores: np.ndarray, out: np.ndarray) -> None:
-        """With probabilities, or any multiple of them in a row."""
+    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
         grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
-        fill_probabilities(scores / unit, grid, out)
-
-    @cached_property
-    def _transposed(self) -> np.ndarray:
-        return self.mean.T.copy()
+        chances = out if places is None else empty_matrix(len(out), len(self.actions))
+        fill_probabilities(features @ self.mean.T / unit, grid, chances)
+        chances /= np.einsum("ik->i", chances)[:, None]
+        if places is not None:
+            out[:] = matrix_lists(chances).at(places)
 
     def _split_probabilities(self, context: Sequence[str] | None, split: Split) -> list[np.ndarray]:
-        batches = split.batches(Request(self.columns(context)))
-        return [self.batch_probabilities(b, context, Faults(b)) for b in batches if b.rows]
+        return [
+            self.row_probabilities(self.contexts_of(context, Faults(batch)), batch.rows)
+            for batch in split.batches(Request(self.columns(context)))
+            if batch.rows
+        ]
 
     def as_table(self, contexts: Any, context: Sequence[str] | None) -> Any:
         """A matrix as a table of the policy's columns."""
@@ -233,9 +230,13 @@ class SoftmaxPolicy(Policy):
     def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
         return noise.GUMBEL, 1.0
 
-    def _fill(self, scores: np.ndarray, out: np.ndarray) -> None:
-        lower_to_zero(scores)
-        np.exp(scores, out=out)
+    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
+        odds, shares = empty_matrix(len(self.actions), len(out)), pooled(len(out))
+        exponentiate(np.matmul(self.mean, features.T, odds), shares)
+        if places is None:
+            spread_odds(odds, shares, out)
+        else:
+            pick_odds(odds, shares, frozen(places, np.int64), out)
 
 
 FAMILIES = {kind.family: kind for kind in (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)}

@@ -9,7 +9,7 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.learning.contexts import Column
 from fastope.learning.encoding import Encoding
-from fastope.learning.marks import Marks, Witnesses
+from fastope.learning.marks import CELLS, Marks, Witnesses
 from fastope.learning.policies import FAMILIES, Policy
 from fastope.logs.batch import FileId
 from fastope.storage import FilePath, read_archive, write_archive
@@ -100,7 +100,7 @@ def _marks(arrays: _Arrays, index: int, entry: Mapping[str, Any]) -> Marks:
         float(entry["chance"]),
         bool(entry["telling"]),
     )
-    _require(_is_codes(runs) and _is_codes(cells))
+    _require(_is_codes(runs) and _is_codes(cells) and ((cells >= 0) & (cells < CELLS)).all())
     _require(0 <= marks.ceiling < 2**63 and 0 < marks.chance < 1e9)
     return marks
 

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError, require_choice
+from fastope.events.arrays import matrix_lists
 from fastope.events.faults import Faults
 from fastope.events.options import Names, names
 from fastope.execution.progress import progress_bar
 from fastope.execution.threads import on_threads, thread_count
-from fastope.learning.contexts import read_contexts
 from fastope.learning.draws import Purpose, checked_seed, draw, uniforms
 from fastope.learning.marks import row_hashes
 from fastope.learning.policies import Policy
 from fastope.learning.policy_file import as_policy
-from fastope.logs.arrays import strings, to_arrow, to_lists
+from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
@@ -94,24 +94,24 @@ def _predictions(
 ) -> pa.RecordBatch:
     first, batch = numbered
     faults, rows = Faults(batch, on_invalid), np.arange(batch.rows)
-    contexts = read_contexts(policy.encoding_for(context).columns, faults)
-    chances = policy.row_probabilities(contexts, rows)
+    contexts = policy.contexts_of(context, faults)
+    chances = policy.row_probabilities(contexts, batch.rows)
     # The context joins the row's place, so that two files with one seed do not share their draws.
     places = draw(
         chances, uniforms(Purpose.ACTING, seed, first + rows, row_hashes(contexts, batch.rows))
     )
     valid = None if faults.bad is None else ~faults.bad
-    lists = to_lists(np.full(batch.rows, chances.shape[1]), to_arrow(chances.ravel()), valid)
+    offsets = to_arrow(np.arange(0, chances.size + 1, chances.shape[1], dtype=np.int32))
+    mask = None if valid is None else to_arrow(~valid)
     made = (
-        _ids(policy.actions).take(to_arrow(places, valid)),
-        to_arrow(chances[rows, places], valid),
+        _ids(policy.actions, places, valid),
+        to_arrow(matrix_lists(chances).at(places), valid),
+        pa.ListArray.from_arrays(offsets, to_arrow(chances.ravel()), mask=mask),
     )
-    return pa.record_batch(
-        [*(batch.columns[name] for name in kept), *made, lists], [*kept, *COLUMNS]
-    )
+    return pa.record_batch([*(batch.columns[name] for name in kept), *made], [*kept, *COLUMNS])
 
 
-def _ids(actions: Sequence[Any]) -> pa.Array:
-    return (
-        to_arrow(np.array(actions, np.int64)) if isinstance(actions[0], int) else strings(actions)
-    )
+def _ids(actions: Sequence[Any], places: np.ndarray, valid: np.ndarray | None) -> pa.Array:
+    if isinstance(actions[0], int):
+        return to_arrow(np.array(actions, np.int64).take(places), valid)
+    return strings(actions).take(to_arrow(places, valid))

@@ -129,8 +129,7 @@ def _note_marks(found: Survey, deal: Deal, dealer: Dealer, prior: Policy | None)
     hashes = named.hashes(batch, deal.contexts)
     found.sightings = found.sightings.seeing(hashes, named.digest(batch, hashes))
     if prior and not found.prior_saw_rows:
-        context = [column.name for column in dealer.columns]
-        found.prior_saw_rows = prior.trained_on(batch, context, dealer.options.action)
+        found.prior_saw_rows, _ = prior.recognise(batch, deal.contexts, named.action)
 
 
 def _note_actions(found: Survey, deal: Deal, questions: Questions) -> None:

@@ -147,9 +147,9 @@ class Summarizer:
 
     def _notes(self, events: Events) -> Notes:
         batch, faults = events.batch, events.faults
-        action = events.options.action
-        trained = frozenset(each.name for each in self._targets if each.trained_on(batch, action))
-        digests = {t.name: d for t in self._targets if (d := t.digest_of(batch, action))}
+        seen = [(each.name, *each.recognised(events)) for each in self._targets]
+        trained = frozenset(name for name, is_trained, _ in seen if is_trained)
+        digests = {name: digest for name, _, digest in seen if digest}
         untyped = batch.untyped.intersection(self._settings.by)
         if not (faults.skipped or batch.ignored or trained or digests or untyped):
             return NO_NOTES

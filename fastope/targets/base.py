@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 
 from fastope.events.options import Names
-from fastope.logs.batch import Batch, FileId, Kind
+from fastope.logs.batch import FileId, Kind
 
 if TYPE_CHECKING:
     from fastope.events.probabilities import Distribution
@@ -48,15 +48,15 @@ class Target(ABC):
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
 
-    def digest_of(self, batch: Batch, action: str) -> int:
-        """A number that adds up over batches, for `trained_on_all`."""
-        return 0
+    def recognised(self, events: "Events") -> tuple[bool, int]:
+        """After `read`: whether it was trained on some of these rows, and their digest.
+
+        Digests add up over batches, for `trained_on_all`.
+        """
+        return False, 0
 
     def trained_on_all(self, digest: int) -> bool:
         return False
 
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
-        return False
-
-    def trained_on(self, batch: Batch, action: str) -> bool:
         return False

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from fastope.events.ids import Index, value_codes
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
 from fastope.logs.arrays import places_within
-from fastope.logs.batch import Batch, FileId, Kind
+from fastope.logs.batch import FileId, Kind
 from fastope.logs.files import shared_files
 from fastope.targets.base import Target
 from fastope.targets.columns import Probabilities, packed
@@ -39,13 +40,17 @@ class Policy(Protocol):
     @property
     def knows_its_rows(self) -> bool: ...
 
-    def batch_digest(self, batch: Batch, context: Context, action: str) -> int: ...
-
     def columns(self, context: Context) -> dict[str, Kind]: ...
 
-    def batch_probabilities(self, batch: Batch, context: Context, faults: Faults) -> np.ndarray: ...
+    def read_batch(
+        self, context: Context, faults: Faults, action: str, places: np.ndarray | None
+    ) -> tuple[np.ndarray, bool, int]:
+        """Each row's probabilities, or the one at its place; then as `Target.recognised`."""
+        ...
 
-    def trained_on(self, batch: Batch, context: Context, action: str) -> bool: ...
+
+# What each policy recognised as it read a batch. Threads share a target, so it cannot hold this.
+_recognised: WeakKeyDictionary[Events, dict[str, tuple[bool, int]]] = WeakKeyDictionary()
 
 
 class PolicyTarget(Target):
@@ -69,8 +74,8 @@ class PolicyTarget(Target):
             "hash": self.policy.digest,
         }
 
-    def digest_of(self, batch: Batch, action: str) -> int:
-        return self.policy.batch_digest(batch, self._context, action)
+    def recognised(self, events: Events) -> tuple[bool, int]:
+        return _recognised[events][self.name]
 
     def trained_on_all(self, digest: int) -> bool:
         return digest % 2**64 in self.policy.training_digests
@@ -78,22 +83,29 @@ class PolicyTarget(Target):
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
         return bool(files and shared_files(self.policy.training_files, files))
 
-    def trained_on(self, batch: Batch, action: str) -> bool:
-        return self.policy.trained_on(batch, self._context, action)
-
     def read(self, events: Events) -> np.ndarray | Distribution:
-        matrix = self.policy.batch_probabilities(events.batch, self._context, events.faults)
-        if events.widths is not None:
-            lists = self._in_list_order(matrix, events, events.widths)
-            totals = totals_of(lists)
-            # Where the policy plays an action that a row does not list, no list describes it.
-            if np.abs(totals - 1).max() < 1e-8:
-                events.place(lists.lengths, self.name)
-                return Distribution(*lists, totals)
-        return frozen(self._chances(matrix, np.arange(len(matrix)), self._logged(events)))
+        if events.widths is None:
+            return frozen(self._read(events, self._places(events)))
+        matrix = self._read(events, None)
+        lists = self._in_list_order(matrix, events, events.widths)
+        totals = totals_of(lists)
+        # Where the policy plays an action that a row does not list, no list describes it.
+        if np.abs(totals - 1).max() < 1e-8:
+            events.place(lists.lengths, self.name)
+            return Distribution(*lists, totals)
+        return matrix_lists(matrix).at(self._places(events))
 
-    def _logged(self, events: Events) -> np.ndarray:
-        return events.action - (events.options.one_based and self._are_places())
+    def _read(self, events: Events, places: np.ndarray | None) -> np.ndarray:
+        asked = self._context, events.faults, events.options.action, places
+        chances, trained, digest = self.policy.read_batch(*asked)
+        _recognised.setdefault(events, {})[self.name] = trained, digest
+        return chances
+
+    def _places(self, events: Events) -> np.ndarray:
+        """Of the logged actions among the policy's, or outside them."""
+        if not self._are_places():
+            return self._actions.find(events.action)
+        return events.action - 1 if events.options.one_based else events.action
 
     def _are_places(self) -> bool:
         return np.array_equal(self._codes, np.arange(self.width))
@@ -111,7 +123,7 @@ class PolicyTarget(Target):
 
     def _chances(self, matrix: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
         places = self._actions.find(codes)
-        return np.where(places < 0, 0.0, np.minimum(matrix[rows, places], 1.0))
+        return np.where(places < 0, 0.0, matrix[rows, places])
 
 
 @dataclass

@@ -194,7 +194,7 @@ def test_a_prior_of_few_contexts_is_known_in_any_order_or_else_doubted():
 def test_a_reordered_part_of_a_priors_rows_is_found_over_many_small_batches(monkeypatch):
     log = distinct(oracle.make_log(3000), 0)
     prior = fastope.learn(log).policy
-    monkeypatch.setattr(type(prior), "trained_on", lambda *_: False)
+    monkeypatch.setattr(type(prior), "recognise", lambda *_: (False, 0))
     part = picked(log, np.random.default_rng(0).permutation(3000)[:500])
     assert "prior was fitted" in str(fastope.learn(part, prior=prior))
 

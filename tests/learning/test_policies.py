@@ -7,9 +7,12 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 import fastope
 from fastope import GaussianPolicy, InputError, MixedLogitPolicy, SoftmaxPolicy
+from fastope.learning import policies
+from fastope.learning.marks import Witnesses
 from fastope.learning.noise import RELATIVE_ERROR, SMALLEST
 from tests.learning import oracle
 
@@ -60,6 +63,65 @@ def test_contexts_count_by_direction_and_zeros_give_a_uniform_choice(family):
     found = family(oracle.HABIT).probabilities([[1, 2, 3], [1e30, 2e30, 3e30], [0, 0, 0]])
     np.testing.assert_allclose(found[0], found[1], rtol=1e-12)
     np.testing.assert_allclose(found[2], 0.25, rtol=1e-12)
+
+
+@pytest.mark.parametrize("actions", [1, 3, 300])
+def test_a_softmax_keeps_every_digit_of_even_tiny_probabilities(actions):
+    random = np.random.default_rng(2)
+    for spread in (1e-9, 1, 30, 299):
+        scores = random.uniform(-spread, spread, (actions, 200))
+        found = SoftmaxPolicy(scores).probabilities(np.eye(200))
+        np.testing.assert_allclose(found, softmax(scores.T, axis=1), rtol=1e-14)
+    assert 0 < SoftmaxPolicy([[1e12], [-1e12]]).probabilities([[1]])[0, 1] < 1e-250
+
+
+def mixed_log(rows, seed):
+    log, random = oracle.make_log(rows, seed), np.random.default_rng(seed)
+    log["context"] = log["context"].astype(np.float32)
+    return log | {
+        "price": random.standard_cauchy(rows),
+        "shop": random.integers(5 + seed, size=rows),
+    }
+
+
+@pytest.mark.parametrize("family", ["softmax", "gaussian"])
+def test_a_learned_policy_is_evaluated_by_its_formula(family):
+    options = {"context": ["price", "shop", "context"], "categorical": "shop", "sharpen": False}
+    policy, log = (
+        fastope.learn(mixed_log(2000, 0), policy=family, **options).policy,
+        mixed_log(60_001, 1),
+    )
+    price, shops, context = policy.encoding.tables
+    parts = [
+        (log["price"][:, None] - price[0]) / price[1],
+        log["shop"][:, None] == shops,
+        (log["context"] - context[0]) / context[1],
+        np.ones((60_001, 1)),
+    ]
+    features = oracle.unit(np.hstack(parts).clip(-4, 4))
+    if family == "softmax":
+        expected = softmax(features @ policy.mean.T, axis=1)
+    else:
+        expected = GaussianPolicy(policy.mean, policy.sigma).probabilities(features)
+    np.testing.assert_allclose(policy.probabilities(log), expected, rtol=1e-9)
+    log["action"][::7] = np.resize([-1, 4, 2**40], 8572)  # which the policy never plays
+    chances = (expected * (log["action"][:, None] == np.arange(4))).sum(axis=1)
+    report = fastope.evaluate(log, target=policy, estimator="ips").to_dict()
+    ips = report["targets"]["policy"]["estimates"]["ips"]["value"]
+    assert ips == pytest.approx(np.mean(chances / log["propensity"] * log["reward"]), rel=1e-9)
+
+
+def test_a_batch_is_read_and_hashed_once_however_many_logs_a_policy_remembers(monkeypatch):
+    prior = fastope.learn(oracle.make_log(500)).policy
+    policy, calls = fastope.learn(oracle.make_log(500, 1), prior=prior).policy, []
+    for home, name in [(policies, "read_contexts"), (Witnesses, "hashes")]:
+        real = getattr(home, name)
+        monkeypatch.setattr(home, name, lambda *a, real=real: calls.append(real) or real(*a))
+    targets = {"learned": policy, "plain": SoftmaxPolicy(oracle.HABIT)}
+    found = fastope.evaluate(oracle.make_log(500), target=targets).to_dict()["targets"]
+    assert [call.__name__ for call in calls] == ["read_contexts", "hashes", "read_contexts"]
+    assert "trained on rows" in found["learned"]["absent"]["interval"]
+    assert found["plain"]["interval"]
 
 
 def test_contexts_come_in_any_form():
