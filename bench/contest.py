@@ -120,18 +120,26 @@ def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
 
 
 def _finalists(case: Case, folder: Path, rows: int, threads: int) -> list[Peer]:
-    """Each engine's fastest form on a shorter log, with shortcuts and without."""
+    """Each engine's fastest form on a shorter log, with shortcuts and without.
+
+    Its fastest form that streams goes on too: one that wins in memory may lose on a longer log.
+    """
     forms = peers(case.options, case.log.full, threads, case.batch_rows)
     width = case.log.actions // 2 if case.log.full else 1
     source = case.source(folder, min(rows, _TRIAL_VALUES // width))
     fastest: dict[object, tuple[float, Peer]] = {}
     for peer in forms:
         run, kind = _runner(peer, case, source), (peer.engine.name, peer.takes_shortcuts)
+        kinds: list[object] = [kind, *[(kind, "streams")] * peer.engine.streams]
         if case.batch_rows and not peer.all_at_once:  # so slow that only the best one goes on
-            run, kind = _runner(peer, case, source[: _TRIAL_BATCHES * case.batch_rows]), "running"
+            run, kinds = (
+                _runner(peer, case, source[: _TRIAL_BATCHES * case.batch_rows]),
+                ["running"],
+            )
         seconds = harness.timed(run).seconds
         if seconds < 0.2:
             seconds = min(seconds, harness.timed(run).seconds)
-        if kind not in fastest or seconds < fastest[kind][0]:
-            fastest[kind] = seconds, peer
-    return [peer for _, peer in fastest.values()]
+        for each in kinds:
+            if each not in fastest or seconds < fastest[each][0]:
+                fastest[each] = seconds, peer
+    return list(dict.fromkeys(peer for _, peer in fastest.values()))

@@ -64,6 +64,7 @@ class DuckDB:
     """A frame is a query's text."""
 
     name = "DuckDB"
+    streams = True
 
     def __init__(self, threads: int) -> None:
         self._connection = duckdb.connect(config={"threads": threads})
@@ -148,7 +149,7 @@ class Polars:
     def __init__(self, engine: str, threads: int) -> None:
         if pl.thread_pool_size() != threads:
             raise SystemExit(f"Set POLARS_MAX_THREADS={threads} to run on {threads} threads.")
-        self._engine = engine
+        self._engine, self.streams = engine, engine == "streaming"
 
     def scan(self, source: Any) -> pl.LazyFrame:
         if isinstance(source, Path):

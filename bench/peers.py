@@ -42,7 +42,8 @@ class Peer:
 
     def __str__(self) -> str:
         shortcuts = ", rewarded rows" * self.sparse + ", whole table" * self.all_at_once
-        return f"{self.engine.name}, {self.power}{shortcuts}"
+        memory = "" if self.engine.streams else " in memory"
+        return f"{self.engine.name}{memory}, {self.power}{shortcuts}"
 
     def evaluate(self, source: Any, options: Options, full: bool = False) -> Answers:
         frame = self.engine.scan(source)
