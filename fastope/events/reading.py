@@ -73,6 +73,9 @@ class Events:
     def __init__(self, batch: Batch, options: EventOptions, *, trusting: bool = False) -> None:
         self.batch, self.options = batch, options
         self.faults = faults = Faults(batch, options.on_invalid, trusting=trusting)
+        # For each policy that read them: whether it was trained on some of these rows, and their
+        # digest, which adds up over batches.
+        self.recognised: dict[str, tuple[bool, int]] = {}
         self._action: np.ndarray | None = None
         self._place: np.ndarray | None = None
         self.candidates = id_lists(options.candidates, faults) if options.candidates else None

@@ -1,6 +1,7 @@
 """Between Arrow and NumPy by way of buffers, because pa.array() and to_numpy() import pandas."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,11 @@ def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
 def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
     """Uninitialised, from Arrow's pool: malloc would fault in fresh pages for every block."""
     return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    shape = sum(map(len, arrays)), *arrays[0].shape[1:]
+    return np.concatenate(arrays, out=pooled(math.prod(shape), arrays[0].dtype).reshape(shape))
 
 
 def where_byte(data: Bytes, byte: bytes) -> np.ndarray:

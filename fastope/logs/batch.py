@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -29,6 +29,8 @@ class Request:
     everything: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
+    # The last table's column names with what they gave, since a log's tables mostly repeat them.
+    matched: dict[tuple[str, ...], Any] = field(default_factory=dict, init=False, compare=False)
 
 
 @dataclass(slots=True)

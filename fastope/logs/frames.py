@@ -113,13 +113,14 @@ def _polars_frame(frame: Any) -> Frame:
 
 
 def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
-    return Frame(
-        table.schema.names,
-        table.num_rows,
-        lambda name, _, rows: table.column(name).slice(rows.start, rows.stop - rows.start),
-        lambda: max(map(values_per_row, table.columns), default=1),
-        is_arrow=True,
-    )
+    def column(name: str, _: Kind, rows: slice) -> Column:
+        whole, length = table.column(name), rows.stop - rows.start
+        return whole if length == len(whole) else whole.slice(rows.start, length)
+
+    def width() -> float:
+        return max(map(values_per_row, table.columns), default=1)
+
+    return Frame(table.schema.names, table.num_rows, column, width, is_arrow=True)
 
 
 def _mapping_frame(source: Mapping[Any, Any]) -> Frame:

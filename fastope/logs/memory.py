@@ -33,12 +33,13 @@ class FrameSplit:
         return sum(len(rows) for _, rows, _ in self.pieces)
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        batches = (
+        batches: Iterator[Batch] = (
             batch
             for frame, rows, offset in self.pieces
             for batch in frame.batches(request, self.name, rows, offset)
         )
-        return join_small(stoppable(batches), request)
+        batches = stoppable(batches)
+        return batches if len(self.pieces) == 1 else join_small(batches, request)
 
     def files(self) -> tuple[FileId, ...]:
         return ()

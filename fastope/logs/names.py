@@ -44,6 +44,14 @@ class Selection:
 
 def select_columns(request: Request, names: Sequence[str], where: str) -> Selection:
     """Find the request's columns among `names`, the columns of the table called `where`."""
+    if (selection := request.matched.get(key := tuple(names))) is None:
+        selection = _selection(request, names, where)
+        request.matched.clear()
+        request.matched[key] = selection
+    return selection
+
+
+def _selection(request: Request, names: Sequence[str], where: str) -> Selection:
     sources: dict[str, str | tuple[str, ...]] = {}
     kinds: dict[str, Kind] = {}
     for wanted, kind in request.columns.items():

@@ -12,6 +12,7 @@ from fastope.events.reading import Events, event_request
 from fastope.execution.threads import shared_map
 from fastope.kernels import layout
 from fastope.kernels.lists import largest_ratios
+from fastope.logs.arrays import concatenated
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.summary.arranging import Columns, PlainColumns, arranged_rows
 from fastope.summary.models import Predictions
@@ -116,7 +117,7 @@ class Summarizer:
                 keys.append(_in_slots(cells[0], pair, settings.pairs))
                 lanes.append(cells[1])
         if len(keys) > 1:
-            keys, lanes = [np.concatenate(keys)], [np.concatenate(lanes)]
+            keys, lanes = [concatenated(keys)], [concatenated(lanes)]
         cells = (keys[0], lanes[0]) if keys else NO_CELLS
         return State(segments, records.swapaxes(0, 1), tallies.swapaxes(0, 1), *cells, notes)
 
@@ -147,12 +148,11 @@ class Summarizer:
 
     def _notes(self, events: Events) -> Notes:
         batch, faults = events.batch, events.faults
-        seen = [(each.name, *each.recognised(events)) for each in self._targets]
-        trained = frozenset(name for name, is_trained, _ in seen if is_trained)
-        digests = {name: digest for name, _, digest in seen if digest}
         untyped = batch.untyped.intersection(self._settings.by)
-        if not (faults.skipped or batch.ignored or trained or digests or untyped):
+        if not (faults.skipped or batch.ignored or events.recognised or untyped):
             return NO_NOTES
+        trained = frozenset(name for name, (knows, _) in events.recognised.items() if knows)
+        digests = {name: digest for name, (_, digest) in events.recognised.items()}
         first = faults.first if faults.skipped == batch.rows else None
         found = faults.skipped, faults.in_metric, first, Counter(batch.ignored), trained, untyped
         return Notes(*found, digests=Counter(digests))

@@ -1,6 +1,5 @@
 """The sums of some rows, and how they add."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.options import MAX_COUNT
 from fastope.kernels import layout
-from fastope.logs.arrays import pooled
+from fastope.logs.arrays import concatenated, pooled
 from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
@@ -157,8 +156,7 @@ class _Groups:
             self._starts = np.cumsum(self._sizes) - self._sizes
 
     def stacked(self, arrays: list[np.ndarray]) -> np.ndarray:
-        shape = sum(map(len, arrays)), *arrays[0].shape[1:]
-        rows = np.concatenate(arrays, out=pooled(math.prod(shape)).reshape(shape))
+        rows = concatenated(arrays)
         if self._order is None:
             return rows.reshape(-1, self._count, *rows.shape[1:])
         return rows.take(self._order, axis=0)
@@ -210,11 +208,12 @@ def _merged_records(groups: _Groups, records: np.ndarray) -> np.ndarray:
 def _merged_cells(parts: list[Cells]) -> Cells:
     if not parts:
         return NO_CELLS
-    distinct, places = _distinct(np.concatenate([keys for keys, _ in parts]))
-    totals, start = np.zeros((distinct.size, layout.LANES)), 0
+    distinct, places = _distinct(concatenated([keys for keys, _ in parts]))
+    totals, start = pooled(distinct.size * layout.LANES).reshape(-1, layout.LANES), 0
+    totals[:] = 0.0
     for _, lanes in parts:
         own = places[start : start + len(lanes)]
-        sums = totals.take(own, axis=0)
+        sums = totals.take(own, 0, pooled(lanes.size).reshape(lanes.shape), "clip")
         sums += lanes
         totals.view(_CELL).put(own, sums.view(_CELL))
         start += len(lanes)

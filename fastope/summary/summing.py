@@ -12,7 +12,7 @@ from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.kernels import layout, moments, sketch
 from fastope.kernels.scratch import LIST_CELLS, RANGES_SHAPE, TABLE_SIZE, Scratch
-from fastope.logs.arrays import pooled
+from fastope.logs.arrays import concatenated, pooled
 from fastope.summary.settings import Settings
 from fastope.summary.state import Cells
 from fastope.summary.terms import TERMS
@@ -124,7 +124,7 @@ def _sketched(kernel: Any, starts: np.ndarray, *arguments: Any) -> list[Cells]:
     with _scratch() as scratch:
         while run < starts.size - 1:
             run, used = kernel(scratch, starts, run, *arguments)
-            cells.append((scratch.keys[:used].copy(), scratch.lanes[:used].copy()))
+            cells.append((scratch.keys[:used].copy(), concatenated([scratch.lanes[:used]])))
     return cells
 
 

@@ -48,13 +48,6 @@ class Target(ABC):
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
 
-    def recognised(self, events: "Events") -> tuple[bool, int]:
-        """After `read`: whether it was trained on some of these rows, and their digest.
-
-        Digests add up over batches, for `trained_on_all`.
-        """
-        return False, 0
-
     def trained_on_all(self, digest: int) -> bool:
         return False
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -45,12 +44,8 @@ class Policy(Protocol):
     def read_batch(
         self, context: Context, faults: Faults, action: str, places: np.ndarray | None
     ) -> tuple[np.ndarray, bool, int]:
-        """Each row's probabilities, or the one at its place; then as `Target.recognised`."""
+        """Each row's probabilities, or the one at its place; then as `Events.recognised`."""
         ...
-
-
-# What each policy recognised as it read a batch. Threads share a target, so it cannot hold this.
-_recognised: WeakKeyDictionary[Events, dict[str, tuple[bool, int]]] = WeakKeyDictionary()
 
 
 class PolicyTarget(Target):
@@ -74,9 +69,6 @@ class PolicyTarget(Target):
             "hash": self.policy.digest,
         }
 
-    def recognised(self, events: Events) -> tuple[bool, int]:
-        return _recognised[events][self.name]
-
     def trained_on_all(self, digest: int) -> bool:
         return digest % 2**64 in self.policy.training_digests
 
@@ -98,7 +90,7 @@ class PolicyTarget(Target):
     def _read(self, events: Events, places: np.ndarray | None) -> np.ndarray:
         asked = self._context, events.faults, events.options.action, places
         chances, trained, digest = self.policy.read_batch(*asked)
-        _recognised.setdefault(events, {})[self.name] = trained, digest
+        events.recognised[self.name] = trained, digest
         return chances
 
     def _places(self, events: Events) -> np.ndarray:
