@@ -28,14 +28,15 @@ def pick(
 def below_maximum(scores: Lists, out: np.ndarray) -> None:
     """Each score less its row's largest, packed row after row."""
     values, starts, stops = scores
-    place = 0
+    place = np.uint64(0)
     for row in range(starts.size):
-        largest = -np.inf
-        for k in range(starts[row], stops[row]):
-            largest = max(largest, values[k])
-        for k in range(starts[row], stops[row]):
+        largest, k, stop = -np.inf, np.uint64(starts[row]), np.uint64(stops[row])
+        for each in range(k, stop):
+            largest = values[each] if values[each] > largest else largest
+        # A counted loop would be vectorised, which costs more than it gains on a short list.
+        while k < stop:
             out[place] = values[k] - largest
-            place += 1
+            k, place = k + np.uint64(1), place + np.uint64(1)
 
 
 @kernel(_nrt=False)

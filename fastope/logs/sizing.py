@@ -15,7 +15,7 @@ from fastope.logs.names import Selection
 
 Locate = Callable[[int], str]
 
-COLUMN_VALUES = 2**20
+COLUMN_VALUES = 2**19
 BATCH_VALUES = 2**22
 _LARGE_SHARE = 0.2  # of a batch: copying more would cost more than handling it alone
 _LISTS = (pa.ListArray, pa.LargeListArray)
@@ -25,7 +25,8 @@ def rows_per_batch(request: Request, widths: Sequence[float]) -> int:
     """`widths` holds the mean number of values in a row, for each column."""
     if not widths:
         return request.batch_rows
-    fitting = min(COLUMN_VALUES / max(*widths, 1), BATCH_VALUES / max(sum(widths), 1))
+    in_column = max(COLUMN_VALUES, request.batch_rows)
+    fitting = min(in_column / max(*widths, 1), BATCH_VALUES / max(sum(widths), 1))
     return max(1, min(request.batch_rows, int(fitting)))
 
 

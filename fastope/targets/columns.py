@@ -12,14 +12,17 @@ from fastope.events.arrays import (
     frozen,
     is_list,
     list_parts,
+    marked,
     number_lists,
     numbers,
+    replaced,
     trusted_numbers,
 )
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import narrow_ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
 from fastope.events.reading import Events
+from fastope.kernels.checks import mark_outside
 from fastope.kernels.ids import chances_of_choice
 from fastope.kernels.lists import below_maximum
 from fastope.logs.arrays import pooled
@@ -128,14 +131,17 @@ class Scores(_FromColumns):
         events.place(lengths, self.column)
         values = pooled(lengths.sum())
         below_maximum(tuple(scores), values)
-        with np.errstate(over="ignore"):
-            np.exp(np.divide(values, self.temperature, out=values), out=values)
+        if self.temperature != 1:
+            with np.errstate(over="ignore"):
+                values /= self.temperature
+        np.exp(values, out=values)
         lists = packed(values, lengths)
         totals = totals_of(lists)
         cause = f"Each action needs a finite score, or -inf to rule it out. {SKIP_HINT}"
-        bad = ~(totals >= 1)
-        events.faults.flag(bad, self.column, cause)
-        return Distribution(*lists, frozen(np.where(bad, 1.0, totals)))
+        if (bad := marked(mark_outside, totals, 1.0, np.inf)) is not None:
+            events.faults.flag(bad, self.column, cause)
+            totals = replaced(totals, bad, 1.0)
+        return Distribution(*lists, totals)
 
 
 def packed(values: np.ndarray, lengths: np.ndarray) -> Lists:
