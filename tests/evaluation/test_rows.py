@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fastope
 from tests.evaluation import oracle
@@ -50,6 +52,31 @@ def test_segment_columns_of_any_type(values, kind, keys):
     assert [group["key"]["key"] for group in evaluate(pa.table(log), by="key")["groups"]] == keys
 
 
+@pytest.mark.parametrize(
+    "twice",
+    [
+        pa.array([1.0, None, float("nan")] * 200),
+        pa.DictionaryArray.from_arrays([0, 1, 2] * 200, ["1", None, None]),
+    ],
+)
+def test_two_spellings_of_a_segment_lose_no_row(twice):
+    log = scalar_log(600) | {"other": scalar_log(600, seed=1)["target"]}
+    options = {"by": "key", "target": ["target", "other"], "predicted": "q", "expected": ["m"] * 2}
+    once = [twice[0].as_py(), None, None] * 200
+    assert_same(*(evaluate(log | {"key": key}, **options) for key in (twice, once)))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.booleans(), min_size=1, max_size=12).filter(any), st.booleans())
+def test_skipping_leaves_the_other_rows(good, segmented):
+    log = scalar_log(len(good)) | {"part": np.arange(len(good)) % 3}
+    options = {"estimator": ["ips"], "by": "part" if segmented else None}
+    spoiled = log | {"target": np.where(good, log["target"], 2.0)}
+    found = evaluate(spoiled, on_invalid="skip", **options)
+    assert found["skipped"] == good.count(False)
+    assert_same(found | {"skipped": 0}, evaluate(sliced(log, np.array(good)), **options))
+
+
 def test_a_csv_and_a_table_share_their_segments(tmp_path):
     table = pa.table(scalar_log(60) | {"position": np.arange(60) % 12})
     pyarrow.csv.write_csv(table, tmp_path / "log.csv")
@@ -86,16 +113,18 @@ def test_counts_equal_repeated_rows():
         evaluate(log, count="n", on_invalid="skip")
 
 
-def test_trials_equal_their_successes_and_failures():
+@pytest.mark.parametrize("more", [{}, {"predicted": "q"}, {"weight": "s"}, {"cluster": "user"}])
+def test_trials_equal_their_successes_and_failures(more):
     log, rng = full_log(300), np.random.default_rng(0)
     log |= {"shown": rng.integers(0, 6, 300), "part": np.arange(300) % 2}
-    log["clicks"] = rng.binomial(log["shown"], 0.3)
+    log |= {"s": rng.uniform(1, 5, 300), "user": np.arange(300) // 4}
+    log["clicks"] = rng.binomial(log["shown"], 0.3) * log["part"]
     events = sliced(log, np.repeat(np.arange(300), log["shown"]))
     events["clicks"] = np.concatenate(
         [np.arange(n) < k for n, k in zip(log["shown"], log["clicks"], strict=True)]
     )
-    options = {"trials": "shown", "successes": "clicks", "by": "part"}
-    assert_same(evaluate(log, **options), evaluate(events, reward="clicks", by="part"))
+    options = {"trials": "shown", "successes": "clicks", "by": "part"} | more
+    assert_same(evaluate(log, **options), evaluate(events, reward="clicks", by="part", **more))
     with pytest.raises(fastope.InputError, match="not a rate"):
         evaluate(log | {"clicks": log["clicks"] / 7}, **options)
 

@@ -1,0 +1,102 @@
+import itertools
+import multiprocessing
+import os
+import threading
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import fastope
+from fastope.logs import parquet, splits
+from fastope.logs.batch import Kind, Request
+from fastope.logs.crew import Crew, read_ahead
+from tests.execution.engines import events, ips, ips_of
+from tests.logs.reading import batches_of
+
+
+@pytest.mark.parametrize("helpers", [0, 1, 5])
+def test_streams_keep_their_order_and_raise_in_turn(helpers):
+    def failing():
+        yield from range(50)
+        raise ZeroDivisionError
+
+    with Crew(helpers) as crew:
+        sound, broken = read_ahead(crew, [iter(range(300)), failing()])
+        assert list(itertools.islice(broken, 50)) == list(range(50))
+        assert list(sound) == list(range(300))
+        with pytest.raises(ZeroDivisionError):
+            next(broken)
+
+
+def test_a_closed_stream_is_no_longer_read():
+    begun, ended = [], []
+
+    def slow():
+        for number in itertools.count():
+            begun.append(number)
+            time.sleep(0.01)
+            ended.append(number)
+            yield number
+
+    with Crew(2) as crew:
+        (stream,) = read_ahead(crew, [slow()])
+        assert next(stream) == 0
+        stream.close()
+        read = list(begun)
+        assert ended == read
+        time.sleep(0.05)
+    assert begun == read
+    assert len(read) <= 4
+
+
+def test_the_waiting_thread_takes_tasks_too():
+    both = threading.Barrier(2, timeout=30)
+    with Crew(1) as crew:
+        tasks = [crew.submit(both.wait) for _ in range(2)]
+        assert {task.result() for task in tasks} == {0, 1}
+
+
+def test_columns_decoded_side_by_side_give_the_same_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_READ_AHEAD_ROWS", 0)
+    monkeypatch.setattr(splits, "_FETCH_BYTES", 0)
+    rows = np.arange(5000)
+    columns = {f"x{k}": rows * k for k in range(6)} | {"lists": [[k] * (k % 3) for k in rows]}
+    columns["coded"] = pa.array((rows // 90).astype(str)).dictionary_encode()
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", row_group_size=1700)
+    request = Request(dict.fromkeys(columns, Kind.ANY), batch_rows=1000)
+    alone, *shared = (
+        [pa.record_batch(dict(b.columns)).to_pydict() for b in batches_of(tmp_path, request, n)]
+        for n in (1, 2, 7)
+    )
+    assert shared == [alone, alone]
+    assert [x for batch in alone for x in batch["x1"]] == rows.tolist()
+
+
+def test_batches_of_a_stream_are_shared_and_the_first_error_wins():
+    table = events(600_000)
+    one, three = (fastope.evaluate(table.to_reader(50_000), threads=n) for n in (1, 3))
+    assert one.to_dict() == three.to_dict()
+    assert ips(three) == ips_of(table)
+
+    def spoiled():
+        yield from table.to_batches(100_000)
+        yield table[:90_000].set_column(1, "propensity", pa.repeat(-1.0, 90_000))
+        yield {"reward": [1]}
+
+    with pytest.raises(fastope.InputError, match="row 600001"):
+        fastope.evaluate(spoiled(), threads=3)
+
+
+def _value_on_two_threads(rows):
+    return ips(fastope.evaluate(events(rows), threads=2))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_gets_threads_of_its_own():
+    expected = _value_on_two_threads(9_000_000)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(_value_on_two_threads, [9_000_000]).get(60) == expected
