@@ -4,9 +4,8 @@ import math
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -31,14 +30,15 @@ def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int
     window = 2 * threads + 1
     coming: Iterator[Any] = errors_last(splits)
     first = list(islice(coming, window))
-    job = _Job(work, math.ceil(threads / max(len(first), 1)) - 1)
+    # A short job cannot afford to wake this thread for each result. A long one needs it free.
+    is_short = len(first) < window
+    job = _Job(work, threads, len(first) if is_short else None)
     numbered = enumerate(map(accept, chain(first, coming)))
     if threads == 1 or len(first) < 2:
         yield from (([split], job.run(number, split)) for number, split in numbered)
         return
-    # A short job cannot afford to wake this thread for each result. A long one needs it free.
-    is_short = len(first) < window
-    with Crew(min(threads, len(first)) - is_short, with_caller=is_short) as crew:
+    helpers = min(threads, len(first)) - is_short
+    with Crew([None] * helpers, helpers, with_caller=is_short) as crew:
         results = in_order(lambda each: crew.submit(job.run, *each), numbered, lambda: window)
         try:
             yield from (([split], result) for (_, split), result in results)
@@ -54,6 +54,11 @@ def shared_map(work: Callable[[S], T], items: Iterable[S]) -> Generator[T, None,
         yield from map(work, items)
         return
     with closing(errors_last(items)) as coming:
+        if crew.is_alone:
+            for item in coming:
+                yield work(accept(item))
+                if not crew.is_alone:
+                    break
         first = list(islice(coming, 2))
         in_turn = map(accept, chain(_emptied(first), coming))
         if len(first) < 2:
@@ -69,23 +74,30 @@ def _emptied(items: list[S]) -> Iterator[S]:
         yield items.pop(0)
 
 
-@dataclass
 class _Job(Generic[T]):
-    work: Callable[[Split], T]
-    spare_cores: int  # for each split
-    last: float = math.inf  # the number of the last split that is still wanted
+    """Runs splits. Given their number, it has cores that find none left help with the others."""
+
+    def __init__(self, work: Callable[[Split], T], threads: int, splits: int | None) -> None:
+        self.last = math.inf  # the number of the last split that is still wanted
+        self._work = work
+        self._helpers = min(math.ceil(threads / splits), threads - 1) if splits else 0
+        self._idle_cores = [None] * (threads - (splits or threads))
+        self._unstarted = count((splits or 0) - threads, -1)
 
     def run(self, number: int, split: Split) -> T:
         before = pace.crew, pace.is_stopped
         try:
-            with Crew(self.spare_cores) if self.spare_cores else nullcontext() as crew:
+            with Crew(self._idle_cores, self._helpers) if self._helpers else nullcontext() as crew:
                 pace.crew, pace.is_stopped = crew, lambda: number > self.last
-                return self.work(split)
+                result = self._work(split)
         except BaseException:
             self.last = min(self.last, number)
             raise
         finally:
             pace.crew, pace.is_stopped = before
+        if next(self._unstarted) <= 0:
+            self._idle_cores.append(None)
+        return result
 
 
 def _usable_cores() -> int:

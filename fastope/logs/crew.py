@@ -67,18 +67,26 @@ class Task:
 
 
 class Crew:
-    def __init__(self, helpers: int, *, with_caller: bool = True) -> None:
+    def __init__(self, cores: list[None], helpers: int, *, with_caller: bool = True) -> None:
+        """`cores` has an entry for each idle one. A helper takes one, up to so many `helpers`."""
         self.size = helpers + with_caller
-        self._helpers, self._with_caller = helpers, with_caller
+        self._cores, self._helpers, self._with_caller = cores, helpers, with_caller
         self._queue: SimpleQueue[Task | None] = SimpleQueue()
         self._shifts: list[Future[None]] = []
+
+    @property
+    def is_alone(self) -> bool:
+        """For now, so that tasks would only cost time."""
+        return not (self._shifts or self._cores)
 
     def submit(self, call: Callable[..., Any], *arguments: Any, after: Task | None = None) -> Task:
         task = Task(self, call, arguments)
         if after is None or not after.precede(task):
             self._queue.put(task)
-            if len(self._shifts) < self._helpers:
-                self._shifts.append(_idle_threads().submit(self._work))
+            if len(self._shifts) < self._helpers and self._cores:
+                with suppress(IndexError):  # another crew was quicker
+                    self._cores.pop()
+                    self._shifts.append(_idle_threads().submit(self._work))
         return task
 
     def lend_a_hand(self) -> bool:
@@ -97,6 +105,7 @@ class Crew:
         """Let the helpers go. All tasks must have finished or been cancelled, unless one failed."""
         for _ in self._shifts:
             self._queue.put(None)
+            self._cores.append(None)
         if failure:
             # A helper may be compiling, or waiting for a server: Ctrl-C must not wait with it.
             _stragglers.update(wait(self._shifts, _STOP_SECONDS).not_done)
@@ -121,15 +130,17 @@ def read_ahead(crew: Crew, streams: Sequence[Iterator[Any]]) -> list[Generator[A
 
 
 def _ahead(crew: Crew, items: Iterator[Any]) -> Generator[Any, None, None]:
-    coming = deque([crew.submit(next, items, None)])
+    """Yields once when it is primed, and then the items."""
+    coming: deque[Task] = deque()
+    item: Any = True
     try:
-        while len(coming) < _AHEAD:
-            coming.append(crew.submit(next, items, None, after=coming[-1]))
-        yield None
-        while (item := coming[0].result()) is not None:
-            coming.append(crew.submit(next, items, None, after=coming[-1]))
-            coming.popleft()
+        while item is not None:
+            while len(coming) < _AHEAD and not crew.is_alone:
+                coming.append(crew.submit(next, items, None, after=coming[-1] if coming else None))
             yield item
+            item = coming[0].result() if coming else next(items, None)
+            if coming:
+                coming.popleft()
     finally:
         for task in reversed(coming):
             task.abandon()

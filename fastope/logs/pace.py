@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class _Pace(threading.local):
-    crew: Crew | None = None  # where there are more cores than splits
+    crew: Crew | None = None  # where some cores may have no split
     is_stopped: Callable[[], bool] | None = None
 
 

@@ -19,6 +19,7 @@ import pytest
 import fastope
 from fastope.cli import main
 from fastope.execution.fold import fold
+from fastope.execution.threads import shared_map
 from fastope.logs.crew import has_stragglers
 from fastope.logs.log import Log
 from fastope.logs.sources import open_log
@@ -84,15 +85,38 @@ def test_one_split_runs_on_the_callers_thread():
     assert fold(lambda _: threading.get_ident(), Numbered(1), max) == threading.get_ident()
 
 
+@pytest.mark.parametrize(("threads", "splits"), [(2, 1), (2, 2), (2, 3), (3, 2), (3, 6)])
+def test_idle_cores_help_the_last_split_and_no_more_threads_run(threads, splits):
+    running, crowds, helped = [], [], set()
+
+    def task(index):
+        running.append(index)
+        crowds.append(len(running))
+        time.sleep(0.002)
+        running.pop()
+        return threading.get_ident()
+
+    def work(split):
+        tasks = [split.index] * (100 if split.index == splits - 1 else 3)
+        if len(set(shared_map(task, tasks))) > 1:
+            helped.add(split.index)
+        return 0
+
+    fold(work, Numbered(splits), max, threads=threads)
+    assert splits - 1 in helped
+    assert max(crowds) <= threads
+
+
 def test_an_error_stops_the_other_threads_at_their_next_batch():
-    read = []
+    read, reading = [], threading.Event()
 
     def work(split):
         if split.index == 0:
-            time.sleep(0.05)
+            reading.wait(30)
             raise ZeroDivisionError
         for batch in split.batches(numbers("reward", batch_rows=100)):
             read.append(batch.rows)
+            reading.set()
             time.sleep(0.01)
 
     with pytest.raises(ZeroDivisionError):

@@ -17,13 +17,17 @@ from tests.execution.engines import events, ips, ips_of
 from tests.logs.reading import batches_of
 
 
+def crew_of(helpers):
+    return Crew([None] * helpers, helpers)
+
+
 @pytest.mark.parametrize("helpers", [0, 1, 5])
 def test_streams_keep_their_order_and_raise_in_turn(helpers):
     def failing():
         yield from range(50)
         raise ZeroDivisionError
 
-    with Crew(helpers) as crew:
+    with crew_of(helpers) as crew:
         sound, broken = read_ahead(crew, [iter(range(300)), failing()])
         assert list(itertools.islice(broken, 50)) == list(range(50))
         assert list(sound) == list(range(300))
@@ -41,7 +45,7 @@ def test_a_closed_stream_is_no_longer_read():
             ended.append(number)
             yield number
 
-    with Crew(2) as crew:
+    with crew_of(2) as crew:
         (stream,) = read_ahead(crew, [slow()])
         assert next(stream) == 0
         stream.close()
@@ -54,7 +58,7 @@ def test_a_closed_stream_is_no_longer_read():
 
 def test_the_waiting_thread_takes_tasks_too():
     both = threading.Barrier(2, timeout=30)
-    with Crew(1) as crew:
+    with crew_of(1) as crew:
         tasks = [crew.submit(both.wait) for _ in range(2)]
         assert {task.result() for task in tasks} == {0, 1}
 
