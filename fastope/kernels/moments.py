@@ -19,7 +19,7 @@ _ONE, _MINUS_ZERO = int(np.float64(1.0).view(np.int64)), np.uint64(2**63)
 @helper(forceinline=True)
 def _bits(value: float) -> int:
     """Ordered as floats are from 0 up, with NaN above those or below 0. Extremes vectorise."""
-    return np.float64(value).view(np.int64)  # type: ignore[return-value]
+    return np.float64(value).view(np.int64)
 
 
 @helper(forceinline=True)
