@@ -5,12 +5,11 @@ from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-import numpy as np
-
 from fastope.errors import InputError, require_choice
 from fastope.events.options import EventArguments, event_options
 from fastope.logs.files import shared_files
 from fastope.report.assembly import assemble
+from fastope.report.columns import finite_results
 from fastope.report.options import DEFAULT_OPTIONS, ReportArguments, report_options
 from fastope.report.result import Report
 from fastope.storage import FilePath, is_path
@@ -114,14 +113,8 @@ class Summary:
             checked = replace(checked, parameters=fixed | checked.parameters)
         if not self.rows:
             raise InputError("The summary holds no rows.")
-        try:
-            with np.errstate(all="ignore"):
-                return Report(assemble(self._settings, self._state, checked))
-        except (ArithmeticError, IndexError, ValueError) as error:
-            raise InputError(
-                f"The sums give no finite result ({error}). Either a saved summary is damaged, "
-                "or the weights and values together are too large for 64-bit floats."
-            ) from error
+        with finite_results():
+            return Report(assemble(self._settings, self._state, checked))
 
     def __repr__(self) -> str:
         metrics = ", ".join(metric.name for metric in self._settings.events.metrics)

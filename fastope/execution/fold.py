@@ -57,7 +57,7 @@ def run_splits(
     count = thread_count(threads)
     engine = None if executor is None else _engine(executor)
     if engine is None or not log.portable:
-        return on_threads(work, splits, count)
+        return on_threads(work, splits, count, may_stall=log.may_stall)
     return engine(executor, partial(fold_bundle, work, merge), bundled(splits, log.weight))
 
 

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from fastope.errors import whole_number
 from fastope.execution.bundles import Results
-from fastope.execution.window import accept, errors_last, in_order
+from fastope.execution.window import Refusal, accept, errors_last, in_order
 from fastope.logs.batch import Split
 from fastope.logs.crew import Crew
 from fastope.logs.pace import pace
@@ -19,26 +19,33 @@ from fastope.logs.pace import pace
 S = TypeVar("S")
 T = TypeVar("T")
 MAX_THREADS = 1024
-_MOST_SHARED = 6  # batches of one split in memory at once
+_MOST_SHARED, _SHARED_BYTES = (
+    6,
+    2**25,
+)  # limits on the batches of one split that are worked on at once
 
 
 def thread_count(threads: int | None) -> int:
     return _usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
 
 
-def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int) -> Results[T]:
+def on_threads(
+    work: Callable[[Split], T], splits: Iterable[Split], threads: int, *, may_stall: bool = False
+) -> Results[T]:
+    """`may_stall` keeps this thread off work in which it might not hear Ctrl-C."""
     window = 2 * threads + 1
     coming: Iterator[Any] = errors_last(splits)
     first = list(islice(coming, window))
-    # A short job cannot afford to wake this thread for each result. A long one needs it free.
     is_short = len(first) < window
     job = _Job(work, threads, len(first) if is_short else None)
     numbered = enumerate(map(accept, chain(first, coming)))
     if threads == 1 or len(first) < 2:
         yield from (([split], job.run(number, split)) for number, split in numbered)
         return
-    helpers = min(threads, len(first)) - is_short
-    with Crew([None] * helpers, helpers, with_caller=is_short) as crew:
+    # A short job cannot afford to wake this thread for each result. A long one needs it free.
+    with_caller = is_short and not may_stall
+    helpers = min(threads, len(first)) - with_caller
+    with Crew([None] * helpers, helpers, with_caller=with_caller) as crew:
         results = in_order(lambda each: crew.submit(job.run, *each), numbered, lambda: window)
         try:
             yield from (([split], result) for (_, split), result in results)
@@ -47,26 +54,35 @@ def on_threads(work: Callable[[Split], T], splits: Iterable[Split], threads: int
             results.close()
 
 
-def shared_map(work: Callable[[S], T], items: Iterable[S]) -> Generator[T, None, None]:
+def shared_map(
+    work: Callable[[S], T], items: Iterable[S], bytes_of: Callable[[S], int] = lambda _: 0
+) -> Generator[T, None, None]:
     """As `map`, within a split, with the help of any cores that have no split of their own."""
     crew = pace.crew
-    if crew is None:
-        yield from map(work, items)
-        return
     with closing(errors_last(items)) as coming:
-        if crew.is_alone:
-            for item in coming:
-                yield work(accept(item))
-                if not crew.is_alone:
-                    break
+        while crew is None or crew.is_alone:
+            if (item := next(coming, None)) is None:
+                return
+            yield work(accept(item))
+            del item
         first = list(islice(coming, 2))
-        in_turn = map(accept, chain(_emptied(first), coming))
-        if len(first) < 2:
-            yield from map(work, in_turn)
+        size = max((bytes_of(each) for each in first if not isinstance(each, Refusal)), default=0)
+        window = min(crew.size + 1, _MOST_SHARED, _SHARED_BYTES // max(size, 1))
+        rest = map(accept, chain(_emptied(first), coming))
+        if window < 2 or len(first) < 2:
+            yield from (work(item) for item in rest)
             return
-        window = min(crew.size + 1, _MOST_SHARED)
-        with closing(in_order(partial(crew.submit, work), in_turn, lambda: window)) as results:
+        with closing(in_order(partial(crew.submit, _apart, work), rest, lambda: window)) as results:
             yield from (result for _, result in results)
+
+
+def _apart(work: Callable[[S], T], item: S) -> T:
+    """A user's function that reads a log must not take on the tasks that call it."""
+    crew, pace.crew = pace.crew, None
+    try:
+        return work(item)
+    finally:
+        pace.crew = crew
 
 
 def _emptied(items: list[S]) -> Iterator[S]:

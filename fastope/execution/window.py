@@ -12,21 +12,21 @@ S = TypeVar("S")
 
 @dataclass(frozen=True)
 class Refusal:
-    """An InputError as a value, because engines wrap exceptions, or retry them."""
+    """An error as a value, because engines wrap exceptions, or retry them."""
 
-    message: str
+    error: Exception
 
 
 def attempt(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)
     except InputError as error:
-        return Refusal(str(error))
+        return Refusal(InputError(str(error)))
 
 
 def accept(outcome: Any) -> Any:
     if isinstance(outcome, Refusal):
-        raise InputError(outcome.message)
+        raise outcome.error
     return outcome
 
 
@@ -53,11 +53,11 @@ def in_order(
 
 
 def errors_last(tasks: Iterable[S]) -> Generator[S | Refusal, None, None]:
-    """A file that cannot be split must wait its turn: an earlier split may fail too."""
+    """A failure to make a task must wait its turn: an earlier task may fail too."""
     try:
         yield from tasks
-    except InputError as error:
-        yield Refusal(str(error))
+    except Exception as error:
+        yield Refusal(error)
 
 
 def _oldest(running: deque[tuple[S, Any]]) -> tuple[S, Any]:

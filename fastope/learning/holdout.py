@@ -16,6 +16,7 @@ from fastope.learning.parts import Part
 from fastope.learning.policies import Policy
 from fastope.learning.preparation import Setup
 from fastope.logs.memory import require_frame
+from fastope.report.columns import finite_results
 from fastope.report.options import report_options
 from fastope.report.targets import TargetReport
 from fastope.report.warnings import CROSSED, weight_warnings
@@ -35,7 +36,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     if not events:
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
     sums = _sums(setup, policy)
-    with np.errstate(all="ignore"):
+    with finite_results():
         report = TargetReport(sums, report_options(delta=delta))
         (logging,), (target,) = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
@@ -64,7 +65,7 @@ def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
             events, absent=_both("A certificate needs a finite worst end in --range.")
         )
     both_ends = 2 * setup.settings.delta  # an interval's one end has half of its δ
-    with np.errstate(all="ignore"):
+    with finite_results():
         worst = {name: end.item() for name, end in bounds.worst(both_ends).items()}
     value = min(max(worst["value"], metric.low), metric.high)
     if not metric.bounded:

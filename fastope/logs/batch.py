@@ -30,7 +30,9 @@ class Request:
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
     # The last table's column names with what they gave, since a log's tables mostly repeat them.
-    matched: dict[tuple[str, ...], Any] = field(default_factory=dict, init=False, compare=False)
+    matched: dict[tuple[str, ...], Any] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
 
 @dataclass(slots=True)
@@ -44,6 +46,13 @@ class Batch:
     untyped: frozenset[str] = frozenset()
     # Lines that were not events, counted by reason. A batch may have these and no rows.
     ignored: Mapping[str, int] = field(default_factory=dict)
+
+    def memory(self) -> int:
+        """In bytes, roughly. A slice of a column that is not of numbers counts as all of it."""
+        return sum(
+            8 * self.rows if pa.types.is_primitive(column.type) else column.get_total_buffer_size()
+            for column in self.columns.values()
+        )
 
 
 class FileId(NamedTuple):

@@ -1,19 +1,22 @@
 """Threads that share a queue of tasks with the thread that waits for the results."""
 
+import atexit
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
 from queue import Empty, SimpleQueue
-from threading import Lock
+from threading import Lock, Thread, get_ident
+from time import monotonic
 from typing import Any
-from weakref import WeakSet
 
-_AHEAD = 3
+# What is read ahead is in memory, so both its items and its bytes are limited.
+_AHEAD, _AHEAD_BYTES = 3, 2**24
 _STOP_SECONDS = 1
-_stragglers: WeakSet[Future[None]] = WeakSet()
+# Threads rest between jobs: a new one, with its cold heap, costs as much as 100,000 rows.
+_resting: list[SimpleQueue[Callable[[], None]]] = []
+# The shifts that outlasted a failed job. A shift is a lock, held until its helper leaves.
+_stragglers: list[Lock] = []
 
 
 class Task:
@@ -24,7 +27,9 @@ class Task:
         self._outcome: tuple[Any, BaseException | None] = None, None
         self._unfinished = Lock()
         self._unfinished.acquire()
-        self._claim, self._baton = Lock(), Lock()
+        # The thread that runs it, or None once cancelled: set in one step, whatever Ctrl-C does.
+        self._claim: dict[str, int | None] = {}
+        self._baton = Lock()
         self._next: Task | None = None
 
     def result(self) -> Any:
@@ -36,13 +41,12 @@ class Task:
             raise error
         return value
 
-    def cancel(self) -> bool:
-        """False if it has begun."""
-        return self._claim.acquire(blocking=False)
+    def cancel(self) -> None:
+        self._claim.setdefault("by", None)
 
     def abandon(self) -> None:
         """Once this returns, the task is not running and never will."""
-        if not self.cancel():
+        if self._claim.setdefault("by", None) not in (None, get_ident()):
             with self._unfinished:
                 pass
 
@@ -53,7 +57,7 @@ class Task:
 
     def run(self, catching: type[BaseException]) -> "Task | None":
         """Returns the task that waited for this one."""
-        if not self._claim.acquire(blocking=False):
+        if self._claim.setdefault("by", get_ident()) is None:
             return None
         try:
             self._outcome = self._call(*self._arguments), None
@@ -72,7 +76,7 @@ class Crew:
         self.size = helpers + with_caller
         self._cores, self._helpers, self._with_caller = cores, helpers, with_caller
         self._queue: SimpleQueue[Task | None] = SimpleQueue()
-        self._shifts: list[Future[None]] = []
+        self._shifts: list[Lock] = []
 
     @property
     def is_alone(self) -> bool:
@@ -84,9 +88,7 @@ class Crew:
         if after is None or not after.precede(task):
             self._queue.put(task)
             if len(self._shifts) < self._helpers and self._cores:
-                with suppress(IndexError):  # another crew was quicker
-                    self._cores.pop()
-                    self._shifts.append(_idle_threads().submit(self._work))
+                self._hire()
         return task
 
     def lend_a_hand(self) -> bool:
@@ -103,54 +105,97 @@ class Crew:
 
     def __exit__(self, failure: object, *details: object) -> None:
         """Let the helpers go. All tasks must have finished or been cancelled, unless one failed."""
-        for _ in self._shifts:
-            self._queue.put(None)
-            self._cores.append(None)
+        self._queue.put(None)
+        self._cores += [None] * len(self._shifts)
         if failure:
             # A helper may be compiling, or waiting for a server: Ctrl-C must not wait with it.
-            _stragglers.update(wait(self._shifts, _STOP_SECONDS).not_done)
+            _stragglers[:] = [shift for shift in _stragglers + self._shifts if shift.locked()]
+            _await(self._shifts, _STOP_SECONDS)
 
-    def _work(self) -> None:
+    def _hire(self) -> None:
+        try:
+            self._cores.pop()
+        except IndexError:  # another crew was quicker
+            return
+        shift = Lock()
+        shift.acquire()
+        try:
+            _start(lambda: self._work(shift))
+        except RuntimeError:  # no more threads, as when Python is closing
+            if not self._with_caller:
+                raise
+        else:
+            self._shifts.append(shift)
+
+    def _work(self, shift: Lock) -> None:
         while task := self._queue.get():
             while task:
                 task = task.run(BaseException)
+        self._queue.put(None)  # for the next helper
+        shift.release()
 
 
 def has_stragglers() -> bool:
-    """Whether a helper is still at a task of a job that failed. Python would wait for it."""
-    return not all(shift.done() for shift in _stragglers)
+    """Whether a helper is still at a task of a job that failed. Python will wait for it."""
+    return any(shift.locked() for shift in _stragglers)
 
 
-def read_ahead(crew: Crew, streams: Sequence[Iterator[Any]]) -> list[Generator[Any, None, None]]:
+def read_ahead(
+    crew: Crew, streams: Sequence[Iterator[Any]], bytes_of: Callable[[Any], int]
+) -> list[Generator[Any, None, None]]:
     """The same streams, whose items (never None) the crew produces early. Close each of them."""
-    readers = [_ahead(crew, stream) for stream in streams]
+    readers = [_ahead(crew, stream, bytes_of, _AHEAD_BYTES // len(streams)) for stream in streams]
     for reader in readers:
         next(reader)
     return readers
 
 
-def _ahead(crew: Crew, items: Iterator[Any]) -> Generator[Any, None, None]:
+def _ahead(
+    crew: Crew, items: Iterator[Any], bytes_of: Callable[[Any], int], room: int
+) -> Generator[Any, None, None]:
     """Yields once when it is primed, and then the items."""
     coming: deque[Task] = deque()
-    item: Any = True
+    item, depth = None, 2
     try:
-        while item is not None:
-            while len(coming) < _AHEAD and not crew.is_alone:
+        while True:
+            while len(coming) < depth and not crew.is_alone:
                 coming.append(crew.submit(next, items, None, after=coming[-1] if coming else None))
             yield item
             item = coming[0].result() if coming else next(items, None)
+            if item is None:
+                return
             if coming:
                 coming.popleft()
+                depth = min(max(room // max(bytes_of(item), 1), 1), _AHEAD)
     finally:
         for task in reversed(coming):
             task.abandon()
 
 
-@cache
-def _idle_threads() -> ThreadPoolExecutor:
-    """Kept between folds: a new thread, with its cold heap, costs as much as 100,000 rows."""
-    return ThreadPoolExecutor(2**16, "fastope")
+def _start(work: Callable[[], None]) -> None:
+    try:
+        inbox = _resting.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        Thread(target=_serve, args=(inbox,), name="fastope", daemon=True).start()
+    inbox.put(work)
 
 
+def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        inbox.get()()
+        _resting.append(inbox)
+
+
+def _await(shifts: Sequence[Lock], seconds: float | None = None) -> None:
+    start = monotonic()
+    for shift in shifts:
+        if shift.acquire(timeout=-1 if seconds is None else max(start + seconds - monotonic(), 0)):
+            shift.release()
+
+
+# Arrow and LLVM must not be unloaded under a helper.
+atexit.register(_await, _stragglers)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle_threads.cache_clear)
+    os.register_at_fork(after_in_child=_resting.clear)
+    os.register_at_fork(after_in_child=_stragglers.clear)

@@ -33,13 +33,13 @@ class Frame:
     column: Callable[[str, Kind, slice], Column]
     # Roughly the values in a row of the widest column. Only for a frame with rows.
     width: Callable[[], float]
-    is_arrow: bool = False  # so that a long slice costs no more than a short one
+    slices_freely: bool = False  # a long slice costs no more than a short one
 
     def batches(self, request: Request, name: str, rows: range, offset: int = 0) -> Iterator[Batch]:
         """`offset` is the number of rows that `name` has before this frame."""
         whole = select_columns(request, self.names, name)
         step, locator = max(len(rows), 1), partial(row_locator, name)
-        if step > _CONVERTED_AT_ONCE and not self.is_arrow:
+        if step > _CONVERTED_AT_ONCE and not self.slices_freely:
             step = fitting_rows(*self._needed(whole, request, rows[:64], name), request)
         for start in rows[::step]:
             piece = range(start, min(start + step, rows.stop))
@@ -109,7 +109,7 @@ def _polars_frame(frame: Any) -> Frame:
     def column(name: str, _: Kind, rows: slice) -> Column:
         return _from_polars(frame.get_column(name), rows)
 
-    return Frame(names, frame.height, column, width, is_arrow=True)
+    return Frame(names, frame.height, column, width, slices_freely=True)
 
 
 def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
@@ -120,7 +120,7 @@ def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
     def width() -> float:
         return max(map(values_per_row, table.columns), default=1)
 
-    return Frame(table.schema.names, table.num_rows, column, width, is_arrow=True)
+    return Frame(table.schema.names, table.num_rows, column, width, slices_freely=True)
 
 
 def _mapping_frame(source: Mapping[Any, Any]) -> Frame:

@@ -30,7 +30,7 @@ _PART_ROWS = range(2**18, 2**22)
 _WIDE_PART_BYTES = 2**23
 _STITCHED_FILES = 32
 _READ_AHEAD_ROWS = 2**18
-_STREAMS_PER_THREAD = 2
+_STREAMS_PER_THREAD = 2  # columns differ in cost, so one each would leave threads idle
 
 Records = tuple[pa.RecordBatch, ...]  # different columns of the same rows
 
@@ -241,7 +241,9 @@ def _records(
     # Streams may share a reader, as in Arrow's own scanner, unless it keeps a cache.
     shares = plan.leaves_in(1 if prefetch else _STREAMS_PER_THREAD * crew.size)
     with ExitStack() as stack:
-        streams = read_ahead(crew, [decoded(leaves) for leaves in shares])
+        streams = read_ahead(
+            crew, [decoded(leaves) for leaves in shares], pa.RecordBatch.get_total_buffer_size
+        )
         yield from _abreast([stack.enter_context(closing(stream)) for stream in streams])
 
 

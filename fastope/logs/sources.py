@@ -48,6 +48,7 @@ class FileLog(Log):
         self.files = [file for file in found if isinstance(file, File)]
         self.repeatable = len(self.files) == len(found) and isinstance(how.predictions, File | None)
         self.portable = self.repeatable
+        self.may_stall = not self.repeatable or any(file.store.remote for file in self.files)
         self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
         self.split_bytes = split_bytes(self.files)
         self.defaults = how.defaults

@@ -49,7 +49,8 @@ def lower_bounds(samples: Sequence[Sample], n: np.ndarray) -> np.ndarray:
     anywhere is safe. Each game stops by itself, whatever the others do.
     """
     games = _Games.of(samples, n)
-    (log_ratio, best_bet), unsolved = games.guess(), games.mean > games.floor
+    log_ratio, best_bet = games.guess()
+    unsolved = games.mean > games.floor  # after a round: those whose window was too narrow
     log_ratio[~unsolved] = _LOWEST_LOG_RATIO
     place = np.fmax(-4 * np.log2(best_bet) - 1 - _ABOVE, 0)
     for width in (_WINDOW, BETS.size):
@@ -61,6 +62,7 @@ def lower_bounds(samples: Sequence[Sample], n: np.ndarray) -> np.ndarray:
             at = moving.nonzero()[0]
             window = first[at] + np.arange(width)[:, None]
             log_ratio[at], gap, unsolved[at] = games.only(moving).step(log_ratio[at], window)
+            # Only the guess can lie above the root, where the gap is negative.
             moving[at] = (gap if step else np.abs(gap)) > _TOLERANCE * games.goal[at]
     base, rest = games.level(log_ratio)
     bounds = np.where(log_ratio > _LOWEST_LOG_RATIO, base + rest - 2 * layout.FLOOR, -np.inf)

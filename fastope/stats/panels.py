@@ -48,9 +48,9 @@ class Atoms(NamedTuple):
     def at(self, values: np.ndarray) -> "Atoms":
         return Atoms(self.owners, values, self.masses)
 
-    def filled(self, n: np.ndarray, value: float = 0.0) -> "Atoms":
-        """With an atom at `value` that brings each owner's mass up to n."""
-        return joined(self, point(value, np.maximum(n - self.total(1.0, n.size), 0.0)))
+    def filled(self, n: np.ndarray) -> "Atoms":
+        """With an atom at 0 that brings each owner's mass up to n."""
+        return joined(self, point(0.0, np.maximum(n - self.total(1.0, n.size), 0.0)))
 
     def only(self, chosen: np.ndarray) -> "Atoms":
         """Those of the chosen owners, which are numbered anew."""

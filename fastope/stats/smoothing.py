@@ -84,7 +84,8 @@ class Smoothing:
             squares += means.squares[layout.DM] + 2 * together
         origin, unit = self._scale(term)
         known = ((squares > _RESOLUTION * second) | (second == 0)) & means.has_stderr
-        stderrs = np.where(known, np.sqrt(squares) * (abs(unit) * self._per_root), 0.0)
+        spread = np.sqrt(np.maximum(squares, 0.0))  # `second` underflows sooner than the rest
+        stderrs = np.where(known, spread * (abs(unit) * self._per_root), 0.0)
         return Curve(parameters, origin + unit * mean, stderrs, known)
 
     def _scale(self, term: Term) -> tuple[np.ndarray | float, float]:

@@ -56,7 +56,8 @@ class Summarizer:
         """The sums of one split, to be passed through `merged`."""
         waiting: list[State] = []
         cells = 0
-        with closing(shared_map(self.summarize, split.batches(self.request))) as results:
+        batches = split.batches(self.request)
+        with closing(shared_map(self.summarize, batches, Batch.memory)) as results:
             for states in results:
                 if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
                     waiting, cells = [merged(*waiting)], 0

@@ -72,9 +72,6 @@ class State:
     def rows(self) -> int:
         return int(self.tallies[:, 0, layout.EVENTS].sum())
 
-    def rows_in(self, segment: int) -> int:
-        return int(self.tallies[segment, 0, layout.EVENTS])
-
 
 def empty_state(pairs: int, segments: tuple[Key, ...] = (), notes: Notes = NO_NOTES) -> State:
     return State(
@@ -189,6 +186,7 @@ def _parts(state: State, places: list[int]) -> list[Cells]:
     return list(zip(np.split(keys[order], cuts), np.split(state.lanes[order], cuts), strict=True))
 
 
+@np.errstate(all="ignore")  # a report refuses sums that overflow
 def _merged_records(groups: _Groups, records: np.ndarray) -> np.ndarray:
     """Move every record to its group's means as pivots, after which they simply add."""
     mass, x_pivot, y_pivot, x_sum, y_sum, product = (records[..., k] for k in range(6))

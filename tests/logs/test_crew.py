@@ -28,7 +28,7 @@ def test_streams_keep_their_order_and_raise_in_turn(helpers):
         raise ZeroDivisionError
 
     with crew_of(helpers) as crew:
-        sound, broken = read_ahead(crew, [iter(range(300)), failing()])
+        sound, broken = read_ahead(crew, [iter(range(300)), failing()], abs)
         assert list(itertools.islice(broken, 50)) == list(range(50))
         assert list(sound) == list(range(300))
         with pytest.raises(ZeroDivisionError):
@@ -46,7 +46,7 @@ def test_a_closed_stream_is_no_longer_read():
             yield number
 
     with crew_of(2) as crew:
-        (stream,) = read_ahead(crew, [slow()])
+        (stream,) = read_ahead(crew, [slow()], abs)
         assert next(stream) == 0
         stream.close()
         read = list(begun)

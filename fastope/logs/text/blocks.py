@@ -172,7 +172,9 @@ class Text:
             # A pipe's reader could not be stopped while it waits.
             if self.whole or not pace.crew or isinstance(self._file, Pipe):
                 return blocks
-            return self._resources.enter_context(closing(read_ahead(pace.crew, [blocks])[0]))
+            return self._resources.enter_context(
+                closing(read_ahead(pace.crew, [blocks], lambda block: len(block.data))[0])
+            )
         start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
         if stop < start:
             raise InputError(
