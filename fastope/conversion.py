@@ -1,23 +1,28 @@
 """Writing any readable log as one Parquet file."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.batch import Batch, Request
+from fastope.execution.threads import thread_count
+from fastope.execution.window import Refusal, accept, errors_last
+from fastope.logs.batch import Batch, Request, Split
+from fastope.logs.crew import Crew, read_ahead
 from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import Log, open_log
+from fastope.logs.text import HastyRequest
 from fastope.logs.writing import write_batches
 from fastope.storage import FilePath
 
 _EVERYTHING = Request({}, everything=True)
+_HASTILY = HastyRequest({}, everything=True)
 
 Types = dict[str, pa.DataType]
 
@@ -45,6 +50,7 @@ def convert(
     format: str | None = None,
     predictions: FilePath | None = None,
     filesystem: Any = None,
+    threads: int | None = None,
 ) -> Conversion:
     """Write all of a log to `out`: as Parquet, unless the suffix names another format.
 
@@ -52,31 +58,58 @@ def convert(
     """
     log = open_log(source, format=format, filesystem=filesystem, predictions=predictions)
     refuse_own_source(source, log, out)
+    threads = thread_count(threads)
     try:
-        return _write(log, out, None)
+        if log.portable:
+            with suppress(InputError):  # if the types were not the cause, it is raised again below
+                return _write(log, out, _HASTILY, None, threads)
+        return _write(log, out, _EVERYTHING, None, threads)
     except _OtherTypes as other:
         if not log.repeatable:
             raise InputError(
                 f"{other}, and {log.name} can be read only once. Save it to files first."
             ) from None
-    return _write(log, out, _widest_types(log))
+    return _write(log, out, _EVERYTHING, _widest_types(log, threads), threads)
 
 
-def _write(log: Log, out: FilePath, types: Types | None) -> Conversion:
+def _write(
+    log: Log, out: FilePath, request: Request, types: Types | None, threads: int
+) -> Conversion:
     ignored: Counter[str] = Counter()
     # The format's own columns, such as DSJSON's weight, stay the defaults of the new file.
     metadata = {DEFAULTS_KEY: json.dumps(dict(log.defaults))} if log.defaults else None
 
-    def fitted() -> Iterator[pa.RecordBatch]:
+    def fitted(batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
         nonlocal types
-        for batch in log.batches(_EVERYTHING):
+        for batch in batches:
             ignored.update(batch.ignored)
             if batch.rows:
                 types = types or {name: array.type for name, array in batch.columns.items()}
                 yield _fitted(batch, types).replace_schema_metadata(metadata)
 
-    rows = write_batches(out, fitted())
+    with closing(_batches(log, request, threads)) as batches:
+        rows = write_batches(out, fitted(batches), overlap=threads > 1)
     return Conversion(rows, list(types or ()), dict(ignored))
+
+
+def _batches(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
+    """In order. A few splits are each read a few batches ahead: a whole one may not fit."""
+    if threads == 1 or not log.portable:
+        yield from log.batches(request)
+        return
+    begun: deque[Generator[Batch, None, None]] = deque()
+    with Crew(threads - 1) as crew, ExitStack() as stack:
+        stack.callback(lambda: [stream.close() for stream in begun])
+        for split in errors_last(log.splits()):
+            begun += read_ahead(crew, [_read(split, request)])
+            if len(begun) > threads:
+                yield from begun.popleft()
+        while begun:
+            yield from begun.popleft()
+
+
+def _read(split: Split | Refusal, request: Request) -> Iterator[Batch]:
+    yield from accept(split).batches(request)
 
 
 def _fitted(batch: Batch, types: Types) -> pa.RecordBatch:
@@ -102,11 +135,12 @@ def _cast(batch: Batch, name: str, kind: pa.DataType) -> pa.Array:
         ) from None
 
 
-def _widest_types(log: Log) -> Types:
+def _widest_types(log: Log, threads: int) -> Types:
     types: Types = {}
-    for batch in log.batches(_EVERYTHING):
-        for name, array in batch.columns.items():
-            types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))
+    with closing(_batches(log, _EVERYTHING, threads)) as batches:
+        for batch in batches:
+            for name, array in batch.columns.items():
+                types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))
     return types
 
 

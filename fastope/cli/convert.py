@@ -13,6 +13,7 @@ def convert(
     out: Path,
     format: str | None = None,
     predictions: Path | None = None,
+    threads: int | None = None,
 ) -> None:
     """Write any readable log as one Parquet file, which evaluates much faster than text.
 
@@ -26,7 +27,9 @@ def convert(
         The sources' format: parquet, arrow, csv, tsv, jsonl, vw or dsjson.
     predictions
         Vowpal Wabbit's predictions for this log, written as the column "target".
+    threads
+        Threads to use; all cores by default.
     """
     from fastope import conversion
 
-    print(conversion.convert(source, out, format=format, predictions=predictions))
+    print(conversion.convert(source, out, format=format, predictions=predictions, threads=threads))

@@ -17,12 +17,13 @@ from numba.extending import intrinsic, register_jitable
 
 from fastope.kernels.jit import kernel
 
-PARSED, NULL, OTHER = range(3)
+# A cell's form. The first three are parsed. UNUSUAL ones, such as 007, may be meant as text.
+WHOLE, DECIMAL, UNUSUAL, NULL, OTHER = 1, 2, 4, 8, 16
 _U = np.uint64
 _ZERO, _MINUS, _PLUS, _E, _POINT, _COMMA, _SPACE, _OPEN, _CLOSE = b"0-+e., []"
 _EXPONENTS = range(-130, 61)  # far from overflow and from subnormal numbers
 _LOWEST, _HIGHEST = _EXPONENTS[0], _EXPONENTS[-1]
-_MOST_DIGITS, _LANES = 19, 32
+_MOST_DIGITS, _EXACT_DIGITS, _LANES = 19, 15, 32
 _TENS = np.array([10**k for k in range(_MOST_DIGITS + 1)], _U)
 _helper = register_jitable(_nrt=False, forceinline=True)
 
@@ -49,59 +50,66 @@ def parse_numbers(
     places: np.ndarray,
     point: int,
     bits: np.ndarray,
-    outcomes: np.ndarray,
+    forms: np.ndarray,
 ) -> int:
-    """Return how many cells were parsed."""
-    parsed = 0
+    """Return the union of the cells' forms."""
+    seen = 0
     for row, place in enumerate(places):
-        if place < 0 or edges[place] == edges[place + 1]:
-            outcomes[row] = NULL
-        else:
+        form = NULL
+        if place >= 0 and edges[place] != edges[place + 1]:
             stop = np.int64(edges[place + 1])
-            bits[row], end = _number(data, np.int64(edges[place]), stop, point)
-            outcomes[row] = PARSED if end == stop else OTHER
-            parsed += end == stop
-    return parsed
+            bits[row], end, form = _number(data, np.int64(edges[place]), stop, point)
+            form = form if end == stop else OTHER
+        forms[row] = form
+        seen |= form
+    return seen
 
 
 @kernel(_nrt=False)
 def parse_number_lists(
     data: np.ndarray, edges: np.ndarray, places: np.ndarray, bits: np.ndarray, lengths: np.ndarray
-) -> int:
-    """Of cells like [0.2, 0.8]. Return the number of items, or −1. A null list has length −1."""
-    count = 0
+) -> tuple[int, int]:
+    """Of cells like [0.2, 0.8]. Return the number of items, or −1, and the union of their forms.
+
+    A null list has length −1.
+    """
+    count = seen = 0
     for row, place in enumerate(places):
         if place < 0 or edges[place] == edges[place + 1]:
             lengths[row] = -1
             continue
         at, last, first = np.int64(edges[place]), np.int64(edges[place + 1]) - 1, count
         if data[at] != _OPEN or data[last] != _CLOSE:
-            return -1
+            return -1, seen
         at += at + 1 == last
         while at < last:
-            bits[count], at = _number(data, at + 1 + (data[at + 1] == _SPACE), last, _POINT)
+            start = at + 1 + (data[at + 1] == _SPACE)
+            bits[count], at, form = _number(data, start, last, _POINT)
             if at < 0 or (at < last and data[at] != _COMMA):
-                return -1
-            count += 1
+                return -1, seen
+            count, seen = count + 1, seen | form
         lengths[row] = count - first
-    return count
+    return count, seen
 
 
 @_helper
-def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int]:
-    """The float's bits and the offset after it, which is −1 on failure."""
+def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int, int]:
+    """The float's bits, the offset after it, which is −1 on failure, and its form."""
     negative = data[_U(at)] == _MINUS
     start = at + negative
     digits, at = _few_digits(data, start)
     if at == start or at - start > _MOST_DIGITS:
-        return _U(0), -1
-    exponent = 0
+        return _U(0), -1, OTHER
+    exponent, whole_end = 0, at
+    is_odd = (data[_U(start)] == _ZERO) & (at - start > 1)
+    is_exact = (at - start <= _EXACT_DIGITS) & ((digits != _U(0)) | (not negative))
     if at < stop and data[_U(at)] == point:
         fraction, count = _many_digits(data, at + 1)
         if count < 0 or (
             digits and (count > _MOST_DIGITS or digits >= _TENS[_MOST_DIGITS - count])
         ):
-            return _U(0), -1
+            return _U(0), -1, OTHER
+        is_odd |= count == 0
         digits = digits * _TENS[_U(count)] + fraction if digits else fraction
         at, exponent = at + 1 + count, -count
     if at < stop and data[_U(at)] | 0x20 == _E:
@@ -109,10 +117,11 @@ def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int]
         start = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
         power, at = _few_digits(data, start)
         if not 0 < at - start <= 3:
-            return _U(0), -1
+            return _U(0), -1, OTHER
         exponent += -np.int64(power) if sign == _MINUS else np.int64(power)
     bits, is_sure = _nearest(digits, exponent)
-    return bits | _U(negative) << _U(63), at if is_sure else -1
+    form = DECIMAL if at > whole_end else WHOLE if is_exact else UNUSUAL
+    return bits | _U(negative) << _U(63), at if is_sure else -1, UNUSUAL if is_odd else form
 
 
 @_helper

@@ -94,6 +94,14 @@ def find_fields(
     return FINE, rows, keys
 
 
+def is_cached() -> bool:
+    """Whether some process has compiled `find_fields`. Numba has no public way to ask."""
+    try:
+        return bool(find_fields._cache._cache_file._load_index())
+    except (AttributeError, OSError):
+        return False
+
+
 @_helper
 def _ends_line(byte: int) -> bool:
     return (byte == _FEED) | (byte == _RETURN)

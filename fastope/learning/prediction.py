@@ -62,11 +62,12 @@ def predict(
         batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),
     )
     work: Any = partial(_predictions, chosen, named, kept, checked_seed(seed), on_invalid)
-    results = on_threads(work, _numbered(log, request), thread_count(threads))
+    threads = thread_count(threads)
+    results = on_threads(work, _numbered(log, request), threads)
     with closing(results):
         records: Iterable[Any] = (record for _, record in results)
         if out is not None:
-            return write_batches(out, records)
+            return write_batches(out, records, overlap=threads > 1)
         tables = [pa.Table.from_batches([record]) for record in records]
     return pa.concat_tables(tables, promote_options="permissive")
 

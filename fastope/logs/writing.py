@@ -4,6 +4,8 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from fastope.errors import InputError
 from fastope.storage import FilePath, atomic_path, check_output
 
 # Row groups are what threads share out, so a file needs many of them, but none tiny.
-_GROUP_ROWS = 2**19
+_GROUP_ROWS = 2**18
 _GROUP_BYTES = 2**25
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -23,13 +25,16 @@ _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 _Tables = Iterator[pa.Table]
 
 
-def write_batches(path: FilePath, batches: Iterable[pa.RecordBatch]) -> int:
+def write_batches(
+    path: FilePath, batches: Iterable[pa.RecordBatch], *, overlap: bool = False
+) -> int:
     """Write Parquet, or the format that the suffix names, and return the number of rows.
 
     The first batch sets the schema. A file already at `path` is kept unless all is written.
+    With `overlap`, another thread encodes Parquet while this one fetches the next batches.
     """
     check_output(path, "log")
-    write = _writer_for(path)
+    write = _writer_for(path) or partial(_write_parquet, overlap=overlap)
     rows = 0
 
     def counted() -> _Tables:
@@ -50,7 +55,8 @@ def write_batches(path: FilePath, batches: Iterable[pa.RecordBatch]) -> int:
     return rows
 
 
-def _writer_for(path: FilePath) -> Callable[[str, pa.Schema, _Tables], None]:
+def _writer_for(path: FilePath) -> Callable[[str, pa.Schema, _Tables], None] | None:
+    """None for Parquet."""
     name = Path(path).name.lower()
     suffix = Path(name).suffix
     if suffix in _COMPRESSED:
@@ -60,7 +66,7 @@ def _writer_for(path: FilePath) -> Callable[[str, pa.Schema, _Tables], None]:
             if suffix in _COMPRESSED and write is _write_arrow:
                 raise InputError(f"Cannot write {path}: only text formats take {suffix}.")
             return write
-    return _write_parquet
+    return None
 
 
 def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
@@ -78,12 +84,18 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
         yield pa.Table.from_batches(held)
 
 
-def _write_parquet(path: str, schema: pa.Schema, tables: _Tables) -> None:
+def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:
     import pyarrow.parquet as pq
 
-    with pq.ParquetWriter(path, schema) as writer:
+    options = {"dictionary_pagesize_limit": 2**16, "write_batch_size": 2**12}
+    with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
+        write, writing = partial(writer.write_table, row_group_size=2 * _GROUP_ROWS), None
         for table in tables:
-            writer.write_table(table, row_group_size=2 * _GROUP_ROWS)
+            if writing:
+                writing.result()
+            writing = thread.submit(write, table) if overlap else write(table)
+        if writing:
+            writing.result()
 
 
 def _write_arrow(path: str, schema: pa.Schema, tables: _Tables) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fastope import InputError
-from fastope.kernels.decimals import PARSED, parse_numbers
+from fastope.kernels.decimals import NULL, parse_numbers
 from fastope.logs.text.spans import SMALL_TEXT, byte_codes
 from tests.text.reading import ID, NUMBER, read
 from tests.text.test_any_bytes import TRIALS, mutated
@@ -26,7 +26,7 @@ def parsed(cells):
         data, edges, np.arange(0, edges.size, 2, dtype=np.int32), ord("."), bits, outcomes
     )
     values = bits.view(np.float64).tolist()
-    return [x if outcome == PARSED else None for x, outcome in zip(values, outcomes, strict=True)]
+    return [x if outcome < NULL else None for x, outcome in zip(values, outcomes, strict=True)]
 
 
 def near_a_tie(rng):

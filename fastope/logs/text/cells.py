@@ -1,6 +1,6 @@
 """What cells of text mean: numbers, ids and lists. In JSON a cell is a value as it is written."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -47,14 +47,14 @@ class Guess(NamedTuple):
         if self.listed is None or other.listed is None:
             return other if self.listed is None else self
         if self.listed != other.listed:
-            return _TEXT
+            return TEXT
         scalars = {self.scalar, other.scalar} - {None}
         if scalars in ({"int", "long"}, {"int", "float"}):
             scalars.remove("int")
-        return _TEXT if len(scalars) > 1 else Guess(next(iter(scalars), None), self.listed)
+        return TEXT if len(scalars) > 1 else Guess(next(iter(scalars), None), self.listed)
 
 
-_TEXT = Guess("text", False)
+TEXT = Guess("text", False)
 
 
 class Spelling(NamedTuple):
@@ -89,12 +89,12 @@ class Column(NamedTuple):
         if not all_match(cells, r"(?s)\[.*\]"):
             return Guess(_scalar_type(self._pointed(cells)), False)
         if any_match(cells, r"(?s).[\[{]") or too_long(cells) is not None:
-            return _TEXT
+            return TEXT
         items = split_items(cells).flatten()
         items = items.filter(to_arrow(~among(items, _NO_VALUE)))
         scalar = _scalar_type(items) if len(items) else None
         if scalar == "text" and not all_match(items, r"""(?s)".*"|'.*'"""):
-            return _TEXT
+            return TEXT
         return Guess(scalar, True)
 
     def _typed(self, cells: pa.Array, guess: Guess) -> pa.Array:
@@ -159,17 +159,6 @@ class Column(NamedTuple):
             )
         lists = split_items(cells)
         return with_items(lists, read_items(lists.flatten()))
-
-
-def guess_types(tables: Iterable[Mapping[str, pa.Array]], spelling: Spelling) -> dict[str, Guess]:
-    """The narrowest type that holds every cell of each column."""
-    guesses: dict[str, Guess] = {}
-    for table in tables:
-        for name, cells in table.items():
-            seen = guesses.get(name, Guess())
-            if seen != _TEXT:
-                guesses[name] = seen.widened(Column(name, spelling, str).guess(cells))
-    return guesses
 
 
 def may_hold_lists(cells: pa.Array) -> bool:

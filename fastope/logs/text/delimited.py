@@ -9,6 +9,7 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import Selection
+from fastope.logs.text import HastyRequest
 from fastope.logs.text.blocks import (
     Part,
     Text,
@@ -16,11 +17,11 @@ from fastope.logs.text.blocks import (
     once_for_file,
 )
 from fastope.logs.text.cells import (
-    Guess,
     Spelling,
     has_decimal_commas,
     may_hold_lists,
 )
+from fastope.logs.text.guesses import Guesses
 from fastope.logs.text.header import Header, find_header
 from fastope.logs.text.rows import Rows
 from fastope.logs.text.tables import select_needed, sliced, typed_batch
@@ -32,7 +33,7 @@ class Layout(NamedTuple):
     header: Header
     selection: Selection
     spelling: Spelling
-    guesses: Mapping[str, Guess]
+    guesses: Guesses
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ class Delimited:
             and has_decimal_commas(rows.sample(head, numeric), header.delimiter)
         )
         free = [name for name, kind in selection.kinds.items() if kind is Kind.ANY]
-        return Layout(
-            header, selection, spelling, rows.survey(text, free, spelling) if free else {}
-        )
+        is_hasty = isinstance(request, HastyRequest)
+        guesses = Rows(header, spelling).survey(text, free, is_hasty) if free else Guesses()
+        return Layout(header, selection, spelling, guesses)
 
 
 def _named(names: Sequence[str]) -> list[str]:

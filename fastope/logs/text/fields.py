@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields
+from fastope.kernels.json_fields import FINE, TOO_MANY_KEYS, find_fields, is_cached
 from fastope.logs.arrays import Bytes, pooled
 from fastope.logs.text.blocks import LINE_END, Block, count_lines, shown
 from fastope.logs.text.matching import unescaped
@@ -19,7 +19,8 @@ _TABLE_SLOTS = 2**15
 _SHORTEST_FIELD = len(b'"":0,')
 _CELLS_AT_ONCE = 2**22
 _EXPLAINED_BYTES = 2**20
-INTERPRETED = Allowance(2**21)
+# Loading the kernel from Numba's cache takes milliseconds, where compiling it takes seconds.
+INTERPRETED = Allowance(2**16 if is_cached() else 2**21)
 
 
 class Fields:

@@ -1,17 +1,17 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import find_column, select_columns
+from fastope.logs.text import HastyRequest
 from fastope.logs.text.blocks import (
     LINES,
     Block,
@@ -20,9 +20,10 @@ from fastope.logs.text.blocks import (
     cut_into_parts,
     once_for_file,
 )
-from fastope.logs.text.cells import Guess, Spelling, guess_types
+from fastope.logs.text.cells import Spelling
 from fastope.logs.text.fields import MAX_KEYS, Fields, too_many_keys
-from fastope.logs.text.spans import SMALL_TEXT, as_text
+from fastope.logs.text.guesses import HASTY_LINES, Guesses, guess_types
+from fastope.logs.text.spans import SMALL_TEXT, Table, as_text
 from fastope.logs.text.tables import select_needed, sliced, typed_batch
 
 _JSON = Spelling(json=True)
@@ -30,7 +31,7 @@ _JSON = Spelling(json=True)
 
 class Survey(NamedTuple):
     names: list[str]
-    guesses: Mapping[str, Guess]
+    guesses: Guesses
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,14 @@ def read_objects(
 
 def _batches(fields: Fields, known: Survey, request: Request) -> Iterator[tuple[Batch, np.ndarray]]:
     selection = select_needed(request, known.names, fields.block.text.name, fields.hold_lists)
-    compiled = SMALL_TEXT.is_spent(fields.block)
-    for rows, cells in fields.cells(selection.names):
-        locate = fields.locator(rows)
-        found = cells if compiled else as_text(cells)
-        batch = typed_batch(found, len(rows), selection, known.guesses, _JSON, locate)
+    for rows, cells in _tables(fields, selection.names):
+        batch = typed_batch(cells, len(rows), selection, known.guesses, _JSON, fields.locator(rows))
         yield batch, fields.lists[rows.start : rows.stop]
+
+
+def _tables(fields: Fields, names: Sequence[str]) -> Iterator[tuple[range, Table]]:
+    compiled = SMALL_TEXT.is_spent(fields.block)
+    return ((rows, cells if compiled else as_text(cells)) for rows, cells in fields.cells(names))
 
 
 def _survey(text: Text, request: Request, allow_lists: bool) -> Survey:
@@ -74,19 +77,22 @@ def _survey(text: Text, request: Request, allow_lists: bool) -> Survey:
     lenient = replace(request, optional=frozenset(request.columns))
     names: list[str] = []
 
-    def tables(blocks: Iterator[Block]) -> Iterator[Mapping[str, pa.Array]]:
+    def tables(blocks: Iterable[Block]) -> Iterator[Table]:
         nonlocal names
         for block in blocks:
             fields = _fields(block, allow_lists)
             names = _joined(names, fields)
             kinds = select_columns(lenient, names, text.name).kinds
             if free := [name for name, kind in kinds.items() if kind is Kind.ANY]:
-                yield from (as_text(cells) for _, cells in fields.cells(free))
+                yield from (cells for _, cells in _tables(fields, free))
             if not typing and not _missing(request, names, text.name):
                 return
 
-    with closing(_whole(text) if typing else _ever_further(text)) as blocks:
-        guesses = guess_types(tables(blocks), _JSON)
+    if isinstance(request, HastyRequest) and not text.whole:
+        guesses = guess_types(tables([Block(text.head(HASTY_LINES), text)]), _JSON, is_sure=False)
+    else:
+        with closing(_whole(text) if typing else _ever_further(text)) as blocks:
+            guesses = guess_types(tables(blocks), _JSON, is_sure=True)
     if "_label_cost" in names and not allow_lists and _missing(request, names, text.name):
         raise InputError(f"{text.name} looks like Decision Service JSON. Pass --format dsjson.")
     return Survey(names, guesses)

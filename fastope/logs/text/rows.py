@@ -19,16 +19,12 @@ from fastope.logs.text.blocks import (
     line_stops,
     shown,
 )
-from fastope.logs.text.cells import (
-    NO_NUMBER,
-    Guess,
-    Spelling,
-    guess_types,
-)
+from fastope.logs.text.cells import NO_NUMBER, Spelling
+from fastope.logs.text.guesses import HASTY_LINES, Guesses, guess_types
 from fastope.logs.text.header import MAX_COLUMNS, Header, split_cells
 from fastope.logs.text.matching import holds
 from fastope.logs.text.quoting import Quoting
-from fastope.logs.text.spans import SMALL_TEXT, Spans, as_text, byte_codes
+from fastope.logs.text.spans import SMALL_TEXT, Spans, Table, byte_codes
 
 _SAMPLE_ROWS = 2000
 
@@ -45,7 +41,7 @@ class Rows:
 
     def read(
         self, block: Block, names: Sequence[str], numbers: Collection[str] = ()
-    ) -> tuple[Mapping[str, pa.Array | Spans], int]:
+    ) -> tuple[Table, int]:
         """The cells of some columns, named in the header's order, and the number of rows."""
         scanned = self._scan(block, names) if SMALL_TEXT.is_spent(block) else None
         return scanned or self._parse(block, names, numbers)
@@ -106,11 +102,16 @@ class Rows:
             return [table.column(self._places[name]) for name in names]
         return [pa.nulls(0, pa.string())]
 
-    def survey(self, text: Text, names: Sequence[str], spelling: Spelling) -> dict[str, Guess]:
+    def survey(self, text: Text, names: Sequence[str], is_hasty: bool) -> Guesses:
+        if is_hasty and not text.whole:
+            head = text.head(HASTY_LINES)[self.header.end :]
+            start = text.skipped(self.header.end)
+            block = Block(head[: self.quoting.last_end(head)], text, start, None)
+            return guess_types([self.read(block, names)[0]], self.spelling, is_sure=False)
         with text.again() as whole:
             blocks = whole.blocks(None, self.quoting, self.header.end)
             tables = (self.read(block, names)[0] for block in blocks)
-            return guess_types(map(as_text, tables), spelling)
+            return guess_types(tables, self.spelling, is_sure=True)
 
     def locator(self, block: Block, seen: int | None, rows: int) -> Callable[[int], str]:
         """`seen` is the number of rows before the block, if that is known."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastope.logs.arrays import Bytes, between, flags, pooled, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS, Kind
 from fastope.logs.text.blocks import Block
-from fastope.logs.text.cells import Column
+from fastope.logs.text.cells import Column, Guess
 
 
 class Allowance:
@@ -46,23 +46,45 @@ class Spans(NamedTuple):
         """Floats or lists of floats, as `column` would read them; None if it has to."""
         if not self.places.size:
             return None
+        return self._lists()[0] if self._starts_with_list() else self._floats(column)
+
+    def surveyed(self, column: Column) -> tuple[Guess, pa.Array | None]:
+        """As `column.guess`; and the cells as floats or lists of floats, if all are plain."""
+        from fastope.kernels.decimals import NULL, OTHER, UNUSUAL
+
+        if self.places.size and self._starts_with_list():
+            lists, seen = self._lists()
+            if lists is None or seen & UNUSUAL:
+                return column.guess(self.text()), None
+            return Guess(_scalar(seen), True), lists
+        values, forms, seen = self._parsed(column)
+        guess = Guess(scalar, False) if (scalar := _scalar(seen)) else Guess()
+        if seen & (UNUSUAL | OTHER):
+            rest = self.text(np.flatnonzero(forms & (UNUSUAL | OTHER)))
+            return guess.widened(column.guess(rest)), None
+        return guess, to_arrow(values, forms != NULL if seen & NULL else None)
+
+    def _starts_with_list(self) -> bool:
         first = self.places[0 if self.places[0] >= 0 else (self.places >= 0).argmax()]
-        is_list = first >= 0 and self.data[self.edges[first]] == ord("[")
-        return self._lists() if is_list else self._floats(column)
+        return first >= 0 and self.data[self.edges[first]] == ord("[")
+
+    def _parsed(self, column: Column) -> tuple[np.ndarray, np.ndarray, int]:
+        """Each cell's value and form, and the union of the forms."""
+        from fastope.kernels.decimals import parse_numbers
+
+        bits, forms = pooled(self.places.size, np.uint64), pooled(self.places.size, np.uint8)
+        point = ord("," if column.spelling.decimal_comma else ".")
+        seen = parse_numbers(byte_codes(self.data), self.edges, self.places, point, bits, forms)
+        return bits.view(np.float64), forms, seen
 
     def _floats(self, column: Column) -> pa.Array | None:
-        from fastope.kernels.decimals import OTHER, PARSED, parse_numbers
+        from fastope.kernels.decimals import NULL, OTHER
 
-        bits, outcomes = pooled(self.places.size, np.uint64), pooled(self.places.size, np.uint8)
-        point = ord("," if column.spelling.decimal_comma else ".")
-        parsed = parse_numbers(
-            byte_codes(self.data), self.edges, self.places, point, bits, outcomes
-        )
-        values = bits.view(np.float64)
-        if parsed == values.size:
+        values, forms, seen = self._parsed(column)
+        if seen < NULL:
             return to_arrow(values)
-        valid = outcomes == PARSED
-        if not (rows := np.flatnonzero(outcomes == OTHER)).size:
+        valid = forms < NULL
+        if not (rows := np.flatnonzero(forms == OTHER)).size:
             return to_arrow(values, valid)
         subset = column._replace(locate=lambda row: column.locate(int(rows[row])))
         others = subset.read(self.text(rows), Kind.NUMBER)
@@ -71,7 +93,8 @@ class Spans(NamedTuple):
         values[rows], valid[rows] = to_numpy(others, np.float64), flags(others.is_valid())
         return to_arrow(values, valid)
 
-    def _lists(self) -> pa.Array | None:
+    def _lists(self) -> tuple[pa.Array | None, int]:
+        """With the union of their items' forms."""
         from fastope.kernels.decimals import parse_number_lists
 
         # At a null's place, both edges are clipped to the first.
@@ -80,14 +103,24 @@ class Spans(NamedTuple):
         )
         room = int(sizes.sum()) // 2 + 1
         bits, lengths = pooled(room, np.uint64), pooled(self.places.size, np.int64)
-        count = parse_number_lists(byte_codes(self.data), self.edges, self.places, bits, lengths)
+        codes = byte_codes(self.data)
+        count, seen = parse_number_lists(codes, self.edges, self.places, bits, lengths)
         if count < 0 or lengths.max() > MAX_ACTIONS:
-            return None
+            return None, seen
         items = to_arrow(bits[:count].view(np.float64))
-        return to_lists(np.maximum(lengths, 0), items, lengths >= 0)
+        return to_lists(np.maximum(lengths, 0), items, lengths >= 0), seen
 
 
-def as_text(table: Mapping[str, pa.Array | Spans]) -> dict[str, pa.Array]:
+Table = Mapping[str, pa.Array | Spans]
+
+
+def _scalar(forms: int) -> str | None:
+    from fastope.kernels.decimals import DECIMAL, WHOLE
+
+    return "float" if forms & DECIMAL else "int" if forms & WHOLE else None
+
+
+def as_text(table: Table) -> dict[str, pa.Array]:
     return {name: c.text() if isinstance(c, Spans) else c for name, c in table.items()}
 
 

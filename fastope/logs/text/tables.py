@@ -1,6 +1,6 @@
 """From a block's cells to batches: what the text formats share."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -8,20 +8,21 @@ import pyarrow as pa
 
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
-from fastope.logs.text.cells import Column, Guess, Spelling
-from fastope.logs.text.spans import Spans
+from fastope.logs.text.cells import Column, Spelling
+from fastope.logs.text.guesses import Guesses
+from fastope.logs.text.spans import Spans, Table
 
 
 def typed_batch(
-    cells: Mapping[str, pa.Array | Spans],
+    cells: Table,
     rows: int,
     selection: Selection,
-    guesses: Mapping[str, Guess],
+    guesses: Guesses,
     spelling: Spelling,
     locate: Callable[[int], str],
 ) -> Batch:
     typed = {
-        name: _typed(Column(name, spelling, locate), cells[name], kind, guesses.get(name, Guess()))
+        name: _typed(Column(name, spelling, locate), cells[name], kind, guesses)
         for name, kind in selection.kinds.items()
     }
     untyped = frozenset(
@@ -32,17 +33,14 @@ def typed_batch(
     return Batch(selection.assemble(typed.__getitem__), rows, locate, untyped)
 
 
-def _typed(column: Column, cells: pa.Array | Spans, kind: Kind, guess: Guess) -> pa.Array:
+def _typed(column: Column, cells: pa.Array | Spans, kind: Kind, guesses: Guesses) -> pa.Array:
+    if kind is Kind.ANY:
+        return guesses.read(column, cells)
     if isinstance(cells, Spans):
-        is_free = kind is Kind.ANY
-        if kind is Kind.NUMBER or (is_free and guess.scalar == "float"):
-            numbers = cells.numbers(column)
-            if numbers is not None and (
-                not is_free or guess.listed == pa.types.is_list(numbers.type)
-            ):
-                return numbers
+        if kind is Kind.NUMBER and (numbers := cells.numbers(column)) is not None:
+            return numbers
         cells = cells.text()
-    return column.read(cells, kind, guess if kind is Kind.ANY else None)
+    return column.read(cells, kind)
 
 
 def select_needed(
