@@ -54,11 +54,11 @@ def parse_numbers(
 ) -> int:
     """Return the union of the cells' forms."""
     seen = 0
-    for row, place in enumerate(places):
-        form = NULL
-        if place >= 0 and edges[place] != edges[place + 1]:
-            stop = np.int64(edges[place + 1])
-            bits[row], end, form = _number(data, np.int64(edges[place]), stop, point)
+    for row in range(places.size):
+        place, form = places[row], NULL
+        if place >= 0 and edges[_U(place)] != edges[_U(place + 1)]:
+            stop = np.int64(edges[_U(place + 1)])
+            bits[row], end, form = _number(data, np.int64(edges[_U(place)]), stop, point)
             form = form if end == stop else OTHER
         forms[row] = form
         seen |= form
@@ -119,9 +119,12 @@ def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int,
         if not 0 < at - start <= 3:
             return _U(0), -1, OTHER
         exponent += -np.int64(power) if sign == _MINUS else np.int64(power)
+    if at == whole_end and is_exact:
+        bits = np.float64(np.int64(digits)).view(np.uint64)
+        return bits | _U(negative) << _U(63), at, UNUSUAL if is_odd else WHOLE
     bits, is_sure = _nearest(digits, exponent)
-    form = DECIMAL if at > whole_end else WHOLE if is_exact else UNUSUAL
-    return bits | _U(negative) << _U(63), at if is_sure else -1, UNUSUAL if is_odd else form
+    form = UNUSUAL if is_odd | (at == whole_end) else DECIMAL
+    return bits | _U(negative) << _U(63), at if is_sure else -1, form
 
 
 @_helper

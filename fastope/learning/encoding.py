@@ -54,6 +54,8 @@ class Encoding:
 
     def features(self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
         """The features of these rows. An all-zero row stays so."""
+        if any(index is not None for index in self._indexes):
+            return self._mostly_zeros(contexts, rows, dtype)
         out = np.empty((len(rows), self.width), dtype)
         if self._is_one_list(contexts):
             unit_rows(frozen(contexts[0], contexts[0].dtype), frozen(rows, np.int64), out)
@@ -75,6 +77,31 @@ class Encoding:
         unit_columns(values, pooled(count))
         return values.T
 
+    def _mostly_zeros(self, contexts: Contexts, rows: np.ndarray, dtype: Any) -> np.ndarray:
+        """Scale the numbers with one flag for each category column, then put each in its place."""
+        out, tables = np.zeros((len(rows), self.width), dtype), self.tables or ()
+        starts = np.cumsum([0, *(table.shape[-1] for table in tables)])
+        widths = [1 if table.ndim == 1 else table.shape[1] for table in tables]
+        for some in blocks(len(rows), sum(widths) + 1):
+            values = empty_matrix(sum(widths) + 1, some.stop - some.start)
+            pieces, places = np.split(values, np.cumsum(widths)), {}
+            for k, (part, index) in enumerate(zip(contexts, self._indexes, strict=True)):
+                taken = part.take(rows[some], axis=0)
+                if index is None:
+                    _standardise(taken, tables[k], pieces[k])
+                else:
+                    places[k] = index.find(taken)
+                    pieces[k][0] = places[k] >= 0
+            values[-1] = 1.0
+            unit_columns(values, pooled(values.shape[1]))
+            for k, (start, piece) in enumerate(zip(starts, pieces, strict=True)):
+                if k in places:
+                    known = np.flatnonzero(places[k] >= 0)
+                    out[some][known, start + places[k][known]] = piece[0, known]
+                else:
+                    out[some, start : start + len(piece)] = piece.T
+        return out
+
     def _is_one_list(self, contexts: Contexts) -> bool:
         return self.tables is None and len(contexts) == 1
 
@@ -87,7 +114,7 @@ class Encoding:
         for part, table, index in zip(contexts, self.tables, self._indexes, strict=True):
             own = values[start : start + table.shape[-1]]
             if index is None:
-                standardise(frozen(part.ravel(), part.dtype), frozen(table), _WIDEST, own)
+                _standardise(part, table, own)
             else:
                 places = index.find(part)
                 known = np.flatnonzero(places >= 0)
@@ -99,6 +126,10 @@ class Encoding:
     @cached_property
     def _indexes(self) -> list[Index | None]:
         return [Index(table) if table.ndim == 1 else None for table in self.tables or ()]
+
+
+def _standardise(part: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
+    standardise(frozen(part.ravel(), part.dtype), frozen(table), _WIDEST, out)
 
 
 def empty_matrix(rows: int, columns: int) -> np.ndarray:

@@ -87,7 +87,12 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
 def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:
     import pyarrow.parquet as pq
 
-    options = {"dictionary_pagesize_limit": 2**16, "write_batch_size": 2**12}
+    options = {
+        # Distinct values gain nothing from a dictionary, so it is given up early.
+        "dictionary_pagesize_limit": 2**16,
+        "write_batch_size": 2**12,
+        "write_statistics": [field.name for field in schema if not pa.types.is_nested(field.type)],
+    }
     with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
         write, writing = partial(writer.write_table, row_group_size=2 * _GROUP_ROWS), None
         for table in tables:

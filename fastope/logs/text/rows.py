@@ -66,10 +66,8 @@ class Rows:
             return pc.replace_substring(text, '""', '"') if holds(text, b'"') else text
 
         edges = edges[: step * rows]
-        return {
-            name: Spans(data, edges, np.arange(2 * k, edges.size, step, dtype=np.int32), decode)
-            for k, name in enumerate(names)
-        }, rows
+        places = np.arange(0, edges.size, step or 1, dtype=np.int32)
+        return {n: Spans(data, edges[2 * k :], places, decode) for k, n in enumerate(names)}, rows
 
     def _parse(
         self, block: Block, names: Sequence[str], numbers: Collection[str] = ()
