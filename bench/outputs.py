@@ -57,7 +57,7 @@ def scan(engine: Engine, log: Path) -> Any:
 
 
 def contenders(case: str, folder: Path, rows: int, threads: int) -> tuple[Runs, Runs]:
-    """The tools, each of which returns a table or the path of one; and the ways of PyArrow alone."""
+    """The tools, each of which returns a table or the path of one; and PyArrow's own ways."""
     task, _, kind = case.partition("/")
     if task == "convert":
         log = _CSV.make(folder, rows) if kind == "csv" else write_table(kind, folder, rows)

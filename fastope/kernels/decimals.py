@@ -102,15 +102,13 @@ def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int,
         return _U(0), -1, OTHER
     exponent, whole_end = 0, at
     is_odd = (data[_U(start)] == _ZERO) & (at - start > 1)
-    is_exact = (at - start <= _EXACT_DIGITS) & ((digits != _U(0)) | (not negative))
     if at < stop and data[_U(at)] == point:
         fraction, count = _many_digits(data, at + 1)
-        if count < 0 or (
-            digits and (count > _MOST_DIGITS or digits >= _TENS[_MOST_DIGITS - count])
-        ):
+        shift = min(count, _MOST_DIGITS)  # only after "0." may there be more
+        if count < 0 or digits >= _TENS[_U(_MOST_DIGITS - shift)]:
             return _U(0), -1, OTHER
         is_odd |= count == 0
-        digits = digits * _TENS[_U(count)] + fraction if digits else fraction
+        digits = digits * _TENS[_U(shift)] + fraction
         at, exponent = at + 1 + count, -count
     if at < stop and data[_U(at)] | 0x20 == _E:
         sign = data[at + 1]
@@ -119,7 +117,8 @@ def _number(data: np.ndarray, at: int, stop: int, point: int) -> tuple[Any, int,
         if not 0 < at - start <= 3:
             return _U(0), -1, OTHER
         exponent += -np.int64(power) if sign == _MINUS else np.int64(power)
-    if at == whole_end and is_exact:
+    if at == whole_end and at - start <= _EXACT_DIGITS:
+        is_odd |= negative & (digits == _U(0))
         bits = np.float64(np.int64(digits)).view(np.uint64)
         return bits | _U(negative) << _U(63), at, UNUSUAL if is_odd else WHOLE
     bits, is_sure = _nearest(digits, exponent)

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from fastope.storage import FilePath, atomic_path, check_output
 # Row groups are what threads share out, so a file needs many of them, but none tiny.
 _GROUP_ROWS = 2**18
 _GROUP_BYTES = 2**25
+_SAMPLE_VALUES = 2**12
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _PLAIN_NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
@@ -87,20 +89,33 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
 def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:
     import pyarrow.parquet as pq
 
+    first = next(tables)
     options = {
-        # Distinct values gain nothing from a dictionary, so it is given up early.
-        "dictionary_pagesize_limit": 2**16,
-        "write_batch_size": 2**12,
+        "use_dictionary": _repetitive(first),
         "write_statistics": [field.name for field in schema if not pa.types.is_nested(field.type)],
+        "write_batch_size": 2**14,
     }
     with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
         write, writing = partial(writer.write_table, row_group_size=2 * _GROUP_ROWS), None
-        for table in tables:
+        for table in itertools.chain([first], tables):
             if writing:
                 writing.result()
             writing = thread.submit(write, table) if overlap else write(table)
         if writing:
             writing.result()
+
+
+def _repetitive(table: pa.Table) -> list[str]:
+    """The paths of the columns whose first values repeat. A dictionary only slows the others."""
+    paths = []
+    for path, column in zip(table.column_names, table[:_SAMPLE_VALUES].columns, strict=True):
+        with suppress(pa.ArrowNotImplementedError):
+            values = column.chunk(0)
+            while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+                path, values = f"{path}.list.element", values.flatten()[:_SAMPLE_VALUES]
+            if len(values.unique()) < 0.99 * (len(values) - values.null_count):
+                paths.append(path)
+    return paths
 
 
 def _write_arrow(path: str, schema: pa.Schema, tables: _Tables) -> None:

@@ -6,6 +6,8 @@ import pytest
 import fastope
 from fastope import InputError
 from fastope.cli import main
+from fastope.learning.contexts import Column
+from fastope.learning.encoding import fit_encoding
 from tests.learning import oracle
 
 POLICY = fastope.GaussianPolicy(oracle.HABIT, actions=list("wxyz"))
@@ -79,3 +81,11 @@ def test_named_labels_are_logged_uniformly_and_can_be_learned():
     assert np.mean(fastope.predict(policy, log)["action"].to_numpy() == labels) > 0.9
     with pytest.raises(InputError, match="none of the logger's actions"):
         fastope.bandit_log(oracle.POPULATION, labels, POLICY)
+
+
+def test_training_and_prediction_see_the_same_features():
+    rng, rows = np.random.default_rng(0), np.arange(999, -1, -1)
+    columns = [Column("a", "category"), Column("x", "list", 3), Column("b", "category")]
+    contexts = [rng.integers(400, size=1000), rng.normal(size=(1000, 3)), rows]
+    encoding = fit_encoding(columns, contexts, dict.fromkeys(range(1000), ""))
+    np.testing.assert_array_equal(encoding.features(contexts, rows), encoding.block(contexts, rows))

@@ -78,6 +78,20 @@ def outcome(data, format, columns, allowance):
             return str(error)
 
 
+CELLS = ["0", "-7", "-0", "007", "+1", "1.", ".5", "0.5", "-0.0", "00.5", "1e3", "1E-05", "1e999"]
+CELLS += ["9" * 15, "9" * 16, "9" * 19, "0." + "1" * 25, "", "NA", "nan", "inf", "true", " 1", "x"]
+CELLS += ["[]", "[1]", "[1, 2.5]", "[01]", "[-0]", f"[{'9' * 16}]", "[1,]", "[null]", "['a']"]
+
+
+def test_any_two_cells_get_the_same_type_and_values_either_way():
+    for first in CELLS:
+        rows = [range(len(CELLS) + 1), [first] * len(CELLS) + [1], [*CELLS, 1]]
+        text = "".join(";".join(map(str, row)) + "\n" for row in rows)
+        large, small = (outcome(text, "csv", {}, allowance) for allowance in (-1, math.inf))
+        assert large == small
+        assert large.startswith("{")
+
+
 SAMPLES = [
     (
         b"x,id,p,other\n" + b'0.25,"a,""b""\n","[0.5, 1e-3]",\r\n,007,[],"c"\n-1,,"[1,2]",d\n' * 2,

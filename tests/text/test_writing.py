@@ -1,5 +1,8 @@
+import io
 import json
+from unittest.mock import patch
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -8,6 +11,7 @@ import fastope
 from fastope import InputError
 from fastope.cli import main
 from fastope.logs.writing import write_batches
+from tests.text.reading import in_pieces
 
 ROWS = {
     "id": ["007", 'a,"b"\né', "NA"],
@@ -64,6 +68,69 @@ def test_files_of_different_types_and_columns_are_widened(tmp_path):
         "day": ["01", "01"],
         "x": [None, 1],
     }
+
+
+LATE = {
+    "a fraction": (1, 0.5, 1.0),
+    "a word": (1.25, "none", "1.25"),
+    "a leading zero": (7, "007", "7"),
+    "a long id": (7, 2**55 + 1, 7),
+    "a first value": (None, 3, None),
+    "a fraction in a list": ([1], [0.5], [1.0]),
+    "nothing new": (0.5, 2, 0.5),
+}
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "csv.gz"])
+@pytest.mark.parametrize("case", LATE)
+def test_a_type_that_shows_late_holds_for_all_rows(tmp_path, suffix, case):
+    early, late, widened = LATE[case]
+    values, source = [early] * 9000 + [late, early], tmp_path / f"log.{suffix}"
+    if suffix == "jsonl":
+        rows = ({"n": n} | ({"x": x} if x else {}) for n, x in enumerate(values))
+        lines = list(map(json.dumps, rows))
+    else:
+        lines = ["n,x", *(f"{n},{x or ''}" for n, x in enumerate(values))]
+    with pa.output_stream(source) as stream:
+        stream.write("\n".join(lines).encode())
+    files = set()
+    for threads in (1, 3):
+        with in_pieces(block=2**13, part=2**15):
+            table = converted(source, tmp_path, threads=threads)
+        assert table.to_pydict() == {
+            "n": list(range(9002)),
+            "x": [widened] * 9000 + [late, widened],
+        }
+        files.add((tmp_path / "out.parquet").read_bytes())
+    assert len(files) == 1
+
+
+def test_a_pipe_gets_a_type_that_shows_late(tmp_path, monkeypatch):
+    text = b"n,x\n" + b"1,7\n" * 50_000 + b"2,007\n"
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(text))))
+    assert converted("-", tmp_path)["x"].to_pylist() == ["7"] * 50_000 + ["007"]
+
+
+@pytest.mark.parametrize("failing", [0, 1, 2])
+def test_a_failure_of_the_writing_thread_leaves_no_file(tmp_path, failing):
+    outcomes = [OSError("disk full") if k == failing else None for k in range(3)]
+    batches = [pa.record_batch({"a": np.zeros(2**18)})] * 3
+    with (
+        patch.object(pq.ParquetWriter, "write_table", side_effect=outcomes),
+        pytest.raises(InputError, match="disk full"),
+    ):
+        write_batches(tmp_path / "out.parquet", batches, overlap=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
+    distinct = np.arange(1000) / 7
+    columns = [distinct, distinct // 9]
+    columns += [list(values.reshape(-1, 1)) for values in columns]
+    write_batches(tmp_path / "out.parquet", [pa.record_batch(columns, list("abcd"))])
+    group = pq.read_metadata(tmp_path / "out.parquet").row_group(0)
+    assert [group.column(k).has_dictionary_page for k in range(4)] == [False, True, False, True]
 
 
 def test_digits_that_a_float_would_lose_are_refused(tmp_path):
