@@ -3,7 +3,7 @@
 import json
 from collections import Counter, deque
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,14 +98,17 @@ def _batches(log: Log, request: Request, threads: int) -> Generator[Batch, None,
         yield from log.batches(request)
         return
     begun: deque[Generator[Batch, None, None]] = deque()
-    with Crew(threads - 1) as crew, ExitStack() as stack:
-        stack.callback(lambda: [stream.close() for stream in begun])
-        for split in errors_last(log.splits()):
-            begun += read_ahead(crew, [_read(split, request)])
-            if len(begun) > threads:
+    with Crew(threads - 1) as crew:
+        try:
+            for split in errors_last(log.splits()):
+                begun += read_ahead(crew, [_read(split, request)])
+                if len(begun) > threads:
+                    yield from begun.popleft()
+            while begun:
                 yield from begun.popleft()
-        while begun:
-            yield from begun.popleft()
+        finally:
+            for stream in reversed(begun):
+                stream.close()
 
 
 def _read(split: Split | Refusal, request: Request) -> Iterator[Batch]:

@@ -51,14 +51,20 @@ def parse_numbers(
     point: int,
     bits: np.ndarray,
     forms: np.ndarray,
+    discern: bool | None,
 ) -> int:
-    """Return the union of the cells' forms."""
+    """Return the union of the cells' forms.
+
+    If `discern` is None, quicker code is compiled, to which every parsed cell is DECIMAL.
+    """
     seen = 0
     for row in range(places.size):
         place, form = places[row], NULL
         if place >= 0 and edges[_U(place)] != edges[_U(place + 1)]:
             stop = np.int64(edges[_U(place + 1)])
             bits[row], end, form = _number(data, np.int64(edges[_U(place)]), stop, point)
+            if discern is None:
+                form = DECIMAL
             form = form if end == stop else OTHER
         forms[row] = form
         seen |= form

@@ -91,7 +91,9 @@ def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool)
 
     first = next(tables)
     options = {
-        "use_dictionary": _repetitive(first),
+        "use_dictionary": [
+            path for name in schema.names for path in _repetitive(name, first[name])
+        ],
         "write_statistics": [field.name for field in schema if not pa.types.is_nested(field.type)],
         "write_batch_size": 2**14,
     }
@@ -105,17 +107,20 @@ def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool)
             writing.result()
 
 
-def _repetitive(table: pa.Table) -> list[str]:
-    """The paths of the columns whose first values repeat. A dictionary only slows the others."""
-    paths = []
-    for path, column in zip(table.column_names, table[:_SAMPLE_VALUES].columns, strict=True):
-        with suppress(pa.ArrowNotImplementedError):
-            values = column.chunk(0)
-            while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-                path, values = f"{path}.list.element", values.flatten()[:_SAMPLE_VALUES]
-            if len(values.unique()) < 0.99 * (len(values) - values.null_count):
-                paths.append(path)
-    return paths
+def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
+    """The paths of the leaves whose first values repeat. A dictionary only slows the others."""
+    import pyarrow.compute as pc
+
+    sample = column[:_SAMPLE_VALUES]
+    if pa.types.is_struct(column.type):
+        for field, values in zip(column.type, sample.flatten(), strict=True):
+            yield from _repetitive(f"{path}.{field.name}", values)
+        return
+    with suppress(pa.ArrowException):  # maps and the like go without
+        if pa.types.is_nested(column.type):
+            yield from _repetitive(f"{path}.list.element", pc.list_flatten(sample))
+        elif len(sample.drop_null().unique()) <= 0.99 * (len(sample) - sample.null_count):
+            yield path
 
 
 def _write_arrow(path: str, schema: pa.Schema, tables: _Tables) -> None:

@@ -22,9 +22,8 @@ def parsed(cells):
     edges = np.column_stack([stops - list(map(len, cells)), stops]).ravel().astype(np.int32)
     data = byte_codes((" " * 8 + ",".join(cells) + "\n").encode())
     bits, outcomes = np.empty(len(cells), np.uint64), np.empty(len(cells), np.uint8)
-    parse_numbers(
-        data, edges, np.arange(0, edges.size, 2, dtype=np.int32), ord("."), bits, outcomes
-    )
+    places = np.arange(0, edges.size, 2, dtype=np.int32)
+    parse_numbers(data, edges, places, ord("."), bits, outcomes, None)
     values = bits.view(np.float64).tolist()
     return [x if outcome < NULL else None for x, outcome in zip(values, outcomes, strict=True)]
 

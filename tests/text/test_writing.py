@@ -128,9 +128,11 @@ def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
     distinct = np.arange(1000) / 7
     columns = [distinct, distinct // 9]
     columns += [list(values.reshape(-1, 1)) for values in columns]
-    write_batches(tmp_path / "out.parquet", [pa.record_batch(columns, list("abcd"))])
+    columns.append([{"x": x, "y": 1} for x in distinct])
+    batch = pa.record_batch(columns, list("abcde"))
+    write_batches(tmp_path / "out.parquet", [batch[:1], batch[1:]])
     group = pq.read_metadata(tmp_path / "out.parquet").row_group(0)
-    assert [group.column(k).has_dictionary_page for k in range(4)] == [False, True, False, True]
+    assert [group.column(k).has_dictionary_page for k in range(6)] == [False, True] * 3
 
 
 def test_digits_that_a_float_would_lose_are_refused(tmp_path):

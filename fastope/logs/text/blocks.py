@@ -214,10 +214,12 @@ class Text:
     def _blocks(
         self, start: int, data: Bytes, left: float, framing: Framing, lines: int | None
     ) -> Iterator[Block]:
+        # Nothing runs beside a stream's first read, or beside the parsing of its last block.
+        usual = BLOCK_BYTES if self.size else BLOCK_BYTES // 4
         while data or left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
-            wanted = int(min(left, max(BLOCK_BYTES, len(data)), room))
+            wanted = int(min(left, max(usual, len(data)), room))
             data, ended = _read_on(self._stream, data, wanted)
             left = 0 if ended else left - wanted
             end = framing.last_end(data) if left > 0 else len(data)

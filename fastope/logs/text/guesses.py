@@ -19,17 +19,13 @@ class Guesses(NamedTuple):
 
     def read(self, column: Column, cells: pa.Array | Spans) -> pa.Array:
         guess = self.by_name.get(column.name, Guess())
-        is_quick = isinstance(cells, Spans) and guess.scalar in ("int", "float")
-        if is_quick or not (self.is_sure or guess == TEXT):
-            found, floats = _surveyed(column, cells)
-            if guess.widened(found) != guess:
-                raise InputError(f"{column.name!r} has changed its type while it was being read.")
-            if floats is None and isinstance(cells, Spans) and is_quick and not guess.listed:
-                floats = cells.numbers(column) if guess.scalar == "float" else None
-            if floats is not None and is_quick and found.listed == guess.listed:
-                whole = pa.list_(pa.int64()) if guess.listed else pa.int64()
-                return floats if guess.scalar == "float" else floats.cast(whole, safe=False)
-        return column.read(cells.text() if isinstance(cells, Spans) else cells, Kind.ANY, guess)
+        if isinstance(cells, Spans):
+            if guess.scalar in ("int", "float"):
+                return _numbers(column, cells, guess)
+            cells = cells.text()
+        if not self.is_sure and guess != TEXT:
+            _check(column, guess, column.guess(cells))
+        return column.read(cells, Kind.ANY, guess)
 
 
 def guess_types(tables: Iterable[Table], spelling: Spelling, is_sure: bool) -> Guesses:
@@ -39,9 +35,24 @@ def guess_types(tables: Iterable[Table], spelling: Spelling, is_sure: bool) -> G
         for name, cells in table.items():
             seen = guesses.get(name, Guess())
             if seen != TEXT:
-                guesses[name] = seen.widened(_surveyed(Column(name, spelling, str), cells)[0])
+                column = Column(name, spelling, str)
+                is_spans = isinstance(cells, Spans)
+                found = cells.surveyed(column)[0] if is_spans else column.guess(cells)
+                guesses[name] = seen.widened(found)
     return Guesses(guesses, is_sure)
 
 
-def _surveyed(column: Column, cells: pa.Array | Spans) -> tuple[Guess, pa.Array | None]:
-    return cells.surveyed(column) if isinstance(cells, Spans) else (column.guess(cells), None)
+def _numbers(column: Column, cells: Spans, guess: Guess) -> pa.Array:
+    found, floats = cells.surveyed(column)
+    _check(column, guess, found)
+    if floats is None and guess == Guess("float", False):
+        floats = cells.numbers(column)
+    if floats is None or pa.types.is_list(floats.type) != guess.listed:
+        return column.read(cells.text(), Kind.ANY, guess)
+    whole = pa.list_(pa.int64()) if guess.listed else pa.int64()
+    return floats if guess.scalar == "float" else floats.cast(whole, safe=False)
+
+
+def _check(column: Column, guess: Guess, found: Guess) -> None:
+    if guess.widened(found) != guess:
+        raise InputError(f"Column {column.name!r} changed its type while it was being read.")

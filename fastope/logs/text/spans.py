@@ -57,7 +57,7 @@ class Spans(NamedTuple):
             if lists is None or seen & UNUSUAL:
                 return column.guess(self.text()), None
             return Guess(_scalar(seen), True), lists
-        values, forms, seen = self._parsed(column)
+        values, forms, seen = self._parsed(column, discern=True)
         guess = Guess(scalar, False) if (scalar := _scalar(seen)) else Guess()
         if seen & (UNUSUAL | OTHER):
             rest = self.text(np.flatnonzero(forms & (UNUSUAL | OTHER)))
@@ -68,19 +68,20 @@ class Spans(NamedTuple):
         first = self.places[0 if self.places[0] >= 0 else (self.places >= 0).argmax()]
         return first >= 0 and self.data[self.edges[first]] == ord("[")
 
-    def _parsed(self, column: Column) -> tuple[np.ndarray, np.ndarray, int]:
+    def _parsed(self, column: Column, discern: bool | None) -> tuple[np.ndarray, np.ndarray, int]:
         """Each cell's value and form, and the union of the forms."""
         from fastope.kernels.decimals import parse_numbers
 
         bits, forms = pooled(self.places.size, np.uint64), pooled(self.places.size, np.uint8)
         point = ord("," if column.spelling.decimal_comma else ".")
-        seen = parse_numbers(byte_codes(self.data), self.edges, self.places, point, bits, forms)
+        codes = byte_codes(self.data)
+        seen = parse_numbers(codes, self.edges, self.places, point, bits, forms, discern)
         return bits.view(np.float64), forms, seen
 
     def _floats(self, column: Column) -> pa.Array | None:
         from fastope.kernels.decimals import NULL, OTHER
 
-        values, forms, seen = self._parsed(column)
+        values, forms, seen = self._parsed(column, discern=None)
         if seen < NULL:
             return to_arrow(values)
         valid = forms < NULL
