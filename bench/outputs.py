@@ -6,6 +6,7 @@ on 8 columns. `convert` turns text into Parquet. Every tool writes Snappy, with 
 """
 
 import argparse
+import os
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
@@ -119,7 +120,9 @@ def _chances(table: pa.Table) -> np.ndarray:
 def measure(case: str, folder: Path, rows: int, args: argparse.Namespace) -> list[str]:
     contenders(case, folder, min(rows, 1000), args.threads)[0]["fastope"]()  # to compile
     tools, floors = contenders(case, folder, rows, args.threads)
-    times = harness.race(tools | floors, args.repeats, once_if_slow=tools.keys() - {"fastope"})
+    # Only fastope waits for the disk, and it must not wait for what the others left unwritten.
+    runs = tools | floors | {"flush": os.sync}
+    times = harness.race(runs, args.repeats, once_if_slow=tools.keys() - {"fastope"})
     for name in tools:
         check(name, times[name].answer, times["fastope"].answer)
     for path in folder.glob("out *.pq"):
