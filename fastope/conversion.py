@@ -17,12 +17,11 @@ from fastope.logs.crew import Crew, read_ahead
 from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import Log, open_log
-from fastope.logs.text import HastyRequest
 from fastope.logs.writing import write_batches
 from fastope.storage import FilePath
 
 _EVERYTHING = Request({}, everything=True)
-_HASTILY = HastyRequest({}, everything=True)
+_HASTILY = Request({}, everything=True, hasty=True)
 
 Types = dict[str, pa.DataType]
 
@@ -98,10 +97,10 @@ def _batches(log: Log, request: Request, threads: int) -> Generator[Batch, None,
         yield from log.batches(request)
         return
     begun: deque[Generator[Batch, None, None]] = deque()
-    with Crew(threads - 1) as crew:
+    with Crew([None] * (threads - 1), threads - 1) as crew:
         try:
             for split in errors_last(log.splits()):
-                begun += read_ahead(crew, [_read(split, request)])
+                begun += read_ahead(crew, [_read(split, request)], Batch.memory)
                 if len(begun) > threads:
                     yield from begun.popleft()
             while begun:

@@ -27,6 +27,8 @@ class Request:
     indexes: frozenset[str] = frozenset()
     # Also give every other column, as Kind.ANY.
     everything: bool = False
+    # Spares text a pass: its first lines give its types, and a later misfit is an InputError.
+    hasty: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
     # The last table's column names with what they gave, since a log's tables mostly repeat them.

@@ -76,7 +76,7 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
     rows = size = 0
     schema = None
     for batch in batches:
-        schema = schema or batch.schema
+        schema = schema or pa.schema(map(_writable, batch.schema), batch.schema.metadata)
         held.append(batch if batch.schema == schema else batch.cast(schema))
         rows, size = rows + batch.num_rows, size + batch.nbytes
         if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
@@ -84,6 +84,18 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
             held, rows, size = [], 0, 0
     if held:
         yield pa.Table.from_batches(held)
+
+
+def _writable(field: pa.Field) -> pa.Field:
+    """Arrow can neither write nor decode a dictionary of views, which is Polars' Categorical."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        kind = pa.dictionary(kind.index_type, _decoded(kind.value_type), kind.ordered)
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(_writable(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_writable, kind))
+    return field.with_type(kind)
 
 
 def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:

@@ -1,15 +1,31 @@
 """From arrays to JSON. A column is a list with an entry for each segment of a batch."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
 
+from fastope.errors import InputError
 from fastope.stats.reasons import Reasons
 
 Json = dict[str, Any]
 Column = list[Any]
+
+
+@contextmanager
+def finite_results() -> Iterator[None]:
+    """Around statistics, which compute for all segments and then keep what is defined."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (ArithmeticError, IndexError, ValueError) as error:
+        raise InputError(
+            f"The sums give no finite result ({error}). Either a saved summary is damaged, "
+            "or the weights and values together are too large for 64-bit floats."
+        ) from error
 
 
 def numbers(values: np.ndarray, known: np.ndarray | None = None) -> Column:

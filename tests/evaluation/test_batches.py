@@ -73,3 +73,12 @@ def test_a_window_of_bets_stays_just_under_the_bound_of_all(sizes, tail, rate, d
     for at, bound in enumerate(bounds):
         exact, mean = betting_bound(y[owners == at], delta), y[owners == at].mean()
         assert -1e-11 * exact <= exact - bound <= 1e-3 * (mean - exact)
+
+
+def test_vanishing_weights_spoil_no_report():
+    log = {"reward": [1, 0] * 2, "propensity": [0.1] * 4, "target": [1e-162, 1e-162, 0.2, 0.1]}
+    tiny, _ = fastope.evaluate(log | {"g": [0, 0, 1, 1]}, by="g").to_dict()["groups"]
+    assert tiny["targets"]["target"]["estimates"]["ips"]["value"] == pytest.approx(5e-162, 1e-9, 0)
+    log = {"reward": [1, 0], "propensity": [0.5] * 2, "target": [1e-207] * 2, "n": [10**6] * 2}
+    report = fastope.evaluate(log, count="n", selection="slope", estimator="power").to_dict()
+    assert report["targets"]["target"]["estimates"]["power"]["value"] < 1e-5

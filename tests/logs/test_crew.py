@@ -1,6 +1,8 @@
 import itertools
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -13,6 +15,7 @@ import fastope
 from fastope.logs import parquet, splits
 from fastope.logs.batch import Kind, Request
 from fastope.logs.crew import Crew, read_ahead
+from fastope.logs.pace import pace
 from tests.execution.engines import events, ips, ips_of
 from tests.logs.reading import batches_of
 
@@ -92,6 +95,57 @@ def test_batches_of_a_stream_are_shared_and_the_first_error_wins():
 
     with pytest.raises(fastope.InputError, match="row 600001"):
         fastope.evaluate(spoiled(), threads=3)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_function_that_runs_out_loses_no_row_quietly(threads):
+    answers = iter([np.ones(50_000)] * 2)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        fastope.evaluate(
+            events(200_000).to_reader(50_000), target=lambda _: next(answers), threads=threads
+        )
+
+
+def test_a_bad_row_comes_before_a_later_failure_to_read():
+    def failing():
+        yield events(90_000).set_column(1, "propensity", pa.repeat(-1.0, 90_000))
+        yield events(90_000)
+        raise OSError
+
+    with pytest.raises(fastope.InputError, match="row 1:"):
+        fastope.evaluate(failing(), threads=2)
+
+
+def test_a_function_that_reads_a_log_is_not_entered_twice():
+    def target(batch):
+        assert pace.crew is None
+        return batch["target"]
+
+    report = fastope.evaluate(events(400_000).to_reader(50_000), target=target, threads=2)
+    assert ips(report) == ips_of(events(400_000))
+
+
+def test_large_items_are_not_read_far_ahead():
+    read = []
+    with crew_of(1) as crew:
+        (stream,) = read_ahead(crew, [(read.append(n) or n for n in range(20))], lambda _: 2**30)
+        for number in stream:
+            time.sleep(0.002)
+            assert len(read) <= number + 2
+
+
+ENDLESS_JOB = """
+import itertools, threading, fastope, numpy as np
+
+begun, rows = threading.Event(), dict.fromkeys(["reward", "propensity", "target"], np.ones(10**5))
+batches = (begun.set() or rows if n > 5 else rows for n in itertools.count())
+threading.Thread(target=lambda: fastope.evaluate(batches, threads=2), daemon=True).start()
+begun.wait()
+"""
+
+
+def test_helpers_do_not_keep_python_from_ending():
+    assert subprocess.run([sys.executable, "-c", ENDLESS_JOB], timeout=120).returncode == 0
 
 
 def _value_on_two_threads(rows):

@@ -166,3 +166,13 @@ def test_a_converted_log_keeps_its_sampling_weights(tmp_path):
     converted(tmp_path / "log.dsjson", tmp_path)
     report = fastope.evaluate(tmp_path / "out.parquet", target_uniform=2).to_dict()
     assert report["logging"]["value"] == pytest.approx(-0.8)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "csv"])
+def test_polars_categories_are_written(tmp_path, suffix):
+    pl = pytest.importorskip("polars")
+    names, out = ["a", "b", None], tmp_path / f"out.{suffix}"
+    frame = pl.DataFrame({"name": pl.Series(names, dtype=pl.Categorical), "x": [1, 2, 3]})
+    fastope.convert(frame.with_columns(listed=pl.concat_list("name")), out)
+    read = {"parquet": pl.read_parquet, "arrow": pl.read_ipc, "csv": pl.read_csv}[suffix]
+    assert read(out)["name"].to_list() == names

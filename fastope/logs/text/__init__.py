@@ -1,14 +1,9 @@
 """Logs held as text: CSV, TSV, JSON Lines, and Vowpal Wabbit's formats."""
 
 from fastope.errors import InputError, require_choice
-from fastope.logs.batch import Request
 from fastope.logs.formats import Format, LogFile
 
 TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")
-
-
-class HastyRequest(Request):
-    """Spares text a pass: its first lines give its types, and a later misfit is an InputError."""
 
 
 def text_format(name: str, predictions: LogFile | None = None) -> Format:

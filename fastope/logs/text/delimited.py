@@ -9,7 +9,6 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import Selection
-from fastope.logs.text import HastyRequest
 from fastope.logs.text.blocks import (
     Part,
     Text,
@@ -83,8 +82,7 @@ class Delimited:
             and has_decimal_commas(rows.sample(head, numeric), header.delimiter)
         )
         free = [name for name, kind in selection.kinds.items() if kind is Kind.ANY]
-        is_hasty = isinstance(request, HastyRequest)
-        guesses = Rows(header, spelling).survey(text, free, is_hasty) if free else Guesses()
+        guesses = Rows(header, spelling).survey(text, free, request.hasty) if free else Guesses()
         return Layout(header, selection, spelling, guesses)
 
 

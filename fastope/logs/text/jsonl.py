@@ -11,7 +11,6 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import find_column, select_columns
-from fastope.logs.text import HastyRequest
 from fastope.logs.text.blocks import (
     LINES,
     Block,
@@ -88,7 +87,7 @@ def _survey(text: Text, request: Request, allow_lists: bool) -> Survey:
             if not typing and not _missing(request, names, text.name):
                 return
 
-    if isinstance(request, HastyRequest) and not text.whole:
+    if request.hasty and not text.whole:
         guesses = guess_types(tables([Block(text.head(HASTY_LINES), text)]), _JSON, is_sure=False)
     else:
         with closing(_whole(text) if typing else _ever_further(text)) as blocks:
