@@ -62,7 +62,7 @@ def frozen(array: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
             return array
         view = array.view()
     else:
-        view = pooled(array.size, dtype).reshape(array.shape)
+        view = pooled(array.shape, dtype)
         view[...] = array
     view.setflags(write=False)
     return view

@@ -72,7 +72,7 @@ class Encoding:
             count, parts = len(rows), [part.take(rows, axis=0) for part in contexts]
         if self._is_one_list(parts):
             return self.features(parts, np.arange(count))
-        values = empty_matrix(self.width, count)
+        values = pooled((self.width, count))
         self._fill_unscaled(parts, values)
         unit_columns(values, pooled(count))
         return values.T
@@ -83,7 +83,7 @@ class Encoding:
         starts = np.cumsum([0, *(table.shape[-1] for table in tables)])
         widths = [1 if table.ndim == 1 else table.shape[1] for table in tables]
         for some in blocks(len(rows), sum(widths) + 1):
-            values = empty_matrix(sum(widths) + 1, some.stop - some.start)
+            values = pooled((sum(widths) + 1, some.stop - some.start))
             pieces, places = np.split(values, np.cumsum(widths)), {}
             for k, (part, index) in enumerate(zip(contexts, self._indexes, strict=True)):
                 taken = part.take(rows[some], axis=0)
@@ -130,10 +130,6 @@ class Encoding:
 
 def _standardise(part: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     standardise(frozen(part.ravel(), part.dtype), frozen(table), _WIDEST, out)
-
-
-def empty_matrix(rows: int, columns: int) -> np.ndarray:
-    return pooled(rows * columns).reshape(rows, columns)
 
 
 def blocks(rows: int, width: int) -> list[slice]:

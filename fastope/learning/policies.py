@@ -21,7 +21,7 @@ from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
 from fastope.learning import noise
 from fastope.learning.blas import serial_blas
 from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
-from fastope.learning.encoding import Encoding, blocks, empty_matrix
+from fastope.learning.encoding import Encoding, blocks
 from fastope.learning.marks import Marks
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
@@ -135,7 +135,7 @@ class Policy:
     ) -> np.ndarray:
         """For these rows, or for all of this many."""
         count, encoding = rows if isinstance(rows, int) else len(rows), self.encoding_for(None)
-        out = empty_matrix(count, len(self.actions)) if places is None else pooled(count)
+        out = pooled((count, len(self.actions))) if places is None else pooled(count)
         with serial_blas():
             for some in blocks(count, max(self.mean.shape)):
                 features = encoding.block(contexts, some if isinstance(rows, int) else rows[some])
@@ -169,7 +169,7 @@ class Policy:
 
     def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
         grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
-        chances = out if places is None else empty_matrix(len(out), len(self.actions))
+        chances = out if places is None else pooled((len(out), len(self.actions)))
         fill_probabilities(features @ self.mean.T / unit, grid, chances)
         chances /= np.einsum("ik->i", chances)[:, None]
         if places is not None:
@@ -231,7 +231,7 @@ class SoftmaxPolicy(Policy):
         return noise.GUMBEL, 1.0
 
     def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
-        odds, shares = empty_matrix(len(self.actions), len(out)), pooled(len(out))
+        odds, shares = pooled((len(self.actions), len(out))), pooled(len(out))
         exponentiate(np.matmul(self.mean, features.T, odds), shares)
         if places is None:
             spread_odds(odds, shares, out)

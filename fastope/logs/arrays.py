@@ -72,14 +72,15 @@ def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
     return array.take(to_arrow(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
 
 
-def pooled(size: int, dtype: Any = np.float64) -> np.ndarray:
+def pooled(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """Uninitialised, from Arrow's pool: malloc would fault in fresh pages for every block."""
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+    size = math.prod(shape) if isinstance(shape, tuple) else shape
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size * np.dtype(dtype).itemsize))
 
 
 def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:
     shape = sum(map(len, arrays)), *arrays[0].shape[1:]
-    return np.concatenate(arrays, out=pooled(math.prod(shape), arrays[0].dtype).reshape(shape))
+    return np.concatenate(arrays, out=pooled(shape, arrays[0].dtype))
 
 
 def where_byte(data: Bytes, byte: bytes) -> np.ndarray:

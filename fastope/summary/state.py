@@ -207,11 +207,11 @@ def _merged_cells(parts: list[Cells]) -> Cells:
     if not parts:
         return NO_CELLS
     distinct, places = _distinct(concatenated([keys for keys, _ in parts]))
-    totals, start = pooled(distinct.size * layout.LANES).reshape(-1, layout.LANES), 0
+    totals, start = pooled((distinct.size, layout.LANES)), 0
     totals[:] = 0.0
     for _, lanes in parts:
         own = places[start : start + len(lanes)]
-        sums = totals.take(own, 0, pooled(lanes.size).reshape(lanes.shape), "clip")
+        sums = totals.take(own, 0, pooled(lanes.shape), "clip")
         sums += lanes
         totals.view(_CELL).put(own, sums.view(_CELL))
         start += len(lanes)

@@ -91,7 +91,7 @@ def sum_rows(
 def _cluster_terms(rows: Rows, metric: Metric, fixed: dict[str, float]) -> np.ndarray:
     """Blocks of eight row terms: those of `layout`, then one for each fixed parameter."""
     blocks = 1 + -(-len(fixed) // layout.LANES)
-    terms = pooled(blocks * layout.LANES * rows.p.size).reshape(-1, rows.p.size)
+    terms = pooled((blocks * layout.LANES, rows.p.size))
     terms[layout.BUCKET_MODEL :] = 0.0
     terms[layout.BUCKET_MASS], terms[layout.BUCKET_LOGGER] = 1.0, rows.r
     w = np.divide(rows.t, rows.p, out=terms[layout.BUCKET_WEIGHT])
