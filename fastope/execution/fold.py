@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import closing
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 from fastope.errors import InputError
@@ -32,6 +32,8 @@ def fold(
     Only files go to an `executor`, and then `work` and `merge` must be picklable. What is already
     in this process's memory is quicker to fold here than to send.
     """
+    if log.is_tiny and threads is None and executor is None:  # the rest would cost more than it
+        return reduce(merge, [work(split) for split in log.splits()])
     results = run_splits(work, log, log.splits(), merge, threads, executor)
     total: T | None = None
     with progress_bar(progress, log.weight) as advance, closing(results):

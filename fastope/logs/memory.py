@@ -15,7 +15,7 @@ from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import reading
 
 _SPLIT_VALUES = 2**18
-_MOST_SPLIT_ROWS = 2**22
+FEWEST_SPLIT_ROWS, _MOST_SPLIT_ROWS = 2**12, 2**22
 
 # Gives a source's frames, which need hold only the requested columns.
 Scan = Callable[[Request], Iterable[Any]]
@@ -107,8 +107,8 @@ def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
 
 def _split_rows(frames: Sequence[Frame]) -> int:
     rows = sum(frame.rows for frame in frames)
-    if rows <= 2**12:
-        return 2**12
+    if rows <= FEWEST_SPLIT_ROWS:
+        return FEWEST_SPLIT_ROWS
     values = rows * max(next(frame for frame in frames if frame.rows).width(), 1)
     splits = split_count(values / _SPLIT_VALUES)
     return -(-rows // max(splits, -(-rows // _MOST_SPLIT_ROWS)))

@@ -11,7 +11,14 @@ from fastope.errors import InputError, require_choice
 from fastope.logs.batch import Request, Split
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.log import Log
-from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
+from fastope.logs.memory import (
+    FEWEST_SPLIT_ROWS,
+    Scan,
+    StreamSplit,
+    as_scan,
+    frame_splits,
+    frames_of,
+)
 from fastope.logs.spark import SparkLog
 from fastope.logs.uris import public_name
 from fastope.storage import is_path
@@ -25,6 +32,7 @@ class FrameLog(Log):
     def __init__(self, frames: Sequence[Frame], name: str) -> None:
         self.frames, self.name = frames, name
         self.weight = sum(frame.rows for frame in frames)
+        self.is_tiny = 0 < self.weight <= FEWEST_SPLIT_ROWS
 
     def splits(self) -> Iterable[Split]:
         return frame_splits(self.frames, self.name)
