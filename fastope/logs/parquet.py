@@ -40,6 +40,7 @@ class Footer:
 
     def __init__(self, metadata: pq.FileMetaData | None, token: str) -> None:
         self.metadata, self.token = metadata, token
+        self.plan: Plan | None = None  # the last one, which takes long to make for many columns
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _footer_elsewhere, (self.token,)
@@ -99,7 +100,11 @@ class ParquetReader:
                 return
             whole = range(metadata.num_row_groups), range(metadata.num_rows)
             groups, rows = (part.groups, part.rows) if part else whole
-            plan = self._plan(reader, request, file.name)
+            plan = part.footer.plan if part else None
+            if plan is None or plan.request is not request:
+                plan = self._plan(reader, request, file.name)
+                if part:
+                    part.footer.plan = plan
             with closing(_records(file, stream, reader, plan, groups, len(rows))) as records:
                 yield from _batches(file, records, plan, rows)
 
