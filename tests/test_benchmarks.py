@@ -31,7 +31,8 @@ def test_every_peer_writes_what_fastope_does(case, tmp_path):
     expected = tools["fastope"]()
     for name, run in tools.items():
         outputs.check(name, run(), expected)
-    other, _ = outputs.contenders(case, tmp_path, 4000, pl.thread_pool_size())
+    (tmp_path / "other").mkdir()
+    other, _ = outputs.contenders(case, tmp_path / "other", 4000, pl.thread_pool_size())
     with pytest.raises(AssertionError):
         outputs.check("DuckDB", other["DuckDB"](), expected)
 
