@@ -19,10 +19,8 @@ from fastope.logs.pace import pace
 S = TypeVar("S")
 T = TypeVar("T")
 MAX_THREADS = 1024
-_MOST_SHARED, _SHARED_BYTES = (
-    6,
-    2**25,
-)  # limits on the batches of one split that are worked on at once
+# Limits on the batches of one split that are worked on at once.
+_MOST_SHARED, _SHARED_BYTES = 6, 2**25
 
 
 def thread_count(threads: int | None) -> int:
@@ -36,15 +34,15 @@ def on_threads(
     window = 2 * threads + 1
     coming: Iterator[Any] = errors_last(splits)
     first = list(islice(coming, window))
-    is_short = len(first) < window
-    job = _Job(work, threads, len(first) if is_short else None)
-    numbered = enumerate(map(accept, chain(first, coming)))
-    if threads == 1 or len(first) < 2:
+    seen, is_short = len(first), len(first) < window
+    job = _Job(work, threads, seen if is_short else None)
+    numbered = enumerate(map(accept, chain(_emptied(first), coming)))
+    if threads == 1 or seen < 2:
         yield from (([split], job.run(number, split)) for number, split in numbered)
         return
     # A short job cannot afford to wake this thread for each result. A long one needs it free.
     with_caller = is_short and not may_stall
-    helpers = min(threads, len(first)) - with_caller
+    helpers = min(threads, seen) - with_caller
     with Crew([None] * helpers, helpers, with_caller=with_caller) as crew:
         results = in_order(lambda each: crew.submit(job.run, *each), numbered, lambda: window)
         try:
@@ -86,6 +84,7 @@ def _apart(work: Callable[[S], T], item: S) -> T:
 
 
 def _emptied(items: list[S]) -> Iterator[S]:
+    """So that an item's memory goes when it has been used."""
     while items:
         yield items.pop(0)
 
