@@ -18,6 +18,8 @@ CASES = {name: case for name, (case, _) in SPEED.items()} | {n: sweep.CASES[n] f
 @pytest.mark.parametrize("name", CASES)
 def test_every_peer_agrees_with_fastope(name, tmp_path):
     case = sweep.with_files(CASES[name], tmp_path)
+    if case.batch_rows:  # an older one cannot run a prepared statement on a stream twice
+        pytest.importorskip("duckdb", minversion="2")
     log = case.source(tmp_path, 5000)
     params = MODEL_PARAMS if "predicted" in case.options else None
     expected = report_answers(case.evaluate(log, params=params))

@@ -192,7 +192,11 @@ def _convert(values: Any, kind: Kind, rows: slice) -> Column:
 def _from_polars(series: Any, rows: slice) -> Column:
     if type(series.dtype).__name__ == "Object":
         raise TypeError("it holds Python objects")
-    return pa.chunked_array(series.slice(rows.start, rows.stop - rows.start))
+    piece = series.slice(rows.start, rows.stop - rows.start)
+    if piece.dtype.is_numeric():
+        return pa.chunked_array(piece)
+    # Polars 1.32 exports a Categorical rightly only as part of a frame.
+    return pa.RecordBatchReader.from_stream(piece.to_frame()).read_all().column(0)
 
 
 def _from_numpy(values: np.ndarray, kind: Kind) -> Column:

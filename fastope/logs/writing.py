@@ -78,7 +78,7 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
     for batch in batches:
         schema = schema or pa.schema(map(_writable, batch.schema), batch.schema.metadata)
         held.append(batch if batch.schema == schema else batch.cast(schema))
-        rows, size = rows + batch.num_rows, size + batch.nbytes
+        rows, size = rows + batch.num_rows, size + held[-1].nbytes
         if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
             yield pa.Table.from_batches(held)
             held, rows, size = [], 0, 0
@@ -87,9 +87,11 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
 
 
 def _writable(field: pa.Field) -> pa.Field:
-    """Arrow can neither write nor decode a dictionary of views, which is Polars' Categorical."""
+    """Polars holds text as views, which Arrow cannot always measure, write or decode."""
     kind = field.type
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        kind = pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    elif pa.types.is_dictionary(kind):
         kind = pa.dictionary(kind.index_type, _decoded(kind.value_type), kind.ordered)
     elif pa.types.is_large_list(kind):
         kind = pa.large_list(_writable(kind.value_field))

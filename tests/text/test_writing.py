@@ -173,6 +173,6 @@ def test_polars_categories_are_written(tmp_path, suffix):
     pl = pytest.importorskip("polars")
     names, out = ["a", "b", None], tmp_path / f"out.{suffix}"
     frame = pl.DataFrame({"name": pl.Series(names, dtype=pl.Categorical), "x": [1, 2, 3]})
-    fastope.convert(frame.with_columns(listed=pl.concat_list("name")), out)
+    fastope.convert(frame.with_columns(listed=pl.concat_list("name"), text=pl.lit("a")), out)
     read = {"parquet": pl.read_parquet, "arrow": pl.read_ipc, "csv": pl.read_csv}[suffix]
     assert read(out)["name"].to_list() == names
