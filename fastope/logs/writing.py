@@ -133,7 +133,10 @@ def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
     with suppress(pa.ArrowException):  # maps and the like go without
         if pa.types.is_nested(column.type):
             yield from _repetitive(f"{path}.list.element", pc.list_flatten(sample))
-        elif len(sample.drop_null().unique()) <= 0.99 * (len(sample) - sample.null_count):
+            return
+        values = sample.drop_null()
+        # Older Polars reads a dictionary column in no other form.
+        if pa.types.is_dictionary(column.type) or len(values.unique()) <= 0.99 * len(values):
             yield path
 
 
