@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from typing import Any
 
 # What is read ahead is in memory, so both its items and its bytes are limited.
 _AHEAD, _AHEAD_BYTES = 3, 2**24
-_STOP_SECONDS = 1
+_STOP_SECONDS, _EXIT_SECONDS = 1, 10
 # Threads rest between jobs: a new one, with its cold heap, costs as much as 100,000 rows.
 _resting: list[SimpleQueue[Callable[[], None]]] = []
 # The shifts that outlasted a failed job. A shift is a lock, held until its helper leaves.
@@ -107,6 +108,8 @@ class Crew:
         """Let the helpers go. All tasks must have finished or been cancelled, unless one failed."""
         self._queue.put(None)
         self._cores += [None] * len(self._shifts)
+        if failure is KeyboardInterrupt:
+            _free_compiler()
         if failure:
             # A helper may be compiling, or waiting for a server: Ctrl-C must not wait with it.
             _stragglers[:] = [shift for shift in _stragglers + self._shifts if shift.locked()]
@@ -136,7 +139,7 @@ class Crew:
 
 
 def has_stragglers() -> bool:
-    """Whether a helper is still at a task of a job that failed. Python will wait for it."""
+    """Whether a helper is still at a task of a job that failed. Python will wait a while for it."""
     return any(shift.locked() for shift in _stragglers)
 
 
@@ -187,15 +190,22 @@ def _serve(inbox: SimpleQueue[Callable[[], None]]) -> None:
         _resting.append(inbox)
 
 
-def _await(shifts: Sequence[Lock], seconds: float | None = None) -> None:
+def _free_compiler() -> None:
+    """Ctrl-C can leave this thread holding Numba's lock, for which helpers would wait for ever."""
+    if locks := sys.modules.get("numba.core.compiler_lock"):
+        while locks.global_compiler_lock.is_locked():  # by this thread
+            locks.global_compiler_lock.release()
+
+
+def _await(shifts: Sequence[Lock], seconds: float) -> None:
     start = monotonic()
     for shift in shifts:
-        if shift.acquire(timeout=-1 if seconds is None else max(start + seconds - monotonic(), 0)):
+        if shift.acquire(timeout=max(start + seconds - monotonic(), 0)):
             shift.release()
 
 
 # Arrow and LLVM must not be unloaded under a helper.
-atexit.register(_await, _stragglers)
+atexit.register(_await, _stragglers, _EXIT_SECONDS)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_resting.clear)
     os.register_at_fork(after_in_child=_stragglers.clear)

@@ -203,7 +203,7 @@ def test_ctrl_c_stops_a_long_job(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
         assert job.stdout.readline().startswith(b"working")
         job.send_signal(signal.SIGINT)
-        output, errors = job.communicate()
+        output, errors = job.communicate(timeout=60)
     assert b"KeyboardInterrupt" in errors
     assert output.count(b"working") <= 4
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from numba.core.compiler_lock import global_compiler_lock
 
 import fastope
 from fastope.logs import parquet, splits
@@ -64,6 +65,24 @@ def test_the_waiting_thread_takes_tasks_too():
     with crew_of(1) as crew:
         tasks = [crew.submit(both.wait) for _ in range(2)]
         assert {task.result() for task in tasks} == {0, 1}
+
+
+def test_ctrl_c_leaves_numba_free_for_the_helpers():
+    def compiling():
+        with global_compiler_lock:
+            return "compiled"
+
+    def interrupted():
+        with crew_of(1) as crew:
+            global_compiler_lock.acquire()  # as when Ctrl-C falls just after Numba takes it
+            tasks.append(crew.submit(compiling))
+            raise KeyboardInterrupt
+
+    tasks = []
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert not global_compiler_lock.is_locked()
+    assert tasks[0].result() == "compiled"
 
 
 def test_columns_decoded_side_by_side_give_the_same_batches(tmp_path, monkeypatch):
