@@ -1,7 +1,7 @@
 """The work of the fold: from a split of the log to its sums."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from fastope.summary.models import Predictions
 from fastope.summary.segments import Segments
 from fastope.summary.settings import MAX_WEIGHT_TOLERANCE, Settings
 from fastope.summary.state import NO_CELLS, NO_NOTES, Key, Notes, State, empty_state, merged
-from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels
+from fastope.summary.summing import Rows, UncheckedValue, sum_rows, wanted_channels, widened
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
@@ -42,6 +42,8 @@ class Summarizer:
         self._may_trust = not (
             costly or mended or events.on_invalid == "skip" or settings.max_weight
         )
+        # Only the first kernel is compiled for each type that a log may have.
+        self._keeps_types = not (any(self._wanted) or any(settings.models) or events.cluster)
         self._plain = PlainColumns.of(settings, targets)
 
     @classmethod
@@ -106,12 +108,12 @@ class Summarizer:
         more = [self._sum(pairs, segments.keys, NO_NOTES) for pairs in others]
         return [self._sum(first, segments.keys, notes), *more, *skipped]
 
-    def _sum(self, pairs: Iterable[Rows], segments: tuple[Key, ...], notes: Notes) -> State:
+    def _sum(self, pairs: Sequence[Rows], segments: tuple[Key, ...], notes: Notes) -> State:
         settings, targets = self._settings, len(self._targets)
         records = np.zeros((settings.pairs, len(segments), layout.RECORDS, layout.RECORD_SIZE))
         tallies = np.zeros((settings.pairs, len(segments), layout.TALLIES))
         keys, lanes = [], []
-        for pair, rows in enumerate(pairs):
+        for pair, rows in enumerate(pairs if self._keeps_types else widened(pairs)):
             metric, wanted = settings.events.metrics[pair // targets], self._wanted[pair % targets]
             found = sum_rows(rows, metric, wanted, settings.fixed, records[pair], tallies[pair])
             for cells in found:

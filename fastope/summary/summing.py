@@ -1,7 +1,7 @@
 """Running the kernels over the checked rows of one metric and target."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -50,6 +50,21 @@ def wanted_channels(settings: Settings, target: int) -> int:
     return 2**32 - 1 - (bool(target) << layout.LOGGER_ROWS)
 
 
+def widened(pairs: Sequence[Rows]) -> list[Rows]:
+    """As float64, which all kernels but the first need. A column that pairs share is cast once."""
+    columns = {id(c): c for rows in pairs for c in (rows.p, rows.t, rows.r, *(rows.mass or ()))}
+    wide = {key: frozen(column) for key, column in columns.items()}
+    return [
+        rows._replace(
+            p=wide[id(rows.p)],
+            t=wide[id(rows.t)],
+            r=wide[id(rows.r)],
+            mass=rows.mass and (wide[id(rows.mass[0])], wide[id(rows.mass[1])]),
+        )
+        for rows in pairs
+    ]
+
+
 def sum_rows(
     rows: Rows,
     metric: Metric,
@@ -59,10 +74,6 @@ def sum_rows(
     tallies: np.ndarray,
 ) -> list[Cells]:
     """Fill each run's records and tallies, which come as zeros. A cell's slot is its run."""
-    if wanted or rows.error is not None or rows.cluster is not None:
-        # Only the first kernel is compiled for each type that a log may have.
-        mass = rows.mass and (frozen(rows.mass[0]), rows.mass[1])
-        rows = rows._replace(p=frozen(rows.p), t=frozen(rows.t), r=frozen(rows.r), mass=mass)
     starts, p, t, r, mass, e, m, lists, _ = rows
     origin, best = metric.origin, metric.best if wanted >> layout.IDLE & 1 else None
     limits = MIN_PROPENSITY, *metric.limits
