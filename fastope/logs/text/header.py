@@ -84,9 +84,6 @@ def _lines(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
 
 def _dialect(sniffer: csv.Sniffer, line: bytes) -> tuple[str, bool]:
     sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
-    if not ('"' in sample or "'" in sample):  # what the sniffer would say, a hundred times sooner
-        found = next(filter(sample.__contains__, sniffer.preferred), sniffer.preferred[0])
-        return found, sample.count(found) == sample.count(f"{found} ") > 0
     try:
         dialect = sniffer.sniff(sample, _DELIMITERS)
     except csv.Error:
