@@ -17,9 +17,7 @@ REQUIREMENTS = {"better": ("better",), "likely better": ("better", "likely bette
 class Report:
     def __init__(self, result: dict[str, Any]) -> None:
         """Takes over `result`, in which no two places may hold the same list or dict."""
-        self._frozen = marshal.dumps(
-            result, 2
-        )  # copies from this are ten times as fast as deepcopy
+        self._frozen = marshal.dumps(result, 2)  # loads ten times as fast as a deepcopy
         self._unshared = [result]  # until the first `to_dict` gives it away
 
     @property
