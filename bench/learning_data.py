@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 import fastope
-from fastope.learning.draws import draw
+from fastope.folds.draws import draw
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 ETAS = np.linspace(0, 1, 10)

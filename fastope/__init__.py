@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from fastope.learning.fit import Fit
     from fastope.learning.labelled import bandit_log
     from fastope.learning.learner import learn
-    from fastope.learning.policies import GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy
-    from fastope.learning.policy_file import load_policy
     from fastope.learning.prediction import predict
+    from fastope.policies.linear import GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy
+    from fastope.policies.loading import load_policy
     from fastope.report.result import Report
     from fastope.simulation import simulate
 
@@ -22,17 +22,17 @@ __version__ = "0.1.0.dev0"
 # Numba takes most of a second to import, so each name loads on first use.
 _HOMES = {
     "Fit": "learning.fit",
-    "GaussianPolicy": "learning.policies",
-    "MixedLogitPolicy": "learning.policies",
+    "GaussianPolicy": "policies.linear",
+    "MixedLogitPolicy": "policies.linear",
     "Report": "report.result",
-    "SoftmaxPolicy": "learning.policies",
+    "SoftmaxPolicy": "policies.linear",
     "Summary": "evaluation",
     "bandit_log": "learning.labelled",
     "convert": "conversion",
     "evaluate": "evaluation",
     "learn": "learning.learner",
     "load": "evaluation",
-    "load_policy": "learning.policy_file",
+    "load_policy": "policies.loading",
     "merge": "evaluation",
     "predict": "learning.prediction",
     "simulate": "simulation",

@@ -210,7 +210,7 @@ def _empty(defaults: Mapping[str, str], options: Any, parameters: Mapping[str, f
 
 
 def _load_policy(path: FilePath) -> Any:
-    from fastope.learning.policy_file import load_policy
+    from fastope.policies.loading import load_policy
 
     return load_policy(path)
 

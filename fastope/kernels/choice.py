@@ -6,7 +6,7 @@ With noise density f, distribution function F, hazard h = f/F and P(u) = Π_j F(
     ∂/∂s_j Σ_k C_k π_k = ∫ h(u − s_j) P(u) (C_j Σ_k h(u − s_k) − Σ_k C_k h(u − s_k)) du
 
 The trapezoid rule takes these on a grid that starts from the row's highest score. All the points of
-one action lie equally far into their cells of the table (see learning/noise.py), so eight at a time
+one action lie equally far into their cells of the table (see policies/noise.py), so eight at a time
 are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
 """
 

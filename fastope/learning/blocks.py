@@ -11,12 +11,12 @@ import pyarrow as pa
 from fastope.events.ids import Index, value_codes
 from fastope.events.reading import Events
 from fastope.execution.threads import shared_map
-from fastope.learning.blas import serial_blas
+from fastope.folds.assignment import Deal, Dealer, Hand, Role
+from fastope.folds.splits import Part, Parts
 from fastope.learning.cache import Cache
-from fastope.learning.dealing import Deal, Dealer, Hand, Role
-from fastope.learning.parts import Part, Parts
-from fastope.learning.policies import Policy
 from fastope.logs.pace import stoppable
+from fastope.policies.blas import serial_blas
+from fastope.policies.linear import Policy
 
 _BLOCK_VALUES = 2**20
 _BLOCK_ROWS = 2**14

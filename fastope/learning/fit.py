@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import Any
 
 from fastope.events.options import Metric
-from fastope.learning.policies import Policy
+from fastope.policies.linear import Policy
 from fastope.report.wording import amount, confidence, interval
 
 

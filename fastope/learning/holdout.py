@@ -9,13 +9,13 @@ import numpy as np
 
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
+from fastope.folds.assignment import Deal, Dealer, Role
+from fastope.folds.splits import Part
 from fastope.learning.blocks import chance_of
-from fastope.learning.dealing import Deal, Dealer, Role
 from fastope.learning.fit import Certificate
-from fastope.learning.parts import Part
-from fastope.learning.policies import Policy
-from fastope.learning.preparation import Setup
+from fastope.learning.setup import Setup
 from fastope.logs.memory import require_frame
+from fastope.policies.linear import Policy
 from fastope.report.columns import finite_results
 from fastope.report.options import report_options
 from fastope.report.targets import TargetReport

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.learning.draws import Purpose, checked_seed, draw, uniforms
-from fastope.learning.policies import Policy, SoftmaxPolicy, action_ids
-from fastope.learning.policy_file import as_policy
+from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
+from fastope.policies.linear import Policy, SoftmaxPolicy, action_ids
+from fastope.policies.loading import as_policy
 
 
 def bandit_log(

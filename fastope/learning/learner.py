@@ -7,17 +7,17 @@ from fastope.errors import require_choice
 from fastope.events.options import EventArguments, Names, event_options
 from fastope.events.reading import event_request
 from fastope.execution.threads import thread_count
-from fastope.learning.blas import serial_blas
-from fastope.learning.dealing import Role
+from fastope.folds.assignment import Role
+from fastope.folds.splits import open_parts
 from fastope.learning.fit import Fit
 from fastope.learning.holdout import certify_on_holdout
 from fastope.learning.pac_bayes import train_and_certify
-from fastope.learning.parts import open_parts
-from fastope.learning.policies import ActionId, Policy
-from fastope.learning.preparation import TRAINING, Setup, prepare, unknown_kinds
 from fastope.learning.settings import make_settings
+from fastope.learning.setup import TRAINING, Setup, prepare, unknown_kinds
 from fastope.learning.tuning import tune
 from fastope.logs.sources import open_log
+from fastope.policies.blas import serial_blas
+from fastope.policies.linear import ActionId, Policy
 from fastope.storage import FilePath
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
+from fastope.folds.assignment import Role
 from fastope.kernels.choice import sweep
 from fastope.learning.blocks import Block, Passes
-from fastope.learning.dealing import Role
-from fastope.learning.noise import Grid
 from fastope.learning.objectives import Knobs, Objective
-from fastope.learning.policies import Policy
+from fastope.policies.linear import Policy
+from fastope.policies.noise import Grid
 from fastope.stats.pac_bayes import LAMBDAS
 
 _WHITENED_FEATURES = 2048  # beyond which features are only scaled

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from fastope.execution.progress import progress_bar
+from fastope.folds.assignment import Role
 from fastope.learning.blocks import Block, Cutter, Passes, chance_of
 from fastope.learning.cache import Cache
-from fastope.learning.dealing import Role
 from fastope.learning.fit import Certificate, Training
-from fastope.learning.noise import RELATIVE_ERROR
 from fastope.learning.objectives import Bound, Knobs, Terms
 from fastope.learning.optimiser import Point, Problem, divergence, maximise
-from fastope.learning.policies import Policy
-from fastope.learning.preparation import IMITATION_PASSES, Setup
+from fastope.learning.setup import IMITATION_PASSES, Setup
+from fastope.policies.linear import Policy
+from fastope.policies.noise import RELATIVE_ERROR
 
 _PASSES, _TOLERANCE = 100, 1e-4
 _NO_LIFT = "A PAC-Bayes bound certifies no lift. For one, use --certificate holdout."

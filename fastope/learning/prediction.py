@@ -14,16 +14,16 @@ from fastope.events.faults import Faults
 from fastope.events.options import Names, names
 from fastope.execution.progress import progress_bar
 from fastope.execution.threads import on_threads, thread_count
-from fastope.learning.draws import Purpose, checked_seed, draw, uniforms
-from fastope.learning.marks import row_hashes
-from fastope.learning.policies import Policy
-from fastope.learning.policy_file import as_policy
+from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
 from fastope.logs.writing import write_batches
+from fastope.policies.fingerprint import row_hashes
+from fastope.policies.linear import Policy
+from fastope.policies.loading import as_policy
 from fastope.storage import FilePath
 
 COLUMNS = ("action", "propensity", "probabilities")

@@ -7,11 +7,11 @@ from typing import Any
 
 from fastope.errors import InputError, require_choice, whole_number
 from fastope.events.options import EventOptions, names, number, require_distinct
-from fastope.learning.draws import checked_seed
+from fastope.folds.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
-from fastope.learning.policies import FAMILIES, MAX_POLICY_ACTIONS, ActionId, Policy, action_ids
-from fastope.learning.policy_file import as_policy
 from fastope.logs.names import plain_name
+from fastope.policies.linear import FAMILIES, MAX_POLICY_ACTIONS, ActionId, Policy, action_ids
+from fastope.policies.loading import as_policy
 
 CERTIFICATES = ("holdout", "pac-bayes")
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.execution.progress import progress_bar
+from fastope.folds.assignment import Role
 from fastope.learning.blocks import Block, Passes
-from fastope.learning.dealing import Role
 from fastope.learning.fit import Training
 from fastope.learning.objectives import BOUNDS, Advantage, Form, Knobs, Objective, Terms
 from fastope.learning.optimiser import Point, Problem, maximise
-from fastope.learning.policies import Policy
-from fastope.learning.preparation import IMITATION_PASSES, TRAINING, Setup
+from fastope.learning.setup import IMITATION_PASSES, TRAINING, Setup
+from fastope.policies.linear import Policy
 
 _PATH_PASSES, _FINAL_PASSES = 20, 15
 _TOLERANCE = 5e-3

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom
 
 import fastope
-from fastope.learning.dealing import Dealer, Role
+from fastope.folds.assignment import Dealer, Role
 from fastope.learning.objectives import BOUNDS
 from tests.learning import oracle
 

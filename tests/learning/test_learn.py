@@ -142,7 +142,7 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize("options", [{"holdout": 0.2}, {"certificate": "pac-bayes"}])
 def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch):
-    monkeypatch.setattr("fastope.learning.preparation.TUNING_ROWS", 15_000)
+    monkeypatch.setattr("fastope.learning.setup.TUNING_ROWS", 15_000)
     options = options | {"prior": fastope.GaussianPolicy(np.zeros((3, 8)))}
     fits = [
         fastope.learn(files, threads=threads, memory_mb=budget, **options)
@@ -152,7 +152,7 @@ def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch
 
 
 def test_a_large_log_is_tuned_on_a_part_and_then_fitted_whole(monkeypatch):
-    monkeypatch.setattr("fastope.learning.preparation.TUNING_ROWS", 500)
+    monkeypatch.setattr("fastope.learning.setup.TUNING_ROWS", 500)
     fit = fastope.learn(oracle.make_log(30_000))
     assert oracle.true_value(fit.policy) > BEST - 0.005
 

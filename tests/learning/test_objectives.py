@@ -7,7 +7,7 @@ import fastope
 from fastope.learning import pac_bayes
 from fastope.learning.objectives import BOUNDS, Advantage, Imitation, Knobs
 from fastope.learning.optimiser import Point
-from fastope.learning.policies import FAMILIES
+from fastope.policies.linear import FAMILIES
 from tests.learning import oracle
 
 PRIOR = fastope.GaussianPolicy(oracle.HABIT, 0.8)

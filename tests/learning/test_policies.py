@@ -11,9 +11,9 @@ from scipy.special import softmax
 
 import fastope
 from fastope import GaussianPolicy, InputError, MixedLogitPolicy, SoftmaxPolicy
-from fastope.learning import policies
-from fastope.learning.marks import Witnesses
-from fastope.learning.noise import RELATIVE_ERROR, SMALLEST
+from fastope.policies import linear as policies
+from fastope.policies.fingerprint import Witnesses
+from fastope.policies.noise import RELATIVE_ERROR, SMALLEST
 from tests.learning import oracle
 
 FAMILIES = (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)

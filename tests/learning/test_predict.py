@@ -6,8 +6,8 @@ import pytest
 import fastope
 from fastope import InputError
 from fastope.cli import main
-from fastope.learning.contexts import Column
-from fastope.learning.encoding import fit_encoding
+from fastope.features.columns import Column
+from fastope.features.encoding import fit_encoding
 from tests.learning import oracle
 
 POLICY = fastope.GaussianPolicy(oracle.HABIT, actions=list("wxyz"))

@@ -14,9 +14,9 @@ import numpy as np
 from fastope.events.arrays import taken
 from fastope.events.options import EventOptions
 from fastope.events.reading import Events, Outcomes, event_request
-from fastope.learning.contexts import Column, Contexts, kinds, read_contexts
-from fastope.learning.draws import Purpose, uniforms
-from fastope.learning.parts import Part
+from fastope.features.columns import Column, Contexts, kinds, read_contexts
+from fastope.folds.draws import Purpose, uniforms
+from fastope.folds.splits import Part
 from fastope.logs.batch import Request
 
 _BATCH_VALUES = 2**18

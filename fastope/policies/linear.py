@@ -16,16 +16,16 @@ from fastope.events.faults import Faults
 from fastope.events.ids import value_codes
 from fastope.events.options import names, number
 from fastope.execution.fold import fold
+from fastope.features.columns import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
+from fastope.features.encoding import Encoding, blocks
 from fastope.kernels.choice import fill_probabilities
 from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
-from fastope.learning import noise
-from fastope.learning.blas import serial_blas
-from fastope.learning.contexts import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
-from fastope.learning.encoding import Encoding, blocks
-from fastope.learning.marks import Marks
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.sources import open_log
+from fastope.policies import noise
+from fastope.policies.blas import serial_blas
+from fastope.policies.fingerprint import Marks
 from fastope.storage import FilePath
 
 MAX_POLICY_ACTIONS = 10_000
@@ -80,7 +80,7 @@ class Policy:
         return np.concatenate(pieces or [np.empty((0, len(self.actions)))])
 
     def save(self, path: FilePath) -> None:
-        from fastope.learning.policy_file import save_policy
+        from fastope.policies.loading import save_policy
 
         save_policy(self, path)
 

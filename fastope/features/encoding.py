@@ -9,8 +9,8 @@ import numpy as np
 
 from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
+from fastope.features.columns import Column, Contexts
 from fastope.kernels.contexts import standardise, unit_columns, unit_rows
-from fastope.learning.contexts import Column, Contexts
 from fastope.logs.arrays import pooled
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each

@@ -9,12 +9,12 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.ids import NULL_CODE, Index, value_codes
 from fastope.events.options import EventOptions
-from fastope.learning.contexts import Contexts
-from fastope.learning.dealing import Deal, Dealer, Role
-from fastope.learning.draws import Purpose, uniforms
-from fastope.learning.marks import Sightings, Witnesses
-from fastope.learning.parts import Part, Parts
-from fastope.learning.policies import MAX_POLICY_ACTIONS, ActionId, Policy
+from fastope.features.columns import Contexts
+from fastope.folds.assignment import Deal, Dealer, Role
+from fastope.folds.draws import Purpose, uniforms
+from fastope.folds.splits import Part, Parts
+from fastope.policies.fingerprint import Sightings, Witnesses
+from fastope.policies.linear import MAX_POLICY_ACTIONS, ActionId, Policy
 
 
 @dataclass(frozen=True)

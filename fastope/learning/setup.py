@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastope.errors import InputError
+from fastope.features.columns import Column, Contexts, describe
+from fastope.features.encoding import Encoding, fit_encoding
+from fastope.folds.assignment import Dealer, Role
+from fastope.folds.splits import Parts
 from fastope.learning.blocks import Cutter, Passes
 from fastope.learning.cache import Cache
-from fastope.learning.contexts import Column, Contexts, describe
-from fastope.learning.dealing import Dealer, Role
-from fastope.learning.encoding import Encoding, fit_encoding
-from fastope.learning.marks import marks_of
+from fastope.learning.dataset import Questions, Survey, survey, witnesses
 from fastope.learning.objectives import BOUNDS, Imitation, Knobs
 from fastope.learning.optimiser import Point, Problem, maximise, second_moments
-from fastope.learning.parts import Parts
-from fastope.learning.policies import Policy, require_size
 from fastope.learning.settings import Settings, dependent_rows
-from fastope.learning.survey import Questions, Survey, survey, witnesses
 from fastope.logs.batch import Kind, Request
 from fastope.logs.files import shared_files
+from fastope.policies.fingerprint import marks_of
+from fastope.policies.linear import Policy, require_size
 
 TRAINING = (Role.VALIDATING, Role.TUNING, Role.REST)
 IMITATION_PASSES = 20

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.learning.contexts import Column
-from fastope.learning.encoding import Encoding
-from fastope.learning.marks import CELLS, Marks, Witnesses
-from fastope.learning.policies import FAMILIES, Policy
+from fastope.features.columns import Column
+from fastope.features.encoding import Encoding
 from fastope.logs.batch import FileId
+from fastope.policies.fingerprint import CELLS, Marks, Witnesses
+from fastope.policies.linear import FAMILIES, Policy
 from fastope.storage import FilePath, read_archive, write_archive
 
 VERSION = 1

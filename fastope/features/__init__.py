@@ -1,0 +1,1 @@
+"""From columns of contexts and items to the numbers that a model scores."""

@@ -1,0 +1,1 @@
+"""Policies: their probabilities, their draws and their files."""
