@@ -19,14 +19,14 @@ def fit(log: dict[str, np.ndarray], prior: fastope.GaussianPolicy, threads: int)
     log_logger, n = torch.tensor(log["propensity"]).log().float(), len(action)
     mean = centre.clone().requires_grad_()
     # ln σ, the logit of α, and ln λ
-    knobs = torch.tensor([0.0, math.log(n**0.25 - 1), math.log(0.05)], requires_grad=True)
-    optimiser = torch.optim.Adam([mean, knobs], RATE, fused=True)
+    hyper = torch.tensor([0.0, math.log(n**0.25 - 1), math.log(0.05)], requires_grad=True)
+    optimiser = torch.optim.Adam([mean, hyper], RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, EPOCHS * math.ceil(n / BATCH))
     for _ in range(EPOCHS):
         for rows in torch.randperm(n).split(BATCH):
-            sigma, alpha, lam = knobs[0].exp(), knobs[1].sigmoid(), knobs[2].exp()
+            sigma, alpha, lam = hyper[0].exp(), hyper[1].sigmoid(), hyper[2].exp()
             chances = _probabilities(features[rows] @ mean.T / sigma)
-            kl = ((mean - centre).square().sum() + mean.numel() * (sigma**2 - 1 - 2 * knobs[0])) / 2
+            kl = ((mean - centre).square().sum() + mean.numel() * (sigma**2 - 1 - 2 * hyper[0])) / 2
             logs, played = log_logger[rows], action[rows, None]
             smoothed = reward[rows, None] * (-alpha * logs.gather(1, played)).exp()
             t = chances.gather(1, played)
@@ -40,7 +40,7 @@ def fit(log: dict[str, np.ndarray], prior: fastope.GaussianPolicy, threads: int)
             (radius + bias - estimate).backward()
             optimiser.step()
             schedule.step()
-    return fastope.GaussianPolicy(mean.detach().numpy(), knobs[0].exp().item())
+    return fastope.GaussianPolicy(mean.detach().numpy(), hyper[0].exp().item())
 
 
 def _probabilities(scores: torch.Tensor) -> torch.Tensor:

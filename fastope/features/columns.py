@@ -30,7 +30,7 @@ Contexts = list[np.ndarray]
 
 
 @dataclass(frozen=True)
-class Column:
+class FeatureColumn:
     name: str
     holds: str  # "number", "list" or "category"
     width: int = 1
@@ -40,11 +40,11 @@ class Column:
         return self.holds == "category"
 
 
-def kinds(columns: Sequence[Column]) -> dict[str, Kind]:
+def kinds(columns: Sequence[FeatureColumn]) -> dict[str, Kind]:
     return {column.name: Kind.ID if column.is_category else Kind.NUMBER for column in columns}
 
 
-def renamed(columns: Sequence[Column], names: Sequence[str]) -> tuple[Column, ...]:
+def renamed(columns: Sequence[FeatureColumn], names: Sequence[str]) -> tuple[FeatureColumn, ...]:
     """The columns under other names, in order. Their own names may come in any order."""
     own = [column.name for column in columns]
     if sorted(names) == sorted(own):
@@ -58,31 +58,33 @@ def renamed(columns: Sequence[Column], names: Sequence[str]) -> tuple[Column, ..
     return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))
 
 
-def describe(batch: Batch, names: Sequence[str], categorical: Collection[str]) -> list[Column]:
+def describe(
+    batch: Batch, names: Sequence[str], categorical: Collection[str]
+) -> list[FeatureColumn]:
     """What the columns hold, by their types in a log's first batch."""
     return [
-        Column(name, "category") if name in categorical else _describe(batch, name)
+        FeatureColumn(name, "category") if name in categorical else _describe(batch, name)
         for name in names
     ]
 
 
-def read_contexts(columns: Sequence[Column], faults: Faults) -> Contexts:
+def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
     """A bad row holds zeros."""
     return [_read(column, faults) for column in columns]
 
 
-def _describe(batch: Batch, name: str) -> Column:
+def _describe(batch: Batch, name: str) -> FeatureColumn:
     array = batch.columns[name]
     if is_list(array):
         _, starts, stops = list_parts(name, Faults(batch))
         lengths = (stops - starts)[stops > starts]
-        return Column(name, "list", int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1)
+        return FeatureColumn(name, "list", int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1)
     kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
     if is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
-        return Column(name, "number")
+        return FeatureColumn(name, "number")
     if is_text(kind):
         typed = name not in batch.untyped
-        return Column(name, "category" if typed or _mostly_words(array, name) else "number")
+        return FeatureColumn(name, "category" if typed or _mostly_words(array, name) else "number")
     raise InputError(
         f"Column {name!r} holds {array.type}. A context holds numbers, booleans, text or lists of "
         "numbers: derive such columns from it, or name it with --categorical."
@@ -95,7 +97,7 @@ def _mostly_words(array: pa.Array, name: str) -> bool:
     return words is not None and 10 * words.sum() > np.isfinite(values).sum()
 
 
-def _read(column: Column, faults: Faults) -> np.ndarray:
+def _read(column: FeatureColumn, faults: Faults) -> np.ndarray:
     name = column.name
     if column.is_category:
         return id_codes(faults.batch.columns[name], name)
@@ -109,7 +111,7 @@ def _read(column: Column, faults: Faults) -> np.ndarray:
     return np.where(good, values, 0)
 
 
-def _matrix(column: Column, faults: Faults) -> np.ndarray:
+def _matrix(column: FeatureColumn, faults: Faults) -> np.ndarray:
     entries, starts, stops = list_parts(column.name, faults)
     width, lengths = column.width, stops - starts
     faults.flag(

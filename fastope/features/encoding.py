@@ -9,12 +9,12 @@ import numpy as np
 
 from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
-from fastope.features.columns import Column, Contexts
+from fastope.features.columns import Contexts, FeatureColumn
 from fastope.kernels.contexts import standardise, unit_columns, unit_rows
 from fastope.logs.arrays import pooled
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
-_LEAST_SIGHTINGS = 3
+_LEAST_COUNT = 3
 _WIDEST = 4.0  # standard deviations
 _TAIL = 0.005
 _BLOCK_VALUES = 2**18
@@ -28,7 +28,7 @@ class Encoding:
     last. A column's table is its centres over its scales, or its categories' codes.
     """
 
-    columns: tuple[Column, ...]
+    columns: tuple[FeatureColumn, ...]
     tables: tuple[np.ndarray, ...] | None = None
     labels: Mapping[int, str] = field(default_factory=dict)  # of categories, by code
 
@@ -49,7 +49,7 @@ class Encoding:
                 names.append(column.name)
         return names if self.tables is None else [*names, "intercept"]
 
-    def with_columns(self, columns: Sequence[Column]) -> "Encoding":
+    def with_columns(self, columns: Sequence[FeatureColumn]) -> "Encoding":
         return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
 
     def features(self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
@@ -142,7 +142,7 @@ def blocks(rows: int, width: int) -> list[slice]:
 
 
 def fit_encoding(
-    columns: Sequence[Column], sample: Contexts, labels: Mapping[int, str]
+    columns: Sequence[FeatureColumn], sample: Contexts, labels: Mapping[int, str]
 ) -> Encoding:
     tables = tuple(_common(part) if part.ndim == 1 else _moments(part) for part in sample)
     codes = [code for table in tables if table.ndim == 1 for code in table.tolist()]
@@ -152,7 +152,7 @@ def fit_encoding(
 def _common(codes: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(codes[codes != NULL_CODE], return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
-    return distinct[commonest[counts[commonest] >= _LEAST_SIGHTINGS]]
+    return distinct[commonest[counts[commonest] >= _LEAST_COUNT]]
 
 
 def _moments(values: np.ndarray) -> np.ndarray:

@@ -14,22 +14,22 @@ import numpy as np
 from fastope.events.arrays import taken
 from fastope.events.options import EventOptions
 from fastope.events.reading import Events, Outcomes, event_request
-from fastope.features.columns import Column, Contexts, kinds, read_contexts
+from fastope.features.columns import Contexts, FeatureColumn, kinds, read_contexts
 from fastope.folds.draws import Purpose, uniforms
-from fastope.folds.splits import Part
+from fastope.folds.splits import NumberedSplit
 from fastope.logs.batch import Request
 
 _BATCH_VALUES = 2**18
 
 
 class Role(IntEnum):
-    ASIDE = 0  # the hold-out, or what a PAC-Bayes bound leaves out to fit its prior
-    VALIDATING = 1
+    HOLDOUT = 0  # the hold-out, or what a PAC-Bayes bound leaves out to fit its prior
+    VALIDATION = 1
     TUNING = 2
     REST = 3
 
 
-class Hand(NamedTuple):
+class Subset(NamedTuple):
     """Some events: their rows in the batch, their metric's values and any counts."""
 
     rows: np.ndarray
@@ -37,7 +37,7 @@ class Hand(NamedTuple):
     counts: np.ndarray | None
 
 
-class Deal(NamedTuple):
+class AssignedBatch(NamedTuple):
     first: int  # the number of rows before this batch
     events: Events
     contexts: Contexts
@@ -45,7 +45,7 @@ class Deal(NamedTuple):
     # Each outcome's role or, where its count is shared out, the counts as (outcomes, roles).
     roles: np.ndarray
 
-    def hand(self, *roles: Role, with_skipped: bool = False) -> Hand:
+    def subset(self, *roles: Role, with_skipped: bool = False) -> Subset:
         rows, values, count = self.outcomes
         if self.roles.ndim == 2:
             count = self.roles[:, list(roles)].sum(axis=1, dtype=float)
@@ -56,13 +56,13 @@ class Deal(NamedTuple):
             held &= ~(bad if rows is None else bad[rows])
         mine = np.flatnonzero(held)
         count = None if count is None else taken(count, mine)
-        return Hand(mine if rows is None else rows[mine], taken(values, mine), count)
+        return Subset(mine if rows is None else rows[mine], taken(values, mine), count)
 
 
 @dataclass(frozen=True)
-class Dealer:
+class FoldAssigner:
     options: EventOptions
-    columns: tuple[Column, ...]
+    columns: tuple[FeatureColumn, ...]
     shares: tuple[float, ...]  # by role
     seed: int
 
@@ -73,8 +73,8 @@ class Dealer:
         rows = max(1024, _BATCH_VALUES // max(sum(column.width for column in self.columns), 1))
         return replace(request, batch_rows=min(rows, request.batch_rows))
 
-    def deal(self, part: Part) -> Iterator[Deal]:
-        random = np.random.default_rng([Purpose.DEALING, self.seed, part.first])
+    def assign(self, part: NumberedSplit) -> Iterator[AssignedBatch]:
+        random = np.random.default_rng([Purpose.FOLDS, self.seed, part.first])
         for first, batch in part.numbered(self.request):
             events = Events(batch, self.options)
             contexts = read_contexts(self.columns, events.faults)
@@ -85,10 +85,10 @@ class Dealer:
             else:
                 keys = first + np.arange(batch.rows) if events.cluster is None else events.cluster
                 roles = self._roles(taken(keys, outcomes.rows))
-            yield Deal(first, events, contexts, outcomes, roles)
+            yield AssignedBatch(first, events, contexts, outcomes, roles)
 
     def _roles(self, keys: np.ndarray) -> np.ndarray:
-        draws = uniforms(Purpose.DEALING, self.seed, keys)
+        draws = uniforms(Purpose.FOLDS, self.seed, keys)
         roles = np.zeros(len(keys), np.int8)
         for cut in np.cumsum(self.shares)[:-1]:
             roles += draws >= cut

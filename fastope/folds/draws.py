@@ -14,7 +14,7 @@ from fastope.kernels.softmax import draw_places
 class Purpose(IntEnum):
     """Keeps the random numbers of one seed apart."""
 
-    DEALING = 1
+    FOLDS = 1
     SAMPLING = 2
     ACTING = 3
     LOGGING = 4

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Part:
+class NumberedSplit:
     split: Split
     first: int = 0  # the number of rows before it
     rows: int = 0
@@ -57,17 +57,20 @@ class Part:
             )
 
 
-class Parts(Log):
+class NumberedLog(Log):
     def __init__(self, log: Log, threads: int | None, executor: Any) -> None:
         self.name, self.portable, self.weight = log.name, log.portable, log.weight
         self.threads, self.executor = threads, executor
-        self.parts = [Part(split) for split in log.splits()]
+        self.parts = [NumberedSplit(split) for split in log.splits()]
 
     def splits(self) -> Iterable[Any]:
         return self.parts
 
     def fold(
-        self, work: Callable[[Part], T], merge: Callable[[T, T], T], progress: str | None = None
+        self,
+        work: Callable[[NumberedSplit], T],
+        merge: Callable[[T, T], T],
+        progress: str | None = None,
     ) -> T:
         any_work: Any = work
         total = fold(
@@ -97,17 +100,17 @@ class Parts(Log):
 
 
 @contextmanager
-def open_parts(
+def open_numbered(
     log: Log, options: EventOptions, request: Request, threads: int | None, executor: Any
-) -> Iterator[Parts]:
+) -> Iterator[NumberedLog]:
     """A log that cannot be read twice is first copied to a temporary file, as far as requested."""
     if log.repeatable:
-        yield _counted(Parts(log, threads, executor), options, None)
+        yield _counted(NumberedLog(log, threads, executor), options, None)
         return
     with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
         copy = Path(folder, "log.parquet")
         write_batches(copy, _records(log, request))
-        parts = Parts(open_log(copy), threads, None)
+        parts = NumberedLog(open_log(copy), threads, None)
         parts.name = log.name
         yield _counted(parts, options, log.name)
 
@@ -122,11 +125,11 @@ def _records(log: Log, request: Request) -> Iterator[pa.RecordBatch]:
         raise _no_rows(log.name)
 
 
-def _counted(parts: Parts, options: EventOptions, alias: str | None) -> Parts:
+def _counted(parts: NumberedLog, options: EventOptions, alias: str | None) -> NumberedLog:
     sizes: Sequence[Any] = parts.parts and parts.fold(partial(_size, options), iadd, "Counting")
     first = 0
     for i, (rows, events, files) in enumerate(sizes):
-        parts.parts[i] = Part(
+        parts.parts[i] = NumberedSplit(
             parts.parts[i].split, first, rows, events, () if alias else files, alias
         )
         first += rows
@@ -135,7 +138,9 @@ def _counted(parts: Parts, options: EventOptions, alias: str | None) -> Parts:
     return parts
 
 
-def _size(options: EventOptions, part: Part) -> list[tuple[int, float, tuple[FileId, ...]]]:
+def _size(
+    options: EventOptions, part: NumberedSplit
+) -> list[tuple[int, float, tuple[FileId, ...]]]:
     counted = options.count or options.trials
     columns = {options.action: Kind.ID, counted or options.metrics[0].name: Kind.NUMBER}
     rows, events = 0, 0.0

@@ -10,7 +10,7 @@ one action lie equally far into their cells of the table (see policies/noise.py)
 are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,17 @@ COARSE_TERMS, FINE_TERMS = 3, 9
 _inlined = kernel(forceinline=True, _nrt=False)
 
 
+class Grid(NamedTuple):
+    # [cell within a step, function, coefficient from the highest power down, step]
+    table: np.ndarray
+    step: float
+    points: int
+    lead: int  # further points below the others, used as far as a row needs them
+    max_gap: float  # an action further than this behind the best has no chance
+
+
 @kernel()
-def _scratch(actions: int, grid: Any) -> Any:
+def _scratch(actions: int, grid: Grid) -> Any:
     width = grid.points + grid.lead
     memory = np.empty((actions + 3) * width + LANES)
     aligned = memory[-(np.int64(memory.ctypes.data) // 8) % LANES :]
@@ -59,14 +68,14 @@ def _top(scores: np.ndarray) -> float:
 
 
 @_inlined
-def _tabulate(scores: np.ndarray, grid: Any, scratch: Any, terms: int) -> tuple[int, int]:
+def _tabulate(scores: np.ndarray, grid: Grid, scratch: Any, terms: int) -> tuple[int, int]:
     """Leave P and the hazards in `scratch`. Return the number of contenders and the first point."""
     table, (sums, values, places, offsets) = grid.table, scratch
     functions, length, width = table.shape[1], table.shape[3], grid.points + grid.lead
     top, widest, count, per_gap = _top(scores), 0.0, 0, CELLS / grid.step
     for k in range(len(scores)):
         gap = top - scores[k]
-        contends = gap < grid.reach
+        contends = gap < grid.max_gap
         gap = gap if contends else 0.0
         cell = int(gap * per_gap)
         places[0, count] = k
@@ -87,7 +96,9 @@ def _tabulate(scores: np.ndarray, grid: Any, scratch: Any, terms: int) -> tuple[
 
 
 @_inlined
-def _integrate(scores: np.ndarray, grid: Any, scratch: Any, terms: int, chances: np.ndarray) -> int:
+def _integrate(
+    scores: np.ndarray, grid: Grid, scratch: Any, terms: int, chances: np.ndarray
+) -> int:
     count, first = _tabulate(scores, grid, scratch, terms)
     sums, values, places, _ = scratch
     width = grid.points + grid.lead
@@ -105,7 +116,7 @@ def _single(value: float) -> float:
 
 
 @_inlined
-def _differentiate(worth: np.ndarray, count: int, grid: Any, scratch: Any, slopes: Any) -> float:
+def _differentiate(worth: np.ndarray, count: int, grid: Grid, scratch: Any, slopes: Any) -> float:
     """Fill `slopes` with the gradient of Σ worth·π. Return its Laplacian if the table allows."""
     sums, values, places, offsets = scratch
     table, width = grid.table, grid.points
@@ -134,7 +145,7 @@ def _differentiate(worth: np.ndarray, count: int, grid: Any, scratch: Any, slope
 
 @_inlined
 def _differentiate_one(
-    action: int, payoff: float, bend: float, grid: Any, scratch: Any, scores: np.ndarray
+    action: int, payoff: float, bend: float, grid: Grid, scratch: Any, scores: np.ndarray
 ) -> float:
     """Turn `scores` into the gradient, where one action alone is worth anything. Return its π."""
     count, _ = _tabulate(scores, grid, scratch, COARSE_TERMS)
@@ -162,7 +173,7 @@ def _differentiate_one(
 
 @kernel(_nrt=False)
 def _slopes(
-    scores: np.ndarray, start: int, grid: Any, scratch: Any, rows: Any, spare: Any
+    scores: np.ndarray, start: int, grid: Grid, scratch: Any, rows: Any, spare: Any
 ) -> float:
     """Turn a block's scores into their gradients, and return the Laplacian."""
     action, payoff, bend, payoffs, logged, chances = rows
@@ -233,20 +244,20 @@ def _softmax_slopes(scores: np.ndarray, flat: np.ndarray, start: int, rows: Any)
 
 
 @kernel(_nrt=False)
-def _fill(scores: np.ndarray, grid: Any, scratch: Any, out: np.ndarray) -> None:
+def _fill(scores: np.ndarray, grid: Grid, scratch: Any, out: np.ndarray) -> None:
     for row in range(len(scores)):
         _integrate(scores[row], grid, scratch, FINE_TERMS, out[row])
 
 
 @kernel()
-def fill_probabilities(scores: np.ndarray, grid: Any, out: np.ndarray) -> None:
+def fill_probabilities(scores: np.ndarray, grid: Grid, out: np.ndarray) -> None:
     """On a fine grid."""
     _fill(scores, grid, _scratch(scores.shape[1], grid), out)
 
 
 @kernel()
 def sweep(
-    features: np.ndarray, weights: np.ndarray, grid: Any, rows: Any, gradient: np.ndarray
+    features: np.ndarray, weights: np.ndarray, grid: Grid, rows: Any, gradient: np.ndarray
 ) -> float:
     """On a coarse grid, add the gradient in `weights` to `gradient`, and return the Laplacian.
 

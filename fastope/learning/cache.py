@@ -16,26 +16,26 @@ from uuid import uuid4
 _IDLE_SECONDS = 30.0
 
 
-class _Shelved(NamedTuple):
+class _Spilled(NamedTuple):
     offset: int
     length: int
     nbytes: int = 0  # of memory
 
 
 class Cache:
-    """With `shelves`, what exceeds the budget goes to a nameless temporary file."""
+    """With `spills`, what exceeds the budget goes to a nameless temporary file."""
 
-    def __init__(self, budget: float, shelves: bool = False, token: str | None = None) -> None:
-        self.budget, self.shelves, self.token = budget, shelves, token or uuid4().hex
+    def __init__(self, budget: float, spills: bool = False, token: str | None = None) -> None:
+        self.budget, self.spills, self.token = budget, spills, token or uuid4().hex
         self.used = 0
         self.last_use = time.monotonic()
         self._kept: dict[int, list[Any]] = {}
         self._too_large: set[int] = set()
-        self._shelf: Any = None
+        self._spill_file: Any = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _of_this_process, (self.budget, self.shelves, self.token)
+        return _of_this_process, (self.budget, self.spills, self.token)
 
     @property
     def overflows(self) -> bool:
@@ -51,8 +51,8 @@ class Cache:
     def clear(self) -> None:
         with self._lock:
             self._kept, self._too_large, self.used = {}, set(), 0
-            if self._shelf:
-                self._shelf.truncate(0)
+            if self._spill_file:
+                self._spill_file.truncate(0)
 
     def _keeping(self, key: int, blocks: Iterator[Any]) -> Iterator[Any]:
         held: list[Any] = []
@@ -72,27 +72,27 @@ class Cache:
         if self.used + block.nbytes <= self.budget:
             self.used += block.nbytes
             return block
-        if not self.shelves:
+        if not self.spills:
             return None
         try:
-            if self._shelf is None:
-                self._shelf = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self._shelf.close)
-            offset, content = self._shelf.seek(0, os.SEEK_END), pickle.dumps(block, 4)
+            if self._spill_file is None:
+                self._spill_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._spill_file.close)
+            offset, content = self._spill_file.seek(0, os.SEEK_END), pickle.dumps(block, 4)
             return (
-                _Shelved(offset, len(content))
-                if self._shelf.write(content) == len(content)
+                _Spilled(offset, len(content))
+                if self._spill_file.write(content) == len(content)
                 else None
             )
         except OSError:  # without room there, the log is read again
             return None
 
     def _fetched(self, entry: Any) -> Any:
-        if not isinstance(entry, _Shelved):
+        if not isinstance(entry, _Spilled):
             return entry
         with self._lock:
-            self._shelf.seek(entry.offset)
-            content = self._shelf.read(entry.length)
+            self._spill_file.seek(entry.offset)
+            content = self._spill_file.read(entry.length)
         return pickle.loads(content)
 
 
@@ -100,12 +100,12 @@ _visitors: dict[str, Cache] = {}
 _visitors_lock = threading.Lock()
 
 
-def _of_this_process(budget: float, shelves: bool, token: str) -> Cache:
+def _of_this_process(budget: float, spills: bool, token: str) -> Cache:
     """One at a time, so that a worker holds one budget whatever it has served."""
     with _visitors_lock:
         if token not in _visitors:
             _visitors.clear()
-            _visitors[token] = Cache(budget, shelves, token)
+            _visitors[token] = Cache(budget, spills, token)
             threading.Thread(target=_expire, args=(token,), daemon=True).start()
         return _visitors[token]
 

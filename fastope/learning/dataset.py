@@ -10,15 +10,15 @@ from fastope.errors import InputError
 from fastope.events.ids import NULL_CODE, Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.features.columns import Contexts
-from fastope.folds.assignment import Deal, Dealer, Role
+from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role
 from fastope.folds.draws import Purpose, uniforms
-from fastope.folds.splits import Part, Parts
-from fastope.policies.fingerprint import Sightings, Witnesses
+from fastope.folds.splits import NumberedLog, NumberedSplit
+from fastope.policies.fingerprint import HashedColumns, RowSample
 from fastope.policies.linear import MAX_POLICY_ACTIONS, ActionId, Policy
 
 
 @dataclass(frozen=True)
-class Questions:
+class ScanPlan:
     roles: tuple[Role, ...]  # of the rows that may shape the policy's form
     rate: float  # at which those rows are sampled
     actions: tuple[ActionId, ...] | None  # if declared
@@ -26,9 +26,9 @@ class Questions:
 
 
 @dataclass
-class Survey:
+class DatasetStats:
     events: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
-    mass: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    total_weight: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
     total: float = 0.0  # of the metric, without sampling weights
     skipped: int = 0
     first_skipping: int | None = None  # the first part with a skipped row
@@ -38,7 +38,7 @@ class Survey:
     scalar: bool = False  # whether some rows lack the logger's whole distribution
     widths: set[int] = field(default_factory=set)  # the shortest and longest of the batches' lists
     prior_saw_rows: bool = False
-    sightings: Sightings = field(default_factory=Sightings)
+    row_sample: RowSample = field(default_factory=RowSample)
     # These are of the questions' roles alone.
     actions: dict[int, str] = field(default_factory=dict)  # by code
     text_actions: bool = False
@@ -46,9 +46,9 @@ class Survey:
     samples: list[Contexts] = field(default_factory=list)
     labels: dict[int, str] = field(default_factory=dict)
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "DatasetStats") -> "DatasetStats":
         self.events += other.events
-        self.mass += other.mass
+        self.total_weight += other.total_weight
         self.total += other.total
         self.skipped += other.skipped
         if self.first_skipping is None:
@@ -56,7 +56,7 @@ class Survey:
         for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
             setattr(self, flag, getattr(self, flag) or getattr(other, flag))
         self.widths |= other.widths
-        self.sightings = self.sightings.merge(other.sightings)
+        self.row_sample = self.row_sample.merge(other.row_sample)
         self.actions |= other.actions
         self.places = max(self.places, other.places)
         self.samples += other.samples
@@ -82,38 +82,43 @@ class Survey:
         return actions
 
 
-def witnesses(options: EventOptions) -> Witnesses:
-    return Witnesses(options.action, options.count or options.trials, options.metrics[0].name)
+def hashed_columns(options: EventOptions) -> HashedColumns:
+    return HashedColumns(options.action, options.count or options.trials, options.metrics[0].name)
 
 
-def survey(parts: Parts, dealer: Dealer, questions: Questions) -> Survey:
-    found = parts.fold(partial(_survey_part, dealer, questions), Survey.merge, "Reading")
+def scan(parts: NumberedLog, assigner: FoldAssigner, plan: ScanPlan) -> DatasetStats:
+    found = parts.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
     if found.first_skipping is not None:
         # Only this fault is shown. Placing one in every part would reread a text file for each.
-        faults = (deal.events.faults for deal in dealer.deal(parts.parts[found.first_skipping]))
+        faults = (
+            assigned.events.faults
+            for assigned in assigner.assign(parts.parts[found.first_skipping])
+        )
         found.first_fault = next((each.first for each in faults if each.skipped), None)
     return found
 
 
-def _survey_part(dealer: Dealer, questions: Questions, part: Part) -> Survey:
-    found = Survey()
-    for deal in dealer.deal(part):
-        _note_rows(found, deal)
-        _note_marks(found, deal, dealer, questions.prior)
-        _note_actions(found, deal, questions)
-        _note_sample(found, deal, dealer, questions)
+def _scan_split(assigner: FoldAssigner, plan: ScanPlan, part: NumberedSplit) -> DatasetStats:
+    found = DatasetStats()
+    for assigned in assigner.assign(part):
+        _note_rows(found, assigned)
+        _note_fingerprint(found, assigned, assigner, plan.prior)
+        _note_actions(found, assigned, plan)
+        _note_sample(found, assigned, assigner, plan)
     found.first_skipping = part.index if found.skipped else None
     return found
 
 
-def _note_rows(found: Survey, deal: Deal) -> None:
-    events = deal.events
+def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
+    events = assigned.events
     for role in Role:
-        rows, values, count = deal.hand(role)
+        rows, values, count = assigned.subset(role)
         count = np.ones(len(values)) if count is None else count
         found.events[role] += count.sum()
         found.total += float((count * values).sum())
-        found.mass[role] += (count if events.weight is None else count * events.weight[rows]).sum()
+        found.total_weight[role] += (
+            count if events.weight is None else count * events.weight[rows]
+        ).sum()
     found.skipped += events.faults.skipped
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
@@ -124,26 +129,28 @@ def _note_rows(found: Survey, deal: Deal) -> None:
         found.widths |= {int(widths.min()), int(widths.max())} if widths.size else set()
 
 
-def _note_marks(found: Survey, deal: Deal, dealer: Dealer, prior: Policy | None) -> None:
-    batch, named = deal.events.batch, witnesses(dealer.options)
-    hashes = named.hashes(batch, deal.contexts)
-    found.sightings = found.sightings.seeing(hashes, named.digest(batch, hashes))
+def _note_fingerprint(
+    found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, prior: Policy | None
+) -> None:
+    batch, named = assigned.events.batch, hashed_columns(assigner.options)
+    hashes = named.hashes(batch, assigned.contexts)
+    found.row_sample = found.row_sample.seeing(hashes, named.digest(batch, hashes))
     if prior and not found.prior_saw_rows:
-        found.prior_saw_rows, _ = prior.recognise(batch, deal.contexts, named.action)
+        found.prior_saw_rows, _ = prior.recognise(batch, assigned.contexts, named.action)
 
 
-def _note_actions(found: Survey, deal: Deal, questions: Questions) -> None:
-    events, name = deal.events, deal.events.options.action
-    if questions.actions is not None:
-        shown = ", ".join(map(repr, questions.actions[:5])) + ", …" * (len(questions.actions) > 5)
+def _note_actions(found: DatasetStats, assigned: AssignedBatch, plan: ScanPlan) -> None:
+    events, name = assigned.events, assigned.events.options.action
+    if plan.actions is not None:
+        shown = ", ".join(map(repr, plan.actions[:5])) + ", …" * (len(plan.actions) > 5)
         events.faults.refuse(
-            Index(value_codes(questions.actions)).find(events.action) < 0,
+            Index(value_codes(plan.actions)).find(events.action) < 0,
             name,
-            f"That is none of the policy's {len(questions.actions):,} actions ({shown}), which "
+            f"That is none of the policy's {len(plan.actions):,} actions ({shown}), which "
             "come from --actions or from the prior.",
         )
         return
-    rows, array = deal.hand(*questions.roles).rows, events.batch.columns[name]
+    rows, array = assigned.subset(*plan.roles).rows, events.batch.columns[name]
     new = rows[Index(np.fromiter(found.actions, np.int64)).find(events.action[rows]) < 0]
     found.actions |= _labels(array, events.action, new)
     _require_few(len(found.actions))
@@ -152,14 +159,16 @@ def _note_actions(found: Survey, deal: Deal, questions: Questions) -> None:
         found.places = max(found.places, int(events.logger.lists.lengths[rows].max(initial=0)))
 
 
-def _note_sample(found: Survey, deal: Deal, dealer: Dealer, questions: Questions) -> None:
-    rows = deal.hand(*questions.roles).rows
-    rows = rows[uniforms(Purpose.SAMPLING, dealer.seed, deal.first + rows) < questions.rate]
-    found.samples.append([*(part[rows] for part in deal.contexts), rows])
-    for column, codes in zip(dealer.columns, deal.contexts, strict=True):
+def _note_sample(
+    found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, plan: ScanPlan
+) -> None:
+    rows = assigned.subset(*plan.roles).rows
+    rows = rows[uniforms(Purpose.SAMPLING, assigner.seed, assigned.first + rows) < plan.rate]
+    found.samples.append([*(part[rows] for part in assigned.contexts), rows])
+    for column, codes in zip(assigner.columns, assigned.contexts, strict=True):
         if column.is_category:
             new = rows[Index(np.fromiter(found.labels, np.int64)).find(codes[rows]) < 0]
-            found.labels |= _labels(deal.events.batch.columns[column.name], codes, new)
+            found.labels |= _labels(assigned.events.batch.columns[column.name], codes, new)
 
 
 def _labels(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:

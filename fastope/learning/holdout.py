@@ -9,8 +9,8 @@ import numpy as np
 
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
-from fastope.folds.assignment import Deal, Dealer, Role
-from fastope.folds.splits import Part
+from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role
+from fastope.folds.splits import NumberedSplit
 from fastope.learning.blocks import chance_of
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
@@ -32,7 +32,7 @@ _PROBABILITIES_AT_ONCE = 2**20
 
 def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[str]]:
     """Also gives the warnings of that evaluation."""
-    events, delta = setup.events(Role.ASIDE), setup.settings.delta
+    events, delta = setup.events(Role.HOLDOUT), setup.settings.delta
     if not events:
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
     sums = _sums(setup, policy)
@@ -41,7 +41,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
         (logging,), (target,) = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
-    weighted = WEIGHTED if setup.survey.weighted else None
+    weighted = WEIGHTED if setup.stats.weighted else None
     if why := setup.why_uncertifiable or why_no_guarantee(sums)[0] or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
@@ -59,7 +59,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
 
 
 def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
-    metric, events = setup.settings.events.metrics[0], setup.events(Role.ASIDE)
+    metric, events = setup.settings.events.metrics[0], setup.events(Role.HOLDOUT)
     if not math.isfinite(metric.worst):
         return Certificate(
             events, absent=_both("A certificate needs a finite worst end in --range.")
@@ -86,32 +86,39 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
         (replace(logged.metrics[0], name="metric"),),
         count="count" if logged.count or logged.trials else None,
         exact_rewards=True,
-        weight="weight" if setup.survey.weighted else None,
+        weight="weight" if setup.stats.weighted else None,
         weight_is_optional=True,
         cluster=logged.cluster and "cluster",
         on_invalid=logged.on_invalid,
     )
     target = Probabilities("policy", "target")
     settings = make_settings(options, [target.identity()], {}, {})
-    work = partial(_summarize, setup.dealer, policy, Summarizer(settings, [target]))
+    work = partial(_summarize, setup.assigner, policy, Summarizer(settings, [target]))
     return Sums(settings, setup.parts.fold(work, merged, "Certifying"), slice(1), 0, 0)
 
 
-def _summarize(dealer: Dealer, policy: Policy, summarizer: Summarizer, part: Part) -> State:
+def _summarize(
+    assigner: FoldAssigner, policy: Policy, summarizer: Summarizer, part: NumberedSplit
+) -> State:
     state, index = empty_state(1), Index(value_codes(policy.actions))
-    for deal in dealer.deal(part):
-        frame = require_frame(_held_out(deal, policy, index))
+    for assigned in assigner.assign(part):
+        frame = require_frame(_held_out(assigned, policy, index))
         if frame.rows:
             batches = frame.batches(summarizer.request, "the hold-out", range(frame.rows))
             state = merged(state, *chain.from_iterable(map(summarizer.summarize, batches)))
     return state
 
 
-def _held_out(deal: Deal, policy: Policy, index: Index) -> dict[str, np.ndarray]:
-    events, (rows, values, count) = deal.events, deal.hand(Role.ASIDE, with_skipped=True)
+def _held_out(assigned: AssignedBatch, policy: Policy, index: Index) -> dict[str, np.ndarray]:
+    events, (rows, values, count) = (
+        assigned.events,
+        assigned.subset(Role.HOLDOUT, with_skipped=True),
+    )
     pieces = np.array_split(rows, 1 + len(rows) * len(policy.actions) // _PROBABILITIES_AT_ONCE)
     chances = [
-        chance_of(index.find(events.action[some]), policy.row_probabilities(deal.contexts, some))
+        chance_of(
+            index.find(events.action[some]), policy.row_probabilities(assigned.contexts, some)
+        )
         for some in pieces
     ]
     columns = {"metric": values, "target": np.concatenate(chances), "count": count}

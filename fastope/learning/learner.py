@@ -8,7 +8,7 @@ from fastope.events.options import EventArguments, Names, event_options
 from fastope.events.reading import event_request
 from fastope.execution.threads import thread_count
 from fastope.folds.assignment import Role
-from fastope.folds.splits import open_parts
+from fastope.folds.splits import open_numbered
 from fastope.learning.fit import Fit
 from fastope.learning.holdout import certify_on_holdout
 from fastope.learning.pac_bayes import train_and_certify
@@ -73,7 +73,7 @@ def learn(
         memory_mb=memory_mb,
     )
     request = event_request(settings.events, unknown_kinds(settings), needs_action=True)
-    with serial_blas(), open_parts(log, settings.events, request, threads, executor) as parts:
+    with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as parts:
         return _fit(prepare(parts, settings))
 
 
@@ -93,7 +93,7 @@ def _fit(setup: Setup) -> Fit:
         settings.seed,
         rows=int(setup.events(*Role)),
         training_rows=int(setup.events(*TRAINING)),
-        skipped=setup.survey.skipped,
+        skipped=setup.stats.skipped,
         warnings=warnings,
         training=training,
         result=certificate,
@@ -101,10 +101,10 @@ def _fit(setup: Setup) -> Fit:
 
 
 def _warnings(setup: Setup) -> list[str]:
-    survey, encoding, warnings = setup.survey, setup.prior.encoding_for(None), []
-    if survey.skipped:
-        warnings.append(f"{survey.skipped:,} rows were skipped. The first: {survey.first_fault}")
-    if min(survey.widths, default=len(setup.prior.actions)) < len(setup.prior.actions):
+    stats, encoding, warnings = setup.stats, setup.prior.encoding_for(None), []
+    if stats.skipped:
+        warnings.append(f"{stats.skipped:,} rows were skipped. The first: {stats.first_fault}")
+    if min(stats.widths, default=len(setup.prior.actions)) < len(setup.prior.actions):
         warnings.append(
             "Some rows offer only some of the actions, and the policy chooses among them all. A "
             "choice that a row does not offer counts as the worst outcome."

@@ -13,11 +13,11 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from fastope.events.options import MIN_PROPENSITY
-from fastope.learning.blocks import Block
+from fastope.learning.blocks import TrainingBlock
 from fastope.stats.pac_bayes import ALPHAS, LAMBDAS, deviation
 
 
-class Knobs(NamedTuple):
+class Hyperparameters(NamedTuple):
     alpha: float = 1.0
     lam: Any = 1.0
 
@@ -28,11 +28,11 @@ class Terms(NamedTuple):
     logged: np.ndarray
     every: np.ndarray | None = None
 
-    def total(self, block: Block, chances: np.ndarray, logged: np.ndarray) -> float:
+    def total(self, block: TrainingBlock, chances: np.ndarray, logged: np.ndarray) -> float:
         rows = self.logged * logged
         if self.every is not None:
             rows += np.einsum("ik,ik->i", self.every, chances)
-        return float((rows * block.mass).sum())
+        return float((rows * block.row_weights).sum())
 
 
 class Form(NamedTuple):
@@ -49,23 +49,23 @@ class Objective:
     n: float
 
     name: ClassVar[str]
-    knobs: ClassVar[tuple[str, ...]] = ()
+    hyper: ClassVar[tuple[str, ...]] = ()
     needs_logger: ClassVar[bool] = False
     rewarded_only: ClassVar[bool] = False  # whether a row without gain adds nothing
     # The weights on KL that validation chooses among, strongest first.
     penalties: ClassVar[tuple[float, ...]] = (100.0, 20.0, 4.0, 0.5, 0.05)
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         raise NotImplementedError
 
     def value(self, mean: Any, kl: Any, lam: Any) -> Any:
         return mean - kl / self.n
 
-    def free_knobs(self) -> tuple[str, ...]:
+    def free_hyper(self) -> tuple[str, ...]:
         return ()
 
-    def start(self) -> Knobs:
-        return Knobs()
+    def start(self) -> Hyperparameters:
+        return Hyperparameters()
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Advantage(Objective):
 
     name = "advantage"
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         advantage = (block.gain - self.baseline) * ((1 + self.smoothing) / self.scale)
         below = advantage < 0
         # The floor only spares the coarse grid chances that it cannot resolve.
@@ -96,7 +96,7 @@ class Imitation(Objective):
 
     name = "imitation"
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         steep = np.full(len(block.gain), 1e6)
         return Form(Terms(steep), bend=steep)
 
@@ -109,29 +109,29 @@ class Bound(Objective):
     alpha: float | None = None  # if the user fixed it
     lam: float | None = None
 
-    knobs: ClassVar[tuple[str, ...]] = ("lam",)
+    hyper: ClassVar[tuple[str, ...]] = ("lam",)
     rewarded_only: ClassVar[bool] = True
     penalties = (1.0, 0.1, 0.01, 0.001)
 
-    def free_knobs(self) -> tuple[str, ...]:
-        return tuple(name for name in self.knobs if getattr(self, name) is None)
+    def free_hyper(self) -> tuple[str, ...]:
+        return tuple(name for name in self.hyper if getattr(self, name) is None)
 
-    def start(self) -> Knobs:
+    def start(self) -> Hyperparameters:
         alpha = 1 - self.tau if self.alpha is None else self.alpha
-        return Knobs(alpha, self.lam or min(0.5, 20 / math.sqrt(self.n)))
+        return Hyperparameters(alpha, self.lam or min(0.5, 20 / math.sqrt(self.n)))
 
-    def choices(self, near: Knobs) -> list[Knobs]:
+    def choices(self, near: Hyperparameters) -> list[Hyperparameters]:
         """The knobs around `near` that the bound has paid for."""
-        free = self.free_knobs()
+        free = self.free_hyper()
         alphas = _nearest(ALPHAS, near.alpha) if "alpha" in free else [near.alpha]
         lams = _nearest(LAMBDAS, near.lam) if "lam" in free else [near.lam]
-        return [Knobs(alpha, lam) for alpha in alphas for lam in lams]
+        return [Hyperparameters(alpha, lam) for alpha in alphas for lam in lams]
 
-    def polished(self, knobs: Knobs, mean: float, kl: float) -> Knobs:
+    def polished(self, hyper: Hyperparameters, mean: float, kl: float) -> Hyperparameters:
         """Better knobs, where the mean does not depend on them and the choice costs nothing."""
-        return knobs
+        return hyper
 
-    def bias(self, block: Block, knobs: Knobs) -> Terms:
+    def bias(self, block: TrainingBlock, hyper: Hyperparameters) -> Terms:
         """Terms that training subtracts from the bound, and the certificate need not."""
         return Terms(np.zeros(len(block.gain)))
 
@@ -143,7 +143,7 @@ class Bound(Objective):
     def lams(self) -> int:
         return len(LAMBDAS) if self.lam is None else 1
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         return Form(Terms(block.gain / np.maximum(block.propensity, self.tau)))
 
     def _complexity(self, kl: Any) -> Any:
@@ -154,15 +154,15 @@ class Smoothed(Bound):
     """V̂ − ρ − B for exponential smoothing (Aouali, Brunel, Rohde and Korba, 2023)."""
 
     name = "smoothed"
-    knobs = ("alpha", "lam")
+    hyper = ("alpha", "lam")
     needs_logger, rewarded_only = True, False
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         log_p = np.log(block.propensity)
-        estimate = block.gain * np.exp(-knobs.alpha * log_p)
-        square = estimate * estimate * (-knobs.lam / 2)
-        logger, logs, kept = _smoothed_logger(block, knobs.alpha)
-        spread = kept * kept / logger * (-knobs.lam / 2)
+        estimate = block.gain * np.exp(-hyper.alpha * log_p)
+        square = estimate * estimate * (-hyper.lam / 2)
+        logger, logs, kept = _smoothed_logger(block, hyper.alpha)
+        spread = kept * kept / logger * (-hyper.lam / 2)
         terms = Terms(estimate + square, kept + spread)
         by_alpha = Terms(-log_p * (terms.logged + square), -logs * (kept + 2 * spread))
         return Form(terms, by_alpha, Terms(square, spread))
@@ -172,8 +172,8 @@ class Smoothed(Bound):
         # The variance's share of the radius, and 1 − B, are in the mean.
         return mean - 1 - deviation(0.0, lam, kl, self.n, self.delta, pairs)
 
-    def bias(self, block: Block, knobs: Knobs) -> Terms:
-        return Terms(np.zeros(len(block.gain)), 1 - _smoothed_logger(block, knobs.alpha)[2])
+    def bias(self, block: TrainingBlock, hyper: Hyperparameters) -> Terms:
+        return Terms(np.zeros(len(block.gain)), 1 - _smoothed_logger(block, hyper.alpha)[2])
 
 
 class LogSmoothed(Bound):
@@ -181,10 +181,10 @@ class LogSmoothed(Bound):
 
     name = "ls"
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         ratio = block.gain / block.propensity
-        smoothed = np.log1p(knobs.lam * ratio) / knobs.lam
-        return Form(Terms(smoothed), None, Terms(ratio / (1 + knobs.lam * ratio) - smoothed))
+        smoothed = np.log1p(hyper.lam * ratio) / hyper.lam
+        return Form(Terms(smoothed), None, Terms(ratio / (1 + hyper.lam * ratio) - smoothed))
 
     def value(self, mean: Any, kl: Any, lam: Any) -> Any:
         return np.expm1(lam * mean - (kl + math.log(self.lams / self.delta)) / self.n) / lam
@@ -198,14 +198,14 @@ class Catoni(Bound):
     def value(self, mean: Any, kl: Any, lam: Any) -> Any:
         return np.expm1(self.tau * lam * mean - self._complexity(kl)) / (self.tau * np.expm1(lam))
 
-    def choices(self, near: Knobs) -> list[Knobs]:
+    def choices(self, near: Hyperparameters) -> list[Hyperparameters]:
         return [near]
 
-    def polished(self, knobs: Knobs, mean: float, kl: float) -> Knobs:
+    def polished(self, hyper: Hyperparameters, mean: float, kl: float) -> Hyperparameters:
         if self.lam is not None:
-            return knobs
+            return hyper
         best = minimize_scalar(lambda x: -self.value(mean, kl, math.exp(x)), bounds=(-25, 5))
-        return Knobs(lam=math.exp(best.x))
+        return Hyperparameters(lam=math.exp(best.x))
 
 
 class Bernstein(Bound):
@@ -214,14 +214,14 @@ class Bernstein(Bound):
     name = "bernstein"
     needs_logger, rewarded_only = True, False
 
-    def start(self) -> Knobs:
-        return Knobs(lam=self.lam or min(super().start().lam, self.tau))
+    def start(self) -> Hyperparameters:
+        return Hyperparameters(lam=self.lam or min(super().start().lam, self.tau))
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         assert block.logger is not None
-        clipped = super().form(block, knobs).terms.logged
+        clipped = super().form(block, hyper).terms.logged
         variance = block.logger / np.maximum(block.logger, self.tau) ** 2
-        u = min(knobs.lam / self.tau, 200.0)  # from there on, the bound is far below 0
+        u = min(hyper.lam / self.tau, 200.0)  # from there on, the bound is far below 0
         # λ g(u), by its series where the difference would lose its digits
         cost = self.tau * ((math.expm1(u) - u) / u if u > 1e-4 else u / 2 + u * u / 5)
         slope = self.tau * math.expm1(u) - cost
@@ -236,7 +236,7 @@ class London(Bound):
     """London and Sandler's bound on clipped weights (2019)."""
 
     name = "london"
-    knobs = ()
+    hyper = ()
 
     def value(self, mean: Any, kl: Any, lam: Any) -> Any:
         k = self._complexity(kl) / self.tau
@@ -247,7 +247,9 @@ class London(Bound):
 BOUNDS = {bound.name: bound for bound in (Smoothed, LogSmoothed, Catoni, Bernstein, London)}
 
 
-def _smoothed_logger(block: Block, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _smoothed_logger(
+    block: TrainingBlock, alpha: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """p, ln p and p^(1−α) for every action. The last is 0 for those that are never logged."""
     assert block.logger is not None
     logger = np.maximum(block.logger, MIN_PROPENSITY)

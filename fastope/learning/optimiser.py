@@ -12,11 +12,10 @@ from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
 from fastope.folds.assignment import Role
-from fastope.kernels.choice import sweep
-from fastope.learning.blocks import Block, Passes
-from fastope.learning.objectives import Knobs, Objective
+from fastope.kernels.choice import Grid, sweep
+from fastope.learning.blocks import Passes, TrainingBlock
+from fastope.learning.objectives import Hyperparameters, Objective
 from fastope.policies.linear import Policy
-from fastope.policies.noise import Grid
 from fastope.stats.pac_bayes import LAMBDAS
 
 _WHITENED_FEATURES = 2048  # beyond which features are only scaled
@@ -26,7 +25,7 @@ _TINY = 1e-30
 class Point(NamedTuple):
     mean: np.ndarray
     sigma: float
-    knobs: Knobs
+    hyper: Hyperparameters
 
 
 class Slopes(NamedTuple):
@@ -58,7 +57,7 @@ class Problem:
     objective: Objective
     prior: Policy  # of the family to be learned
     passes: Passes
-    mass: float
+    total_weight: float
     roles: Sequence[Role] = ()
     penalty: float = 1.0  # the weight on KL
 
@@ -68,20 +67,20 @@ class Problem:
         """One pass: the sums of a `Form` and the Laplacian, the gradient, and the scores' unit."""
         grid, unit = self.prior.integration(len(point.mean), point.sigma, fine=False)
         weights = (point.mean / unit).astype(np.float32)
-        work = partial(_block_sums, objective, point.knobs, weights, grid)
+        work = partial(_block_sums, objective, point.hyper, weights, grid)
         sums = self.passes.total(work, roles) + np.zeros(4 + weights.size)
         return sums[:4], sums[4:].reshape(weights.shape), unit
 
     def evaluate(self, point: Point) -> tuple[float, Slopes]:
         sums, gradient, unit = self.measure(self.objective, point, self.roles)
-        mean, by_alpha, by_log_lam, laplacian = sums / self.mass
-        gradient /= self.mass * unit
+        mean, by_alpha, by_log_lam, laplacian = sums / self.total_weight
+        gradient /= self.total_weight * unit
         if self.prior.family == "gaussian":  # the policy depends on mean/σ alone
             by_log_sigma = -float((gradient * point.mean).sum())
         else:  # by the heat equation
             by_log_sigma = point.sigma**2 * laplacian
         kl = divergence(point.mean, point.sigma, self.prior)
-        value, per_mean, per_kl, per_log_lam = self.partials(mean, kl, point.knobs.lam)
+        value, per_mean, per_kl, per_log_lam = self.partials(mean, kl, point.hyper.lam)
         return value, Slopes(
             per_mean * gradient + per_kl / self.prior.sigma**2 * (point.mean - self.prior.mean),
             per_mean * by_log_sigma
@@ -156,7 +155,7 @@ def _tamed(loss: float, gradient: np.ndarray) -> tuple[float, np.ndarray]:
     return 2 + math.log(loss - 1), gradient / (loss - 1)
 
 
-class _Dial(NamedTuple):
+class _Bounded(NamedTuple):
     """A scalar kept within its range, as low + (high − low) sin²(x/scale)."""
 
     low: float
@@ -186,7 +185,7 @@ class _Space:
     def __init__(self, problem: Problem, start: Point, moments: np.ndarray, fit_sigma: bool):
         self.start, prior = start, problem.prior
         # The pull of the prior, at a typical mean and KL.
-        pull = abs(problem.partials(0.5, 100.0, start.knobs.lam)[2])
+        pull = abs(problem.partials(0.5, 100.0, start.hyper.lam)[2])
         unit = start.sigma if prior.family == "gaussian" else 1.0
         curvature = moments * (0.2 / len(start.mean) / unit**2)
         if moments.ndim == 1:
@@ -196,26 +195,28 @@ class _Space:
             self.root = cholesky(curvature, lower=True, check_finite=False)
         log_sigma, widest = math.log(prior.sigma), min(3 * prior.sigma, prior.max_sigma)
         stiffness = 2 * pull * start.mean.size + 0.1
-        dials = {
-            "sigma": _Dial(log_sigma - 5, math.log(widest), math.log(start.sigma), stiffness),
-            "alpha": _Dial(0.0, 1.0, start.knobs.alpha, 1.0),
-            "lam": _Dial(math.log(min(LAMBDAS)), 0.0, math.log(start.knobs.lam), 0.05),
+        scalars = {
+            "sigma": _Bounded(log_sigma - 5, math.log(widest), math.log(start.sigma), stiffness),
+            "alpha": _Bounded(0.0, 1.0, start.hyper.alpha, 1.0),
+            "lam": _Bounded(math.log(min(LAMBDAS)), 0.0, math.log(start.hyper.lam), 0.05),
         }
-        free = (*problem.objective.free_knobs(), *["sigma"] * fit_sigma)
-        self.dials = {name: dials[name] for name in free}
+        free = (*problem.objective.free_hyper(), *["sigma"] * fit_sigma)
+        self.scalars = {name: scalars[name] for name in free}
         self.origin = np.zeros(len(free) + start.mean.size)
 
     def point(self, x: np.ndarray) -> Point:
-        set_to = {name: dial.value(x[i]) for i, (name, dial) in enumerate(self.dials.items())}
-        step = self._solve(x[len(self.dials) :].reshape(self.start.mean.shape), "T")
+        set_to = {name: scalar.value(x[i]) for i, (name, scalar) in enumerate(self.scalars.items())}
+        step = self._solve(x[len(self.scalars) :].reshape(self.start.mean.shape), "T")
         sigma = math.exp(set_to["sigma"]) if "sigma" in set_to else self.start.sigma
-        lam = math.exp(set_to["lam"]) if "lam" in set_to else self.start.knobs.lam
-        knobs = Knobs(set_to.get("alpha", self.start.knobs.alpha), lam)
-        return Point(self.start.mean + step, sigma, knobs)
+        lam = math.exp(set_to["lam"]) if "lam" in set_to else self.start.hyper.lam
+        hyper = Hyperparameters(set_to.get("alpha", self.start.hyper.alpha), lam)
+        return Point(self.start.mean + step, sigma, hyper)
 
     def gradient(self, x: np.ndarray, slopes: Slopes) -> np.ndarray:
         by = {"sigma": slopes.log_sigma, "alpha": slopes.alpha, "lam": slopes.log_lam}
-        turns = [by[name] * dial.slope(x[i]) for i, (name, dial) in enumerate(self.dials.items())]
+        turns = [
+            by[name] * scalar.slope(x[i]) for i, (name, scalar) in enumerate(self.scalars.items())
+        ]
         return np.concatenate([turns, self._solve(slopes.mean, "N").ravel()])
 
     def _solve(self, rows: np.ndarray, transpose: str) -> Any:
@@ -225,13 +226,19 @@ class _Space:
 
 
 def _block_sums(
-    objective: Objective, knobs: Knobs, weights: np.ndarray, grid: Grid, block: Block
+    objective: Objective,
+    hyper: Hyperparameters,
+    weights: np.ndarray,
+    grid: Grid,
+    block: TrainingBlock,
 ) -> np.ndarray:
-    form, rows, actions = objective.form(block, knobs), len(block.gain), len(weights)
+    form, rows, actions = objective.form(block, hyper), len(block.gain), len(weights)
     terms, sums, logged = form.terms, np.zeros(4 + weights.size), np.empty(rows)
-    payoffs = np.empty((0, actions)) if terms.every is None else terms.every * block.mass[:, None]
+    payoffs = (
+        np.empty((0, actions)) if terms.every is None else terms.every * block.row_weights[:, None]
+    )
     bend, chances = np.zeros(rows) if form.bend is None else form.bend, np.empty_like(payoffs)
-    by_row = block.action, terms.logged * block.mass, bend, payoffs, logged, chances
+    by_row = block.action, terms.logged * block.row_weights, bend, payoffs, logged, chances
     sums[3] = sweep(block.matrix, weights, grid, by_row, sums[4:].reshape(weights.shape))
     if form.bend is not None:
         logged = np.log1p(bend * logged) / bend

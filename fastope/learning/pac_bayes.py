@@ -7,10 +7,10 @@ import numpy as np
 
 from fastope.execution.progress import progress_bar
 from fastope.folds.assignment import Role
-from fastope.learning.blocks import Block, Cutter, Passes, chance_of
+from fastope.learning.blocks import BlockReader, Passes, TrainingBlock, chance_of
 from fastope.learning.cache import Cache
 from fastope.learning.fit import Certificate, Training
-from fastope.learning.objectives import Bound, Knobs, Terms
+from fastope.learning.objectives import Bound, Hyperparameters, Terms
 from fastope.learning.optimiser import Point, Problem, divergence, maximise
 from fastope.learning.setup import IMITATION_PASSES, Setup
 from fastope.policies.linear import Policy
@@ -30,8 +30,8 @@ def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
         "Training", _PASSES + IMITATION_PASSES * (not setup.settings.prior)
     ) as advance:
         if not setup.settings.prior:
-            passes = setup.passes((Role.ASIDE,))
-            prior, count = setup.imitate_logger(passes, Role.ASIDE, advance), passes.count
+            passes = setup.passes((Role.HOLDOUT,))
+            prior, count = setup.imitate_logger(passes, Role.HOLDOUT, advance), passes.count
         passes = setup.passes(
             (Role.REST,), with_logger=bound.needs_logger, rewarded_only=bound.rewarded_only
         )
@@ -43,46 +43,51 @@ def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
     passes.cache.clear()
     policy = prior.with_mean(point.mean, point.sigma)
     kl = divergence(point.mean, point.sigma, prior)
-    knobs, objective, certified = _best(setup, passes.cutter, bound, policy, kl, point.knobs)
-    details = {name: getattr(knobs, name) for name in bound.knobs} | {"kl": kl, "bound": objective}
+    hyper, objective, certified = _best(setup, passes.reader, bound, policy, kl, point.hyper)
+    details = {name: getattr(hyper, name) for name in bound.hyper} | {"kl": kl, "bound": objective}
     training = Training(policy, count + passes.count, details, prior)
     return training, _certificate(setup, certified, bound.n)
 
 
 def _best(
-    setup: Setup, cutter: Cutter, bound: Bound, policy: Policy, kl: float, near: Knobs
-) -> tuple[Knobs, float, float]:
+    setup: Setup,
+    reader: BlockReader,
+    bound: Bound,
+    policy: Policy,
+    kl: float,
+    near: Hyperparameters,
+) -> tuple[Hyperparameters, float, float]:
     """The knobs with the highest objective, that objective, and the certificate.
 
     The log is read afresh, for the policy's exact probabilities in place of those of training.
     """
     choices = bound.choices(near)
-    exact = Passes(setup.parts, replace(cutter, policy=policy, exact=True), Cache(budget=0))
+    exact = Passes(setup.parts, replace(reader, policy=policy, exact=True), Cache(budget=0))
     sums = exact.total(partial(_sums, bound, choices)) + np.zeros((len(choices), 3))
     results = []
-    for knobs, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):
+    for hyper, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):
         safe = mean - 2 * RELATIVE_ERROR * gross
-        knobs = bound.polished(knobs, safe, kl)
-        objective = float(bound.value(safe, kl, knobs.lam)) - 2 * RELATIVE_ERROR
-        results.append((knobs, objective, objective + bias))
+        hyper = bound.polished(hyper, safe, kl)
+        objective = float(bound.value(safe, kl, hyper.lam)) - 2 * RELATIVE_ERROR
+        results.append((hyper, objective, objective + bias))
     return max(results, key=lambda result: result[1])
 
 
-def _sums(bound: Bound, choices: list[Knobs], block: Block) -> np.ndarray:
+def _sums(bound: Bound, choices: list[Hyperparameters], block: TrainingBlock) -> np.ndarray:
     """For each choice: the mean, the bias, and the size of the terms, on which errors bear."""
     logged = chance_of(block.action, block.matrix)
     sums = []
-    for knobs in choices:
-        terms = bound.form(block, knobs).terms
+    for hyper in choices:
+        terms = bound.form(block, hyper).terms
         gross = Terms(*(None if part is None else np.abs(part) for part in terms))  # type: ignore[arg-type]
-        each = terms, bound.bias(block, knobs), gross
+        each = terms, bound.bias(block, hyper), gross
         sums.append([part.total(block, block.matrix, logged) for part in each])
     return np.array(sums)
 
 
 def _certificate(setup: Setup, gain: float, events: float) -> Certificate:
     metric, absent = setup.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
-    logging = {"value": setup.survey.total / setup.events(*Role)}
+    logging = {"value": setup.stats.total / setup.events(*Role)}
     if why := setup.why_uncertifiable or (gain > 1 and _IMPOSSIBLE):
         return Certificate(events, logging=logging, absent=absent | {"certified": why})
     certified = metric.origin + metric.unit * max(gain, 0.0)

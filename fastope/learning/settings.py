@@ -17,7 +17,7 @@ CERTIFICATES = ("holdout", "pac-bayes")
 
 
 @dataclass(frozen=True)
-class Settings:
+class LearningSettings:
     events: EventOptions
     context: tuple[str, ...]
     categorical: tuple[str, ...]
@@ -39,14 +39,14 @@ class Settings:
         return BOUNDS[self.objective](events, self.delta, self.alpha, self.lam)
 
 
-def make_settings(events: EventOptions, **given: Any) -> Settings:
+def make_settings(events: EventOptions, **given: Any) -> LearningSettings:
     prior = None if given["prior"] is None else as_policy(given["prior"], "prior")
     certificate, alpha, lam = given["certificate"], given["alpha"], given["lam"]
     require_choice("certificate", certificate, CERTIFICATES)
     usual = Advantage.name if certificate == "holdout" and lam is None else "ls"
     objective = given["objective"] or (usual if alpha is None else "smoothed")
     require_choice("objective", objective, (Advantage.name, *BOUNDS))
-    settings = Settings(
+    settings = LearningSettings(
         events,
         _context(given["context"], prior),
         names("categorical", given["categorical"]),
@@ -107,7 +107,7 @@ def _family(name: str | None, prior: Policy | None, certificate: str) -> type[Po
     return FAMILIES[name]
 
 
-def _check_columns(settings: Settings) -> None:
+def _check_columns(settings: LearningSettings) -> None:
     events = settings.events
     if len(events.metrics) > 1:
         raise InputError("A policy is learned for one reward or cost, not several.")
@@ -125,10 +125,10 @@ def _check_columns(settings: Settings) -> None:
             )
 
 
-def _check_objective(settings: Settings) -> None:
+def _check_objective(settings: LearningSettings) -> None:
     name, events = settings.objective, settings.events
     for knob in ("alpha", "lam"):
-        if getattr(settings, knob) is not None and knob not in BOUNDS.get(name, Advantage).knobs:
+        if getattr(settings, knob) is not None and knob not in BOUNDS.get(name, Advantage).hyper:
             raise InputError(f"The objective {name!r} has no {knob}.")
     if name in BOUNDS and not events.metrics[0].bounded:
         raise InputError(f"The objective {name!r} needs a range with two finite ends.")

@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.features.columns import Column, Contexts, describe
+from fastope.features.columns import Contexts, FeatureColumn, describe
 from fastope.features.encoding import Encoding, fit_encoding
-from fastope.folds.assignment import Dealer, Role
-from fastope.folds.splits import Parts
-from fastope.learning.blocks import Cutter, Passes
+from fastope.folds.assignment import FoldAssigner, Role
+from fastope.folds.splits import NumberedLog
+from fastope.learning.blocks import BlockReader, Passes
 from fastope.learning.cache import Cache
-from fastope.learning.dataset import Questions, Survey, survey, witnesses
-from fastope.learning.objectives import BOUNDS, Imitation, Knobs
+from fastope.learning.dataset import DatasetStats, ScanPlan, hashed_columns, scan
+from fastope.learning.objectives import BOUNDS, Hyperparameters, Imitation
 from fastope.learning.optimiser import Point, Problem, maximise, second_moments
-from fastope.learning.settings import Settings, dependent_rows
+from fastope.learning.settings import LearningSettings, dependent_rows
 from fastope.logs.batch import Kind, Request
 from fastope.logs.files import shared_files
-from fastope.policies.fingerprint import marks_of
+from fastope.policies.fingerprint import fingerprint_of
 from fastope.policies.linear import Policy, require_size
 
-TRAINING = (Role.VALIDATING, Role.TUNING, Role.REST)
+TRAINING = (Role.VALIDATION, Role.TUNING, Role.REST)
 IMITATION_PASSES = 20
 TUNING_ROWS = 400_000  # at most; fewer where they are wide
 
@@ -32,39 +32,41 @@ _REMEMBERED_LOGS = 64
 
 @dataclass(frozen=True)
 class Setup:
-    settings: Settings
-    parts: Parts
-    dealer: Dealer
-    survey: Survey
+    settings: LearningSettings
+    parts: NumberedLog
+    assigner: FoldAssigner
+    stats: DatasetStats
     # The given prior, or one of zeros, in the family, encoding and actions of the policy to be.
     prior: Policy
     sample: np.ndarray  # of features
     moments: np.ndarray
 
     def passes(self, *groups: tuple[Role, ...], **how: bool) -> Passes:
-        cutter = Cutter(self.dealer, self.prior, groups, **how)
+        reader = BlockReader(self.assigner, self.prior, groups, **how)
         # Rows that are few whatever the log's size are not worth reading all of it again for.
         few = all(Role.REST not in group for group in groups)
-        return Passes(self.parts, cutter, Cache(self.settings.budget, shelves=few))
+        return Passes(self.parts, reader, Cache(self.settings.budget, spills=few))
 
     def events(self, *roles: Role) -> float:
-        return float(self.survey.events[list(roles)].sum())
+        return float(self.stats.events[list(roles)].sum())
 
-    def mass(self, *roles: Role) -> float:
-        return float(self.survey.mass[list(roles)].sum())
+    def total_weight(self, *roles: Role) -> float:
+        return float(self.stats.total_weight[list(roles)].sum())
 
     def imitate_logger(
         self, passes: Passes, role: Role, advance: Callable[[float], None]
     ) -> Policy:
         objective = Imitation(self.events(role))
-        problem = Problem(objective, self.prior, passes, self.mass(role), (role,), penalty=0.1)
-        start = Point(self.prior.mean, self.prior.sigma, Knobs())
+        problem = Problem(
+            objective, self.prior, passes, self.total_weight(role), (role,), penalty=0.1
+        )
+        start = Point(self.prior.mean, self.prior.sigma, Hyperparameters())
         point = maximise(problem, start, self.moments, IMITATION_PASSES, advance, 5e-3)
         return self.prior.with_mean(point.mean)
 
     @property
     def why_uncertifiable(self) -> str | None:
-        given, found = self.settings.prior, self.survey
+        given, found = self.settings.prior, self.stats
         if found.skipped_for_metric:
             return "Rows were skipped for their metric, count or weight, which biases every result."
         if found.skipped and self.settings.certificate == "pac-bayes":
@@ -72,7 +74,9 @@ class Setup:
         if given is None:
             return None
         seen = found.prior_saw_rows or shared_files(given.training_files, self.parts.files)
-        if seen or any(marks.found_in_whole(found.sightings) for marks in given.marks):
+        if seen or any(
+            fingerprint.found_in_whole(found.row_sample) for fingerprint in given.fingerprints
+        ):
             return "The prior was fitted to rows of this log. Learn from rows that it has not seen."
         if not (given.knows_its_rows or self.settings.fresh):
             return (
@@ -82,23 +86,23 @@ class Setup:
         return None
 
 
-def prepare(parts: Parts, settings: Settings) -> Setup:
+def prepare(parts: NumberedLog, settings: LearningSettings) -> Setup:
     columns = _columns(parts, settings)
     width = sum(column.width for column in columns)
     require_size(len(settings.actions or "1"), width)
-    shares, questions = _plan(parts, settings, max(width, 1))
-    dealer = Dealer(settings.events, columns, shares, settings.seed)
-    found = survey(parts, dealer, questions)
+    shares, plan = _plan(parts, settings, max(width, 1))
+    assigner = FoldAssigner(settings.events, columns, shares, settings.seed)
+    found = scan(parts, assigner, plan)
     _check(found, settings, parts.name)
     contexts, rows = found.sample()
     prior = _prior(parts, settings, columns, contexts, found)
     kept = np.arange(0, rows, max(1, rows * prior.mean.shape[1] // 2**21))
     sample = prior.encoding_for(None).features(contexts, kept, np.float32)
     found = replace(found, samples=[], labels={})
-    return Setup(settings, parts, dealer, found, prior, sample, second_moments(sample))
+    return Setup(settings, parts, assigner, found, prior, sample, second_moments(sample))
 
 
-def unknown_kinds(settings: Settings) -> dict[str, Kind]:
+def unknown_kinds(settings: LearningSettings) -> dict[str, Kind]:
     """How to ask for the context before anything is known of it."""
     if settings.prior and settings.prior.encoding:
         return settings.prior.columns(settings.context)
@@ -106,7 +110,7 @@ def unknown_kinds(settings: Settings) -> dict[str, Kind]:
     return wanted | dict.fromkeys(settings.categorical, Kind.ID)
 
 
-def _columns(parts: Parts, settings: Settings) -> tuple[Column, ...]:
+def _columns(parts: NumberedLog, settings: LearningSettings) -> tuple[FeatureColumn, ...]:
     names, prior = settings.context, settings.prior
     if prior and prior.encoding:
         return prior.encoding_for(names).columns
@@ -128,7 +132,9 @@ def _columns(parts: Parts, settings: Settings) -> tuple[Column, ...]:
     return tuple(columns)
 
 
-def _plan(parts: Parts, settings: Settings, width: int) -> tuple[tuple[float, ...], Questions]:
+def _plan(
+    parts: NumberedLog, settings: LearningSettings, width: int
+) -> tuple[tuple[float, ...], ScanPlan]:
     """The roles' shares, and what to ask of the rows that may shape the policy's form."""
     sampled = np.clip(2**21 // width, 200, 100_000)
     if settings.certificate == "holdout":
@@ -137,20 +143,20 @@ def _plan(parts: Parts, settings: Settings, width: int) -> tuple[tuple[float, ..
         validating = _VALIDATING_SHARE * tuned
         shares = (settings.holdout, validating, tuned - validating, training - tuned)
     else:
-        aside = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(parts.events, 1))
-        shares = (aside, 0.0, 0.0, 1 - aside)
-        if aside:  # all of them, since a sample would depend on where the other rows stand
-            return shares, Questions((Role.ASIDE,), 1.0, settings.actions, None)
-    rate = sampled / parts.rows / (1 - shares[Role.ASIDE])
-    return shares, Questions(TRAINING, rate, settings.actions, settings.prior)
+        for_prior = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(parts.events, 1))
+        shares = (for_prior, 0.0, 0.0, 1 - for_prior)
+        if for_prior:  # all of them, since a sample would depend on where the other rows stand
+            return shares, ScanPlan((Role.HOLDOUT,), 1.0, settings.actions, None)
+    rate = sampled / parts.rows / (1 - shares[Role.HOLDOUT])
+    return shares, ScanPlan(TRAINING, rate, settings.actions, settings.prior)
 
 
-def _check(found: Survey, settings: Settings, name: str) -> None:
+def _check(found: DatasetStats, settings: LearningSettings, name: str) -> None:
     if not found.events.sum():
         why = f" The first fault: {found.first_fault}" if found.first_fault else ""
         raise InputError(f"There are no valid events in {name}.{why}")
     needed = [Role.TUNING] if settings.certificate == "holdout" else [Role.REST]
-    needed += [Role.ASIDE] * (settings.certificate == "pac-bayes" and not settings.prior)
+    needed += [Role.HOLDOUT] * (settings.certificate == "pac-bayes" and not settings.prior)
     if not found.events[needed].all():
         units = "clusters" if settings.events.cluster else "events"
         raise InputError(f"There are too few {units} in {name} to both train and certify on.")
@@ -175,17 +181,21 @@ def _check(found: Survey, settings: Settings, name: str) -> None:
 
 
 def _prior(
-    parts: Parts, settings: Settings, columns: tuple[Column, ...], sample: Contexts, found: Survey
+    parts: NumberedLog,
+    settings: LearningSettings,
+    columns: tuple[FeatureColumn, ...],
+    sample: Contexts,
+    found: DatasetStats,
 ) -> Policy:
     given, actions = settings.prior, settings.actions or found.action_ids(settings.events)
-    marks = marks_of(found.sightings, parts.files, witnesses(settings.events))
+    fingerprint = fingerprint_of(found.row_sample, parts.files, hashed_columns(settings.events))
     if given:
         encoding = given.encoding.with_columns(columns) if given.encoding else Encoding(columns)
-        history = (*given.marks, marks)[-_REMEMBERED_LOGS:]
+        history = (*given.fingerprints, fingerprint)[-_REMEMBERED_LOGS:]
         return settings.family(
-            given.mean, given.sigma, actions=actions, encoding=encoding, marks=history
+            given.mean, given.sigma, actions=actions, encoding=encoding, fingerprints=history
         )
     encoding = fit_encoding(columns, sample, found.labels)
     require_size(len(actions), encoding.width)
     mean = np.zeros((len(actions), encoding.width))
-    return settings.family(mean, actions=actions, encoding=encoding, marks=[marks])
+    return settings.family(mean, actions=actions, encoding=encoding, fingerprints=[fingerprint])

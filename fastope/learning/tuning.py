@@ -10,9 +10,9 @@ import numpy as np
 
 from fastope.execution.progress import progress_bar
 from fastope.folds.assignment import Role
-from fastope.learning.blocks import Block, Passes
+from fastope.learning.blocks import Passes, TrainingBlock
 from fastope.learning.fit import Training
-from fastope.learning.objectives import BOUNDS, Advantage, Form, Knobs, Objective, Terms
+from fastope.learning.objectives import BOUNDS, Advantage, Form, Hyperparameters, Objective, Terms
 from fastope.learning.optimiser import Point, Problem, maximise
 from fastope.learning.setup import IMITATION_PASSES, TRAINING, Setup
 from fastope.policies.linear import Policy
@@ -24,7 +24,7 @@ _MARGIN_ROWS = 500
 _MARGIN = 20.0  # of the best score over the next in a typical row, in units of the noise
 
 
-class Candidate(NamedTuple):
+class Trial(NamedTuple):
     score: float
     problem: Problem
     point: Point
@@ -36,35 +36,37 @@ class Validation(Objective):
 
     baseline: float
 
-    def form(self, block: Block, knobs: Knobs) -> Form:
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         return Form(Terms((block.gain - self.baseline) / (block.propensity + self.n**-0.5)))
 
 
 def tune(setup: Setup) -> Training:
     kind = BOUNDS.get(setup.settings.objective, Advantage)
-    passes = setup.passes((Role.VALIDATING,), (Role.TUNING,), with_logger=kind.needs_logger)
+    passes = setup.passes((Role.VALIDATION,), (Role.TUNING,), with_logger=kind.needs_logger)
     advantage = _advantage(setup, passes)
     objective = _objective(setup, advantage, Role.TUNING)
-    problem = Problem(objective, setup.prior, passes, setup.mass(Role.TUNING), [Role.TUNING])
-    judge = Validation(max(setup.events(Role.VALIDATING), 1), advantage.baseline)
+    problem = Problem(
+        objective, setup.prior, passes, setup.total_weight(Role.TUNING), [Role.TUNING]
+    )
+    judge = Validation(max(setup.events(Role.VALIDATION), 1), advantage.baseline)
     planned = len(objective.penalties) * _PATH_PASSES
     planned += 0 if setup.settings.prior else IMITATION_PASSES + _NEAR_LOGGER * _PATH_PASSES
     with progress_bar("Tuning", planned) as advance:
-        best = max(_candidates(setup, problem, judge, advance), key=lambda each: each.score)
+        best = max(_trials(setup, problem, judge, advance), key=lambda each: each.score)
     point, count = _refit(setup, best, _objective(setup, advantage, *TRAINING))
     policy = setup.prior.with_mean(_sharpened(setup, point).mean)
-    details = {name: getattr(point.knobs, name) for name in kind.knobs}
+    details = {name: getattr(point.hyper, name) for name in kind.hyper}
     return Training(policy, count, {"penalty": best.problem.penalty, **details})
 
 
-def _refit(setup: Setup, best: Candidate, objective: Objective) -> tuple[Point, int]:
+def _refit(setup: Setup, best: Trial, objective: Objective) -> tuple[Point, int]:
     """On all the training rows. Also the number of passes made in all."""
     passes, earlier = best.problem.passes, 0
     if setup.events(Role.REST):
         passes.cache.clear()
         passes, earlier = setup.passes(TRAINING, with_logger=objective.needs_logger), passes.count
     problem = replace(best.problem, objective=objective, passes=passes, roles=())
-    problem = replace(problem, mass=setup.mass(*TRAINING))
+    problem = replace(problem, total_weight=setup.total_weight(*TRAINING))
     with progress_bar("Training", _FINAL_PASSES) as advance:
         point = maximise(problem, best.point, setup.moments, _FINAL_PASSES, advance, _TOLERANCE)
     return point, earlier + passes.count
@@ -78,9 +80,9 @@ def _objective(setup: Setup, advantage: Advantage, *roles: Role) -> Objective:
     return replace(advantage, n=events, smoothing=min(advantage.smoothing * shrinking, 0.3))
 
 
-def _candidates(
+def _trials(
     setup: Setup, problem: Problem, judge: Validation, advance: Callable[[float], None]
-) -> Iterator[Candidate]:
+) -> Iterator[Trial]:
     """Without a prior, fits are drawn both towards zero and towards a copy of the logger."""
     penalties = problem.objective.penalties
     paths = [(setup.prior, penalties)]
@@ -92,8 +94,8 @@ def _candidates(
         for penalty in path:
             problem = replace(problem, prior=prior, penalty=penalty)
             point = maximise(problem, point, setup.moments, _PATH_PASSES, advance, _TOLERANCE)
-            score = problem.measure(judge, _sharpened(setup, point), [Role.VALIDATING])[0][0]
-            yield Candidate(score, problem, point)
+            score = problem.measure(judge, _sharpened(setup, point), [Role.VALIDATION])[0][0]
+            yield Trial(score, problem, point)
 
 
 def _sharpened(setup: Setup, point: Point) -> Point:
@@ -118,18 +120,18 @@ def _advantage(setup: Setup, passes: Passes) -> Advantage:
     events, roles = setup.events(Role.TUNING), [Role.TUNING]
     weights, gains = passes.total(partial(_reweighted, 0.1 / len(setup.prior.actions)), roles)
     baseline = gains / weights
-    size, square = passes.total(partial(_deviations, baseline), roles) / setup.mass(*roles)
+    size, square = passes.total(partial(_deviations, baseline), roles) / setup.total_weight(*roles)
     if size <= 1e-13 * abs(baseline):  # every reward is the same
         return Advantage(events, baseline, math.inf, 1.0)
-    telling = events * size**2 / square
-    return Advantage(events, baseline, size, 2 * math.sqrt(setup.prior.mean.size / telling))
+    informative = events * size**2 / square
+    return Advantage(events, baseline, size, 2 * math.sqrt(setup.prior.mean.size / informative))
 
 
-def _reweighted(floor: float, block: Block) -> np.ndarray:
-    weights = block.mass / np.maximum(block.propensity, floor)
+def _reweighted(floor: float, block: TrainingBlock) -> np.ndarray:
+    weights = block.row_weights / np.maximum(block.propensity, floor)
     return np.array([weights.sum(), (weights * block.gain).sum()])
 
 
-def _deviations(baseline: float, block: Block) -> np.ndarray:
+def _deviations(baseline: float, block: TrainingBlock) -> np.ndarray:
     sizes = np.abs(block.gain - baseline)
-    return np.array([(block.mass * sizes).sum(), (block.mass * sizes * sizes).sum()])
+    return np.array([(block.row_weights * sizes).sum(), (block.row_weights * sizes * sizes).sum()])

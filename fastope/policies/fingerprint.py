@@ -58,7 +58,7 @@ def _kept(choose: Callable[..., int], hashes: np.ndarray, by: object) -> np.ndar
     return out[: choose(hashes, by, out)]
 
 
-class Lowest(NamedTuple):
+class LowestHashes(NamedTuple):
     """The lowest distinct hashes seen, and how often each was."""
 
     hashes: np.ndarray = np.empty(0, np.int64)
@@ -68,17 +68,19 @@ class Lowest(NamedTuple):
     def ceiling(self) -> int:
         return int(self.hashes[-1]) if len(self.hashes) == _KEPT else _TOP
 
-    def seeing(self, hashes: np.ndarray) -> "Lowest":
-        return self.merge(Lowest(*np.unique(hashes[hashes <= self.ceiling], return_counts=True)))
+    def seeing(self, hashes: np.ndarray) -> "LowestHashes":
+        return self.merge(
+            LowestHashes(*np.unique(hashes[hashes <= self.ceiling], return_counts=True))
+        )
 
-    def merge(self, other: "Lowest") -> "Lowest":
+    def merge(self, other: "LowestHashes") -> "LowestHashes":
         both = np.concatenate([self.hashes, other.hashes[:_KEPT]])
         hashes, places = np.unique(both, return_inverse=True)
         counts = np.bincount(places, np.concatenate([self.counts, other.counts[:_KEPT]]))
-        return Lowest(hashes[:_KEPT], counts[:_KEPT])
+        return LowestHashes(hashes[:_KEPT], counts[:_KEPT])
 
 
-class Witnesses(NamedTuple):
+class HashedColumns(NamedTuple):
     """The columns that are hashed beside the context."""
 
     action: str
@@ -98,32 +100,32 @@ class Witnesses(NamedTuple):
         return _total(row_hashes([hashes, values[:, None]], batch.rows))
 
 
-class Sightings(NamedTuple):
-    rows: Lowest = Lowest()
-    runs: Lowest = Lowest()
+class RowSample(NamedTuple):
+    rows: LowestHashes = LowestHashes()
+    runs: LowestHashes = LowestHashes()
     digests: tuple[int, ...] = (0, 0)  # without the metric, and with it
 
-    def seeing(self, hashes: np.ndarray, digest: int) -> "Sightings":
+    def seeing(self, hashes: np.ndarray, digest: int) -> "RowSample":
         digests = _added(self.digests, (_total(hashes), digest))
-        return Sightings(self.rows.seeing(hashes), self.runs.seeing(_run_hashes(hashes)), digests)
+        return RowSample(self.rows.seeing(hashes), self.runs.seeing(_run_hashes(hashes)), digests)
 
-    def merge(self, other: "Sightings") -> "Sightings":
+    def merge(self, other: "RowSample") -> "RowSample":
         digests = _added(self.digests, other.digests)
-        return Sightings(self.rows.merge(other.rows), self.runs.merge(other.runs), digests)
+        return RowSample(self.rows.merge(other.rows), self.runs.merge(other.runs), digests)
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class TrainingFingerprint:
     """Of one log that a policy, or a prior before it, was fitted to."""
 
     files: tuple[FileId, ...]
-    witnesses: Witnesses
+    hashed_columns: HashedColumns
     digests: tuple[int, ...]
     runs: np.ndarray
     cells: np.ndarray  # into which the single rows' hashes up to `ceiling` fall
     ceiling: int
     chance: float  # at most, that a fresh row under the ceiling falls into one
-    telling: bool  # whether nearly all rows were distinct, so that a reordered part would show
+    distinct: bool  # whether nearly all rows were distinct, so that a reordered part would show
 
     def found_in(self, hashes: np.ndarray) -> bool:
         sieve, runs = self._run_finders
@@ -132,7 +134,7 @@ class Marks:
         sampled = _kept(up_to, hashes, self.ceiling)
         return self._in_excess(sampled, sampled.size)
 
-    def found_in_whole(self, seen: Sightings) -> bool:
+    def found_in_whole(self, seen: RowSample) -> bool:
         """A batch of a large log holds too few of the sampled rows to tell by."""
         sampled = seen.rows.hashes <= self.ceiling
         rows = seen.rows.counts[sampled].sum()
@@ -152,7 +154,9 @@ class Marks:
         return np.packbits(sieve, bitorder="little"), Index(self.runs)
 
 
-def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: Witnesses) -> Marks:
+def fingerprint_of(
+    seen: RowSample, files: tuple[FileId, ...], hashed_columns: HashedColumns
+) -> TrainingFingerprint:
     rows, sampled = seen.rows, max(seen.rows.counts.sum(), 1)
     singles = rows.hashes[rows.counts == 1]
     cells = np.unique(_cell(singles, rows.ceiling))
@@ -160,9 +164,11 @@ def marks_of(seen: Sightings, files: tuple[FileId, ...], witnesses: Witnesses) -
     pairs = np.count_nonzero(rows.counts == 2)
     chance = float(len(cells) / CELLS + 2 * (pairs + 4 * math.sqrt(pairs) + 10) / sampled)
     # Counts change when a log is aggregated anew, and the hashes with them.
-    telling = bool(len(singles) > 0.9 * sampled and chance < 0.25 and not witnesses.counts)
+    distinct = bool(len(singles) > 0.9 * sampled and chance < 0.25 and not hashed_columns.counts)
     runs = seen.runs.hashes[seen.runs.counts == 1]
-    return Marks(files, witnesses, seen.digests, runs, cells, rows.ceiling, chance, telling)
+    return TrainingFingerprint(
+        files, hashed_columns, seen.digests, runs, cells, rows.ceiling, chance, distinct
+    )
 
 
 def _total(hashes: np.ndarray) -> int:

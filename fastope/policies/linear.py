@@ -16,16 +16,23 @@ from fastope.events.faults import Faults
 from fastope.events.ids import value_codes
 from fastope.events.options import names, number
 from fastope.execution.fold import fold
-from fastope.features.columns import MAX_FEATURES, Column, Contexts, kinds, read_contexts, renamed
+from fastope.features.columns import (
+    MAX_FEATURES,
+    Contexts,
+    FeatureColumn,
+    kinds,
+    read_contexts,
+    renamed,
+)
 from fastope.features.encoding import Encoding, blocks
-from fastope.kernels.choice import fill_probabilities
+from fastope.kernels.choice import Grid, fill_probabilities
 from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.sources import open_log
 from fastope.policies import noise
 from fastope.policies.blas import serial_blas
-from fastope.policies.fingerprint import Marks
+from fastope.policies.fingerprint import TrainingFingerprint
 from fastope.storage import FilePath
 
 MAX_POLICY_ACTIONS = 10_000
@@ -53,12 +60,12 @@ class Policy:
         *,
         actions: Iterable[ActionId] | None = None,
         encoding: Encoding | None = None,
-        marks: Sequence[Marks] = (),
+        fingerprints: Sequence[TrainingFingerprint] = (),
     ) -> None:
         self.mean = _checked_mean(mean)
         self.sigma = number("sigma", sigma, 1 / _LARGEST, self.max_sigma)
         self.actions = action_ids(range(len(self.mean)) if actions is None else actions)
-        self.encoding, self.marks = encoding, tuple(marks)
+        self.encoding, self.fingerprints = encoding, tuple(fingerprints)
         shape = len(self.actions), encoding.width if encoding else self.mean.shape[1]
         if self.mean.shape != shape:
             raise InputError(f"mean is {self.mean.shape}, but (actions, features) is {shape}.")
@@ -68,7 +75,7 @@ class Policy:
         return f"<{type(self).__name__} of {actions:,} actions and {features:,} features>"
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
         """The noise's grid, and the unit in which it takes scores."""
         raise NotImplementedError
 
@@ -99,7 +106,11 @@ class Policy:
     def with_mean(self, mean: np.ndarray, sigma: float | None = None) -> Self:
         sigma = self.sigma if sigma is None else sigma
         return type(self)(
-            mean, sigma, actions=self.actions, encoding=self.encoding, marks=self.marks
+            mean,
+            sigma,
+            actions=self.actions,
+            encoding=self.encoding,
+            fingerprints=self.fingerprints,
         )
 
     def encoding_for(self, context: Sequence[str] | None) -> Encoding:
@@ -109,12 +120,12 @@ class Policy:
             return self.encoding.with_columns(own if context is None else renamed(own, context))
         context, width = context or ["context"], self.mean.shape[1]
         if len(context) == 1:
-            return Encoding((Column(context[0], "list", width),))
+            return Encoding((FeatureColumn(context[0], "list", width),))
         if len(context) != width:
             raise InputError(
                 f"The policy takes {width} features: name one list column, or {width} plain ones."
             )
-        return Encoding(tuple(Column(name, "number") for name in context))
+        return Encoding(tuple(FeatureColumn(name, "number") for name in context))
 
     def columns(self, context: Sequence[str] | None) -> dict[str, Kind]:
         return kinds(self.encoding_for(context).columns)
@@ -144,28 +155,36 @@ class Policy:
 
     @property
     def training_files(self) -> tuple[FileId, ...]:
-        return tuple(file for marks in self.marks for file in marks.files)
+        return tuple(file for fingerprint in self.fingerprints for file in fingerprint.files)
 
     def recognise(self, batch: Batch, contexts: Contexts, action: str) -> tuple[bool, int]:
         """Whether the batch evidently holds rows that this policy, or its prior, was fitted to,
         and the batch's digest. `action` is the column of logged actions.
         """
-        if not self.marks:
+        if not self.fingerprints:
             return False, 0
-        named = [marks.witnesses._replace(action=action) for marks in self.marks]
-        hashes = {witnesses: witnesses.hashes(batch, contexts) for witnesses in set(named)}
-        found = any(m.found_in(hashes[each]) for m, each in zip(self.marks, named, strict=True))
+        named = [
+            fingerprint.hashed_columns._replace(action=action) for fingerprint in self.fingerprints
+        ]
+        hashes = {
+            hashed_columns: hashed_columns.hashes(batch, contexts) for hashed_columns in set(named)
+        }
+        found = any(
+            m.found_in(hashes[each]) for m, each in zip(self.fingerprints, named, strict=True)
+        )
         return found, named[-1].digest(batch, hashes[named[-1]])
 
     @property
     def training_digests(self) -> frozenset[int]:
         """What the batches' digests sum to, modulo 2⁶⁴, over a whole training log in any order."""
-        return frozenset(digest for marks in self.marks for digest in marks.digests)
+        return frozenset(
+            digest for fingerprint in self.fingerprints for digest in fingerprint.digests
+        )
 
     @property
     def knows_its_rows(self) -> bool:
         """Whether a reordered part of its training rows would be recognised."""
-        return all(marks.telling for marks in self.marks)
+        return all(fingerprint.distinct for fingerprint in self.fingerprints)
 
     def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
         grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
@@ -206,7 +225,7 @@ class GaussianPolicy(Policy):
     family = "gaussian"
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
         return noise.gaussian_grid(actions, fine=fine), sigma
 
 
@@ -217,7 +236,7 @@ class MixedLogitPolicy(Policy):
     max_sigma = noise.MAX_MIXED_SIGMA
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
         return noise.mixed_logit_grid(actions, sigma, fine=fine), 1.0
 
 
@@ -227,7 +246,7 @@ class SoftmaxPolicy(Policy):
     family = "softmax"
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[noise.Grid, float]:
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
         return noise.GUMBEL, 1.0
 
     def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.features.columns import Column
+from fastope.features.columns import FeatureColumn
 from fastope.features.encoding import Encoding
 from fastope.logs.batch import FileId
-from fastope.policies.fingerprint import CELLS, Marks, Witnesses
+from fastope.policies.fingerprint import CELLS, HashedColumns, TrainingFingerprint
 from fastope.policies.linear import FAMILIES, Policy
 from fastope.storage import FilePath, read_archive, write_archive
 
 VERSION = 1
-_MARKS_IN_HEADER = ("files", "witnesses", "digests", "ceiling", "chance", "telling")
+_IN_HEADER = {name: name for name in ("files", "digests", "ceiling", "chance")}
+_IN_HEADER |= {"witnesses": "hashed_columns", "telling": "distinct"}
 
 _Arrays = Mapping[str, np.ndarray]
 
@@ -29,9 +30,11 @@ def save_policy(policy: Policy, path: FilePath) -> None:
         if encoding.tables is not None:
             header["labels"] = list(encoding.labels.items())
             arrays |= {f"table{i}": table for i, table in enumerate(encoding.tables)}
-    for i, marks in enumerate(policy.marks):
-        header["marks"].append({key: getattr(marks, key) for key in _MARKS_IN_HEADER})
-        arrays |= {f"runs{i}": marks.runs, f"cells{i}": marks.cells}
+    for i, fingerprint in enumerate(policy.fingerprints):
+        header["marks"].append(
+            {key: getattr(fingerprint, name) for key, name in _IN_HEADER.items()}
+        )
+        arrays |= {f"runs{i}": fingerprint.runs, f"cells{i}": fingerprint.cells}
     write_archive(path, "policy", VERSION, header, arrays)
 
 
@@ -44,7 +47,9 @@ def load_policy(path: FilePath) -> Policy:
                 header["sigma"],
                 actions=list(header["actions"]),
                 encoding=_encoding(header, arrays),
-                marks=[_marks(arrays, i, entry) for i, entry in enumerate(header["marks"])],
+                fingerprints=[
+                    _fingerprint(arrays, i, entry) for i, entry in enumerate(header["marks"])
+                ],
             )
         except InputError as error:
             raise ValueError(error) from None  # to be reported as damage to this file
@@ -64,7 +69,7 @@ def as_policy(policy: Any, option: str = "policy") -> Policy:
 def _encoding(header: Mapping[str, Any], arrays: _Arrays) -> Encoding | None:
     if header["columns"] is None:
         return None
-    columns = tuple(Column(**entry) for entry in header["columns"])
+    columns = tuple(FeatureColumn(**entry) for entry in header["columns"])
     for column in columns:
         _require(isinstance(column.name, str) and type(column.width) is int)
         _require(column.holds in ("number", "list", "category"))
@@ -77,7 +82,7 @@ def _encoding(header: Mapping[str, Any], arrays: _Arrays) -> Encoding | None:
     return Encoding(columns, tables, labels)
 
 
-def _table(column: Column, table: np.ndarray, labels: Mapping[int, str]) -> np.ndarray:
+def _table(column: FeatureColumn, table: np.ndarray, labels: Mapping[int, str]) -> np.ndarray:
     if column.is_category:
         _require(_is_codes(table) and table.size <= len(labels))
         _require(set(table.tolist()) <= labels.keys())
@@ -87,12 +92,12 @@ def _table(column: Column, table: np.ndarray, labels: Mapping[int, str]) -> np.n
     return table
 
 
-def _marks(arrays: _Arrays, index: int, entry: Mapping[str, Any]) -> Marks:
+def _fingerprint(arrays: _Arrays, index: int, entry: Mapping[str, Any]) -> TrainingFingerprint:
     runs, cells = arrays[f"runs{index}"], arrays[f"cells{index}"]
     action, counts, metric = entry["witnesses"]
-    marks = Marks(
+    fingerprint = TrainingFingerprint(
         tuple(FileId(str(path), int(size), str(digest)) for path, size, digest in entry["files"]),
-        Witnesses(str(action), str(counts) if counts else None, str(metric)),
+        HashedColumns(str(action), str(counts) if counts else None, str(metric)),
         tuple(map(int, entry["digests"])),
         runs,
         cells,
@@ -101,8 +106,8 @@ def _marks(arrays: _Arrays, index: int, entry: Mapping[str, Any]) -> Marks:
         bool(entry["telling"]),
     )
     _require(_is_codes(runs) and _is_codes(cells) and ((cells >= 0) & (cells < CELLS)).all())
-    _require(0 <= marks.ceiling < 2**63 and 0 < marks.chance < 1e9)
-    return marks
+    _require(0 <= fingerprint.ceiling < 2**63 and 0 < fingerprint.chance < 1e9)
+    return fingerprint
 
 
 def _is_codes(array: np.ndarray) -> bool:

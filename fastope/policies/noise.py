@@ -7,12 +7,11 @@ within `RELATIVE_ERROR` of itself, or is below `SMALLEST`.
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr
 
-from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS
+from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS, Grid
 from fastope.kernels.lanes import LANES
 
 RELATIVE_ERROR = 1e-9
@@ -21,15 +20,6 @@ MAX_MIXED_SIGMA = 10.0
 
 # From points x to F(x), f(x)/F(x) and f'(x)/F(x).
 _Noise = Callable[[np.ndarray], tuple[np.ndarray, ...]]
-
-
-class Grid(NamedTuple):
-    # [cell within a step, function, coefficient from the highest power down, step]
-    table: np.ndarray
-    step: float
-    points: int
-    lead: int  # further points below the others, used as far as a row needs them
-    reach: float  # an action further than this behind the best has no chance
 
 
 GUMBEL = Grid(np.empty((0, 0, 0, 0)), 1.0, 0, 0, 0.0)
@@ -45,9 +35,9 @@ def gaussian_grid(actions: int, *, fine: bool) -> Grid:
 def _gaussian_grid(crowding: int, fine: bool) -> Grid:
     if fine:
         step = (0.254, 0.144, 0.106, 0.088)[crowding]
-        return _tabulate(_gaussian, 2, FINE_TERMS, (-7.5, 8.5), step, lead=16.5, reach=33.0)
+        return _tabulate(_gaussian, 2, FINE_TERMS, (-7.5, 8.5), step, lead=16.5, max_gap=33.0)
     step = 11.5 / (23, 31, 47, 55)[crowding]
-    return _tabulate(_gaussian, 2, COARSE_TERMS, (-5.5, 6.0), step, lead=0.0, reach=12.0)
+    return _tabulate(_gaussian, 2, COARSE_TERMS, (-5.5, 6.0), step, lead=0.0, max_gap=12.0)
 
 
 @lru_cache(maxsize=16)
@@ -58,10 +48,10 @@ def mixed_logit_grid(actions: int, sigma: float, *, fine: bool) -> Grid:
         span = (-4 - 7.5 * sigma, 30 + crowd + 8.5 * sigma)
         step = max(0.25, sigma / (6 + crowd / 2))
         lead = min(sigma**2, 17 * sigma)
-        return _tabulate(noise, 2, FINE_TERMS, span, step, lead, reach=270 + 2 * sigma**2)
+        return _tabulate(noise, 2, FINE_TERMS, span, step, lead, max_gap=270 + 2 * sigma**2)
     span = (-2.5 - 4.5 * sigma, 13 + crowd + 4 * sigma)
     step = math.hypot(0.5, sigma / (1 + crowd / 2))
-    return _tabulate(noise, 3, COARSE_TERMS, span, step, lead=0.0, reach=30 + 10 * sigma)
+    return _tabulate(noise, 3, COARSE_TERMS, span, step, lead=0.0, max_gap=30 + 10 * sigma)
 
 
 def _tabulate(
@@ -71,18 +61,18 @@ def _tabulate(
     span: tuple[float, float],
     step: float,
     lead: float,
-    reach: float,
+    max_gap: float,
 ) -> Grid:
     """Interpolate the noise's first few functions at Chebyshev nodes in every cell."""
     points = _whole_vectors((span[1] - span[0]) / step + 1)
     extra = _whole_vectors(lead / step)
-    steps = np.arange(-extra, points + math.ceil(reach / step) + 1)
+    steps = np.arange(-extra, points + math.ceil(max_gap / step) + 1)
     nodes = np.cos(np.pi * (np.arange(terms) + 0.5) / terms) / 2
     within = (np.arange(CELLS)[:, None] + 0.5 + nodes) / CELLS
     values = np.stack(noise(span[0] + step * (within[..., None] + steps))[:functions], axis=1)
     table = np.einsum("tn,cfns->cfts", np.linalg.inv(np.vander(nodes)), values, order="C")
     table[np.abs(table) < 1e-250] = 0.0  # denormals are slow
-    return Grid(table, step, points, extra, float(reach))
+    return Grid(table, step, points, extra, float(max_gap))
 
 
 def _whole_vectors(points: float) -> int:

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom
 
 import fastope
-from fastope.folds.assignment import Dealer, Role
+from fastope.folds.assignment import FoldAssigner, Role
 from fastope.learning.objectives import BOUNDS
 from tests.learning import oracle
 
@@ -49,23 +49,23 @@ def test_pac_bayes_certificates_cover(quality, objective):
 
 
 @pytest.fixture
-def aside(monkeypatch):
+def held_out(monkeypatch):
     """The rows that `learn` set aside."""
-    rows, deal = set(), Dealer.deal
+    rows, assigned = set(), FoldAssigner.assign
 
     def watched(self, part):
-        for each in deal(self, part):
-            rows.update(each.first + each.hand(Role.ASIDE).rows)
+        for each in assigned(self, part):
+            rows.update(each.first + each.subset(Role.HOLDOUT).rows)
             yield each
 
-    monkeypatch.setattr(Dealer, "deal", watched)
+    monkeypatch.setattr(FoldAssigner, "assign", watched)
     return lambda: np.array(sorted(rows))
 
 
-def test_the_holdout_shapes_nothing_and_alone_gives_the_certificate(aside):
+def test_the_holdout_shapes_nothing_and_alone_gives_the_certificate(held_out):
     log, other = oracle.make_log(3000), oracle.make_log(3000, 1)
     options = {"context": ["context", "user"], "categorical": "user"}
-    fit, held = fastope.learn(log, **options), aside()
+    fit, held = fastope.learn(log, **options), held_out()
     rows = {name: values[held] for name, values in log.items()}
     rows["target"] = fit.policy.probabilities(rows)[np.arange(len(held)), rows["action"]]
     report = fastope.evaluate(rows, delta=0.1).to_dict()["targets"]["target"]
@@ -77,10 +77,10 @@ def test_the_holdout_shapes_nothing_and_alone_gives_the_certificate(aside):
     assert fastope.learn(log, **options).policy.digest == fit.policy.digest
 
 
-def test_a_fitted_prior_owes_nothing_to_the_rows_of_the_bound(aside):
+def test_a_fitted_prior_owes_nothing_to_the_rows_of_the_bound(held_out):
     log, other = oracle.make_log(3000, full=True), oracle.make_log(3000, 1, full=True)
     options = {"context": ["context", "user"], "categorical": "user", "certificate": "pac-bayes"}
-    fit, kept = fastope.learn(log, **options), aside()
+    fit, kept = fastope.learn(log, **options), held_out()
     rest = {name: np.delete(values, kept, axis=0) for name, values in log.items()}
     found, target = fit.to_dict(), fit.policy.probabilities(rest)
     expected = oracle.bound(
@@ -92,10 +92,10 @@ def test_a_fitted_prior_owes_nothing_to_the_rows_of_the_bound(aside):
     assert fastope.learn(other, **options).prior.digest == fit.prior.digest
 
 
-def test_a_cluster_is_held_out_whole_and_gets_an_interval_in_place_of_a_certificate(aside):
+def test_a_cluster_is_held_out_whole_and_gets_an_interval_in_place_of_a_certificate(held_out):
     log = oracle.make_log(8000)
     found = fastope.learn(log, cluster="user").to_dict()
-    assert not set(log["user"][aside()]) & set(np.delete(log["user"], aside()))
+    assert not set(log["user"][held_out()]) & set(np.delete(log["user"], held_out()))
     assert (found["certified"], found["certified_better"]) == (None, False)
     assert "cluster" in found["absent"]["certified"]
     assert found["lift"]["ci"][0] > 0

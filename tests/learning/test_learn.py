@@ -157,9 +157,9 @@ def test_a_large_log_is_tuned_on_a_part_and_then_fitted_whole(monkeypatch):
     assert oracle.true_value(fit.policy) > BEST - 0.005
 
 
-@pytest.mark.parametrize("shelves", [False, True])
-def test_the_cache_keeps_to_its_budget(shelves):
-    cache, reads = Cache(2000, shelves), []
+@pytest.mark.parametrize("spills", [False, True])
+def test_the_cache_keeps_to_its_budget(spills):
+    cache, reads = Cache(2000, spills), []
 
     def read(key):
         reads.append(key)
@@ -167,7 +167,7 @@ def test_the_cache_keeps_to_its_budget(shelves):
 
     for key in [0, 1, 2, 3] * 2:
         assert sum(block.sum() for block in cache.blocks(key, lambda k=key: read(k))) == 100 * key
-    assert (reads, cache.used) == (([0, 1, 2, 3], 2000) if shelves else ([0, 1, 2, 3, 2, 3], 1600))
+    assert (reads, cache.used) == (([0, 1, 2, 3], 2000) if spills else ([0, 1, 2, 3, 2, 3], 1600))
 
 
 def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):

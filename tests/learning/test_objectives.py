@@ -5,7 +5,7 @@ import pytest
 
 import fastope
 from fastope.learning import pac_bayes
-from fastope.learning.objectives import BOUNDS, Advantage, Imitation, Knobs
+from fastope.learning.objectives import BOUNDS, Advantage, Hyperparameters, Imitation
 from fastope.learning.optimiser import Point
 from fastope.policies.linear import FAMILIES
 from tests.learning import oracle
@@ -42,8 +42,8 @@ def test_gradients_match_finite_differences(problem, family, objective):
     mean, direction = PRIOR.mean + random.normal(0, 0.3, (4, 3)), random.normal(size=(4, 3))
 
     def at(step):
-        knobs = Knobs(0.8 + step[2], 0.1 * np.exp(step[3]))
-        return problem.evaluate(Point(mean + step[0] * direction, 0.7 * np.exp(step[1]), knobs))
+        hyper = Hyperparameters(0.8 + step[2], 0.1 * np.exp(step[3]))
+        return problem.evaluate(Point(mean + step[0] * direction, 0.7 * np.exp(step[1]), hyper))
 
     slopes = at(np.zeros(4))[1]
     differences = [(at(step)[0] - at(-step)[0]) / 0.004 for step in 0.002 * np.eye(4)]

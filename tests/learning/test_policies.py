@@ -12,7 +12,7 @@ from scipy.special import softmax
 import fastope
 from fastope import GaussianPolicy, InputError, MixedLogitPolicy, SoftmaxPolicy
 from fastope.policies import linear as policies
-from fastope.policies.fingerprint import Witnesses
+from fastope.policies.fingerprint import HashedColumns
 from fastope.policies.noise import RELATIVE_ERROR, SMALLEST
 from tests.learning import oracle
 
@@ -114,7 +114,7 @@ def test_a_learned_policy_is_evaluated_by_its_formula(family):
 def test_a_batch_is_read_and_hashed_once_however_many_logs_a_policy_remembers(monkeypatch):
     prior = fastope.learn(oracle.make_log(500)).policy
     policy, calls = fastope.learn(oracle.make_log(500, 1), prior=prior).policy, []
-    for home, name in [(policies, "read_contexts"), (Witnesses, "hashes")]:
+    for home, name in [(policies, "read_contexts"), (HashedColumns, "hashes")]:
         real = getattr(home, name)
         monkeypatch.setattr(home, name, lambda *a, real=real: calls.append(real) or real(*a))
     targets = {"learned": policy, "plain": SoftmaxPolicy(oracle.HABIT)}

@@ -6,7 +6,7 @@ import pytest
 import fastope
 from fastope import InputError
 from fastope.cli import main
-from fastope.features.columns import Column
+from fastope.features.columns import FeatureColumn
 from fastope.features.encoding import fit_encoding
 from tests.learning import oracle
 
@@ -85,7 +85,11 @@ def test_named_labels_are_logged_uniformly_and_can_be_learned():
 
 def test_training_and_prediction_see_the_same_features():
     rng, rows = np.random.default_rng(0), np.arange(999, -1, -1)
-    columns = [Column("a", "category"), Column("x", "list", 3), Column("b", "category")]
+    columns = [
+        FeatureColumn("a", "category"),
+        FeatureColumn("x", "list", 3),
+        FeatureColumn("b", "category"),
+    ]
     contexts = [rng.integers(400, size=1000), rng.normal(size=(1000, 3)), rows]
     encoding = fit_encoding(columns, contexts, dict.fromkeys(range(1000), ""))
     np.testing.assert_array_equal(encoding.features(contexts, rows), encoding.block(contexts, rows))
