@@ -1,8 +1,8 @@
 """Writing any readable log as one Parquet file."""
 
 import json
-from collections import Counter, deque
-from collections.abc import Generator, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.execution.threads import thread_count
-from fastope.execution.window import Refusal, accept, errors_last
-from fastope.logs.batch import Batch, Request, Split
-from fastope.logs.crew import Crew, read_ahead
+from fastope.execution.threads import batches_in_order, thread_count
+from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import Log, open_log
@@ -86,32 +84,9 @@ def _write(
                 types = types or {name: array.type for name, array in batch.columns.items()}
                 yield _fitted(batch, types).replace_schema_metadata(metadata)
 
-    with closing(_batches(log, request, threads)) as batches:
+    with closing(batches_in_order(log, request, threads)) as batches:
         rows = write_batches(out, fitted(batches), overlap=threads > 1)
     return Conversion(rows, list(types or ()), dict(ignored))
-
-
-def _batches(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
-    """In order. A few splits are each read a few batches ahead: a whole one may not fit."""
-    if threads == 1 or not log.portable:
-        yield from log.batches(request)
-        return
-    begun: deque[Generator[Batch, None, None]] = deque()
-    with Crew([None] * (threads - 1), threads - 1) as crew:
-        try:
-            for split in errors_last(log.splits()):
-                begun += read_ahead(crew, [_read(split, request)], Batch.memory)
-                if len(begun) > threads:
-                    yield from begun.popleft()
-            while begun:
-                yield from begun.popleft()
-        finally:
-            for stream in reversed(begun):
-                stream.close()
-
-
-def _read(split: Split | Refusal, request: Request) -> Iterator[Batch]:
-    yield from accept(split).batches(request)
 
 
 def _fitted(batch: Batch, types: Types) -> pa.RecordBatch:
@@ -139,7 +114,7 @@ def _cast(batch: Batch, name: str, kind: pa.DataType) -> pa.Array:
 
 def _widest_types(log: Log, threads: int) -> Types:
     types: Types = {}
-    with closing(_batches(log, _EVERYTHING, threads)) as batches:
+    with closing(batches_in_order(log, _EVERYTHING, threads)) as batches:
         for batch in batches:
             for name, array in batch.columns.items():
                 types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))

@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"fastope: {message}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        from fastope.logs.crew import has_stragglers
+        from fastope.execution.threads import has_stragglers
 
         if has_stragglers():  # all is saved by now
             os._exit(INTERRUPTED)

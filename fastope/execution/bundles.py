@@ -1,6 +1,5 @@
 """Splits for other processes. They travel in bundles, since sending a task has a cost."""
 
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import reduce
@@ -40,7 +39,7 @@ def fold_bundle(work: Callable[[Split], T], merge: Callable[[T, T], T], bundle: 
 
 
 def on_executor(
-    executor: Executor, task: Callable[[Bundle], Any], bundles: Iterable[Bundle]
+    executor: Executor, task: Callable[[Bundle], Any], bundles: Iterable[Bundle], workers: int
 ) -> Results:
-    workers = getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+    """An Executor does not tell its size, so `workers` is the caller's `threads`."""
     return in_order(lambda bundle: executor.submit(task, bundle), bundles, lambda: 2 * workers + 1)

@@ -8,7 +8,6 @@ from typing import Any
 from uuid import uuid4
 
 from fastope.errors import InputError, import_extra
-from fastope.execution.allocator import reusing_memory
 from fastope.execution.bundles import Bundle, Results
 from fastope.execution.window import in_order
 from fastope.logs.uris import public_name
@@ -50,8 +49,7 @@ def on_dask(client: Any, task: Callable[[Bundle], Any], bundles: Iterable[Bundle
 
 
 def _run(task: bytes, bundle: bytes) -> Any:
-    with reusing_memory():
-        return pickle.loads(task)(pickle.loads(bundle))
+    return pickle.loads(task)(pickle.loads(bundle))
 
 
 class _Window:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import closing
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeVar
 
 from fastope.errors import InputError
@@ -32,8 +32,6 @@ def fold(
     Only files go to an `executor`, and then `work` and `merge` must be picklable. What is already
     in this process's memory is quicker to fold here than to send.
     """
-    if log.is_tiny and threads is None and executor is None:  # the rest would cost more than it
-        return reduce(merge, [work(split) for split in log.splits()])
     results = run_splits(work, log, log.splits(), merge, threads, executor)
     total: T | None = None
     with progress_bar(progress, log.weight) as advance, closing(results):
@@ -57,13 +55,13 @@ def run_splits(
 ) -> Results[T]:
     """Runs of splits in their order, each with its merged result."""
     count = thread_count(threads)
-    engine = None if executor is None else _engine(executor)
+    engine = None if executor is None else _engine(executor, count)
     if engine is None or not log.portable:
-        return on_threads(work, splits, count, may_stall=log.may_stall)
+        return on_threads(work, log, splits, count)
     return engine(executor, partial(fold_bundle, work, merge), bundled(splits, log.weight))
 
 
-def _engine(executor: Any) -> Callable[..., Results[Any]]:
+def _engine(executor: Any, threads: int) -> Callable[..., Results[Any]]:
     classes = library_of(executor)
     if "distributed.Client" in classes:
         from fastope.execution.dask import on_dask
@@ -74,7 +72,7 @@ def _engine(executor: Any) -> Callable[..., Results[Any]]:
 
         return on_spark
     if isinstance(executor, Executor):
-        return on_executor
+        return partial(on_executor, workers=threads)
     raise InputError(
         "executor must be a dask.distributed.Client, a SparkSession or a "
         f"concurrent.futures.Executor, not a {type(executor).__name__}."

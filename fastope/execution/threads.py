@@ -2,117 +2,169 @@
 
 import math
 import os
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from fastope.errors import whole_number
 from fastope.execution.bundles import Results
-from fastope.execution.window import Refusal, accept, errors_last, in_order
-from fastope.logs.batch import Split
-from fastope.logs.crew import Crew
-from fastope.logs.pace import pace
+from fastope.execution.window import accept, errors_last, in_order
+from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.log import Log
 
 S = TypeVar("S")
 T = TypeVar("T")
 MAX_THREADS = 1024
-# Limits on the batches of one split that are worked on at once.
-_MOST_SHARED, _SHARED_BYTES = 6, 2**25
+_THREAD_NAME = "fastope"
+_BATCHES_AHEAD = 2
+_STOP_SECONDS = 1
 
 
 def thread_count(threads: int | None) -> int:
     return _usable_cores() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
 
 
+@dataclass(frozen=True)
+class RunningSplit:
+    """A split as a fold's work gets it on threads. It ends early if the fold has failed."""
+
+    inner: Split
+    threads: int  # its share of the cores: more than one where splits are few
+    reads_ahead: bool
+    stopped: threading.Event
+
+    @property
+    def index(self) -> int:
+        return self.inner.index
+
+    @property
+    def weight(self) -> float:
+        return self.inner.weight
+
+    def files(self) -> tuple[FileId, ...]:
+        return self.inner.files()
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        with ExitStack() as stack:
+            if self.reads_ahead:
+                batches = self.inner.batches(replace(request, threads=self.threads))
+                batches = stack.enter_context(_read_ahead(batches))
+            else:
+                batches = self.inner.batches(request)
+            for batch in batches:
+                if self.stopped.is_set():
+                    raise CancelledError
+                yield batch
+
+
 def on_threads(
-    work: Callable[[Split], T], splits: Iterable[Split], threads: int, *, may_stall: bool = False
+    work: Callable[[Any], T], log: Log, splits: Iterable[Split], threads: int
 ) -> Results[T]:
-    """`may_stall` keeps this thread off work in which it might not hear Ctrl-C."""
-    window = 2 * threads + 1
-    coming: Iterator[Any] = errors_last(splits)
-    first = list(islice(coming, window))
-    seen, is_short = len(first), len(first) < window
-    job = _Job(work, threads, seen if is_short else None)
-    numbered = enumerate(map(accept, chain(_emptied(first), coming)))
-    if threads == 1 or seen < 2:
-        yield from (([split], job.run(number, split)) for number, split in numbered)
+    stopped = threading.Event()
+
+    def run(split: Split) -> T:
+        share = max(round(threads * split.weight / log.weight), 1) if log.weight else 1
+        # Only files are read ahead: a database's cursor must stay on its own thread.
+        return work(RunningSplit(split, share, share > 1 and log.portable, stopped))
+
+    with closing(map_in_order(run, splits, threads)) as results:
+        try:
+            for split, result in results:
+                yield [split], result
+        finally:
+            stopped.set()
+
+
+def map_in_order(
+    work: Callable[[S], T], items: Iterable[S], threads: int
+) -> Generator[tuple[S, T], None, None]:
+    """Each item with its result. Items are drawn on this thread, and a lone one is run here."""
+    coming = errors_last(items)
+    first = list(islice(coming, min(threads, 2)))
+    tasks = map(accept, chain(first, coming))
+    if len(first) < 2:
+        yield from ((item, work(item)) for item in tasks)
         return
-    # A short job cannot afford to wake this thread for each result. A long one needs it free.
-    with_caller = is_short and not may_stall
-    helpers = min(threads, seen) - with_caller
-    with Crew([None] * helpers, helpers, with_caller=with_caller) as crew:
-        results = in_order(lambda each: crew.submit(job.run, *each), numbered, lambda: window)
-        try:
-            yield from (([split], result) for (_, split), result in results)
-        finally:
-            job.last = -1
-            results.close()
+    with _thread_pool(threads) as submit:
+        yield from in_order(partial(submit, work), tasks, lambda: 2 * threads + 1)
 
 
-def shared_map(
-    work: Callable[[S], T], items: Iterable[S], bytes_of: Callable[[S], int] = lambda _: 0
-) -> Generator[T, None, None]:
-    """As `map`, within a split, with the help of any cores that have no split of their own."""
-    crew = pace.crew
-    with closing(errors_last(items)) as coming:
-        while crew is None or crew.is_alone:
-            if (item := next(coming, None)) is None:
-                return
-            yield work(accept(item))
-            del item
-        first = list(islice(coming, 2))
-        size = max((bytes_of(each) for each in first if not isinstance(each, Refusal)), default=0)
-        window = min(crew.size + 1, _MOST_SHARED, _SHARED_BYTES // max(size, 1))
-        rest = map(accept, chain(_emptied(first), coming))
-        if window < 2 or len(first) < 2:
-            yield from (work(item) for item in rest)
-            return
-        with closing(in_order(partial(crew.submit, _apart, work), rest, lambda: window)) as results:
-            yield from (result for _, result in results)
+def batches_in_order(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
+    """A few splits are each read a few batches ahead, since a whole one may not fit in memory."""
+    if threads == 1 or not log.portable:
+        yield from log.batches(request)
+        return
 
+    def read(split: Any) -> Iterator[Batch]:
+        yield from accept(split).batches(request)
 
-def _apart(work: Callable[[S], T], item: S) -> T:
-    """A user's function that reads a log must not take on the tasks that call it."""
-    crew, pace.crew = pace.crew, None
+    begun: deque[tuple[ExitStack, Iterator[Batch]]] = deque()
+    splits = errors_last(log.splits())
     try:
-        return work(item)
+        while True:
+            for split in islice(splits, threads - len(begun)):
+                stack = ExitStack()
+                begun.append((stack, stack.enter_context(_read_ahead(read(split)))))
+            if not begun:
+                return
+            yield from begun[0][1]
+            begun.popleft()[0].close()
     finally:
-        pace.crew = crew
+        for stack, _ in begun:
+            stack.close()
 
 
-def _emptied(items: list[S]) -> Iterator[S]:
-    """So that an item's memory goes when it has been used."""
-    while items:
-        yield items.pop(0)
+def has_stragglers() -> bool:
+    """Whether, a moment after a fold failed, one of its threads still compiles or waits."""
+    ours = [each for each in threading.enumerate() if each.name.startswith(_THREAD_NAME)]
+    deadline = time.monotonic() + _STOP_SECONDS
+    for thread in ours:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return any(thread.is_alive() for thread in ours)
 
 
-class _Job(Generic[T]):
-    """Runs splits. Given their number, it has cores that find none left help with the others."""
+@contextmanager
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Iterator[Batch]]:
+    """The same batches, which one other thread starts to read at once."""
+    with _thread_pool(1) as submit:
+        coming = deque(submit(next, batches, None) for _ in range(_BATCHES_AHEAD))
 
-    def __init__(self, work: Callable[[Split], T], threads: int, splits: int | None) -> None:
-        self.last = math.inf  # the number of the last split that is still wanted
-        self._work = work
-        self._helpers = min(math.ceil(threads / splits), threads - 1) if splits else 0
-        self._idle_cores = [None] * (threads - (splits or threads))
-        self._unstarted = count((splits or 0) - threads, -1)
+        def take() -> Iterator[Batch]:
+            while (batch := coming.popleft().result()) is not None:
+                coming.append(submit(next, batches, None))
+                yield batch
 
-    def run(self, number: int, split: Split) -> T:
-        before = pace.crew, pace.is_stopped
+        yield take()
+
+
+@contextmanager
+def _thread_pool(threads: int) -> Iterator[Callable[..., Future[Any]]]:
+    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
+
+    def submit(call: Callable[..., Any], *arguments: Any) -> Future[Any]:
         try:
-            with Crew(self._idle_cores, self._helpers) if self._helpers else nullcontext() as crew:
-                pace.crew, pace.is_stopped = crew, lambda: number > self.last
-                result = self._work(split)
-        except BaseException:
-            self.last = min(self.last, number)
-            raise
-        finally:
-            pace.crew, pace.is_stopped = before
-        if next(self._unstarted) <= 0:
-            self._idle_cores.append(None)
-        return result
+            return pool.submit(call, *arguments)
+        except RuntimeError as error:
+            if "interpreter shutdown" not in str(error):
+                raise
+        # Pools take no work once the main thread has ended, though other threads may go on.
+        pool.shutdown()
+        done: Future[Any] = Future()
+        done.set_result(call(*arguments))
+        return done
+
+    try:
+        yield submit
+    finally:  # without waiting: Ctrl-C must not wait with a thread that waits for a server
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _usable_cores() -> int:

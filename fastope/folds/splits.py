@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import iadd
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from fastope.events.faults import Faults
 from fastope.events.metrics import counts
 from fastope.events.options import EventOptions
 from fastope.execution.fold import fold
+from fastope.execution.threads import RunningSplit
 from fastope.logs.batch import Batch, FileId, Kind, Request, Split
 from fastope.logs.log import Log
 from fastope.logs.sizing import row_locator
@@ -33,6 +34,7 @@ class NumberedSplit:
     events: float = 0.0
     file_ids: tuple[FileId, ...] = ()
     alias: str | None = None  # the name of the log, if the split is of a copy
+    threads: int = 1  # the cores that work on it may use
 
     @property
     def index(self) -> int:
@@ -41,6 +43,13 @@ class NumberedSplit:
     @property
     def weight(self) -> float:
         return self.split.weight
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        return self.split.batches(request)
+
+    def files(self) -> tuple[FileId, ...]:
+        """Only in the pass that counts the rows: a fold need check them for copies just once."""
+        return () if self.rows else self.split.files()
 
     def numbered(self, request: Request) -> Iterator[tuple[int, Batch]]:
         """The batches that have rows, each with the number of rows before it in the log."""
@@ -72,9 +81,9 @@ class NumberedLog(Log):
         merge: Callable[[T, T], T],
         progress: str | None = None,
     ) -> T:
-        any_work: Any = work
+        numbered = partial(_on_numbered, work)
         total = fold(
-            any_work, self, merge, threads=self.threads, executor=self.executor, progress=progress
+            numbered, self, merge, threads=self.threads, executor=self.executor, progress=progress
         )
         assert total is not None
         return total
@@ -97,6 +106,13 @@ class NumberedLog(Log):
                 for _, batch in batches:
                     return batch
         raise _no_rows(self.name)
+
+
+def _on_numbered(work: Callable[[NumberedSplit], T], split: Any) -> T:
+    """On threads, a split reads through the fold's wrapper, so that Ctrl-C stops it."""
+    if isinstance(split, RunningSplit):
+        split = replace(cast(NumberedSplit, split.inner), split=split, threads=split.threads)
+    return work(split)
 
 
 @contextmanager

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from fastope.events.ids import Index, value_codes
 from fastope.events.reading import Events
-from fastope.execution.threads import shared_map
+from fastope.execution.threads import map_in_order
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role, Subset
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.learning.cache import Cache
-from fastope.logs.pace import stoppable
 from fastope.policies.blas import serial_blas
 from fastope.policies.linear import Policy
 
@@ -122,10 +121,10 @@ def _split_total(
     cache: Cache,
     part: NumberedSplit,
 ) -> Any:
-    blocks = stoppable(cache.blocks(part.index, partial(reader.blocks, part)))
+    blocks = cache.blocks(part.index, partial(reader.blocks, part))
     wanted: Any = (block for block in blocks if not roles or block.role in roles)
     with serial_blas():
-        return sum(shared_map(work, wanted))
+        return sum(total for _, total in map_in_order(work, wanted, part.threads))
 
 
 def _joined(pieces: list[TrainingBlock]) -> TrainingBlock:

@@ -13,7 +13,7 @@ from fastope.events.arrays import matrix_lists
 from fastope.events.faults import Faults
 from fastope.events.options import Names, names
 from fastope.execution.progress import progress_bar
-from fastope.execution.threads import on_threads, thread_count
+from fastope.execution.threads import map_in_order, thread_count
 from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Kind, Request
@@ -63,7 +63,7 @@ def predict(
     )
     work: Any = partial(_predictions, chosen, named, kept, checked_seed(seed), on_invalid)
     threads = thread_count(threads)
-    results = on_threads(work, _numbered(log, request), threads)
+    results = map_in_order(work, _numbered(log, request), threads)
     with closing(results):
         records: Iterable[Any] = (record for _, record in results)
         if out is not None:

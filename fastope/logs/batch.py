@@ -31,6 +31,8 @@ class Request:
     hasty: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
+    # Cores that a reader may use for a split: more than one where a log has few splits.
+    threads: int = 1
     # The last table's column names with what they gave, since a log's tables mostly repeat them.
     matched: dict[tuple[str, ...], Any] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -49,13 +51,6 @@ class Batch:
     # Lines that were not events, counted by reason. A batch may have these and no rows.
     ignored: Mapping[str, int] = field(default_factory=dict)
 
-    def memory(self) -> int:
-        """In bytes, roughly. A slice of a column that is not of numbers counts as all of it."""
-        return sum(
-            8 * self.rows if pa.types.is_primitive(column.type) else column.get_total_buffer_size()
-            for column in self.columns.values()
-        )
-
 
 class FileId(NamedTuple):
     path: str  # resolved, and free of credentials
@@ -66,8 +61,10 @@ class FileId(NamedTuple):
 class Split(Protocol):
     """A share of a log, whatever the number of threads. Splits of files can be pickled."""
 
-    # Its place in the log, from 0: the same in every pass.
-    index: int
+    @property
+    def index(self) -> int:
+        """Its place in the log, from 0: the same in every pass."""
+        ...
 
     @property
     def weight(self) -> float:

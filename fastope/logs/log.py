@@ -10,8 +10,6 @@ class Log:
     defaults: Mapping[str, str] = {}  # the format's own columns, by option
     repeatable = True  # whether a second pass gives the same rows in the same order
     portable = False  # whether other processes can read its splits
-    is_tiny = False  # a few rows in memory, but not none
-    may_stall = False  # whether a read can wait long, on a server or a pipe
     weight: float = 0  # the sum of its splits' weights, or 0 where that is unknown
 
     def splits(self) -> Iterable[Split]:

@@ -9,13 +9,12 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.frames import Frame, as_frame, library_of
-from fastope.logs.pace import stoppable
 from fastope.logs.projection import select_in, select_typed
 from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import reading
 
 _SPLIT_VALUES = 2**18
-FEWEST_SPLIT_ROWS, _MOST_SPLIT_ROWS = 2**12, 2**22
+_FEWEST_SPLIT_ROWS, _MOST_SPLIT_ROWS = 2**12, 2**22
 
 # Gives a source's frames, which need hold only the requested columns.
 Scan = Callable[[Request], Iterable[Any]]
@@ -38,7 +37,6 @@ class FrameSplit:
             for frame, rows, offset in self.pieces
             for batch in frame.batches(request, self.name, rows, offset)
         )
-        batches = stoppable(batches)
         return batches if len(self.pieces) == 1 else join_small(batches, request)
 
     def files(self) -> tuple[FileId, ...]:
@@ -64,7 +62,7 @@ class StreamSplit:
 
     def _read(self, request: Request) -> Iterator[Batch]:
         offset = 0
-        for item in stoppable(iter(self.scan(request))):
+        for item in self.scan(request):
             frame = require_frame(item)
             if frame.rows:
                 yield from frame.batches(request, self.name, range(frame.rows), offset)
@@ -107,8 +105,8 @@ def frame_splits(frames: Sequence[Frame], name: str) -> Iterator[FrameSplit]:
 
 def _split_rows(frames: Sequence[Frame]) -> int:
     rows = sum(frame.rows for frame in frames)
-    if rows <= FEWEST_SPLIT_ROWS:
-        return FEWEST_SPLIT_ROWS
+    if rows <= _FEWEST_SPLIT_ROWS:
+        return _FEWEST_SPLIT_ROWS
     values = rows * max(next(frame for frame in frames if frame.rows).width(), 1)
     splits = split_count(values / _SPLIT_VALUES)
     return -(-rows // max(splits, -(-rows // _MOST_SPLIT_ROWS)))

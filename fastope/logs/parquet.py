@@ -4,7 +4,7 @@ import math
 import os
 from bisect import bisect_left
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import accumulate, chain, pairwise
@@ -15,9 +15,7 @@ import pyarrow.parquet as pq
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
-from fastope.logs.crew import read_ahead
 from fastope.logs.file import File
-from fastope.logs.pace import pace
 from fastope.logs.parquet_plan import Plan
 from fastope.logs.projection import Select
 from fastope.logs.sizing import locate_among, row_locator
@@ -236,33 +234,12 @@ def _records(
     runs = [[group] for group in groups] if plan.group_by_group else [groups]
 
     def decoded(leaves: list[int]) -> Iterator[pa.RecordBatch]:
-        each = (reader.iter_batches(batch_rows, run, leaves, False) for run in runs)
+        each = (
+            reader.iter_batches(batch_rows, run, leaves, plan.request.threads > 1) for run in runs
+        )
         return chain.from_iterable(each)
 
-    crew = pace.crew
-    if not crew or (rows <= _READ_AHEAD_ROWS and stored_bytes <= _WIDE_PART_BYTES):
-        yield from ((record,) for record in decoded(plan.leaves))
-        return
-    # Streams may share a reader, as in Arrow's own scanner, unless it keeps a cache.
-    shares = plan.leaves_in(1 if prefetch else _STREAMS_PER_THREAD * crew.size)
-    with ExitStack() as stack:
-        streams = read_ahead(
-            crew, [decoded(leaves) for leaves in shares], pa.RecordBatch.get_total_buffer_size
-        )
-        yield from _abreast([stack.enter_context(closing(stream)) for stream in streams])
-
-
-def _abreast(streams: Sequence[Iterator[pa.RecordBatch]]) -> Iterator[Records]:
-    """The same rows from each. A dictionary column's batches end with each row group."""
-    held = [next(stream, None) for stream in streams]
-    while None not in held:
-        records: Any = tuple(held)
-        rows = min(map(len, records))
-        yield tuple(record if len(record) == rows else record[:rows] for record in records)
-        held = [
-            next(stream, None) if len(record) == rows else record[rows:]
-            for record, stream in zip(records, streams, strict=True)
-        ]
+    yield from ((record,) for record in decoded(plan.leaves))
 
 
 def _batches(file: File, decoded: Iterator[Records], plan: Plan, rows: range) -> Iterator[Batch]:

@@ -12,7 +12,6 @@ from fastope.logs.batch import Request, Split
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.log import Log
 from fastope.logs.memory import (
-    FEWEST_SPLIT_ROWS,
     Scan,
     StreamSplit,
     as_scan,
@@ -32,7 +31,6 @@ class FrameLog(Log):
     def __init__(self, frames: Sequence[Frame], name: str) -> None:
         self.frames, self.name = frames, name
         self.weight = sum(frame.rows for frame in frames)
-        self.is_tiny = 0 < self.weight <= FEWEST_SPLIT_ROWS
 
     def splits(self) -> Iterable[Split]:
         return frame_splits(self.frames, self.name)
@@ -56,7 +54,6 @@ class FileLog(Log):
         self.files = [file for file in found if isinstance(file, File)]
         self.repeatable = len(self.files) == len(found) and isinstance(how.predictions, File | None)
         self.portable = self.repeatable
-        self.may_stall = not self.repeatable or any(file.store.remote for file in self.files)
         self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
         self.split_bytes = split_bytes(self.files)
         self.defaults = how.defaults

@@ -12,7 +12,6 @@ from fastope.logs import ipc, parquet
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.file import File, Pipe
 from fastope.logs.files import NO_ROWS
-from fastope.logs.pace import in_turn, stoppable
 from fastope.logs.readers import FileReader, Reading
 from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import LocalStore, reading
@@ -45,7 +44,7 @@ class FileSplit:
         return sum(file_weight(piece.file) / piece.parts for piece in self.pieces)
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        return join_small(stoppable(self._read(request)), request)
+        return join_small(self._read(request), request)
 
     def files(self) -> tuple[FileId, ...]:
         return tuple(self._identify(piece.file) for piece in self.pieces if piece.number == 0)
@@ -61,9 +60,7 @@ class FileSplit:
         for is_small, run in groupby(self.pieces, _is_small):
             if is_small:
                 for files in _fetches(piece.file for piece in run if piece.file.stored_bytes):
-                    with in_turn():
-                        batches = reader.read_small(self._fetch(files))
-                    yield from batches
+                    yield from reader.read_small(self._fetch(files))
             else:
                 yield from chain.from_iterable(reader.read(p.file, p.part) for p in run)
         for file, *_ in self.pieces:
@@ -71,7 +68,7 @@ class FileSplit:
                 self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
 
     def _fetch(self, files: list[File]) -> list[File]:
-        fetched = [_fetched(file) for file in stoppable(iter(files))]
+        fetched = [_fetched(file) for file in files]
         self._identified |= {file.path: file.identify() for file in fetched}
         return fetched
 
@@ -106,7 +103,7 @@ class PipeSplit:
     weight = 0
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        return join_small(stoppable(self._read(request)), request)
+        return join_small(self._read(request), request)
 
     def files(self) -> tuple[FileId, ...]:
         return ()

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, event_request
-from fastope.execution.threads import shared_map
 from fastope.kernels import layout
 from fastope.kernels.lists import largest_ratios
 from fastope.logs.arrays import concatenated
@@ -58,13 +57,12 @@ class Summarizer:
         """The sums of one split, to be passed through `merged`."""
         waiting: list[State] = []
         cells = 0
-        batches = split.batches(self.request)
-        with closing(shared_map(self.summarize, batches, Batch.memory)) as results:
-            for states in results:
-                if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
-                    waiting, cells = [merged(*waiting)], 0
-                waiting += states
-                cells += sum(state.size for state in states)
+        for batch in split.batches(self.request):
+            states = self.summarize(batch)
+            if len(waiting) > _WAITING_STATES or cells > _WAITING_CELLS:
+                waiting, cells = [merged(*waiting)], 0
+            waiting += states
+            cells += sum(state.size for state in states)
         if not waiting:
             waiting = [empty_state(self._settings.pairs)]
         if files := split.files():  # always merged, as a checkpoint would, for the same bits

@@ -19,8 +19,7 @@ import pytest
 import fastope
 from fastope.cli import main
 from fastope.execution.fold import fold
-from fastope.execution.threads import shared_map
-from fastope.logs.crew import has_stragglers
+from fastope.execution.threads import has_stragglers, map_in_order
 from fastope.logs.log import Log
 from fastope.logs.sources import open_log
 from tests.execution.engines import assert_close, events, ips, ips_of, spoil
@@ -38,7 +37,7 @@ class Numbered(Log):
     def splits(self):
         for index in range(self.count):
             self.planned = index
-            yield SimpleNamespace(index=index, weight=1)
+            yield SimpleNamespace(index=index, weight=1, files=tuple)
         if self.error:
             raise fastope.InputError(self.error)
 
@@ -47,7 +46,7 @@ class Numbered(Log):
 def how(request):
     with ThreadPoolExecutor(3) as pool:
         options = {"one thread": {"threads": 1}, "threads": {"threads": 3}}
-        yield options.get(request.param, {"executor": pool})
+        yield options.get(request.param, {"executor": pool, "threads": 3})
 
 
 def test_results_merge_in_order_through_a_bounded_window(how):
@@ -85,26 +84,16 @@ def test_one_split_runs_on_the_callers_thread():
     assert fold(lambda _: threading.get_ident(), Numbered(1), max) == threading.get_ident()
 
 
-@pytest.mark.parametrize(("threads", "splits"), [(2, 1), (2, 2), (2, 3), (3, 2), (3, 6)])
-def test_idle_cores_help_the_last_split_and_no_more_threads_run(threads, splits):
-    running, crowds, helped = [], [], set()
+@pytest.mark.parametrize(("threads", "splits", "share"), [(2, 1, 2), (8, 2, 4), (3, 6, 1)])
+def test_few_splits_share_the_cores(threads, splits, share):
+    log = Numbered(splits)
+    log.weight = splits
+    assert fold(lambda split: {split.threads}, log, operator.or_, threads=threads) == {share}
 
-    def task(index):
-        running.append(index)
-        crowds.append(len(running))
-        time.sleep(0.002)
-        running.pop()
-        return threading.get_ident()
 
-    def work(split):
-        tasks = [split.index] * (100 if split.index == splits - 1 else 3)
-        if len(set(shared_map(task, tasks))) > 1:
-            helped.add(split.index)
-        return 0
-
-    fold(work, Numbered(splits), max, threads=threads)
-    assert splits - 1 in helped
-    assert max(crowds) <= threads
+def test_no_more_threads_run_than_were_asked_for():
+    used = {ident for _, ident in map_in_order(lambda _: threading.get_ident(), range(50), 3)}
+    assert 1 <= len(used) <= 3
 
 
 def test_an_error_stops_the_other_threads_at_their_next_batch():
@@ -121,6 +110,7 @@ def test_an_error_stops_the_other_threads_at_their_next_batch():
 
     with pytest.raises(ZeroDivisionError):
         fold(work, open_log(events(600_000)), max, threads=2)
+    assert not has_stragglers()
     assert 0 < len(read) < 1000
 
 

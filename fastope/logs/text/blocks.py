@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -17,10 +17,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, has_byte, pooled, where_byte
-from fastope.logs.crew import read_ahead
 from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
-from fastope.logs.pace import pace
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -168,13 +166,7 @@ class Text:
         first = self.skipped(skip)
         if part is None:
             left, lines = 0 if self.whole else math.inf, count_lines(self._start[:first])
-            blocks = self._blocks(first, self._start[first:], left, framing, lines)
-            # A pipe's reader could not be stopped while it waits.
-            if self.whole or not pace.crew or isinstance(self._file, Pipe):
-                return blocks
-            return self._resources.enter_context(
-                closing(read_ahead(pace.crew, [blocks], lambda block: len(block.data))[0])
-            )
+            return self._blocks(first, self._start[first:], left, framing, lines)
         start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
         if stop < start:
             raise InputError(
