@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from fastope.errors import InputError, require_choice
 from fastope.events.options import EventArguments, event_options
-from fastope.logs.files import shared_files
+from fastope.logs.identity import shared_files
 from fastope.report.assembly import assemble
 from fastope.report.columns import finite_results
 from fastope.report.options import DEFAULT_OPTIONS, ReportArguments, report_options
 from fastope.report.result import Report
 from fastope.storage import FilePath, is_path
-from fastope.summary.finding import separate_summaries
+from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, pack, save_summary, unpack
 from fastope.summary.settings import Settings, SummaryArguments, make_settings
 from fastope.summary.state import State, empty_state, merged

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.execution.fold import run_splits
-from fastope.execution.ledger import Ledger, record_of
+from fastope.execution.manifest import CheckpointManifest, record_of
 from fastope.execution.progress import progress_bar
 from fastope.logs.batch import FileId, Split
 from fastope.logs.file import File
@@ -62,10 +62,10 @@ def resumable_fold(
     state = _State(_prepare(folder), _fingerprints(settings, log), pack)
     state.load(log, unpack)
     listing, joining = partial(_list_files, work), partial(_merge_listed, merge)
-    results = run_splits(listing, log, state.ledger.remaining(log), joining, threads, executor)
+    results = run_splits(listing, log, state.manifest.remaining(log), joining, threads, executor)
     try:
         with progress_bar(progress, log.weight) as advance, closing(results):
-            advance(state.ledger.weight)
+            advance(state.manifest.weight)
             for splits, (result, files) in results:
                 state.add(splits, files, result, merge)
                 advance(sum(split.weight for split in splits))
@@ -80,7 +80,7 @@ def resumable_fold(
 class _State(Generic[T]):
     def __init__(self, path: Path, settings: dict[str, str], pack: Callable[[T], Packed]) -> None:
         self._path, self._settings, self._pack = path, settings, pack
-        self.ledger = Ledger()
+        self.manifest = CheckpointManifest()
         self.total: T | None = None
         # The state before the unfinished file. If that file is mended, the rest is not read again.
         self._before: tuple[list[Any], Packed | None] | None = None
@@ -94,23 +94,23 @@ class _State(Generic[T]):
             saved, now = header["settings"], self._settings
             if changed := sorted(key for key in saved | now if saved.get(key) != now.get(key)):
                 raise self._refusal(f"was made with other settings ({', '.join(changed)})")
-            self.ledger = Ledger.from_json(header["ledger"])
+            self.manifest = CheckpointManifest.from_json(header["ledger"])
             total: Packed | None = _member("total", header, arrays)
-            objection = self.ledger.objection(log)
-            if self.ledger.unfinished:
+            objection = self.manifest.objection(log)
+            if self.manifest.unfinished:
                 self._before = header["mark"], _member("before", header, arrays)
                 if objection:
-                    self.ledger, total = self.ledger.rewound(self._before[0]), self._before[1]
-                    objection = self.ledger.objection(log)
+                    self.manifest, total = self.manifest.rewound(self._before[0]), self._before[1]
+                    objection = self.manifest.objection(log)
             if objection:
                 raise self._refusal(objection)
             self.total = None if total is None else unpack(*total)
 
     def add(self, splits: Any, files: Any, result: T, merge: Callable[[T, T], T]) -> None:
         self._is_worth_saving = False  # Ctrl-C may fall between any of the next lines
-        mark = None if self.ledger.unfinished else self.ledger.mark()
-        self.ledger.add(splits, files)
-        if mark and self.ledger.unfinished:
+        mark = None if self.manifest.unfinished else self.manifest.mark()
+        self.manifest.add(splits, files)
+        if mark and self.manifest.unfinished:
             self._before = mark, None if self.total is None else deepcopy(self._pack(self.total))
         self.total = result if self.total is None else merge(self.total, result)
         self._is_worth_saving = True
@@ -121,9 +121,9 @@ class _State(Generic[T]):
         if not self._is_worth_saving or self.total is None:
             return
         start = time.monotonic()
-        header: dict[str, Any] = {"settings": self._settings, "ledger": self.ledger.to_json()}
+        header: dict[str, Any] = {"settings": self._settings, "ledger": self.manifest.to_json()}
         members: dict[str, Packed | None] = {"total": self._pack(self.total)}
-        if self.ledger.unfinished and self._before:
+        if self.manifest.unfinished and self._before:
             header["mark"], members["before"] = self._before
         arrays: dict[str, np.ndarray] = {}
         for name, packed in members.items():
@@ -164,8 +164,8 @@ def _prepare(folder: FilePath) -> Path:
 
 
 def _fingerprints(settings: Mapping[str, Any], log: FileLog) -> dict[str, str]:
-    own: dict[str, Any] = {"format": log.reading.format}
-    if isinstance(predictions := log.reading.predictions, File):
+    own: dict[str, Any] = {"format": log.options.format}
+    if isinstance(predictions := log.options.predictions, File):
         with reading(predictions.name, predictions.store.secrets):
             own["predictions"] = record_of(predictions, predictions.identify().digest)
     return {

@@ -17,7 +17,7 @@ from fastope.learning.objectives import BOUNDS, Hyperparameters, Imitation
 from fastope.learning.optimiser import Point, Problem, maximise, second_moments
 from fastope.learning.settings import LearningSettings, dependent_rows
 from fastope.logs.batch import Kind, Request
-from fastope.logs.files import shared_files
+from fastope.logs.identity import shared_files
 from fastope.policies.fingerprint import fingerprint_of
 from fastope.policies.linear import Policy, require_size
 

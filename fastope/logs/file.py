@@ -1,4 +1,4 @@
-"""One file of a log: its name, its bytes and its format."""
+"""One file of a log: its name and its bytes."""
 
 import io
 import os
@@ -12,19 +12,10 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
-from fastope.logs.files import digest
-from fastope.logs.stores import Store, reading
-from fastope.logs.text import TEXT_FORMATS
+from fastope.logs.identity import digest
+from fastope.logs.stores import Store
 
-FORMATS = ("parquet", "arrow", *TEXT_FORMATS)
-_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
-_SUFFIXES = {name: name for name in FORMATS} | {
-    **dict.fromkeys(("parq", "pq"), "parquet"),
-    **dict.fromkeys(("arrows", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("json", "ndjson"), "jsonl"),
-    "tab": "tsv",
-    "ldf": "vw",
-}
+CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _START_BYTES = 64
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -146,29 +137,7 @@ class _Replay(io.RawIOBase):
 def codec_of(name: str) -> str | None:
     stem, _, suffix = name.lower().rpartition(".")
     # pandas' manual saves "df.parquet.gzip", whose pages are compressed and whose bytes are not.
-    return None if stem.endswith(".parquet") else _CODECS.get(suffix)
-
-
-def format_by_suffix(name: str) -> str | None:
-    stem, _, suffix = name.lower().rpartition(".")
-    return _SUFFIXES.get(stem.rpartition(".")[2] if suffix in _CODECS else suffix)
-
-
-def format_by_content(file: File | Pipe) -> str:
-    with reading(file.name, file.store.secrets if isinstance(file, File) else ()):
-        start = file.start()
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return "arrow"
-    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
-        return "jsonl"
-    if b"\0" not in start or start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "csv"
-    raise InputError(
-        f"Cannot tell the format of {file.name}. fastope reads {', '.join(FORMATS)}, and text "
-        f"compressed as .{', .'.join(_CODECS)}. Pass --format, or a pattern that leaves it out."
-    )
+    return None if stem.endswith(".parquet") else CODECS.get(suffix)
 
 
 def _decompress(stream: pa.NativeFile, codec: str | None) -> pa.NativeFile:

@@ -30,7 +30,7 @@ def _stats(source: Any, log: Log) -> Iterator[os.stat_result]:
     """Of each local file that is read."""
     paths = list(source.files) if type(source).__name__ == "FileSystemDataset" else []
     if isinstance(log, FileLog):
-        paths = [file.path for file in (*log.files, log.reading.predictions) if file]
+        paths = [file.path for file in (*log.files, log.options.predictions) if file]
     for path in [*paths, *_paths(source)]:
         with suppress(OSError, ValueError):
             yield os.fstat(sys.stdin.fileno()) if path == "-" else os.stat(path)

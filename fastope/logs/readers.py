@@ -14,7 +14,8 @@ from fastope.logs import ipc, parquet
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import declared, declared_by
-from fastope.logs.file import File, Partitions, Pipe, format_by_content, format_by_suffix
+from fastope.logs.detection import format_by_content, format_by_suffix
+from fastope.logs.file import File, Partitions, Pipe
 from fastope.logs.formats import Format
 from fastope.logs.names import Selection, plain_name
 from fastope.logs.projection import select_in
@@ -23,7 +24,7 @@ from fastope.logs.text import TEXT_FORMATS, text_format
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options that say how to read every file of a log."""
 
     format: str | None = None
@@ -36,7 +37,7 @@ class Reading:
     def text(self, name: str) -> Format:
         return text_format(name, self.predictions)
 
-    def with_defaults(self, files: Sequence[File | Pipe]) -> "Reading":
+    def with_defaults(self, files: Sequence[File | Pipe]) -> "ReadOptions":
         """Those of each text format among the files, and those that the first file declares."""
         names = {self.format or format_by_suffix(file.name) for file in files}
         defaults: dict[str, str] = {}
@@ -58,10 +59,10 @@ class Reading:
 
 
 class FileReader:
-    def __init__(self, how: Reading, request: Request) -> None:
-        self._how, self._request = how, request
+    def __init__(self, options: ReadOptions, request: Request) -> None:
+        self._options, self._request = options, request
         self.empty: set[str] = set()  # the paths of the files that had no rows
-        self._parquet = parquet.ParquetReader(how.select, self.empty)
+        self._parquet = parquet.ParquetReader(options.select, self.empty)
         self._names = {plain_name(name): name for name in request.columns}
         self._relaxed: dict[frozenset[str], Request] = {}
 
@@ -78,7 +79,7 @@ class FileReader:
         """Opens the Parquet files at once, and decodes on demand."""
         runs: list[Iterator[Batch]] = []
         for (is_parquet, partitions), run in groupby(files, self._likeness):
-            if is_parquet and self._how.predictions is None:
+            if is_parquet and self._options.predictions is None:
                 read = partial(self._parquet.read_small, list(run))
                 runs.append(self._partitioned(read, partitions))
             else:
@@ -87,7 +88,7 @@ class FileReader:
 
     def _likeness(self, file: File) -> tuple[bool, Partitions]:
         partitions = file.partitions
-        is_parquet = self._how.format_of(file) == "parquet"
+        is_parquet = self._options.format_of(file) == "parquet"
         return is_parquet, partitions if partitions and self._wanted(partitions) else ()
 
     def _partitioned(
@@ -109,13 +110,13 @@ class FileReader:
         }
 
     def _read(self, file: File, part: Any, request: Request) -> Iterator[Batch]:
-        name = self._how.format_of(file)
+        name = self._options.format_of(file)
         if name not in ("parquet", "arrow"):
-            return self._how.text(name).read(file, part, request)
-        if self._how.predictions is not None:
+            return self._options.text(name).read(file, part, request)
+        if self._options.predictions is not None:
             raise InputError(f"A predictions file goes with --format vw or dsjson, not {name}.")
         if name == "arrow":
-            return ipc.read(file, part, request, self._how.select)
+            return ipc.read(file, part, request, self._options.select)
         return self._parquet.read(file, part, request)
 
 

@@ -24,7 +24,7 @@ from fastope.storage import is_path
 
 if TYPE_CHECKING:
     from fastope.logs.file import File, Pipe
-    from fastope.logs.readers import Reading
+    from fastope.logs.readers import ReadOptions
 
 
 class FrameLog(Log):
@@ -46,17 +46,19 @@ class StreamLog(Log):
 
 
 class FileLog(Log):
-    def __init__(self, name: str, found: "Sequence[File | Pipe]", how: "Reading") -> None:
+    def __init__(self, name: str, found: "Sequence[File | Pipe]", options: "ReadOptions") -> None:
         from fastope.logs.file import File
         from fastope.logs.splits import file_weight, split_bytes
 
-        self.name, self.reading, self._found = name, how, found
+        self.name, self.options, self._found = name, options, found
         self.files = [file for file in found if isinstance(file, File)]
-        self.repeatable = len(self.files) == len(found) and isinstance(how.predictions, File | None)
+        self.repeatable = len(self.files) == len(found) and isinstance(
+            options.predictions, File | None
+        )
         self.portable = self.repeatable
         self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
         self.split_bytes = split_bytes(self.files)
-        self.defaults = how.defaults
+        self.defaults = options.defaults
 
     def splits(self) -> Iterator[Split]:
         from fastope.logs.file import Pipe
@@ -66,10 +68,10 @@ class FileLog(Log):
         for kind, group in groupby(self._found, type):
             run: Any = group
             if kind is Pipe:
-                yield from (PipeSplit(next(index), pipe, self.reading) for pipe in run)
+                yield from (PipeSplit(next(index), pipe, self.options) for pipe in run)
             else:
-                shares = share_out(run, self.split_bytes, self.reading)
-                yield from (FileSplit(next(index), pieces, self.reading) for pieces in shares)
+                shares = share_out(run, self.split_bytes, self.options)
+                yield from (FileSplit(next(index), pieces, self.options) for pieces in shares)
 
 
 def open_log(
@@ -147,9 +149,9 @@ def _open_batches(source: Iterable[Any]) -> Log:
 
 
 def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
-    from fastope.logs.file import FORMATS
+    from fastope.logs.detection import FORMATS
     from fastope.logs.listing import list_files
-    from fastope.logs.readers import Reading
+    from fastope.logs.readers import ReadOptions
 
     if format is not None:
         require_choice("format", format, FORMATS)
@@ -160,4 +162,4 @@ def _open_files(paths: list[str], format: str | None, filesystem: Any, predictio
             raise InputError("One predictions file goes with one log file, block for block.")
     first = "standard input" if paths[0] == "-" else public_name(paths[0])
     name = first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
-    return FileLog(name, found, Reading(format, predictions).with_defaults(found))
+    return FileLog(name, found, ReadOptions(format, predictions).with_defaults(found))

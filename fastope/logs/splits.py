@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from fastope.logs import ipc, parquet
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.file import File, Pipe
-from fastope.logs.files import NO_ROWS
-from fastope.logs.readers import FileReader, Reading
+from fastope.logs.identity import NO_ROWS
+from fastope.logs.readers import FileReader, ReadOptions
 from fastope.logs.sizing import join_small, split_count
 from fastope.logs.stores import LocalStore, reading
 
@@ -36,7 +36,7 @@ class Piece(NamedTuple):
 class FileSplit:
     index: int
     pieces: Sequence[Piece]
-    reading: Reading
+    options: ReadOptions
     _identified: dict[str, FileId] = field(default_factory=dict)
 
     @property
@@ -56,7 +56,7 @@ class FileSplit:
         return self._identified[file.path]
 
     def _read(self, request: Request) -> Iterator[Batch]:
-        reader = FileReader(self.reading, request)
+        reader = FileReader(self.options, request)
         for is_small, run in groupby(self.pieces, _is_small):
             if is_small:
                 for files in _fetches(piece.file for piece in run if piece.file.stored_bytes):
@@ -99,7 +99,7 @@ def _fetched(file: File) -> File:
 class PipeSplit:
     index: int
     pipe: Pipe
-    reading: Reading
+    options: ReadOptions
     weight = 0
 
     def batches(self, request: Request) -> Iterator[Batch]:
@@ -112,13 +112,13 @@ class PipeSplit:
         with reading(self.pipe.name):
             if not self.pipe.start():
                 return
-            name = self.reading.format_of(self.pipe)
+            name = self.options.format_of(self.pipe)
             if name == "parquet":
                 yield from self._spooled(request)
             elif name == "arrow":
-                yield from ipc.read(self.pipe, None, request, self.reading.select)
+                yield from ipc.read(self.pipe, None, request, self.options.select)
             else:
-                yield from self.reading.text(name).read(self.pipe, None, request)
+                yield from self.options.text(name).read(self.pipe, None, request)
 
     def _spooled(self, request: Request) -> Iterator[Batch]:
         """Parquet is read from its end."""
@@ -126,7 +126,7 @@ class PipeSplit:
             shutil.copyfileobj(stream, copy, 2**20)
             copy.flush()
             file = File(LocalStore(), copy.name, self.pipe.name, copy.tell(), 0)
-            yield from parquet.ParquetReader(self.reading.select, set()).read(file, None, request)
+            yield from parquet.ParquetReader(self.options.select, set()).read(file, None, request)
 
 
 def file_weight(file: File) -> int:
@@ -139,7 +139,7 @@ def split_bytes(files: Iterable[File]) -> int:
     return min(max(share, _SPLIT_BYTES.start), _SPLIT_BYTES.stop)
 
 
-def share_out(files: Iterable[File], size: int, how: Reading) -> Iterator[list[Piece]]:
+def share_out(files: Iterable[File], size: int, options: ReadOptions) -> Iterator[list[Piece]]:
     """The pieces of each split, of about `size` bytes. Only files larger than that are opened."""
     small: list[Piece] = []
     held = 0
@@ -150,7 +150,7 @@ def share_out(files: Iterable[File], size: int, how: Reading) -> Iterator[list[P
             small, held = [], 0
         if is_large:
             yield from (
-                [piece] for piece in cut_file(file, math.ceil(file.stored_bytes / size), how)
+                [piece] for piece in cut_file(file, math.ceil(file.stored_bytes / size), options)
             )
         else:
             small.append(Piece(file))
@@ -159,15 +159,15 @@ def share_out(files: Iterable[File], size: int, how: Reading) -> Iterator[list[P
         yield small
 
 
-def cut_file(file: File, asked: int, how: Reading) -> list[Piece]:
+def cut_file(file: File, asked: int, options: ReadOptions) -> list[Piece]:
     parts: Sequence[Any]
     with reading(file.name, file.store.secrets):
-        name = how.format_of(file)
+        name = options.format_of(file)
         if name == "parquet":
             parts = parquet.parts(file, asked)
         elif name == "arrow":
             parts = ipc.parts(file, asked)
         else:
-            parts = how.text(name).parts(file)
+            parts = options.text(name).parts(file)
     pieces = [Piece(file, part, number, len(parts), asked) for number, part in enumerate(parts)]
     return pieces or [Piece(file)]

@@ -15,7 +15,7 @@ from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
 from fastope.logs.arrays import places_within
 from fastope.logs.batch import FileId, Kind
-from fastope.logs.files import shared_files
+from fastope.logs.identity import shared_files
 from fastope.targets.base import Target
 from fastope.targets.columns import Probabilities, packed
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fastope.logs.batch import FileId
 from fastope.logs.file import File
-from fastope.logs.files import NO_ROWS
+from fastope.logs.identity import NO_ROWS
 from fastope.logs.sources import FileLog
 from fastope.logs.splits import FileSplit, Piece, cut_file, share_out
 from fastope.logs.stores import reading
@@ -16,7 +16,7 @@ from fastope.logs.stores import reading
 _REMOTE_THREADS = 16
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
     size: int
     modified: int
     partitions: str
@@ -31,16 +31,16 @@ class Unfinished(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class CheckpointManifest:
     # Every file that was begun, by its address. Only the last can be unfinished.
-    files: dict[str, Record] = field(default_factory=dict)
+    files: dict[str, FileRecord] = field(default_factory=dict)
     unfinished: Unfinished | None = None
     splits: int = 0
     weight: float = 0
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Ledger":
-        files = {address: Record(*record) for address, record in saved["files"].items()}
+    def from_json(cls, saved: dict[str, Any]) -> "CheckpointManifest":
+        files = {address: FileRecord(*record) for address, record in saved["files"].items()}
         unfinished = None
         if saved["unfinished"] is not None:
             address, *numbers = saved["unfinished"]
@@ -56,9 +56,11 @@ class Ledger:
         """Enough to go back to this point, at which no file is unfinished."""
         return [len(self.files), self.splits, self.weight]
 
-    def rewound(self, mark: list[Any]) -> "Ledger":
+    def rewound(self, mark: list[Any]) -> "CheckpointManifest":
         files, splits, weight = mark
-        return Ledger(dict(islice(self.files.items(), files)), None, int(splits), float(weight))
+        return CheckpointManifest(
+            dict(islice(self.files.items(), files)), None, int(splits), float(weight)
+        )
 
     def add(self, splits: Sequence[Any], identities: Iterable[FileId]) -> None:
         digests = {identity.path: identity.digest for identity in identities}
@@ -92,13 +94,13 @@ class Ledger:
         """They start at a split's edge, so they are the splits of a job that was never stopped."""
         rest = self._pieces(log)[self.unfinished.parts_done :] if self.unfinished else []
         unread = [file for file in log.files if file.address not in self.files]
-        shares = chain(([piece] for piece in rest), share_out(unread, log.split_bytes, log.reading))
-        return (FileSplit(i, pieces, log.reading) for i, pieces in enumerate(shares, self.splits))
+        shares = chain(([piece] for piece in rest), share_out(unread, log.split_bytes, log.options))
+        return (FileSplit(i, pieces, log.options) for i, pieces in enumerate(shares, self.splits))
 
     def _pieces(self, log: FileLog) -> list[Piece]:
         assert self.unfinished
         file = next(file for file in log.files if file.address == self.unfinished.address)
-        return cut_file(file, self.unfinished.asked, log.reading)
+        return cut_file(file, self.unfinished.asked, log.options)
 
     def _is_unchanged(self, file: File) -> bool:
         known = self.files[file.address]
@@ -108,5 +110,5 @@ class Ledger:
             return known.digest in (NO_ROWS, file.identify().digest)
 
 
-def record_of(file: File, digest: str) -> Record:
-    return Record(file.stored_bytes, file.modified, repr(file.partitions), digest)
+def record_of(file: File, digest: str) -> FileRecord:
+    return FileRecord(file.stored_bytes, file.modified, repr(file.partitions), digest)
