@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +15,8 @@ from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import Log, open_log
 from fastope.logs.writing import write_batches
+from fastope.options.base import takes
+from fastope.options.reading import ConvertOptions, PredictedSourceOptions
 from fastope.storage import FilePath
 
 _EVERYTHING = Request({}, everything=True)
@@ -40,22 +41,20 @@ class _OtherTypes(Exception):
     """A batch does not fit the types that the file was begun with."""
 
 
-def convert(
-    source: Any,
-    out: FilePath,
-    *,
-    format: str | None = None,
-    predictions: FilePath | None = None,
-    filesystem: Any = None,
-    threads: int | None = None,
-) -> Conversion:
+@takes(ConvertOptions)
+def convert(options: ConvertOptions) -> Conversion:
     """Write all of a log to `out`: as Parquet, unless the suffix names another format.
 
     Each column gets the narrowest type that holds all of its values, so an id like 007 stays text.
+
+    Examples
+    --------
+    >>> print(fastope.convert({"reward": [0, 1], "propensity": [0.5, 0.2]}, "log.parquet"))
+    Wrote 2 rows of 2 columns.
     """
-    log = open_log(source, format=format, filesystem=filesystem, predictions=predictions)
-    refuse_own_source(source, log, out)
-    threads = thread_count(threads)
+    log, out = open_log(options.source, **options.values(PredictedSourceOptions)), options.out
+    refuse_own_source(options.source, log, out)
+    threads = thread_count(options.threads)
     try:
         if log.portable:
             with suppress(InputError):  # if the types were not the cause, it is raised again below

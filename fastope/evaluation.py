@@ -2,50 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any
 
-from fastope.errors import InputError, require_choice
-from fastope.events.options import EventArguments, event_options
+from fastope.errors import InputError
+from fastope.events.options import event_options
 from fastope.logs.identity import shared_files
+from fastope.options.base import method_takes, takes
+from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
+from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOptions, RunOptions
+from fastope.options.reporting import ReportOptions
 from fastope.report.assembly import assemble
 from fastope.report.columns import finite_results
-from fastope.report.options import DEFAULT_OPTIONS, ReportArguments, report_options
 from fastope.report.result import Report
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, pack, save_summary, unpack
-from fastope.summary.settings import Settings, SummaryArguments, make_settings
+from fastope.summary.settings import Settings, make_settings, report_options
 from fastope.summary.state import State, empty_state, merged
-from fastope.targets.base import TargetArguments
 
 if TYPE_CHECKING:
     from fastope.summary.reading import Summarizer
 
 
 _SMALL_UPDATE, _WAITING_UPDATES = 2**16, 64
-
-
-class SourceArguments(TypedDict, total=False):
-    format: str | None
-    filesystem: Any
-    predictions: FilePath | None
-
-
-class RunArguments(TypedDict, total=False):
-    threads: int | None
-    executor: Any
-    checkpoint: FilePath | None
-
-
-class UpdateArguments(SourceArguments, RunArguments, total=False):
-    pass
-
-
-class Arguments(
-    UpdateArguments, EventArguments, TargetArguments, SummaryArguments, ReportArguments, total=False
-):
-    pass
 
 
 class Summary:
@@ -55,7 +34,7 @@ class Summary:
         self._settings, self._reader = settings, reader
         self._merged = state
         self._waiting: tuple[State, ...] = ()
-        self._reporting: ReportArguments = {}
+        self._reporting: dict[str, Any] = {}
 
     @property
     def _state(self) -> State:
@@ -67,15 +46,17 @@ class Summary:
     def rows(self) -> int:
         return self._state.rows
 
-    def update(self, source: Any, **options: Unpack[UpdateArguments]) -> "Summary":
-        """Fold in more rows, in place. After an error the summary is as it was."""
-        fixed = _only(options, Arguments).keys() - UpdateArguments.__annotations__
-        if fixed:
-            raise InputError(
-                f"update reads rows with the summary's own settings, so not {min(fixed)}=."
-            )
-        _require_known(options, UpdateArguments)
-        more = self._read(_open(source, options), options)
+    @method_takes(UpdateOptions)
+    def update(self, options: UpdateOptions) -> "Summary":
+        """Fold in more rows, in place, with this summary's settings. An error changes nothing.
+
+        Examples
+        --------
+        >>> summary = fastope.summarize(fastope.simulate(1000, seed=1))
+        >>> summary.update(fastope.simulate(500, seed=2)).rows
+        1500
+        """
+        more = self._read(_open(options.source, options), options)
         # Merging is most of the cost of a small update. It waits, unless it could be refused.
         is_plain = not (more.notes.files or self._settings.by) and more.rows < _SMALL_UPDATE
         if is_plain and len(self._waiting) < _WAITING_UPDATES:
@@ -105,12 +86,17 @@ class Summary:
     def save(self, path: FilePath) -> None:
         save_summary(path, self._settings, self._state)
 
-    def report(self, **options: Unpack[ReportArguments]) -> Report:
-        _require_known(options, ReportArguments)
-        given = self._reporting | options
-        checked = report_options(**given) if given else DEFAULT_OPTIONS
-        if fixed := self._settings.fixed:
-            checked = replace(checked, parameters=fixed | checked.parameters)
+    @method_takes(ReportOptions)
+    def report(self, options: ReportOptions) -> Report:
+        """Estimates, bounds and verdicts, with no second pass over the log.
+
+        Examples
+        --------
+        >>> summary = fastope.summarize(fastope.simulate(1000))
+        >>> summary.report(delta=0.01).to_dict()["delta"]
+        0.01
+        """
+        checked = report_options(self._reporting | dict(options.given), self._settings.fixed)
         if not self.rows:
             raise InputError("The summary holds no rows.")
         with finite_results():
@@ -121,44 +107,64 @@ class Summary:
         targets = ", ".join(target["name"] for target in self._settings.targets)
         return f"<Summary of {self.rows:,} rows: {metrics} for {targets}>"
 
-    def _read(self, log: Any, options: Mapping[str, Any]) -> State:
+    def _read(self, log: Any, options: RunOptions) -> State:
         from fastope.execution.fold import fold
         from fastope.summary.reading import Summarizer
 
         settings = self._settings
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
-        how: dict[str, Any] = {key: options.get(key) for key in ("threads", "executor")}
+        how = options.values(EngineOptions)
         how["progress"] = "Reading"
-        if options.get("checkpoint") is None:
+        if options.checkpoint is None:
             state = fold(reader, log, merged, **how)
         else:
-            state = _resumed(reader, log, settings, options["checkpoint"], how)
+            state = _resumed(reader, log, settings, options.checkpoint, how)
         return reader.recognised(state) if state else empty_state(settings.pairs)
 
 
-def evaluate(source: Any, **options: Unpack[Arguments]) -> Report:
-    """Estimate and bound each target's value, in one pass over logs or from saved summaries."""
-    return summarize(source, **options).report()
+@takes(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Report:
+    """Estimate and bound each target's value, in one pass over logs or from saved summaries.
+
+    Examples
+    --------
+    >>> log = fastope.simulate(50_000, extras=True)
+    >>> report = fastope.evaluate(log, target=["target", "rival"], by="country")
+    >>> report.meeting("better")
+    ['target']
+    """
+    return _summarize(options).report()
 
 
-def summarize(source: Any, **options: Unpack[Arguments]) -> Summary:
-    """Read a log into a summary.
+@takes(EvaluateOptions)
+def summarize(options: EvaluateOptions) -> Summary:
+    """Read a log into a summary, which can be saved, merged, updated and reported from.
 
     Options that report become the defaults of its `report`, and are not saved with it.
+
+    Examples
+    --------
+    >>> monday, tuesday = (fastope.summarize(fastope.simulate(1000, seed=day)) for day in (1, 2))
+    >>> (monday + tuesday).rows
+    2000
     """
-    _require_known(options, Arguments)
-    reporting = _only(options, ReportArguments)
-    parameters = report_options(**reporting).parameters
-    local = options.get("filesystem") is None
-    saved, source = _separate_summaries(source) if local else ([], source)
+    return _summarize(options)
+
+
+def _summarize(options: EvaluateOptions) -> Summary:
+    reporting, source = options.given_of(ReportOptions), options.source
+    parameters = report_options(reporting, {}).parameters
+    saved, source = _separate_summaries(source) if options.filesystem is None else ([], source)
     summary = (
-        _from_saved(saved, source, options) if saved else _from_log(source, options, parameters)
+        _from_saved(saved, source, options, parameters)
+        if saved
+        else _from_log(source, options, parameters)
     )
     summary._reporting = summary._reporting | reporting
     return summary
 
 
-def _from_log(source: Any, options: Any, parameters: Mapping[str, float]) -> Summary:
+def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, float]) -> Summary:
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
     summary._merged = state = merged(summary._read(log, options))
@@ -171,7 +177,7 @@ def _from_log(source: Any, options: Any, parameters: Mapping[str, float]) -> Sum
 
 
 def load(path: FilePath) -> Summary:
-    """Open a saved summary."""
+    """Open the summary that `Summary.save` or `fastope evaluate --save` wrote to `path`."""
     return Summary(*load_summary(path), None)
 
 
@@ -199,11 +205,13 @@ def _resumed(
     return resumable_fold(reader, log, merged, pack=lambda s: pack(merged(s)), unpack=unpack, **how)
 
 
-def _empty(defaults: Mapping[str, str], options: Any, parameters: Mapping[str, float]) -> Summary:
+def _empty(
+    defaults: Mapping[str, str], options: EvaluateOptions, parameters: Mapping[str, float]
+) -> Summary:
     from fastope.summary.reading import Summarizer
     from fastope.targets.arguments import make_targets
 
-    events = event_options(defaults, **_only(options, EventArguments))
+    events = event_options(defaults, options)
     targets = make_targets(options, defaults, events.action, _load_policy)
     settings = make_settings(events, [each.identity() for each in targets], options, parameters)
     return Summary(settings, empty_state(settings.pairs), Summarizer(settings, targets))
@@ -215,22 +223,23 @@ def _load_policy(path: FilePath) -> Any:
     return load_policy(path)
 
 
-def _from_saved(saved: Sequence[Summary], logs: Any, options: Any) -> Summary:
+def _from_saved(
+    saved: Sequence[Summary], logs: Any, options: EvaluateOptions, parameters: Mapping[str, float]
+) -> Summary:
     """Saved summaries, with any logs read by their settings."""
     total = sum(saved[1:], copy(saved[0]))
-    reading = _only(options, EventArguments) | _only(options, TargetArguments)
-    reading |= _only(options, SummaryArguments)
+    reading = options.given_of(LogOptions, TargetOptions, SummaryOptions)
     given = [key for key, value in reading.items() if value is not None and value is not False]
     if given and logs:
-        return total + summarize(logs, **options)
+        return total + _from_log(logs, options, parameters)
     if given == ["estimator"]:
-        total._settings = total._settings.limited_to(options["estimator"])
+        total._settings = total._settings.limited_to(options.estimator)
     elif given and _empty({}, options, total._settings.fixed)._settings != total._settings:
         raise InputError(
             f"A saved summary keeps the settings that it was made with, so "
             f"--{given[0].replace('_', '-')} cannot apply. Read the log again to change them."
         )
-    return total.update(logs, **_only(options, UpdateArguments)) if logs else total
+    return total.update(**options.given_of(UpdateOptions) | {"source": logs}) if logs else total
 
 
 def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
@@ -242,10 +251,10 @@ def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
     return (saved, logs) if saved else ([], source)
 
 
-def _open(source: Any, options: Mapping[str, Any]) -> Any:
+def _open(source: Any, options: PredictedSourceOptions) -> Any:
     from fastope.logs.sources import open_log
 
-    return open_log(source, **_only(options, SourceArguments))
+    return open_log(source, **options.values(PredictedSourceOptions))
 
 
 def _joined(one: State, other: State) -> State:
@@ -260,12 +269,3 @@ def _needs_version(settings: Settings, done: str) -> InputError:
         f"Target {settings.untagged_functions[0]!r} is a function, so nothing shows that it stayed "
         f"the same. Give target_version= for its summaries to be {done}."
     )
-
-
-def _only(options: Mapping[str, Any], kind: Any) -> Any:
-    return {key: value for key, value in options.items() if key in kind.__annotations__}
-
-
-def _require_known(options: Mapping[str, Any], kind: Any) -> None:
-    for key in options:
-        require_choice("option", key, kind.__annotations__)

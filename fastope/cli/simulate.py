@@ -31,7 +31,8 @@ def _adopt_library_options() -> None:
     ]
     simulate.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
     simulate.__annotations__ = {option.name: option.annotation for option in options}
-    simulate.__doc__ = f"{inspect.getdoc(simulation.simulate)}\njson\n    Print the values as JSON."
+    about = (inspect.getdoc(simulation.simulate) or "").partition("\n\nExamples")[0]
+    simulate.__doc__ = f"{about}\njson\n    Print the values as JSON."
 
 
 _adopt_library_options()

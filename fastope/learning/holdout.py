@@ -15,9 +15,10 @@ from fastope.learning.blocks import chance_of
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
 from fastope.logs.memory import require_frame
+from fastope.options.evaluation import SummaryOptions
+from fastope.options.reporting import ReportOptions
 from fastope.policies.linear import Policy
 from fastope.report.columns import finite_results
-from fastope.report.options import report_options
 from fastope.report.targets import TargetReport
 from fastope.report.warnings import CROSSED, weight_warnings
 from fastope.stats.intervals import WEIGHTED, Bounds, why_no_guarantee
@@ -37,7 +38,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
     sums = _sums(setup, policy)
     with finite_results():
-        report = TargetReport(sums, report_options(delta=delta))
+        report = TargetReport(sums, ReportOptions(delta=delta))
         (logging,), (target,) = report.logging(), report.target()
     crossed = CROSSED if CROSSED in target["warnings"] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
@@ -92,7 +93,7 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
         on_invalid=logged.on_invalid,
     )
     target = Probabilities("policy", "target")
-    settings = make_settings(options, [target.identity()], {}, {})
+    settings = make_settings(options, [target.identity()], SummaryOptions(), {})
     work = partial(_summarize, setup.assigner, policy, Summarizer(settings, [target]))
     return Sums(settings, setup.parts.fold(work, merged, "Certifying"), slice(1), 0, 0)
 

@@ -1,10 +1,6 @@
 """`fastope.learn`."""
 
-from collections.abc import Sequence
-from typing import Any, Unpack
-
-from fastope.errors import require_choice
-from fastope.events.options import EventArguments, Names, event_options
+from fastope.events.options import event_options
 from fastope.events.reading import event_request
 from fastope.execution.threads import thread_count
 from fastope.folds.assignment import Role
@@ -16,62 +12,26 @@ from fastope.learning.settings import make_settings
 from fastope.learning.setup import TRAINING, Setup, prepare, unknown_kinds
 from fastope.learning.tuning import tune
 from fastope.logs.sources import open_log
+from fastope.options.base import takes
+from fastope.options.learning import LearnOptions
+from fastope.options.reading import SourceOptions
 from fastope.policies.blas import serial_blas
-from fastope.policies.linear import ActionId, Policy
-from fastope.storage import FilePath
 
 
-def learn(
-    source: Any,
-    *,
-    context: Names | None = None,
-    categorical: Names | None = None,
-    actions: int | Sequence[ActionId] | None = None,
-    prior: Policy | FilePath | None = None,
-    fresh: bool = False,
-    policy: str | None = None,
-    objective: str | None = None,
-    certificate: str = "holdout",
-    alpha: float | None = None,
-    lam: float | None = None,
-    delta: float = 0.05,
-    holdout: float = 0.15,
-    sharpen: bool = True,
-    seed: int = 0,
-    memory_mb: float = 1000,
-    format: str | None = None,
-    filesystem: Any = None,
-    threads: int | None = None,
-    executor: Any = None,
-    **reading: Unpack[EventArguments],
-) -> Fit:
+@takes(LearnOptions)
+def learn(options: LearnOptions) -> Fit:
     """Learn a policy from a log, and certify its value.
 
-    `source`, and the options that say how to read it (`reward`, `propensity`, `action`, `count`,
-    `cluster` and so on), are those of `evaluate`. docs/learning.md describes the rest.
+    Examples
+    --------
+    >>> fit = fastope.learn(fastope.simulate(2000, actions=3), context="context")
+    >>> fit.policy.actions
+    (0, 1, 2)
     """
-    for name in reading:
-        require_choice("option", name, [*EventArguments.__annotations__, *learn.__kwdefaults__])  # type: ignore[misc]
+    threads, executor = options.threads, options.executor
     thread_count(threads)
-    log = open_log(source, format=format, filesystem=filesystem)
-    settings = make_settings(
-        event_options(log.defaults, **reading),
-        context=context,
-        categorical=categorical,
-        actions=actions,
-        prior=prior,
-        fresh=fresh,
-        policy=policy,
-        objective=objective,
-        certificate=certificate,
-        alpha=alpha,
-        lam=lam,
-        delta=delta,
-        holdout=holdout,
-        sharpen=sharpen,
-        seed=seed,
-        memory_mb=memory_mb,
-    )
+    log = open_log(options.source, **options.values(SourceOptions))
+    settings = make_settings(event_options(log.defaults, options), options)
     request = event_request(settings.events, unknown_kinds(settings), needs_action=True)
     with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as parts:
         return _fit(prepare(parts, settings))

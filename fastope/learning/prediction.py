@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError
 from fastope.events.arrays import matrix_lists
 from fastope.events.faults import Faults
-from fastope.events.options import Names, names
 from fastope.execution.progress import progress_bar
 from fastope.execution.threads import map_in_order, thread_count
 from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
@@ -21,48 +20,46 @@ from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
 from fastope.logs.writing import write_batches
+from fastope.options.base import takes
+from fastope.options.checks import names
+from fastope.options.learning import PredictOptions
+from fastope.options.reading import SourceOptions
 from fastope.policies.fingerprint import row_hashes
 from fastope.policies.linear import Policy
 from fastope.policies.loading import as_policy
-from fastope.storage import FilePath
 
 COLUMNS = ("action", "propensity", "probabilities")
 _BATCH_VALUES = 2**19
 
 
-def predict(
-    policy: Policy | FilePath,
-    source: Any,
-    *,
-    out: FilePath | None = None,
-    context: Names | None = None,
-    keep: Names | None = None,
-    seed: int = 0,
-    on_invalid: str = "error",
-    format: str | None = None,
-    filesystem: Any = None,
-    threads: int | None = None,
-) -> pa.Table | int:
+@takes(PredictOptions)
+def predict(options: PredictOptions) -> pa.Table | int:
     """For each row in order: the columns in `keep`, a drawn action, its propensity, and all
     probabilities in the order of `policy.actions`.
 
     Returns an Arrow table or, with `out`, streams to that file and returns the number of rows.
-    Under on_invalid="skip", a row with a bad context keeps its place and gets nulls.
+
+    Examples
+    --------
+    >>> policy = fastope.SoftmaxPolicy([[1.0, 0.0], [0.0, 1.0]])
+    >>> fastope.predict(policy, [[0.3, 0.4], [0.9, 0.1]]).column_names
+    ['action', 'propensity', 'probabilities']
     """
-    require_choice("on_invalid", on_invalid, ("error", "skip"))
-    chosen, kept = as_policy(policy), names("keep", keep)
-    named = None if context is None else names("context", context)
+    source, out = options.source, options.out
+    chosen, kept = as_policy(options.policy), names("keep", options.keep)
+    named = None if options.context is None else names("context", options.context)
     if clash := set(kept) & set(COLUMNS):
         raise InputError(f"Cannot keep {clash.pop()!r}: predict writes a column of that name.")
-    log = open_log(chosen.as_table(source, named), format=format, filesystem=filesystem)
+    log = open_log(chosen.as_table(source, named), **options.values(SourceOptions))
     if out is not None:
         refuse_own_source(source, log, out)
     request = Request(
         dict.fromkeys(kept, Kind.ID) | chosen.columns(named),
         batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),
     )
-    work: Any = partial(_predictions, chosen, named, kept, checked_seed(seed), on_invalid)
-    threads = thread_count(threads)
+    seed = checked_seed(options.seed)
+    work: Any = partial(_predictions, chosen, named, kept, seed, options.on_invalid)
+    threads = thread_count(options.threads)
     results = map_in_order(work, _numbered(log, request), threads)
     with closing(results):
         records: Iterable[Any] = (record for _, record in results)

@@ -1,23 +1,22 @@
 """The checked options of one call to `learn`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fastope.errors import InputError, require_choice, whole_number
-from fastope.events.options import EventOptions, names, number, require_distinct
+from fastope.events.options import EventOptions
 from fastope.folds.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
 from fastope.logs.names import plain_name
+from fastope.options.checks import names, require_distinct
+from fastope.options.learning import LearnOptions, TrainingOptions
 from fastope.policies.linear import FAMILIES, MAX_POLICY_ACTIONS, ActionId, Policy, action_ids
 from fastope.policies.loading import as_policy
 
-CERTIFICATES = ("holdout", "pac-bayes")
 
-
-@dataclass(frozen=True)
-class LearningSettings:
+@dataclass(frozen=True, kw_only=True)
+class LearningSettings(TrainingOptions):
     events: EventOptions
     context: tuple[str, ...]
     categorical: tuple[str, ...]
@@ -26,43 +25,32 @@ class LearningSettings:
     fresh: bool
     family: type[Policy]
     objective: str
-    certificate: str
-    alpha: float | None
-    lam: float | None
-    delta: float
-    holdout: float
-    sharpen: bool
-    seed: int
-    budget: float  # bytes
+
+    @property
+    def budget(self) -> float:
+        """In bytes."""
+        return 1e6 * self.memory_mb
 
     def bound(self, events: float) -> Bound:
         return BOUNDS[self.objective](events, self.delta, self.alpha, self.lam)
 
 
-def make_settings(events: EventOptions, **given: Any) -> LearningSettings:
-    prior = None if given["prior"] is None else as_policy(given["prior"], "prior")
-    certificate, alpha, lam = given["certificate"], given["alpha"], given["lam"]
-    require_choice("certificate", certificate, CERTIFICATES)
-    usual = Advantage.name if certificate == "holdout" and lam is None else "ls"
-    objective = given["objective"] or (usual if alpha is None else "smoothed")
+def make_settings(events: EventOptions, given: LearnOptions) -> LearningSettings:
+    prior = None if given.prior is None else as_policy(given.prior, "prior")
+    usual = Advantage.name if given.certificate == "holdout" and given.lam is None else "ls"
+    objective = given.objective or (usual if given.alpha is None else "smoothed")
     require_choice("objective", objective, (Advantage.name, *BOUNDS))
+    training = given.values(TrainingOptions)
+    training |= {"objective": objective, "seed": checked_seed(given.seed)}
     settings = LearningSettings(
-        events,
-        _context(given["context"], prior),
-        names("categorical", given["categorical"]),
-        _actions(given["actions"], prior, events),
-        prior,
-        bool(given["fresh"]),
-        _family(given["policy"], prior, certificate),
-        objective,
-        certificate,
-        None if alpha is None else number("alpha", alpha, 0, 1),
-        None if lam is None else number("lam", lam, 1e-12, 100),
-        number("delta", given["delta"], 1e-100, 0.5, "[)"),
-        number("holdout", given["holdout"], 0, 0.9, "(]"),
-        bool(given["sharpen"]),
-        checked_seed(given["seed"]),
-        1e6 * number("memory_mb", given["memory_mb"], 0, math.inf),
+        events=events,
+        context=_context(given.context, prior),
+        categorical=names("categorical", given.categorical),
+        actions=_actions(given.actions, prior, events),
+        prior=prior,
+        fresh=given.fresh,
+        family=_family(given.policy, prior, given.certificate),
+        **training,
     )
     _check_columns(settings)
     _check_objective(settings)

@@ -10,8 +10,8 @@ import numpy as np
 
 from fastope.events.options import Metric
 from fastope.kernels import layout
+from fastope.options.reporting import ReportOptions
 from fastope.report.columns import Column, Json, counts, numbers, objects
-from fastope.report.options import ReportOptions
 from fastope.report.targets import TargetReport
 from fastope.stats.sums import Segments, Sums
 from fastope.summary.settings import Settings

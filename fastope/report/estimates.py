@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from fastope.kernels import layout
+from fastope.options.reporting import ReportOptions
 from fastope.report.columns import Absent, Column, numbers, objects, pairs
-from fastope.report.options import ReportOptions
 from fastope.report.warnings import TRAINED
 from fastope.stats.diagnostics import (
     MIN_CARRYING_ROWS,

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from fastope.kernels import layout
+from fastope.options.reporting import ReportOptions
 from fastope.report.columns import Absent, Column, Json, counts, cut, numbers, objects, pairs
 from fastope.report.estimates import ESTIMATES_ONLY, OPEN_RANGE, Estimates
-from fastope.report.options import ReportOptions
 from fastope.report.warnings import CROSSED, TRAINED, warnings_for
 from fastope.stats import pac_bayes
 from fastope.stats.diagnostics import Diagnostics, weight_histogram

@@ -172,6 +172,12 @@ def simulate(
         The number of distinct contexts. Fewer make a smaller file.
     world
         Picks the problem: the contexts, the mean rewards and the policies.
+
+    Examples
+    --------
+    >>> log = fastope.simulate(1000, rate=0.2)
+    >>> round(log.to_dict()["logging"]["value"], 3)
+    0.2
     """
     whole_number("rows", rows, 1, 10**15)
     whole_number("seed", seed, 0, 2**64)

@@ -10,7 +10,6 @@ from fastope.stats.estimate import Estimate, normal_quantile
 from fastope.stats.means import Means
 from fastope.summary.terms import TERMS, Term
 
-SELECTIONS = ("mse", "slope")
 # A sketch gives a mean square to 5e-9, so a smaller share of it is no variance that we can see.
 _RESOLUTION = 2e-8
 _TIE = 1e-9

@@ -39,7 +39,7 @@ class PlainColumns(NamedTuple):
     def of(cls, settings: Settings, targets: Sequence[Target]) -> "PlainColumns | None":
         events = settings.events
         columns = [target.column for target in targets if isinstance(target, Probabilities)]
-        usual = EventOptions(events.metrics, events.propensity, events.action)
+        usual = EventOptions(events.metrics, propensity=events.propensity, action=events.action)
         if events != usual or settings.by or any(settings.models) or len(columns) < len(targets):
             return None
         return cls(events.propensity, [metric.name for metric in events.metrics], columns)

@@ -1,34 +1,25 @@
 """What a summary was made with. Only summaries with equal settings merge."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple, TypedDict
+from dataclasses import MISSING, dataclass, fields, replace
+from typing import Any, NamedTuple
 
 from fastope.errors import InputError, require_choice
-from fastope.events.options import (
-    ByMetric,
-    EventOptions,
-    Metric,
-    Names,
-    by_metric,
-    names,
-    number,
-    one_name,
-    require_distinct,
-)
+from fastope.events.options import EventOptions, Metric
+from fastope.options.checks import by_metric, names, one_name, require_distinct
+from fastope.options.evaluation import SummaryOptions, SumOptions
+from fastope.options.reporting import ReportOptions
 from fastope.summary.terms import ESTIMATORS, MODEL_ESTIMATORS, TERMS
 
 # A weight may pass the declared maximum by this share, as it does when stored as float32.
 MAX_WEIGHT_TOLERANCE = 1e-6
-
-
-class SummaryArguments(TypedDict, total=False):
-    estimator: Names | None
-    by: Names | None
-    predicted: ByMetric[str] | None
-    expected: ByMetric[Names] | None
-    max_weight: float | None
+# Settings are saved by name, and only if they differ from their default, so a new one needs no new
+# format. These are saved even so, because checkpoints hold a fingerprint of each.
+_ALWAYS_SAVED = frozenset(
+    {"metrics", "higher_is_better", "low", "high", "missing", "cap", "propensity", "action"}
+    | {"candidates", "count", "trials", "exact_rewards", "weight", "weight_is_optional", "cluster"}
+    | {"log_propensity", "inverse_propensity", "one_based", "on_invalid", "by", "max_weight"}
+)
 
 
 class Model(NamedTuple):
@@ -38,13 +29,12 @@ class Model(NamedTuple):
     expected: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(SumOptions):
     events: EventOptions
     targets: tuple[dict[str, Any], ...]  # identities
     models: tuple[Model | None, ...]  # one for each metric
-    by: tuple[str, ...]
-    max_weight: float | None
+    by: tuple[str, ...] = ()
     estimators: tuple[str, ...] | None  # None for the whole report
     # Under clusters, the parameters whose estimates get a standard error.
     fixed: dict[str, float]
@@ -59,34 +49,28 @@ class Settings:
         return [t["name"] for t in self.targets if t["kind"] == "function" and not t["version"]]
 
     def to_json(self) -> dict[str, Any]:
-        events = asdict(self.events)
         # JSON has no infinity, and the text of a float keeps all of it.
-        events["metrics"] = [
-            metric | {"low": repr(metric["low"]), "high": repr(metric["high"])}
-            for metric in events["metrics"]
+        metrics = [
+            _by_name(metric) | {"low": repr(metric.low), "high": repr(metric.high)}
+            for metric in self.events.metrics
         ]
-        return {
-            "events": events,
-            "targets": list(self.targets),
+        return _by_name(self) | {
+            "events": _by_name(self.events) | {"metrics": metrics},
             "models": [model and [model.predicted, list(model.expected)] for model in self.models],
-            "by": list(self.by),
-            "max_weight": self.max_weight,
-            "estimators": self.estimators and list(self.estimators),
-            "fixed": self.fixed,
         }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Settings":
         """Raises what `storage.read_archive` takes for damage, if `saved` makes no sense."""
-        metrics = tuple(_saved_metric(**metric) for metric in saved["events"]["metrics"])
-        settings = cls(
-            EventOptions(**saved["events"] | {"metrics": metrics}),
-            tuple(saved["targets"]),
-            tuple(model and Model(model[0], tuple(model[1])) for model in saved["models"]),
-            names("by", saved["by"]),
-            _max_weight(saved["max_weight"]),
-            _estimators(saved["estimators"], all(saved["models"])),
-            {name: TERMS[name].checked(name, value) for name, value in saved["fixed"].items()},
+        metrics = tuple(map(_saved_metric, saved["events"]["metrics"]))
+        settings = _from_names(
+            cls,
+            saved,
+            events=_from_names(EventOptions, saved["events"], metrics=metrics),
+            targets=tuple(saved["targets"]),
+            models=tuple(model and Model(model[0], tuple(model[1])) for model in saved["models"]),
+            estimators=_estimators(saved["estimators"], all(saved["models"])),
+            fixed=_checked_parameters(saved["fixed"]),
         )
         names("target", [target["name"] for target in settings.targets])
         names("target", [target["kind"] for target in settings.targets])
@@ -114,32 +98,56 @@ class Settings:
 def make_settings(
     events: EventOptions,
     targets: Sequence[dict[str, Any]],
-    given: SummaryArguments,
+    given: SummaryOptions,
     parameters: Mapping[str, float],
 ) -> Settings:
     models = _models([metric.name for metric in events.metrics], len(targets), given)
-    by = names("by", given.get("by"))
-    require_distinct("segment column", by)
+    require_distinct("segment column", given.by or ())
     return Settings(
-        events,
-        tuple(targets),
-        models,
-        by,
-        _max_weight(given.get("max_weight")),
-        _estimators(given.get("estimator"), all(models)),
-        {name: parameters[name] for name in TERMS if events.cluster and name in parameters},
+        events=events,
+        targets=tuple(targets),
+        models=models,
+        estimators=_estimators(given.estimator, all(models)),
+        fixed={name: parameters[name] for name in TERMS if events.cluster and name in parameters},
+        **given.values(SumOptions),
     )
 
 
-def _saved_metric(name: str, low: str, high: str, **rest: Any) -> Metric:
-    metric = Metric(names("metric", name)[0], low=float(low), high=float(high), **rest)
-    if not metric.low < metric.high:
+def report_options(given: Mapping[str, Any], fixed: Mapping[str, float]) -> ReportOptions:
+    """With every estimator's parameter checked, and those of `fixed` where none is given."""
+    options = ReportOptions(**given)
+    return replace(options, params={**fixed, **_checked_parameters(options.parameters)})
+
+
+def _checked_parameters(parameters: Mapping[str, Any]) -> dict[str, float]:
+    for name in parameters:
+        require_choice("estimator with a parameter:", name, TERMS)
+    return {n: TERMS[n].checked(f"The parameter of {n}", value) for n, value in parameters.items()}
+
+
+def _by_name(settings: Any) -> dict[str, Any]:
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return {
+        field.name: list(value) if isinstance(value, tuple) else value
+        for field, value in values
+        if field.name in _ALWAYS_SAVED or field.default is MISSING or value != field.default
+    }
+
+
+def _from_names(kind: Any, saved: Mapping[str, Any], **rebuilt: Any) -> Any:
+    if unknown := saved.keys() - {field.name for field in fields(kind)}:
+        raise InputError(
+            f"This summary has the setting {min(unknown)!r:.60}, which only a later fastope "
+            "knows. Upgrade fastope."
+        )
+    return kind(**{**saved, **rebuilt})
+
+
+def _saved_metric(saved: Mapping[str, Any]) -> Metric:
+    metric = _from_names(Metric, saved, low=float(saved["low"]), high=float(saved["high"]))
+    if not (one_name("metric", metric.name) and metric.low < metric.high):
         raise ValueError("an empty range")
     return metric
-
-
-def _max_weight(value: Any) -> float | None:
-    return None if value is None else number("max_weight", value, 1, math.inf, "[)")
 
 
 def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
@@ -152,9 +160,9 @@ def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
 
 
 def _models(
-    metrics: Sequence[str], targets: int, given: SummaryArguments
+    metrics: Sequence[str], targets: int, given: SummaryOptions
 ) -> tuple[Model | None, ...]:
-    predicted, expected = given.get("predicted"), given.get("expected")
+    predicted, expected = given.predicted, given.expected
     if len(metrics) > 1 and predicted and not isinstance(predicted, Mapping):
         raise InputError(
             "With several metrics, say which one the reward model predicts: "

@@ -1,16 +1,17 @@
 """From the user's arguments to targets."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from fastope.errors import InputError, whole_number
-from fastope.events.options import names, number, require_distinct
 from fastope.logs.sources import Log, open_log
 from fastope.logs.uris import public_name
+from fastope.options.checks import names, require_distinct
+from fastope.options.evaluation import EvaluateOptions
 from fastope.storage import is_path
-from fastope.targets.base import Target, TargetArguments
+from fastope.targets.base import Target
 from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
 from fastope.targets.computed import Context, Function, Policy, PolicyTarget
 from fastope.targets.table import Table
@@ -20,18 +21,18 @@ Loader = Callable[[Any], Policy]
 
 
 def make_targets(
-    given: TargetArguments, defaults: Mapping[str, str], action: str, load_policy: Loader
+    given: EvaluateOptions, defaults: Mapping[str, str], action: str, load_policy: Loader
 ) -> tuple[Target, ...]:
     for option, owner in (("epsilon", "target_action"), ("temperature", "target_scores")):
-        if given.get(option) is not None and not (given.get(owner) or owner in defaults):
+        if getattr(given, option) is not None and not (getattr(given, owner) or owner in defaults):
             raise InputError(
                 f"--{option} applies to --{owner.replace('_', '-')}, which is not given."
             )
     targets = list(_targets(given, action, load_policy))
     if not targets:
         key = "target_action" if "target_action" in defaults else "target"
-        fallback: Any = {**given, key: defaults.get(key, key)}
-        targets = list(_targets(fallback, action, load_policy))
+        fallback: dict[str, Any] = {key: defaults.get(key, key)}
+        targets = list(_targets(replace(given, **fallback), action, load_policy))
     if len(targets) > MAX_TARGETS:
         raise InputError(f"The limit is {MAX_TARGETS:,} targets in one pass.")
     require_distinct("target", [target.name for target in targets])
@@ -55,31 +56,28 @@ def _stem(item: Any) -> str:
     return os.path.basename(path).partition(".")[0]
 
 
-def _targets(given: TargetArguments, action: str, load_policy: Loader) -> Iterator[Target]:
-    context = names("context", given.get("context")) or None
-    version = given.get("target_version")
-    listed = given.get("target")
+def _targets(given: EvaluateOptions, action: str, load_policy: Loader) -> Iterator[Target]:
+    context = names("context", given.context) or None
+    version = given.target_version
+    listed = given.target
     for name, item in _named(listed, "policy"):
         if not isinstance(listed, Mapping):
             name = item if isinstance(item, str) else getattr(item, "__name__", name)
         yield _target(name, item, context, None if version is None else str(version))
-    for name, item in _named(given.get("target_policy"), "policy"):
+    for name, item in _named(given.target_policy, "policy"):
         policy = load_policy(item) if is_path(item) else item
         yield _target(name, policy, context, None)
-    if (uniform := _count("target_uniform", given.get("target_uniform"))) is not None:
+    if (uniform := _count("target_uniform", given.target_uniform)) is not None:
         yield Uniform("uniform", uniform)
-    for column in names("target_action", given.get("target_action")):
-        epsilon = number("epsilon", given.get("epsilon") or 0, 0, 1)
-        yield Choice(column, column, epsilon, _count("actions", given.get("actions")))
-    for column in names("target_scores", given.get("target_scores")):
-        heat = given.get("temperature")
-        heat = 1.0 if heat is None else number("temperature", heat, 0, math.inf, "()")
-        yield Scores(column, column, heat)
-    tables = given.get("target_table")
+    for column in names("target_action", given.target_action):
+        yield Choice(column, column, given.epsilon or 0.0, _count("actions", given.actions))
+    for column in names("target_scores", given.target_scores):
+        yield Scores(column, column, given.temperature or 1.0)
+    tables = given.target_table
     if isinstance(tables, Mapping) and not any(map(_is_table, tables.values())):
         tables = [tables]  # a dict of columns
     for name, table in _named(tables, "table"):
-        yield Table(name, _open_table(table, dict(given).get("filesystem")), action)
+        yield Table(name, _open_table(table, given.filesystem), action)
 
 
 def _target(name: str, item: Any, context: Context, version: str | None) -> Target:

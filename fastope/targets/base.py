@@ -2,30 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastope.events.options import Names
 from fastope.logs.batch import FileId, Kind
 
 if TYPE_CHECKING:
     from fastope.events.probabilities import Distribution
     from fastope.events.reading import Events
-
-
-class TargetArguments(TypedDict, total=False):
-    target: Any
-    target_uniform: int | str | None
-    target_action: Names | None
-    epsilon: float | None
-    actions: int | str | None
-    target_scores: Names | None
-    temperature: float | None
-    target_table: Any
-    target_policy: Any
-    target_version: str | None
-    context: Names | None
 
 
 class Target(ABC):

@@ -1,0 +1,23 @@
+"""Printing to a stream whose encoding lacks some characters, as a redirect on Windows does."""
+
+import codecs
+import io
+import unicodedata
+from typing import Any
+
+_SIGNS = {"∞": "inf", "−": "-", "–": "-", "±": "+/-", "×": "x", "≥": ">=", "≤": "<=", "…": "..."}
+
+
+def spell_out_on(*streams: Any) -> None:
+    """What these streams cannot encode is then written in ASCII: δ as delta, and 語 as \\u8a9e."""
+    codecs.register_error("fastope.spell_out", _spell_out)
+    for stream in streams:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="fastope.spell_out")
+
+
+def _spell_out(error: Any) -> tuple[str, int]:
+    character = error.object[error.start]
+    script, _, letter = unicodedata.name(character, "").partition(" SMALL LETTER ")
+    greek = letter.lower().replace("lamda", "lambda") if script == "GREEK" else None
+    return _SIGNS.get(character) or greek or ascii(character)[1:-1], error.start + 1

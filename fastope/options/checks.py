@@ -1,0 +1,61 @@
+"""Checks of one option. Each takes its name and value, and returns the value in one plain form."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from fastope.errors import InputError, require_choice, whole_number
+
+Check = Callable[[str, Any], Any]
+
+
+def names(option: str, value: Any) -> tuple[str, ...]:
+    """One column name or several, as a tuple."""
+    listed = () if value is None else value if isinstance(value, list | tuple) else (value,)
+    for name in listed:
+        if not isinstance(name, str) or not name:
+            raise InputError(f"{option} takes column names, not {name!r:.60}.")
+    return tuple(listed)
+
+
+def one_name(option: str, value: Any) -> str | None:
+    listed = names(option, value)
+    if len(listed) > 1:
+        raise InputError(f"{option} takes one column, not {len(listed)}.")
+    return listed[0] if listed else None
+
+
+def number(option: str, value: Any, low: float, high: float, ends: str = "[]") -> float:
+    """`value` as a float, if it lies in the interval that `ends` brackets."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        x = float(value)
+        if (low < x or (ends[0] == "[" and x == low)) and (
+            x < high or (ends[1] == "]" and x == high)
+        ):
+            return x
+    raise InputError(
+        f"{option} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r:.60}."
+    )
+
+
+def within(low: float, high: float, ends: str = "[]") -> Check:
+    return lambda option, value: number(option, value, low, high, ends)
+
+
+def whole(low: int, high: int) -> Check:
+    return lambda option, value: whole_number(option, value, low, high)
+
+
+def by_metric(option: str, value: Any, metrics: Sequence[str]) -> list[Any]:
+    """An option's value for each metric, from one value for all or a dict by name."""
+    if not isinstance(value, Mapping):
+        return [value] * len(metrics)
+    for name in value:
+        require_choice(f"metric in {option}:", name, metrics)
+    return [value.get(name) for name in metrics]
+
+
+def require_distinct(what: str, listed: Sequence[str]) -> None:
+    for name in listed:
+        if listed.count(name) > 1:
+            raise InputError(f"The {what} {name!r} is given twice.")

@@ -1,0 +1,115 @@
+"""The options of `evaluate`, `summarize` and `Summary.update`."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastope.errors import InputError
+from fastope.options.base import Options, declared
+from fastope.options.checks import within
+from fastope.options.reading import LogOptions, PredictedSourceOptions, RunOptions, Source
+from fastope.options.reporting import ReportOptions
+from fastope.options.spellings import (
+    PYTHON_ONLY,
+    REPEATED,
+    Columns,
+    ColumnsByMetric,
+    CountOrColumn,
+    ManyColumns,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions(Options):
+    heading = "Targets"
+
+    target: Annotated[Any, REPEATED] = None
+    """Columns of a target's probability of the logged action, or of its list over all actions.
+    With no target of any kind, the column 'target'.
+
+    Also a policy, a function of a record batch, or a dict of any of these by name."""
+    target_policy: Annotated[Any, REPEATED] = None
+    """Files of saved policies.
+
+    Also policies themselves, or a dict of either by name."""
+    target_uniform: CountOrColumn = None
+    """The uniform target over this many actions; or a column that gives their number or list."""
+    target_action: Columns = None
+    """Columns with a target's chosen action."""
+    epsilon: Annotated[float | None, within(0, 1)] = None
+    """The chance that `target_action` plays a uniformly random action instead."""
+    actions: CountOrColumn = None
+    """The number of actions for `epsilon`, or its column, where no list shows it."""
+    target_scores: Columns = None
+    """List columns of scores, whose softmax is a target."""
+    temperature: Annotated[float | None, within(0, math.inf, "()")] = None
+    """Divides `target_scores`; 1 by default."""
+    target_table: Annotated[Any, REPEATED] = None
+    """Files of probabilities, keyed by columns of the log.
+
+    Also frames, or a dict of either by name."""
+    context: ManyColumns = None
+    """A policy's context columns, if they are named otherwise than in training.
+
+    For a function, the columns that it needs; by default it gets them all."""
+    target_version: Annotated[str | None, PYTHON_ONLY] = None
+    """A tag for a function's behaviour. With it, its summaries can be merged and checkpointed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SumOptions(Options):
+    """Each is an attribute of a summary's `Settings`, and is saved with it."""
+
+    heading = "What to compute"
+
+    by: Columns = None
+    """Report each segment of these columns too."""
+    max_weight: Annotated[float | None, within(1, math.inf, "[)")] = None
+    """No action is more than this many times as likely under a target as under the logger."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryOptions(SumOptions):
+    """These reach `Settings` in another form."""
+
+    predicted: ColumnsByMetric = None
+    """A reward model's column: a list over all actions, or its number for the logged one. With
+    several metrics, say for which."""
+    expected: ColumnsByMetric = None
+    """Beside a number in `predicted`: columns of the model's mean under each target in turn."""
+    estimator: Columns = None
+    """Compute only these estimates, with no intervals, lift or verdict."""
+
+
+@dataclass(frozen=True)
+class _Logs(Options):
+    source: Source
+    """Logs (files, patterns, folders, URIs, or - for standard input) or saved summaries.
+
+    Also an Arrow table, a pandas, Polars or Spark frame, a DuckDB relation, a dict of arrays, or
+    batches of these."""
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(
+    _Logs,
+    LogOptions,
+    TargetOptions,
+    SummaryOptions,
+    ReportOptions,
+    PredictedSourceOptions,
+    RunOptions,
+):
+    pass
+
+
+@dataclass(frozen=True)
+class UpdateOptions(PredictedSourceOptions, RunOptions):
+    source: Source
+    """More rows, from any log that `evaluate` takes."""
+
+    @classmethod
+    def refuse(cls, name: str) -> None:
+        if name in declared(EvaluateOptions):
+            raise InputError(f"update reads rows with the summary's own settings, so not {name}=.")
+        super().refuse(name)

@@ -1,0 +1,101 @@
+"""The options of `learn` and `predict`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from fastope.options.base import Options
+from fastope.options.checks import within
+from fastope.options.reading import EngineOptions, LogOptions, Source, SourceOptions, ThreadOptions
+from fastope.options.spellings import TEXT, ManyColumns, OptionalPath, Spelling, Typed
+from fastope.storage import FilePath
+
+if TYPE_CHECKING:
+    from fastope.learning.policies import Policy
+
+
+def _count_or_ids(names: list[str], _: Typed) -> Any:
+    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    ids = [int(name) for name in names] if whole else names
+    return ids[0] if whole and len(ids) == 1 else ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(Options):
+    heading = "The policy"
+
+    context: ManyColumns = None
+    """One list column ('context' by default), or plain columns of numbers, booleans and text."""
+    categorical: ManyColumns = None
+    """Context columns whose numbers are names of categories."""
+    actions: Annotated[int | Sequence[int | str] | None, Spelling(list[str], _count_or_ids)] = None
+    """The number of actions, or each one's id. By default, the log's actions."""
+    policy: str | None = None
+    """gaussian, mixed-logit or softmax. By default the prior's, or softmax; gaussian for
+    pac-bayes."""
+    prior: Annotated["Policy | FilePath | None", TEXT] = None
+    """A policy to start from and stay near. It must not have been fitted to this log."""
+    fresh: bool = False
+    """The prior saw none of this log's events. Needed where its training rows are hard to
+    recognise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(Options):
+    heading = "Training"
+
+    certificate: Literal["holdout", "pac-bayes"] = "holdout"
+    """'holdout' certifies on rows that training never saw, and 'pac-bayes' on those that it did."""
+    objective: str | None = None
+    """advantage (the default), smoothed, ls (the default for pac-bayes), catoni, bernstein or
+    london."""
+    alpha: Annotated[float | None, within(0, 1)] = None
+    """Fixes the α of the objective 'smoothed'."""
+    lam: Annotated[float | None, within(1e-12, 100)] = None
+    """Fixes a bound's λ."""
+    delta: Annotated[float, within(1e-100, 0.5, "[)")] = 0.05
+    """The error probability of each certificate."""
+    holdout: Annotated[float, within(0, 0.9, "(]")] = 0.15
+    """The share of the log that is held out to certify."""
+    sharpen: bool = True
+    """Make a hold-out policy play its best action nearly always."""
+    seed: int = 0
+    """Decides which rows are held out."""
+    memory_mb: Annotated[float, within(0, math.inf)] = 1000
+    """Megabytes of decoded rows to keep between passes."""
+
+
+@dataclass(frozen=True)
+class LearnOptions(LogOptions, PolicyOptions, TrainingOptions, SourceOptions, EngineOptions):
+    heading = "Options"
+
+    source: Source
+    """Logs: files, patterns, folders, URIs, or - for standard input.
+
+    Also any table, frame or batches that `evaluate` takes."""
+
+
+@dataclass(frozen=True)
+class PredictOptions(SourceOptions, ThreadOptions):
+    heading = "Options"
+
+    policy: Annotated["Policy | FilePath", TEXT]
+    """A saved policy.
+
+    Or the policy itself."""
+    source: Source
+    """Tables of contexts: files, patterns, folders, URIs, or - for standard input.
+
+    Also a matrix, or any table, frame or batches that `evaluate` takes."""
+    _: KW_ONLY
+    out: OptionalPath = None
+    """The file to write: Parquet, unless its name ends in .csv, .jsonl or .arrow."""
+    context: ManyColumns = None
+    """The context columns, if they are named otherwise than in training."""
+    keep: ManyColumns = None
+    """Columns to copy to the output, such as ids."""
+    seed: int = 0
+    """Decides the drawn actions."""
+    on_invalid: Literal["error", "skip"] = "error"
+    """Under 'skip', a row with a bad context keeps its place and gets nulls."""

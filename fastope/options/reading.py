@@ -1,0 +1,139 @@
+"""The options that say where a log is, what its columns hold, and what reads it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastope.options.base import Options
+from fastope.options.spellings import (
+    PYTHON_ONLY,
+    REPEATED,
+    TEXT,
+    ByMetric,
+    Column,
+    Columns,
+    NumberByMetric,
+    OptionalPath,
+    Spelling,
+    Typed,
+)
+from fastope.storage import FilePath
+
+Source = Annotated[Any, REPEATED]
+
+
+def _ranges(ranges: list[tuple[float, float]], typed: Typed) -> Any:
+    metrics = [name for kind in ("reward", "cost", "successes") for name in typed.get(kind, ())]
+    if len(ranges) not in (1, len(metrics)):
+        raise ValueError("is given once, or once for each metric: rewards, then costs")
+    return dict(zip(metrics, ranges, strict=True)) if len(ranges) > 1 else ranges[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricOptions(Options):
+    heading = "The log"
+
+    reward: Columns = None
+    """The reward's column, 'reward' by default. Name several to evaluate each as a metric."""
+    cost: Columns = None
+    """A column in which lower is better."""
+    successes: Columns = None
+    """How many of a row's `trials` were rewarded."""
+    range: Annotated[
+        ByMetric[Sequence[float]] | None, Spelling(list[tuple[float, float]], _ranges, "LO HI")
+    ] = None
+    """A metric's lowest and highest possible value, either of which may be infinite; one pair, or
+    one for each metric. By default 0 to 1, and -1 to 0 for a cost."""
+    missing_reward: NumberByMetric = None
+    """What a null metric means, such as 0 for no click; one value, or one for each metric."""
+    cap: NumberByMetric = None
+    """Count a metric's larger values as this one; one value, or one for each metric."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions(Options):
+    """Each is an attribute of `EventOptions`, and so is saved with a summary."""
+
+    heading = "The log"
+
+    propensity: Column = None
+    """The column of the logger's probability of the logged action, or of its list over all
+    actions; 'propensity' by default."""
+    action: Column = None
+    """The column of the logged action, 'action' by default: an id, or a place in the lists,
+    from 0."""
+    candidates: Column = None
+    """A list column of the ids that each row's other lists run over."""
+    log_propensity: bool = False
+    """The propensity column holds natural logarithms."""
+    inverse_propensity: bool = False
+    """The propensity column holds 1/p."""
+    one_based: bool = False
+    """Actions count from 1."""
+    count: Column = None
+    """The column that says how many events each row stands for."""
+    exact_rewards: bool = False
+    """Each of a row's counted events had exactly its reward."""
+    trials: Column = None
+    """The column of a row's number of impressions; goes with `successes`."""
+    weight: Column = None
+    """The column of sampling weights, 1/(keep rate)."""
+    cluster: Column = None
+    """The id column of the user, or other unit, whose rows are not independent."""
+    on_invalid: Literal["error", "skip"] = "error"
+    """'skip' drops and counts bad rows, where 'error' stops at the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions(MetricOptions, ColumnOptions):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(Options):
+    """The keywords of `open_log`."""
+
+    heading = "The source"
+
+    format: str | None = None
+    """parquet, arrow, csv, tsv, jsonl, vw or dsjson, if a file's name does not tell."""
+    filesystem: Annotated[Any, PYTHON_ONLY] = None
+    """A PyArrow or fsspec file system on which the paths lie."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictedSourceOptions(SourceOptions):
+    predictions: OptionalPath = None
+    """Vowpal Wabbit's predictions file for this log, read as the column 'target'."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreadOptions(Options):
+    heading = "Running"
+
+    threads: int | None = None
+    """Threads to use; all cores by default."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(ThreadOptions):
+    executor: Annotated[Any, PYTHON_ONLY] = None
+    """A Dask client, a Spark session or a concurrent.futures executor that reads the files."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(EngineOptions):
+    checkpoint: OptionalPath = None
+    """A folder in which to keep progress, and from which to resume."""
+
+
+@dataclass(frozen=True)
+class ConvertOptions(PredictedSourceOptions, ThreadOptions):
+    heading = "Options"
+
+    source: Source
+    """Files, patterns, folders or URIs, or - for standard input.
+
+    Also any table, frame or batches that `evaluate` takes."""
+    out: Annotated[FilePath, TEXT]
+    """The file to write: Parquet, unless it ends in .arrow, .csv, .tsv or .jsonl."""
