@@ -80,7 +80,8 @@ def _parameters(options: dict[str, Option], leading: list[str]) -> Iterator[insp
         heading = option.group.heading
         shown = Parameter(
             name=_flag(option),
-            help=f"{spelling.form}: {meaning}" if spelling.form else meaning,
+            help=meaning,
+            metavar=spelling.form,
             group=headings.setdefault(heading, Group(heading, sort_key=len(headings))),
             negative=f"--no-{_flag(option)[2:]}" if option.default is True else (),
             consume_multiple=spelling.takes_several,

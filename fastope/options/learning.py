@@ -12,7 +12,7 @@ from fastope.options.spellings import TEXT, ManyColumns, OptionalPath, Spelling,
 from fastope.storage import FilePath
 
 if TYPE_CHECKING:
-    from fastope.learning.policies import Policy
+    from fastope.policies.linear import Policy
 
 
 def _count_or_ids(names: list[str], _: Typed) -> Any:
