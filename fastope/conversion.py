@@ -12,6 +12,7 @@ from fastope.errors import InputError
 from fastope.execution.threads import batches_in_order, thread_count
 from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import DEFAULTS_KEY
+from fastope.logs.derived import Rewrite
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import Log, open_log
 from fastope.logs.writing import write_batches
@@ -54,7 +55,7 @@ def convert(options: ConvertOptions) -> Conversion:
     """
     log, out = open_log(options.source, **options.values(PredictedSourceOptions)), options.out
     refuse_own_source(options.source, log, out)
-    threads = thread_count(options.threads)
+    log, threads = Rewrite(options).of_log(log), thread_count(options.threads)
     try:
         if log.portable:
             with suppress(InputError):  # if the types were not the cause, it is raised again below

@@ -108,17 +108,19 @@ class Summary:
         return f"<Summary of {self.rows:,} rows: {metrics} for {targets}>"
 
     def _read(self, log: Any, options: RunOptions) -> State:
+        from fastope.events.rewriting import event_rewrite
         from fastope.execution.fold import fold
         from fastope.summary.reading import Summarizer
 
         settings = self._settings
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
+        work = event_rewrite(settings.events, settings.targets).of_work(reader)
         how = options.values(EngineOptions)
         how["progress"] = "Reading"
         if options.checkpoint is None:
-            state = fold(reader, log, merged, **how)
+            state = fold(work, log, merged, **how)
         else:
-            state = _resumed(reader, log, settings, options.checkpoint, how)
+            state = _resumed(work, log, settings, options.checkpoint, how)
         return reader.recognised(state) if state else empty_state(settings.pairs)
 
 
@@ -172,7 +174,8 @@ def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, fl
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
         raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
     if not state.rows:
-        raise InputError(f"There are no rows in {log.name}.")
+        beside = "".join(f", beside {n:,} {why}" for why, n in state.notes.ignored.items())
+        raise InputError(f"There are no rows in {log.name}{beside}.")
     return summary
 
 
@@ -194,7 +197,7 @@ def merge(paths: FilePath | Sequence[FilePath]) -> Summary:
 
 
 def _resumed(
-    reader: "Summarizer", log: Any, settings: Settings, folder: FilePath, how: dict[str, Any]
+    work: Any, log: Any, settings: Settings, folder: FilePath, how: dict[str, Any]
 ) -> State | None:
     from fastope.execution.checkpoint import resumable_fold
 
@@ -202,7 +205,7 @@ def _resumed(
         raise _needs_version(settings, "checkpointed")
     saved = settings.to_json()
     how |= {"folder": folder, "settings": saved.pop("events") | saved}
-    return resumable_fold(reader, log, merged, pack=lambda s: pack(merged(s)), unpack=unpack, **how)
+    return resumable_fold(work, log, merged, pack=lambda s: pack(merged(s)), unpack=unpack, **how)
 
 
 def _empty(

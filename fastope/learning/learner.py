@@ -2,6 +2,7 @@
 
 from fastope.events.options import event_options
 from fastope.events.reading import event_request
+from fastope.events.rewriting import event_rewrite
 from fastope.execution.threads import thread_count
 from fastope.folds.assignment import Role
 from fastope.folds.splits import open_numbered
@@ -32,6 +33,7 @@ def learn(options: LearnOptions) -> Fit:
     thread_count(threads)
     log = open_log(options.source, **options.values(SourceOptions))
     settings = make_settings(event_options(log.defaults, options), options)
+    log = event_rewrite(settings.events).of_log(log)
     request = event_request(settings.events, unknown_kinds(settings), needs_action=True)
     with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as parts:
         return _fit(prepare(parts, settings))

@@ -16,6 +16,7 @@ from fastope.execution.threads import map_in_order, thread_count
 from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.derived import Rewrite
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
@@ -53,6 +54,7 @@ def predict(options: PredictOptions) -> pa.Table | int:
     log = open_log(chosen.as_table(source, named), **options.values(SourceOptions))
     if out is not None:
         refuse_own_source(source, log, out)
+    log = Rewrite(options).of_log(log)
     request = Request(
         dict.fromkeys(kept, Kind.ID) | chosen.columns(named),
         batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),

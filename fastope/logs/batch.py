@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import pyarrow as pa
 
 MAX_ACTIONS = 100_000
+# Reasons in Batch.ignored. The second biases every estimate, by an amount that nothing bounds.
+EXCLUDED = "rows that `where` excludes"
+EXCLUDED_BY_OUTCOME = "rows that `where` excludes by their action or reward"
 
 
 class Kind(Enum):

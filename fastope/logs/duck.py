@@ -1,8 +1,12 @@
 """A DuckDB connection that can only compute: it reaches no file, network or extension."""
 
 import os
+import re
 import threading
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -22,12 +26,69 @@ _SETTINGS = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET lock_configur
 _local = threading.local()
 
 
+class QueryError(Exception):
+    """DuckDB's complaint, in one line."""
+
+    is_of_types = False  # as against the values in some row
+
+
 def connection() -> "DuckDBPyConnection":
     """This thread's connection. Hand it Arrow data with `from_arrow` or `register`."""
     # A forked process inherits the connection of the thread that forked.
     if getattr(_local, "process", None) != os.getpid():
         import duckdb
 
-        _local.connection = duckdb.connect(config=dict(_CONFIG)).execute(_SETTINGS)
+        config = dict(_CONFIG)
+        if not duckdb.__version__.startswith("1."):
+            config["async_threads"] = 0  # these would only ever wait
+        _local.connection = duckdb.connect(config=config).execute(_SETTINGS)
         _local.process = os.getpid()
     return _local.connection
+
+
+def query(sql: str, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
+    """The columns that `sql` gives from the table `batch`, in the order of its rows.
+
+    Fractions come as floats, although SQL takes 0.3 for a decimal.
+    """
+    import duckdb
+
+    record = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    database = connection()
+    try:
+        database.register("batch", _Stream(record))
+        result = database.sql(sql)
+        stored = [str(kind) for kind in result.types]
+        floating = [re.sub(r"DECIMAL\(\d+,[1-9]\d*\)", "DOUBLE", kind) for kind in stored]
+        if floating != stored:
+            casts = (f"CAST(#{place} AS {kind})" for place, kind in enumerate(floating, 1))
+            result = result.project(", ".join(casts))
+        table = result.to_arrow_table(max(record.num_rows, 1))
+    except (duckdb.Error, pa.ArrowException) as error:
+        failure = QueryError(first_line(str(error)))
+        failure.is_of_types = isinstance(error, duckdb.BinderException)
+        raise failure from None
+    finally:
+        database.unregister("batch")
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def first_line(message: str) -> str:
+    """With its suggestion of a name, if the next line has one."""
+    lines = [line.strip() for line in message.splitlines()] or [""]
+    text = " ".join([lines[0], *(line for line in lines[1:2] if line.startswith("Did you mean"))])
+    return re.sub(r"^[\w ]+ Error: ", "", text)[:300].rstrip(".?")
+
+
+class _Stream:
+    """Given a table itself, DuckDB would import pandas and leave filters to pyarrow.dataset."""
+
+    def __init__(self, record: pa.RecordBatch) -> None:
+        self._record = record
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._record.__arrow_c_stream__()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 import numpy as np
@@ -12,15 +12,20 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import MAX_ACTIONS, Kind, Request
+from fastope.logs.fields import field_of, split_path
 
 _NAMES_SHOWN = 30
 _OPTIONS = {
     "reward": "the reward with --reward (or --cost)",
-    "propensity": "the logger's probability with --propensity",
+    "propensity": "the logger's probability with --propensity (a column, or a constant)",
     "target": "the new policy with --target (or --target-uniform, --target-action…)",
     "action": "the logged action with --action",
     "context": "the features with --context",
 }
+
+
+class MissingColumn(InputError):
+    column = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ class Selection:
     sources: Mapping[str, str | tuple[str, ...]]
     # Every column to read, by the table's own name and in the table's order.
     kinds: Mapping[str, Kind]
+    # For each name that is a nested field, its dotted path inside the table's column.
+    paths: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -36,10 +43,13 @@ class Selection:
 
     def assemble(self, column: Callable[[str], pa.Array]) -> dict[str, pa.Array]:
         """The columns of a Batch. `column` takes a table's name, as RecordBatch.column does."""
-        return {
+        columns = {
             name: column(source) if isinstance(source, str) else _stack(source, column)
             for name, source in self.sources.items()
         }
+        for name, path in self.paths.items():
+            columns[name] = field_of(columns[name], str(self.sources[name]), path)
+        return columns
 
 
 def select_columns(request: Request, names: Sequence[str], where: str) -> Selection:
@@ -54,22 +64,37 @@ def select_columns(request: Request, names: Sequence[str], where: str) -> Select
 def _selection(request: Request, names: Sequence[str], where: str) -> Selection:
     sources: dict[str, str | tuple[str, ...]] = {}
     kinds: dict[str, Kind] = {}
+    paths: dict[str, str] = {}
     for wanted, kind in request.columns.items():
-        source = find_column(wanted, kind, names, where)
-        if source is not None:
+        source = _whole_column(wanted, kind, names, where)
+        if source is None and (nested := split_path(wanted, names)):
+            sources[wanted], paths[wanted] = nested
+            kinds.setdefault(nested[0], Kind.ANY)
+        elif source is not None:
             sources[wanted] = source
             kinds |= dict.fromkeys([source] if isinstance(source, str) else source, kind)
         elif wanted not in request.optional:
             raise missing_column(wanted, names, where, _about_defaults(request, names))
     if request.everything:
-        others = [name for name in names if name not in kinds]
+        parents = {sources[name] for name in paths}
+        others = [name for name in names if name not in kinds or name in parents]
         sources |= {name: name for name in others if name not in sources}
         kinds |= dict.fromkeys(others, Kind.ANY)
     _refuse_repeats(kinds, names, where)
-    return Selection(sources, {name: kinds[name] for name in names if name in kinds})
+    return Selection(sources, {name: kinds[name] for name in names if name in kinds}, paths)
 
 
 def find_column(
+    wanted: str, kind: Kind, names: Sequence[str], where: str
+) -> str | tuple[str, ...] | None:
+    """The column that holds `wanted`, if only as a field, or those that it is spread over."""
+    if (source := _whole_column(wanted, kind, names, where)) is not None:
+        return source
+    nested = split_path(wanted, names)
+    return nested and nested[0]
+
+
+def _whole_column(
     wanted: str, kind: Kind, names: Sequence[str], where: str
 ) -> str | tuple[str, ...] | None:
     if wanted in names:
@@ -92,7 +117,9 @@ def missing_column(wanted: str, names: Sequence[str], where: str, advice: str = 
     nearest = get_close_matches(key, by_plain_name, n=1) or [n for n in by_plain_name if key in n]
     hint = f" Did you mean {by_plain_name[nearest[0]][:80]!r}?" if nearest else ""
     present = f"Its columns are {_listing(names)}." if names else "It has no columns."
-    return InputError(f"{where} has no column {wanted!r}.{hint}{advice} {present}")
+    error = MissingColumn(f"{where} has no column {wanted!r}.{hint}{advice} {present}")
+    error.column = wanted
+    return error
 
 
 def _about_defaults(request: Request, names: Sequence[str]) -> str:

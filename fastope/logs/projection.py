@@ -27,11 +27,13 @@ def without_indexes(selection: Selection, request: Request) -> Selection:
         return selection
     sources = {n: source for n, source in selection.sources.items() if n not in request.indexes}
     used = {n for s in sources.values() for n in ([s] if isinstance(s, str) else s)}
-    return Selection(sources, {n: kind for n, kind in selection.kinds.items() if n in used})
+    kinds = {n: kind for n, kind in selection.kinds.items() if n in used}
+    return Selection(sources, kinds, {n: p for n, p in selection.paths.items() if n in sources})
 
 
 def has_lists(selection: Selection, is_list: Callable[[str], bool]) -> bool:
-    return any(not isinstance(s, str) or is_list(s) for s in selection.sources.values())
+    sources = selection.sources.values()
+    return bool(selection.paths) or any(not isinstance(s, str) or is_list(s) for s in sources)
 
 
 def is_nested(kind: pa.DataType) -> bool:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastope.options.base import Options
 from fastope.options.checks import within
-from fastope.options.reading import EngineOptions, LogOptions, Source, SourceOptions, ThreadOptions
+from fastope.options.reading import (
+    EngineOptions,
+    LogOptions,
+    Source,
+    SourceOptions,
+    SqlOptions,
+    ThreadOptions,
+)
 from fastope.options.spellings import TEXT, ManyColumns, OptionalPath, Spelling, Typed
 from fastope.storage import FilePath
 
@@ -77,7 +84,7 @@ class LearnOptions(LogOptions, PolicyOptions, TrainingOptions, SourceOptions, En
 
 
 @dataclass(frozen=True)
-class PredictOptions(SourceOptions, ThreadOptions):
+class PredictOptions(SqlOptions, SourceOptions, ThreadOptions):
     heading = "Options"
 
     policy: Annotated["Policy | FilePath", TEXT]

@@ -1,10 +1,13 @@
 """The options that say where a log is, what its columns hold, and what reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Annotated, Any, Literal
 
+from fastope.errors import InputError
 from fastope.options.base import Options
+from fastope.options.checks import names, one_name, require_distinct
 from fastope.options.spellings import (
     PYTHON_ONLY,
     REPEATED,
@@ -29,6 +32,49 @@ def _ranges(ranges: list[tuple[float, float]], typed: Typed) -> Any:
     return dict(zip(metrics, ranges, strict=True)) if len(ranges) > 1 else ranges[0]
 
 
+def _column_or_constant(option: str, value: Any) -> str | None:
+    """A constant is known by its text, since a column of that name comes first."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    return one_name(option, str(value) if is_number else value)
+
+
+def _sql(option: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f'{option} takes SQL as text, such as "day > 3", not {value!r:.60}.')
+    return value.strip()
+
+
+def _named_sql(option: str, value: Any) -> tuple[tuple[str, str], ...] | None:
+    """As pairs, which keep their order when they are saved."""
+    pairs = list(value.items()) if isinstance(value, Mapping) else value
+    if not isinstance(pairs, list | tuple) or any(
+        not isinstance(pair, list | tuple) or len(pair) != 2 for pair in pairs
+    ):
+        raise InputError(f"{option} takes a dict of SQL by name, not {value!r:.60}.")
+    require_distinct("derived column", names(option, [name for name, _ in pairs]))
+    return tuple((name, _sql(option, text)) for name, text in pairs) or None
+
+
+def _assignments(typed: list[str], _: Typed) -> list[tuple[str, str]]:
+    parts = [each.partition("=") for each in typed]
+    if not all(name.strip() and equals for name, equals, _ in parts):
+        raise ValueError("takes NAME=SQL")
+    return [(name.strip(), text) for name, _, text in parts]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SqlOptions(Options):
+    heading = "The log"
+
+    where: Annotated[str | None, _sql, Spelling(form="SQL")] = None
+    """A SQL condition, such as "country = 'FR'". Other rows are left out, and counted."""
+    derive: Annotated[
+        Mapping[str, str] | None, _named_sql, Spelling(list[str], _assignments, "NAME=SQL")
+    ] = None
+    """New columns, each from a SQL expression of its row. Any option may name them, and so may
+    later expressions and `where`."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class MetricOptions(Options):
     heading = "The log"
@@ -51,14 +97,14 @@ class MetricOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnOptions(Options):
+class ColumnOptions(SqlOptions):
     """Each is an attribute of `EventOptions`, and so is saved with a summary."""
 
     heading = "The log"
 
-    propensity: Column = None
+    propensity: Annotated[str | float | None, _column_or_constant, TEXT] = None
     """The column of the logger's probability of the logged action, or of its list over all
-    actions; 'propensity' by default."""
+    actions; 'propensity' by default. Or a constant, such as 0.25."""
     action: Column = None
     """The column of the logged action, 'action' by default: an id, or a place in the lists,
     from 0."""
@@ -128,7 +174,7 @@ class RunOptions(EngineOptions):
 
 
 @dataclass(frozen=True)
-class ConvertOptions(PredictedSourceOptions, ThreadOptions):
+class ConvertOptions(SqlOptions, PredictedSourceOptions, ThreadOptions):
     heading = "Options"
 
     source: Source

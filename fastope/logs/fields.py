@@ -1,0 +1,104 @@
+"""The fields of a column that holds structs, maps or JSON objects, by dotted name."""
+
+import json
+import re
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastope.errors import InputError
+from fastope.logs.arrays import strings
+from fastope.logs.duck import QueryError, query
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+
+
+def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
+    """The field that a dotted `path` names. It is null where its parent or its key is missing."""
+    kind = _stored_type(array)
+    if pa.types.is_null(kind):
+        return array
+    if kind in _TEXT:
+        return _json_field(array, column, path)
+    if pa.types.is_map(kind) and kind.key_type in _TEXT:
+        return pc.map_lookup(array, strings([path]).cast(kind.key_type)[0], "last")
+    if not pa.types.is_struct(kind):
+        raise InputError(f"Column {column!r} holds {kind}, so it has no field {path!r}.")
+    names = [field.name for field in kind]
+    if (found := split_path(path, names)) is None:
+        listed = ", ".join(repr(name[:80]) for name in names[:30])
+        raise InputError(f"Column {column!r} has no field {path!r}. Its fields are {listed}.")
+    name, rest = found
+    child = pc.struct_field(array, [names.index(name)])
+    return field_of(child, f"{column}.{name}", rest) if rest else child
+
+
+def split_path(path: str, names: Sequence[str]) -> tuple[str, str] | None:
+    """The longest of `names` that `path` starts with, and the rest. A name may itself hold dots."""
+    parts = path.split(".")
+    for end in range(len(parts), 0, -1):
+        head = ".".join(parts[:end])
+        alike = [name for name in names if name.strip().casefold() == head.strip().casefold()]
+        if head in alike or len(alike) == 1:
+            return head if head in alike else alike[0], ".".join(parts[end:])
+    return None
+
+
+def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
+    """The column's innermost fields by dotted name, or else the column itself.
+
+    Those of maps and JSON objects are the keys that these rows have, in sorted order.
+    """
+    kind = _stored_type(array)
+    if pa.types.is_struct(kind):
+        names = [field.name for field in kind]
+    elif pa.types.is_map(kind) and kind.key_type in _TEXT:
+        pairs = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))).flatten()
+        names = sorted(pc.unique(pairs.field(0)).to_pylist())
+    else:
+        names = _json_keys(array) if kind in _TEXT else []
+    found: dict[str, pa.Array] = {}
+    for name in names:
+        found |= leaves(f"{column}.{name}", field_of(array, column, name))
+    return found or {column: array}
+
+
+def _stored_type(array: pa.Array) -> pa.DataType:
+    kind = getattr(array.type, "storage_type", array.type)
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _json_keys(array: pa.Array) -> list[str]:
+    first = array.drop_null()[:1].to_pylist() if array.null_count else array[:1].to_pylist()
+    if not first or not re.match(r'\s*\{\s*["}]', first[0]):
+        return []
+    try:
+        (keys,) = query("SELECT DISTINCT unnest(json_keys(text)) FROM batch", {"text": array})
+    except QueryError:  # text that only begins as JSON does
+        return []
+    return sorted(keys.to_pylist())
+
+
+def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
+    """With the type that the values have in JSON, and as text if they have several."""
+    keys = path.replace("~", "~0").replace("/", "~1").replace("'", "''")
+    # A key may itself hold dots.
+    pointers = dict.fromkeys([keys, keys.replace(".", "/")])
+    value = ", ".join(f"json_extract(text, '/{pointer}')" for pointer in pointers)
+    try:
+        (values,) = query(f"SELECT coalesce({value}) FROM batch", {"text": array})
+    except QueryError as error:
+        raise InputError(
+            f"Column {column!r} holds text that is not JSON, so it has no field {path!r}: {error}."
+        ) from None
+    table = {"value": values}
+    (structure,) = query("SELECT json_group_structure(value::JSON) FROM batch", table)
+    shape = (structure[0].as_py() or "{").replace('"JSON"', '"VARCHAR"')
+    if "{" not in shape and shape not in ('"VARCHAR"', '"NULL"'):
+        shape = json.dumps(json.loads(re.sub("UBIGINT|HUGEINT", "BIGINT", shape)))
+        try:
+            return query(f"SELECT json_transform_strict(value, '{shape}') FROM batch", table)[0]
+        except QueryError:  # an id too long for 64 bits
+            pass
+    return query("SELECT json_extract_string(value, '$') FROM batch", table)[0]

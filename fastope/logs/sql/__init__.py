@@ -1,0 +1,1 @@
+"""`where` and `derive`: SQL that DuckDB evaluates on each batch."""

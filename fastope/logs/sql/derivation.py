@@ -1,0 +1,218 @@
+"""The rows that `where` keeps, with the columns that `derive` adds."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.logs.arrays import to_arrow
+from fastope.logs.batch import EXCLUDED, EXCLUDED_BY_OUTCOME, Batch, Kind, Request, Split
+from fastope.logs.duck import QueryError, query, quoted
+from fastope.logs.names import MissingColumn, plain_name, select_columns
+from fastope.logs.sizing import Locate
+from fastope.logs.sql.expressions import Expression, Parser
+from fastope.logs.sql.inputs import Casts, castings, for_duckdb
+
+# Planning a query costs as much as running it on 100,000 rows.
+_QUERY_ROWS = 2**19
+
+
+class Derivation:
+    """Checked when it is made. It can be pickled, and shared by threads.
+
+    `outcomes` are the metrics' columns, and `draws` those that show which action was drawn.
+    """
+
+    def __init__(
+        self,
+        where: str | None,
+        derive: Mapping[str, str],
+        outcomes: Sequence[str],
+        draws: Sequence[str],
+    ) -> None:
+        self._parser = parser = Parser()
+        self._derived = {name: parser.parse(text, name) for name, text in derive.items()}
+        self._where = None if where is None else parser.parse(where)
+        self._lists = {name for name, each in self._derived.items() if self._may_be_list(each)}
+        self._reason = EXCLUDED_BY_OUTCOME if self._is_biased(outcomes, draws) else EXCLUDED
+
+    def batches(self, split: Split, request: Request) -> Iterator[Batch]:
+        """As `split.batches(request)`. A derived column hides the log's own of that name."""
+        wanted = [name for name in self._derived if request.everything or name in request.columns]
+        expressions = [*filter(None, [self._where]), *(self._derived[name] for name in wanted)]
+        if not expressions:
+            yield from split.batches(request)
+            return
+        used = sorted({name for expression in expressions for name in expression.columns})
+        words = self._parser.compared_with_words
+        inputs = Request({name: Kind.ID if name in words else Kind.ANY for name in used})
+        try:
+            for batch in split.batches(self._upstream(request, inputs, wanted)):
+                if batch.rows:
+                    yield from _cut(self._applied(batch, request, inputs, wanted), request)
+                else:
+                    yield batch
+        except MissingColumn as missing:
+            for expression in expressions:
+                if missing.column in expression.columns:
+                    is_quoted = f'"{missing.column}"' in expression.label.partition('"')[2]
+                    hint = " Text goes in single quotes." if is_quoted else ""
+                    raise InputError(f"{expression.label}: {missing}{hint}") from None
+            raise
+
+    def _upstream(self, request: Request, inputs: Request, wanted: Sequence[str]) -> Request:
+        """What to ask of the log itself."""
+        own = {name: kind for name, kind in request.columns.items() if name not in wanted}
+        # Asking by name for a column that comes anyway would change its place and type.
+        used = {} if request.everything else inputs.columns
+        indexes = request.indexes if self._lists.isdisjoint(wanted) else frozenset()
+        return replace(
+            request,
+            columns={**used, **own},
+            optional=request.optional.intersection(own).difference(used),
+            indexes=indexes.intersection(own).difference(used),
+            batch_rows=max(request.batch_rows, _QUERY_ROWS),
+        )
+
+    def _applied(
+        self, batch: Batch, request: Request, inputs: Request, wanted: Sequence[str]
+    ) -> Batch:
+        source = batch
+        if request.everything:
+            selection = select_columns(inputs, list(batch.columns), batch.locate(0))
+            source = replace(batch, columns=selection.assemble(batch.columns.__getitem__))
+        columns = {name: for_duckdb(source.columns[name]) for name in inputs.columns}
+        outputs = [self._derived[name] for name in wanted]
+        kept, *values = self._evaluated(replace(source, columns=columns), outputs)
+        derived = dict(zip(wanted, values, strict=True))
+        is_whole = len(kept) == batch.rows
+        columns = {
+            name: array if is_whole or name in derived else _taken(array, kept)
+            for name, array in batch.columns.items()
+            if request.everything or name in request.columns
+        }
+        untyped = batch.untyped.difference(derived)
+        if is_whole:
+            return replace(batch, columns=columns | derived, untyped=untyped)
+        ignored = Counter(batch.ignored) + Counter({self._reason: batch.rows - len(kept)})
+        locate = partial(_locate_kept, batch.locate, kept)
+        return Batch(columns | derived, len(kept), locate, untyped, dict(ignored))
+
+    def _evaluated(self, batch: Batch, outputs: Sequence[Expression]) -> list[pa.Array]:
+        """The places of the rows that are kept, and then each output for those rows."""
+        parser, failures = self._parser, []
+        words, dates = parser.compared_with_words, parser.compared_with_dates
+        for casts in castings(batch.columns, batch.untyped, words, dates):
+            try:
+                return self._run(batch, batch.rows, casts, outputs)
+            except QueryError as error:
+                failures.append((error.is_of_types, casts))
+        # A reading under which the SQL at least makes sense shows the row that is at fault.
+        raise self._explained(batch, min(failures, key=lambda failure: failure[0])[1], outputs)
+
+    def _run(
+        self, batch: Batch, rows: int, casts: Casts, outputs: Sequence[Expression]
+    ) -> list[pa.Array]:
+        """On the first `rows` rows."""
+        names = self._parser.identifiers
+        place = "#" * (1 + max(map(len, names.values()), default=0))  # no column's name
+        table = {place: _places(1 << batch.rows.bit_length())[:rows]}
+        table |= {names[name]: array[:rows] for name, array in batch.columns.items()}
+        typed = [f"{casts[n].format(quoted(names[n]))} AS {quoted(names[n])}" for n in casts]
+        return query(
+            f"SELECT {', '.join([quoted(place), *(output.sql for output in outputs)])} "
+            f"FROM (SELECT {', '.join([quoted(place), *typed])} FROM batch) AS log "
+            f"WHERE {self._where.sql if self._where else 'true'}",
+            table,
+        )
+
+    def _explained(self, batch: Batch, casts: Casts, outputs: Sequence[Expression]) -> InputError:
+        """Finds the expression that fails, and then its first row."""
+
+        def failure(rows: int, tried: Sequence[Expression]) -> QueryError | None:
+            try:
+                self._run(batch, rows, casts, tried)
+            except QueryError as error:
+                return error
+            return None
+
+        tried = next(
+            (each for each in ([], *([output] for output in outputs)) if failure(batch.rows, each)),
+            outputs,
+        )
+        culprit = tried[0] if tried else self._where
+        assert culprit
+        fine, failing = -1, batch.rows  # numbers of first rows
+        while failing - fine > 1:
+            middle = (fine + failing) // 2
+            fine, failing = (fine, middle) if failure(middle, tried) else (middle, failing)
+        message = f"{culprit.label}: {failure(failing, tried)}."
+        return InputError(f"{batch.locate(failing - 1)}: {message}" if failing else message)
+
+    def _is_biased(self, outcomes: Sequence[str], draws: Sequence[str]) -> bool:
+        """Whether `where` looks at what came of a row's draw. It may ask if there was one."""
+        if self._where is None:
+            return False
+        sources = {c for n in outcomes for c in getattr(self._derived.get(n), "columns", [n])}
+        pairs = (sources, self._where.columns), ([*outcomes, *draws], self._where.values)
+        return any({*map(plain_name, one)} & {*map(plain_name, other)} for one, other in pairs)
+
+    def _may_be_list(self, expression: Expression) -> bool:
+        """False if it makes a single value out of numbers. Readers see lists among its inputs."""
+        names = self._parser.identifiers.values()
+        table = dict.fromkeys(names or ["none"], to_arrow(np.empty(0)))
+        try:
+            (values,) = query(f"SELECT {expression.sql} FROM batch AS log", table)
+        except QueryError:
+            return True
+        return pa.types.is_nested(values.type)
+
+
+@lru_cache(maxsize=4)
+def _places(rows: int) -> pa.Array:
+    return to_arrow(np.arange(rows, dtype=np.int32))
+
+
+def _taken(array: pa.Array, places: pa.Array) -> pa.Array:
+    """Arrow takes from no text view, which is how Polars holds text."""
+    return array.cast(_without_views(array.type)).take(places)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(kind.value_field.with_type(_without_views(kind.value_type)), kind.list_size)
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return views.get(kind, kind) if "view" in str(kind) else kind
+
+
+def _cut(batch: Batch, request: Request) -> Iterator[Batch]:
+    """Into equal pieces of at most the requested rows."""
+    if batch.rows <= request.batch_rows:
+        yield batch
+        return
+    step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
+    for start in range(0, batch.rows, step):
+        yield Batch(
+            {name: array[start : start + step] for name, array in batch.columns.items()},
+            min(step, batch.rows - start),
+            partial(_locate_after, batch.locate, start),
+            batch.untyped,
+            {} if start else batch.ignored,
+        )
+
+
+def _locate_kept(locate: Locate, kept: pa.Array, row: int) -> str:
+    return locate(kept[row].as_py())
+
+
+def _locate_after(locate: Locate, start: int, row: int) -> str:
+    return locate(start + row)
