@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 import fastope
 from fastope.storage import atomic_path
 
+ROWS = 30 * 2**20
+
 
 @dataclass(frozen=True)
 class Log:
@@ -138,6 +140,28 @@ class Log:
             return flat
         offsets = np.arange(0, values.size + 1, values.shape[1], dtype=np.int32)
         return pa.ListArray.from_arrays(offsets, flat)
+
+
+def many_files(folder: Path, rows: int) -> Path:
+    """The default log, as a folder of files of 1,000 rows."""
+    files = folder / f"files_{rows}"
+    paths = [files / f"{number:05}.parquet" for number in range(-(-rows // 1000))]
+    if not paths[-1].exists():
+        files.mkdir(exist_ok=True)
+        table = pq.read_table(Log().make(folder, rows))
+        for number, path in enumerate(paths):
+            pq.write_table(table.slice(1000 * number, 1000), path)
+    return files
+
+
+def one_row_group(folder: Path, rows: int) -> Path:
+    path = folder / f"one-group_{rows}.parquet"
+    if not path.exists():
+        table = pq.read_table(Log().make(folder, rows))
+        with atomic_path(path) as temporary:
+            pq.write_table(table, temporary, row_group_size=rows)
+    assert pq.read_metadata(path).num_row_groups == 1
+    return path
 
 
 def _distinct(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastope.errors import InputError
 from fastope.events.options import event_options
-from fastope.logs.identity import shared_files
+from fastope.logs.copies import CountedFiles
 from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
 from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOptions, RunOptions
@@ -261,9 +261,7 @@ def _open(source: Any, options: PredictedSourceOptions) -> Any:
 
 
 def _joined(one: State, other: State) -> State:
-    if twice := other.notes.files and shared_files(one.notes.files, other.notes.files):
-        more = f" and {len(twice) - 1:,} more" if len(twice) > 1 else ""
-        raise InputError(f"Both summaries hold {twice[0]}{more}, whose rows would count twice.")
+    CountedFiles(one.notes.files).add(other.notes.files)
     return merged(one, other)
 
 

@@ -134,12 +134,17 @@ def is_archive(path: FilePath, kind: str = "") -> bool:
             return False
         with open(local, "rb", buffering=0) as file:
             signature, data = file.read(30 + len(_HEADER)), file.read(1024)
-        if not (signature.startswith(b"PK\x03\x04") and signature.endswith(_HEADER.encode())):
+        if not starts_archive(signature):
             return False
         start = f'{{"fastope": "{kind}'.encode()
         return not kind or zlib.decompressobj(-15).decompress(data, len(start)) == start
     except (OSError, zlib.error):
         return False
+
+
+def starts_archive(start: bytes) -> bool:
+    """Whether these are the first bytes of a zip whose first member is a saved file's header."""
+    return start.startswith(b"PK\x03\x04") and start.startswith(_HEADER.encode(), 30)
 
 
 def _check_size(path: FilePath, sizes: Mapping[str, int]) -> None:

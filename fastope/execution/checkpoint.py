@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,17 +19,16 @@ from fastope.errors import InputError
 from fastope.execution.fold import run_splits
 from fastope.execution.manifest import CheckpointManifest, record_of
 from fastope.execution.progress import progress_bar
-from fastope.logs.batch import FileId, Split
+from fastope.logs.batch import Split
+from fastope.logs.copies import CountedFiles
 from fastope.logs.file import File
 from fastope.logs.log import Log
 from fastope.logs.sources import FileLog
-from fastope.logs.stores import reading
 from fastope.logs.uris import public_name
 from fastope.storage import FilePath, read_archive, write_archive
 
 T = TypeVar("T")
 Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
-Listed = tuple[T, tuple[FileId, ...]]
 
 # The underscore hides it from a listing, should the folder lie inside the log's.
 STATE_FILE = "_fastope.checkpoint"
@@ -61,14 +59,14 @@ def resumable_fold(
         )
     state = _State(_prepare(folder), _fingerprints(settings, log), pack)
     state.load(log, unpack)
-    listing, joining = partial(_list_files, work), partial(_merge_listed, merge)
-    results = run_splits(listing, log, state.manifest.remaining(log), joining, threads, executor)
+    splits, counted = state.manifest.remaining(log), CountedFiles(state.manifest.file_ids())
+    results = run_splits(work, log, splits, merge, threads, executor, counted)
     try:
         with progress_bar(progress, log.weight) as advance, closing(results):
             advance(state.manifest.weight)
-            for splits, (result, files) in results:
-                state.add(splits, files, result, merge)
-                advance(sum(split.weight for split in splits))
+            for run, files, result in results:
+                state.add(run, files, result, merge)
+                advance(sum(split.weight for split in run))
     except BaseException:
         with suppress(InputError):
             state.save()
@@ -166,17 +164,8 @@ def _prepare(folder: FilePath) -> Path:
 def _fingerprints(settings: Mapping[str, Any], log: FileLog) -> dict[str, str]:
     own: dict[str, Any] = {"format": log.options.format}
     if isinstance(predictions := log.options.predictions, File):
-        with reading(predictions.name, predictions.store.secrets):
-            own["predictions"] = record_of(predictions, predictions.identify().digest)
+        own["predictions"] = record_of(predictions, predictions.identify().digest)
     return {
         key: hashlib.sha256(json.dumps([value, own.get(key)]).encode()).hexdigest()[:32]
         for key, value in (own | dict(settings)).items()
     }
-
-
-def _list_files(work: Callable[[Split], T], split: Split) -> Listed[T]:
-    return work(split), split.files()
-
-
-def _merge_listed(merge: Callable[[T, T], T], left: Listed[T], right: Listed[T]) -> Listed[T]:
-    return merge(left[0], right[0]), left[1] + right[1]

@@ -11,7 +11,6 @@ from fastope.logs.file import File
 from fastope.logs.identity import NO_ROWS
 from fastope.logs.sources import FileLog
 from fastope.logs.splits import FileSplit, Piece, cut_file, share_out
-from fastope.logs.stores import reading
 
 _REMOTE_THREADS = 16
 
@@ -51,6 +50,9 @@ class CheckpointManifest:
 
     def to_json(self) -> dict[str, Any]:
         return vars(self)
+
+    def file_ids(self) -> list[FileId]:
+        return [FileId(address, file.size, file.digest) for address, file in self.files.items()]
 
     def mark(self) -> list[Any]:
         """Enough to go back to this point, at which no file is unfinished."""
@@ -104,10 +106,10 @@ class CheckpointManifest:
 
     def _is_unchanged(self, file: File) -> bool:
         known = self.files[file.address]
-        if record_of(file, known.digest) != known:
-            return False
-        with reading(file.name, file.store.secrets):
-            return known.digest in (NO_ROWS, file.identify().digest)
+        now = record_of(file, known.digest)
+        if not known.modified:  # the store gave no time
+            now = now._replace(modified=0)
+        return now == known and known.digest in (NO_ROWS, file.identify().digest)
 
 
 def record_of(file: File, digest: str) -> FileRecord:

@@ -18,6 +18,7 @@ from fastope.errors import whole_number
 from fastope.execution.bundles import Results
 from fastope.execution.window import accept, errors_last, in_order
 from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.copies import CountedFiles
 from fastope.logs.log import Log
 
 S = TypeVar("S")
@@ -99,6 +100,7 @@ def map_in_order(
 
 def batches_in_order(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
     """A few splits are each read a few batches ahead, since a whole one may not fit in memory."""
+    counted = CountedFiles()
     if threads == 1 or not log.portable:
         yield from log.batches(request)
         return
@@ -106,19 +108,21 @@ def batches_in_order(log: Log, request: Request, threads: int) -> Generator[Batc
     def read(split: Any) -> Iterator[Batch]:
         yield from accept(split).batches(request)
 
-    begun: deque[tuple[ExitStack, Iterator[Batch]]] = deque()
+    begun: deque[tuple[Any, Iterator[Batch], ExitStack]] = deque()
     splits = errors_last(log.splits())
     try:
         while True:
             for split in islice(splits, threads - len(begun)):
                 stack = ExitStack()
-                begun.append((stack, stack.enter_context(_read_ahead(read(split)))))
+                begun.append((split, stack.enter_context(_read_ahead(read(split))), stack))
             if not begun:
                 return
             yield from begun[0][1]
-            begun.popleft()[0].close()
+            split, _, stack = begun.popleft()
+            stack.close()
+            counted.add_each(split.files())
     finally:
-        for stack, _ in begun:
+        for _, _, stack in begun:
             stack.close()
 
 

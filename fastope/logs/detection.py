@@ -4,6 +4,7 @@ from fastope.errors import InputError
 from fastope.logs.file import CODECS, File, Pipe
 from fastope.logs.stores import reading
 from fastope.logs.text import TEXT_FORMATS
+from fastope.storage import starts_archive
 
 FORMATS = ("parquet", "arrow", *TEXT_FORMATS)
 _SUFFIXES = {name: name for name in FORMATS} | {
@@ -20,9 +21,18 @@ def format_by_suffix(name: str) -> str | None:
     return _SUFFIXES.get(stem.rpartition(".")[2] if suffix in CODECS else suffix)
 
 
+def saved_among_logs(name: str) -> InputError:
+    return InputError(
+        f"{name} is a summary or policy that fastope saved, and lies among the files of a log. "
+        "Move it, start its name with an underscore, or pass a pattern that leaves it out."
+    )
+
+
 def format_by_content(file: File | Pipe) -> str:
     with reading(file.name, file.store.secrets if isinstance(file, File) else ()):
         start = file.start()
+    if starts_archive(start):
+        raise saved_among_logs(file.name)
     if start.startswith(b"PAR1"):
         return "parquet"
     if start.startswith((b"ARROW1", b"\xff\xff\xff\xff")):

@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO, cast
@@ -12,12 +14,14 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
-from fastope.logs.identity import digest
-from fastope.logs.stores import Store
+from fastope.logs.identity import NO_ROWS, digest
+from fastope.logs.stores import Store, Version, reading
 
 CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _START_BYTES = 64
+# Smaller files are fetched in one read. Arrow fetches the second size anyway, to find a footer.
+_FETCH_BYTES, _REMOTE_FETCH_BYTES = 2**20, 2**16
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Partitions = tuple[tuple[str, str | None], ...]
@@ -31,6 +35,9 @@ class File:
     stored_bytes: int
     modified: int
     content: bytes | None = None  # of a small file, fetched in one read
+    version: Version | None = None  # from the listing; or, if remote, from the first read
+    known_id: FileId | None = None
+    repeatable = True
 
     @property
     def address(self) -> str:
@@ -56,37 +63,88 @@ class File:
             return self.store.open(self.path)
         return pa.BufferReader(self.content)
 
-    def fetched(self) -> "File":
-        """With its bytes in memory. For small files, where each system call counts."""
-        if self.store.remote:
-            with self.open_stored() as stream:
-                content = stream.read()
-        else:
-            descriptor = os.open(self.path, _OPEN_FLAGS)
-            try:
-                content = os.read(descriptor, self.stored_bytes)
-            finally:
-                os.close(descriptor)
-        if len(content) != self.stored_bytes:
-            raise InputError(f"{self.name} changed while it was being read.")
-        return File(self.store, self.path, self.name, len(content), self.modified, content)
-
     def start(self) -> bytes:
         with self.open() as stream:
             return stream.read(_START_BYTES)
 
     def identify(self) -> FileId:
-        size, content = self.stored_bytes, self.content
-        if content is not None:
-            return FileId(self.address, size, digest(size, lambda n, at: content[at : at + n]))
+        if self.known_id is None:
+            with reading(self.name, self.store.secrets):
+                self.known_id = FileId(self.address, self.stored_bytes, self._digest())
+        return self.known_id
+
+    @contextmanager
+    def one_version(self, *, is_whole: bool, identify: bool) -> Iterator["File"]:
+        """Yield the file to read, and refuse it if its pieces or passes may see two versions.
+
+        Failures to read it become an InputError that names it.
+        """
+        limit = _REMOTE_FETCH_BYTES if self.store.remote else _FETCH_BYTES
+        with reading(self.name, self.store.secrets):
+            if is_whole and self.stored_bytes <= limit and (fetched := self._fetched()):
+                yield fetched
+                return
+            self.version = self.version or self.store.version(self.path)
+            try:
+                if identify or not self.store.remote:
+                    self.identify()
+                yield self
+            except (InputError, OSError, pa.ArrowException):  # a change would be the real cause
+                self._require_unchanged()
+                raise
+            self._require_unchanged()
+
+    def _fetched(self) -> "File | None":
+        """With its bytes in memory. None if its size is no longer the listed one."""
+        if self.store.remote:
+            with self.open_stored() as stream:
+                content = stream.read(self.stored_bytes + 1)
+        else:  # with as few system calls as can be
+            descriptor = os.open(self.path, _OPEN_FLAGS)
+            try:
+                content = os.read(descriptor, self.stored_bytes + 1)
+            finally:
+                os.close(descriptor)
+        if len(content) != self.stored_bytes:
+            return None
+        fetched = File(self.store, self.path, self.name, len(content), self.modified, content)
+        found = FileId(self.address, len(content), fetched._digest())
+        if self.known_id and self.known_id.digest not in (found.digest, NO_ROWS):
+            raise self._changed()
+        self.known_id = found
+        return fetched
+
+    def _digest(self) -> str:
+        if (content := self.content) is not None:
+            return digest(self.stored_bytes, lambda length, at: content[at : at + length])
         with self.open_stored() as stream:
-            return FileId(self.address, size, digest(size, stream.read_at))
+            return digest(self.stored_bytes, stream.read_at)
+
+    def _require_unchanged(self) -> None:
+        then, now = self.version, self.store.version(self.path)
+        if not (then and now and then.size == self.stored_bytes):
+            raise self._changed()
+        if now == then:
+            return
+        # Rows may be appended, and two machines may number one file differently.
+        has_grown = now.inode == then.inode and now.size > then.size
+        is_renumbered = (now.size, now.stamp) == (then.size, then.stamp)
+        may_be_same = (has_grown or is_renumbered) and not self.store.remote
+        if not (may_be_same and self.identify().digest == self._digest()):
+            raise self._changed()
+
+    def _changed(self) -> InputError:
+        return InputError(
+            f"{self.name} changed while it was being read, so its rows could mix two versions. "
+            "Run again once it is no longer written."
+        )
 
 
 class Pipe:
     """Standard input, or a named pipe. It can be read once."""
 
     size = None
+    repeatable = False
 
     def __init__(self, path: str) -> None:
         self.path = path

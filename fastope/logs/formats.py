@@ -21,6 +21,11 @@ class LogFile(Protocol):
         """None unless the file is seekable and not compressed."""
         ...
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether it can be opened more than once."""
+        ...
+
     def open(self) -> pa.NativeFile:
         """The decompressed bytes from the start; seekable where `size` is known."""
         ...

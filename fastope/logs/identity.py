@@ -1,6 +1,5 @@
-"""Telling files apart by what they hold, so that none is counted twice."""
+"""Telling files apart by what they hold."""
 
-import posixpath
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ _SAMPLE = 2**12
 _TEXT_START = 2**16
 _COLUMNAR_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 # Smaller files, such as empty shards, can be equal by chance.
-_EVIDENT_COPY_BYTES = 2**12
+EVIDENT_COPY_BYTES = 2**12
 NO_ROWS = ""  # the digest of a file that adds nothing
 
 
@@ -35,7 +34,7 @@ def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
 
 
 def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:
-    """The paths of the files in `b` whose rows `a` holds too."""
+    """The paths of the files in `b` that are in `a` too: as they were, copied, or grown."""
     by_name = defaultdict(list)
     for file in a:
         for key in _keys(file):
@@ -48,14 +47,12 @@ def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:
 
 
 def _keys(file: FileId) -> list[object]:
-    """What two records of one file have in common: the path, or all but the mount point."""
+    """What two records of one file have in common: the path, or the size and digest."""
     if file.digest == NO_ROWS:
         return []
-    if file.size < _EVIDENT_COPY_BYTES:
+    if file.size < EVIDENT_COPY_BYTES:
         return [file.path]
-    folder, name = posixpath.split(file.path.replace("\\", "/"))
-    partitions = tuple(part for part in folder.split("/") if "=" in part)
-    return [file.path, (partitions, name, file.size, file.digest)]
+    return [file.path, (file.size, file.digest)]
 
 
 def _overlap(one: FileId, other: FileId) -> bool:

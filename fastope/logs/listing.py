@@ -9,7 +9,7 @@ from typing import Any
 
 from fastope.errors import InputError
 from fastope.logs.file import File, Pipe
-from fastope.logs.stores import Entry, Store, child_path, reading
+from fastope.logs.stores import Entry, Store, Version, child_path, reading
 from fastope.logs.uris import Locator, public_name
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -20,6 +20,7 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
     """In the order given, and by name within a folder or a pattern."""
     locator = Locator(filesystem)
     found: dict[str, File | Pipe] = {}
+    linked: dict[tuple[int, int], File | Pipe] = {}
     for text in paths:
         if text == "-":
             found[text] = Pipe(text)
@@ -32,7 +33,17 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
                 first = found.setdefault(store.name(resolved), file)
                 if store.remote and first.size != file.size:
                     raise InputError(f"{file.name} names two different files. Read them apart.")
+                if entry.hard_link and entry.size:
+                    _refuse_link(linked.setdefault(entry.hard_link, first), first)
     return list(found.values())
+
+
+def _refuse_link(first: File | Pipe, file: File | Pipe) -> None:
+    if file is not first:
+        raise InputError(
+            f"{file.name} is a hard link to {first.name}, so its rows would count twice. "
+            "Leave one out."
+        )
 
 
 def first_match(text: str) -> str | None:
@@ -44,7 +55,8 @@ def first_match(text: str) -> str | None:
 def _file(store: Store, entry: Entry, resolved: str) -> File | Pipe:
     if entry.is_pipe:
         return Pipe(entry.path)
-    return File(store, resolved, store.name(entry.path), entry.size, entry.modified)
+    version = None if store.remote else Version(entry.size, entry.modified, entry.inode)
+    return File(store, resolved, store.name(entry.path), entry.size, entry.modified, None, version)
 
 
 def _matches(store: Store, path: str, name: str) -> Iterator[Entry]:

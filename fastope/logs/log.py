@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from fastope.logs.batch import Batch, Request, Split
+from fastope.logs.copies import CountedFiles
 
 
 class Log:
@@ -17,4 +18,7 @@ class Log:
 
     def batches(self, request: Request) -> Iterator[Batch]:
         """All of them in order, on this thread."""
-        return (batch for split in self.splits() for batch in split.batches(request))
+        counted = CountedFiles()
+        for split in self.splits():
+            yield from split.batches(request)
+            counted.add_each(split.files())

@@ -1,9 +1,8 @@
 """Choosing the reader for each file, and adding the columns that its folders name."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain, groupby, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from fastope.logs.file import File, Partitions, Pipe
 from fastope.logs.formats import Format
 from fastope.logs.names import Selection, plain_name
 from fastope.logs.projection import select_in
-from fastope.logs.stores import reading
 from fastope.logs.text import TEXT_FORMATS, text_format
 
 
@@ -61,46 +59,19 @@ class ReadOptions:
 class FileReader:
     def __init__(self, options: ReadOptions, request: Request) -> None:
         self._options, self._request = options, request
-        self.empty: set[str] = set()  # the paths of the files that had no rows
-        self._parquet = parquet.ParquetReader(options.select, self.empty)
+        self._parquet = parquet.ParquetReader(options.select)
         self._names = {plain_name(name): name for name in request.columns}
         self._relaxed: dict[frozenset[str], Request] = {}
 
     def read(self, file: File, part: Any) -> Iterator[Batch]:
-        rows = 0
-        with reading(file.name, file.store.secrets):
-            for batch in self._partitioned(partial(self._read, file, part), file.partitions):
-                rows += batch.rows
-                yield batch
-        if part is None and not rows:
-            self.empty.add(file.path)
-
-    def read_small(self, files: Sequence[File]) -> Iterator[Batch]:
-        """Opens the Parquet files at once, and decodes on demand."""
-        runs: list[Iterator[Batch]] = []
-        for (is_parquet, partitions), run in groupby(files, self._likeness):
-            if is_parquet and self._options.predictions is None:
-                read = partial(self._parquet.read_small, list(run))
-                runs.append(self._partitioned(read, partitions))
-            else:
-                runs += [self.read(file, None) for file in run]
-        return chain.from_iterable(runs)
-
-    def _likeness(self, file: File) -> tuple[bool, Partitions]:
-        partitions = file.partitions
-        is_parquet = self._options.format_of(file) == "parquet"
-        return is_parquet, partitions if partitions and self._wanted(partitions) else ()
-
-    def _partitioned(
-        self, read: Callable[[Request], Iterator[Batch]], partitions: Partitions
-    ) -> Iterator[Batch]:
-        values = self._wanted(partitions)
+        values = self._wanted(file.partitions)
         if not values:
-            return read(self._request)
+            return self._read(file, part, self._request)
         names = frozenset(values)
         if names not in self._relaxed:
             self._relaxed[names] = replace(self._request, optional=self._request.optional | names)
-        return (_with_partitions(batch, values) for batch in read(self._relaxed[names]))
+        batches = self._read(file, part, self._relaxed[names])
+        return (_with_partitions(batch, values) for batch in batches)
 
     def _wanted(self, partitions: Partitions) -> dict[str, str | None]:
         return {

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
 from fastope.logs.names import Selection
+from fastope.logs.projection import is_nested
 
 Locate = Callable[[int], str]
 
@@ -86,23 +87,28 @@ def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
     """Join runs of small batches of equal types. The rows keep their order."""
     waiting: list[Batch] = []
     types: object = None
-    filled = 0.0
+    filled, full, is_flat = 0.0, 1, False
     for batch in batches:
         if not waiting and batch.rows > _LARGE_SHARE * request.batch_rows:
             yield batch
             continue
-        widths = [values_per_row(column) for column in batch.columns.values()]
-        share = batch.rows / rows_per_batch(request, widths)
+        arrays = batch.columns.values()
+        own = (list(batch.columns), [array.type for array in arrays], batch.untyped)
+        is_alike = own == types
+        if not (is_alike and is_flat):
+            widths = list(map(values_per_row, arrays))
+            full, is_flat = rows_per_batch(request, widths), not any(map(is_nested, own[1]))
+        share = batch.rows / full
         is_large = share > _LARGE_SHARE
-        own = ([(n, c.type) for n, c in batch.columns.items()], batch.untyped)
-        if waiting and (is_large or own != types or filled + share > 1):
+        if waiting and (is_large or not is_alike or filled + share > 1):
             yield from _joined(waiting)
             waiting, filled = [], 0.0
         if is_large:
             yield batch
         else:
             waiting.append(batch)
-            types, filled = own, filled + max(share, 1 / 4096)
+            filled += max(share, 1 / 4096)
+        types = own
     yield from _joined(waiting)
 
 

@@ -149,13 +149,15 @@ def _open_batches(source: Iterable[Any]) -> Log:
 
 
 def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
-    from fastope.logs.detection import FORMATS
+    from fastope.logs.detection import FORMATS, saved_among_logs
     from fastope.logs.listing import list_files
     from fastope.logs.readers import ReadOptions
 
     if format is not None:
         require_choice("format", format, FORMATS)
     found = list_files(paths, filesystem)
+    if saved := [file.name for file in found if file.name.endswith((".summary", ".policy"))]:
+        raise saved_among_logs(saved[0])
     if predictions is not None:
         predictions, *others = list_files([os.fsdecode(predictions)], filesystem)
         if others or len(found) > 1:

@@ -3,9 +3,9 @@
 import math
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, groupby
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fastope.logs import ipc, parquet
@@ -19,9 +19,9 @@ from fastope.logs.stores import LocalStore, reading
 _UNIT_BYTES = 2**22
 _SPLIT_BYTES = range(2**19, 2**26)
 _OPENING_BYTES = 2**15  # opening a file costs as much as decoding this
-_FETCH_BYTES = 2**20
-_REMOTE_FETCH_BYTES = 2**16  # what Arrow fetches in any case, to find the footer
-_FETCHED_AT_ONCE = 2**22  # bytes
+_TINY_WEIGHT = _OPENING_BYTES + 2**16
+_turn = threading.Lock()
+_TURN_SECONDS = 0.1
 
 
 class Piece(NamedTuple):
@@ -37,62 +37,49 @@ class FileSplit:
     index: int
     pieces: Sequence[Piece]
     options: ReadOptions
-    _identified: dict[str, FileId] = field(default_factory=dict)
 
     @property
     def weight(self) -> float:
         return sum(file_weight(piece.file) / piece.parts for piece in self.pieces)
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        return join_small(self._read(request), request)
+        batches = join_small(self._read(request), request)
+        is_local = not any(piece.file.store.remote for piece in self.pieces)
+        are_tiny = len(self.pieces) > 1 and self.weight < len(self.pieces) * _TINY_WEIGHT
+        return _in_turns(batches) if is_local and are_tiny else batches
 
     def files(self) -> tuple[FileId, ...]:
-        return tuple(self._identify(piece.file) for piece in self.pieces if piece.number == 0)
-
-    def _identify(self, file: File) -> FileId:
-        if file.path not in self._identified:
-            with reading(file.name, file.store.secrets):
-                self._identified[file.path] = file.identify()
-        return self._identified[file.path]
+        return tuple(piece.file.identify() for piece in self.pieces if piece.number == 0)
 
     def _read(self, request: Request) -> Iterator[Batch]:
         reader = FileReader(self.options, request)
-        for is_small, run in groupby(self.pieces, _is_small):
-            if is_small:
-                for files in _fetches(piece.file for piece in run if piece.file.stored_bytes):
-                    yield from reader.read_small(self._fetch(files))
-            else:
-                yield from chain.from_iterable(reader.read(p.file, p.part) for p in run)
-        for file, *_ in self.pieces:
-            if not file.stored_bytes or file.path in reader.empty:
-                self._identified[file.path] = FileId(file.address, file.stored_bytes, NO_ROWS)
-
-    def _fetch(self, files: list[File]) -> list[File]:
-        fetched = [_fetched(file) for file in files]
-        self._identified |= {file.path: file.identify() for file in fetched}
-        return fetched
+        for file, part, number, _, _ in self.pieces:
+            rows = 0
+            if file.stored_bytes:
+                with file.one_version(is_whole=part is None, identify=number == 0) as source:
+                    for batch in reader.read(source, part):
+                        rows += batch.rows
+                        yield batch
+            if part is None and not rows:
+                file.known_id = FileId(file.address, file.stored_bytes, NO_ROWS)
 
 
-def _is_small(piece: Piece) -> bool:
-    limit = _REMOTE_FETCH_BYTES if piece.file.store.remote else _FETCH_BYTES
-    return piece.part is None and piece.file.stored_bytes <= limit
+def _in_turns(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """One thread at a time reads tiny files, while the others work on their batches.
 
-
-def _fetches(files: Iterable[File]) -> Iterator[list[File]]:
-    group: list[File] = []
-    held = 0
-    for file in files:
-        group.append(file)
-        held += file_weight(file)
-        if held >= _FETCHED_AT_ONCE:
-            yield group
-            group, held = [], 0
-    yield group
-
-
-def _fetched(file: File) -> File:
-    with reading(file.name, file.store.secrets):
-        return file.fetched()
+    Each file takes a dozen short calls that release the GIL, and threads that pass it back and
+    forth so often are slower than one. With the timeout, a slow disk holds nobody up for long.
+    """
+    while True:
+        has_turn = _turn.acquire(timeout=_TURN_SECONDS)
+        try:
+            batch = next(batches, None)
+        finally:
+            if has_turn:
+                _turn.release()
+        if batch is None:
+            return
+        yield batch
 
 
 @dataclass
@@ -122,11 +109,13 @@ class PipeSplit:
 
     def _spooled(self, request: Request) -> Iterator[Batch]:
         """Parquet is read from its end."""
-        with tempfile.NamedTemporaryFile(prefix="fastope-") as copy, self.pipe.open() as stream:
-            shutil.copyfileobj(stream, copy, 2**20)
-            copy.flush()
-            file = File(LocalStore(), copy.name, self.pipe.name, copy.tell(), 0)
-            yield from parquet.ParquetReader(self.options.select, set()).read(file, None, request)
+        with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
+            path = f"{folder}/input"
+            # Closed before it is read, since Windows opens no file twice.
+            with self.pipe.open() as stream, open(path, "wb") as copy:
+                shutil.copyfileobj(stream, copy, 2**20)
+                file = File(LocalStore(), path, self.pipe.name, copy.tell(), 0)
+            yield from parquet.ParquetReader(self.options.select).read(file, None, request)
 
 
 def file_weight(file: File) -> int:
@@ -161,7 +150,7 @@ def share_out(files: Iterable[File], size: int, options: ReadOptions) -> Iterato
 
 def cut_file(file: File, asked: int, options: ReadOptions) -> list[Piece]:
     parts: Sequence[Any]
-    with reading(file.name, file.store.secrets):
+    with file.one_version(is_whole=False, identify=False):
         name = options.format_of(file)
         if name == "parquet":
             parts = parquet.parts(file, asked)

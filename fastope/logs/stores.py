@@ -1,12 +1,30 @@
-"""Where files are kept: the local disk, or a file system of `pyarrow.fs`."""
+"""Where files are kept: the local disk, or a file system of `pyarrow.fs` or fsspec."""
 
 import os
+import re
 import stat
+from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from fastope.errors import InputError
+
+# A store's own words follow its error code, and may repeat the keys that it was sent.
+_SERVER_ERROR = re.compile(
+    r"(.*?(?:AWS Error (?!NETWORK).*? operation|cloud::Status\(\w+|Azure Error: \[\w*\])).*", re.S
+)
+# Where fsspec's file systems keep a file's time, and a tag that changes with its content.
+_TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
+_TAG_KEYS = ("ETag", "etag", "generation")
+
+
+class Version(NamedTuple):
+    """What changes when a file is rewritten or replaced."""
+
+    size: int
+    stamp: object  # its time, or the store's tag for its content
+    inode: int = 0
 
 
 class Entry(NamedTuple):
@@ -16,6 +34,9 @@ class Entry(NamedTuple):
     modified: int = 0  # nanoseconds
     is_pipe: bool = False
     is_link: bool = False
+    inode: int = 0
+    # The device and inode, if the file has several names.
+    hard_link: tuple[int, int] | None = None
 
 
 class Store(Protocol):
@@ -27,6 +48,10 @@ class Store(Protocol):
     def children(self, folder: str) -> list[str]: ...
 
     def open(self, path: str) -> pa.NativeFile: ...
+
+    def version(self, path: str) -> Version | None:
+        """As the file is now, whatever was listed. None if it is gone."""
+        ...
 
     def name(self, path: str) -> str:
         """For messages."""
@@ -56,7 +81,13 @@ class LocalStore:
             return None
         is_folder = stat.S_ISDIR(status.st_mode)
         is_pipe = not is_folder and not stat.S_ISREG(status.st_mode)
-        return Entry(path, is_folder, status.st_size, status.st_mtime_ns, is_pipe, is_link)
+        size, modified, inode = status.st_size, status.st_mtime_ns, status.st_ino
+        hard_link = (status.st_dev, inode) if status.st_nlink > 1 and inode else None
+        return Entry(path, is_folder, size, modified, is_pipe, is_link, inode, hard_link)
+
+    def version(self, path: str) -> Version | None:
+        entry = self.entry(path)
+        return Version(entry.size, entry.modified, entry.inode) if entry else None
 
     def children(self, folder: str) -> list[str]:
         return os.listdir(folder or ".")
@@ -88,7 +119,7 @@ class ArrowStore:
         self._listed: dict[str, Entry] = {}  # a listing tells sizes: ask for none twice
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArrowStore, (self.filesystem, self.prefix, self.secrets)
+        return type(self), (self.filesystem, self.prefix, self.secrets)
 
     def entry(self, path: str) -> Entry | None:
         return self._listed.get(path) or _entry(path, self.filesystem.get_file_info(path))
@@ -106,11 +137,64 @@ class ArrowStore:
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(path)
 
+    def version(self, path: str) -> Version | None:
+        try:
+            with self.open(path) as stream:
+                size, tag = stream.size(), stream.metadata().get("ETag")
+        except FileNotFoundError:
+            return None
+        # S3 keeps times to the second only.
+        return Version(size, tag or self.filesystem.get_file_info(path).mtime_ns)
+
     def name(self, path: str) -> str:
         return self.prefix + path
 
     def resolve(self, entry: Entry) -> str:
         return entry.path
+
+
+class FsspecStore(ArrowStore):
+    """Arrow's own adapter would trust fsspec's cached listings, and miss most stores' times."""
+
+    def entry(self, path: str) -> Entry | None:
+        if path in self._listed:
+            return self._listed[path]
+        info = self._info(path)
+        return None if info is None else _fsspec_entry(path, info)
+
+    def children(self, folder: str) -> list[str]:
+        self.filesystem.invalidate_cache(folder)
+        names = []
+        for info in self.filesystem.ls(folder, detail=True):
+            path = info["name"].rstrip("/")
+            if path.lstrip("/") != folder.strip("/"):  # S3 lists a folder's own marker
+                names.append(path.rpartition("/")[2])
+                entry = _fsspec_entry(child_path(folder, names[-1]), info)
+                self._listed[entry.path] = entry
+        return names
+
+    def open(self, path: str) -> pa.NativeFile:
+        # By default each read would fetch the next 50 MB too.
+        return pa.PythonFile(self.filesystem.open(path, "rb", cache_type="none"), "r")
+
+    def version(self, path: str) -> Version | None:
+        if (info := self._info(path)) is None:
+            return None
+        return Version(info["size"], str([info.get(key) for key in _TAG_KEYS + _TIME_KEYS]))
+
+    def _info(self, path: str) -> dict[str, Any] | None:
+        self.filesystem.invalidate_cache(path)
+        try:
+            return self.filesystem.info(path)
+        except FileNotFoundError:
+            return None
+
+
+def _fsspec_entry(path: str, info: dict[str, Any]) -> Entry:
+    time = next(filter(None, map(info.get, _TIME_KEYS)), 0)
+    seconds = time.timestamp() if isinstance(time, datetime) else time
+    modified = int(seconds * 10**9) if isinstance(seconds, int | float) else 0
+    return Entry(path, info["type"] == "directory", info.get("size") or 0, modified)
 
 
 def child_path(folder: str, name: str) -> str:
@@ -133,12 +217,12 @@ class reading:
     def _reason(self, error: Exception) -> str:
         if number := getattr(error, "errno", None):
             return f"{os.strerror(number)}."
-        reason = str(error).strip().rstrip(".")
+        reason, from_server = _SERVER_ERROR.subn(r"\1", str(error).strip().rstrip("."))
         for secret in self._secrets:
             reason = reason.replace(secret, "***")
         reason = "".join(c if c.isprintable() else " " for c in reason[:600])
         hint = " The file may be truncated, corrupt or in another format."
-        return f"{reason}.{'' if 'AWS Error' in reason else hint}"
+        return f"{reason}.{'' if from_server or 'AWS Error' in reason else hint}"
 
 
 def _entry(path: str, info: Any) -> Entry | None:

@@ -2,16 +2,20 @@
 
 import os
 import re
+import sys
+from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.stores import ArrowStore, LocalStore, Store, child_path
+from fastope.logs.stores import ArrowStore, FsspecStore, LocalStore, Store, child_path
 
-# Chains such as "simplecache::s3://" are URIs too, and so is s3:/ as pathlib leaves it.
-_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+):(?://|(?<=s3:)/)(.*)", re.DOTALL)
+# Chains such as "simplecache::s3://" are URIs too. So are s3:/ as pathlib leaves it, and
+# file:/ as Hadoop writes it.
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]+):(?://|(?<=s3:)/|(?<=file:)(?=/))(.*)", re.DOTALL)
 _OPTIONS = re.compile(r"\?(?=\w+=)")
 # Secret keys often hold a slash. Only HDFS has a port, which would look like the start of one.
 _LOGIN = re.compile(r"[^/]*@|[^/:@]*:[^@]*@")
@@ -46,7 +50,7 @@ class Locator:
         if not uri:
             return self._local, os.path.expanduser(text).replace(os.sep, "/")
         if uri[1] == "file":
-            return self._local, unquote(uri[2].removeprefix("localhost"))
+            return self._local, _local_path(uri[2])
         return self._locate_remote(public_name(text), uri[1], uri[2])
 
     def _locate_remote(self, name: str, scheme: str, rest: str) -> tuple[Store, str]:
@@ -62,26 +66,34 @@ class Locator:
         return store, child_path(root, key).rstrip("/")
 
 
+def _local_path(rest: str) -> str:
+    """The path of a file URI. On Windows, the slash before a drive is no part of it."""
+    path = unquote(rest.removeprefix("localhost"))
+    return path[1:] if sys.platform == "win32" and re.match("/[A-Za-z]:", path) else path
+
+
 def _given_store(filesystem: Any, local: LocalStore) -> tuple[Store, str]:
     """The store, and the folder that paths start from."""
     from pyarrow import fs
 
-    if hasattr(filesystem, "cat_file"):
-        protocol = filesystem.protocol
-        scheme = protocol if isinstance(protocol, str) else protocol[0]
-        filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
-    elif isinstance(filesystem, fs.SubTreeFileSystem):
+    store: Store
+    if isinstance(filesystem, fs.SubTreeFileSystem):
         store, root = _given_store(filesystem.base_fs, local)
         return store, child_path(root, filesystem.base_path)
-    elif isinstance(filesystem, fs.FileSystem):
+    if isinstance(filesystem, fs.PyFileSystem) and isinstance(filesystem.handler, fs.FSSpecHandler):
+        filesystem = filesystem.handler.fs
+    if isinstance(filesystem, fs.FileSystem):
         scheme = filesystem.type_name
+        store = ArrowStore(filesystem, _prefix(scheme))
+    elif hasattr(filesystem, "cat_file"):
+        protocol = filesystem.protocol
+        scheme = protocol if isinstance(protocol, str) else protocol[0]
+        store = FsspecStore(filesystem, _prefix(scheme), _secrets_among(filesystem.storage_options))
     else:
         raise InputError(
             f"filesystem must come from pyarrow.fs or fsspec, not be a {type(filesystem).__name__}."
         )
-    if scheme in ("local", "file"):
-        return local, ""
-    return ArrowStore(filesystem, _prefix(scheme), _keys_of(filesystem)), ""
+    return local if scheme in ("local", "file") else store, ""
 
 
 def _open_bucket(name: str, scheme: str, login: str, host: str, query: str) -> tuple[Store, str]:
@@ -98,8 +110,7 @@ def _open_bucket(name: str, scheme: str, login: str, host: str, query: str) -> t
         ) from None
     # Arrow's paths start with the bucket, or else the host is part of the file system.
     prefix = _prefix(scheme) + ("" if root.strip("/") == host else host + "/" * (root[:1] != "/"))
-    secrets = _secrets_in(login, query) + _keys_of(filesystem)
-    return ArrowStore(filesystem, prefix, secrets), root
+    return ArrowStore(filesystem, prefix, _secrets_in(login, query)), root
 
 
 def _quoted(login: str) -> str:
@@ -117,9 +128,8 @@ def _secrets_in(login: str, query: str) -> tuple[str, ...]:
     return tuple(form for secret in found if secret for form in (secret, unquote(secret)))
 
 
-def _keys_of(filesystem: Any) -> tuple[str, ...]:
-    """The keys that an S3, GCS or Azure file system was made with: a server may echo them."""
-    if filesystem.type_name not in ("s3", "gcs", "abfs"):
-        return ()
-    options = filesystem.__reduce__()[1][0]
-    return tuple(v for k, v in options.items() if _SECRET_OPTION.search(k) and v and type(v) is str)
+def _secrets_among(options: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keys that an fsspec file system was made with: a server may echo them."""
+    nested = (_secrets_among(value) for value in options.values() if isinstance(value, Mapping))
+    own = (v for k, v in options.items() if _SECRET_OPTION.search(k) and v and isinstance(v, str))
+    return (*own, *chain.from_iterable(nested))

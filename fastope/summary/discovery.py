@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from fastope.errors import InputError
 from fastope.storage import FilePath, is_archive
 
 
@@ -18,8 +19,20 @@ def _summary_files(path: str) -> list[str]:
     if "://" in path or path == "-":
         return []
     if os.path.isfile(path):
-        return [path] if is_archive(path) or path.endswith(".summary") else []
+        return [path] if _is_saved(path) else []
     from fastope.logs.listing import first_match, list_files
 
     first = first_match(path)
-    return [file.name for file in list_files([path])] if first and _summary_files(first) else []
+    if not (first and _is_saved(first)):
+        return []
+    names = [file.name for file in list_files([path])]
+    if other := next((name for name in names if not _is_saved(name)), None):
+        raise InputError(
+            f"{first} is a summary or policy that fastope saved, and lies beside {other}, which "
+            "is not. Keep logs and summaries apart, or pass a pattern that takes only one kind."
+        )
+    return names
+
+
+def _is_saved(path: str) -> bool:
+    return path.endswith(".summary") or is_archive(path)

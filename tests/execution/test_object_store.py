@@ -17,7 +17,9 @@ import pytest
 import fastope
 from fastope.cli import main
 from fastope.execution.checkpoint import STATE_FILE
+from fastope.logs.sources import open_log
 from tests.execution.engines import assert_close, events, ips, ips_of, require
+from tests.logs.reading import numbers
 
 KEY, SECRET = "MADEUPKEY", "made/up+secret"
 TABLE = events(150_000)
@@ -107,13 +109,13 @@ def test_lists_and_text_in_the_store(s3):
     assert_close(report, fastope.evaluate(table, by="country"))
 
 
-def test_only_the_needed_columns_are_fetched(server, s3):
+def test_only_the_needed_columns_are_fetched(server, s3, either):
     wide, rng = TABLE[:40_000], np.random.default_rng(0)
     for number in range(30):
         wide = wide.append_column(f"unused{number}", [rng.random(40_000)])
     put(s3, "logs/wide.parquet", data := stored(wide, row_group_size=10_000))
     server.sent = 0
-    assert ips(fastope.evaluate("s3://logs/wide.parquet", filesystem=s3)) == ips_of(wide)
+    assert ips(fastope.evaluate("s3://logs/wide.parquet", filesystem=either)) == ips_of(wide)
     assert server.sent < len(data) / 10
 
 
@@ -130,14 +132,41 @@ def test_nothing_saved_or_shown_holds_a_credential(uri, s3, tmp_path, capsys):
         fastope.load(tmp_path / "summary").update("logs/week/day=1", filesystem=s3)
 
 
-def test_a_checkpoint_notices_a_replaced_object(s3, tmp_path):
-    put(s3, "logs/daily/a.parquet", stored(events(100, 1)))
-    fastope.evaluate("logs/daily", filesystem=s3, checkpoint=tmp_path)
-    put(s3, "logs/daily/b.parquet", stored(events(100, 2)))
-    assert fastope.summarize("logs/daily", filesystem=s3, checkpoint=tmp_path).rows == 200
-    put(s3, "logs/daily/a.parquet", stored(events(100, 3)))
+@pytest.fixture(params=["pyarrow", "s3fs"])
+def either(request, server, s3):
+    if request.param == "pyarrow":
+        return s3
+    options = {"endpoint_url": f"http://{server.endpoint}", "region_name": "us-east-1"}
+    s3fs = require("s3fs")
+    return s3fs.S3FileSystem(key=KEY, secret=SECRET, client_kwargs=options)
+
+
+def test_each_call_sees_the_store_as_it_is_now(either, s3, tmp_path):
+    folder = f"logs/{tmp_path.name}"
+    put(s3, f"{folder}/a.parquet", stored(events(100, 1)))
+    assert fastope.summarize(folder, filesystem=either, checkpoint=tmp_path).rows == 100
+    put(s3, f"{folder}/b.parquet", stored(events(50, 2)))
+    assert fastope.summarize(folder, filesystem=either, checkpoint=tmp_path).rows == 150
+    listed = s3.get_file_info(f"{folder}/a.parquet").mtime_ns
+    assert open_log(folder, filesystem=either).files[0].modified == listed
+    put(s3, f"{folder}/a.parquet", stored(events(200, 3)))
+    assert fastope.summarize(f"{folder}/a.parquet", filesystem=either).rows == 200
     with pytest.raises(fastope.InputError, match=r"a\.parquet, which has changed"):
-        fastope.evaluate("logs/daily", filesystem=s3, checkpoint=tmp_path)
+        fastope.evaluate(folder, filesystem=either, checkpoint=tmp_path)
+
+
+def test_an_object_replaced_during_a_run_is_refused(either, s3):
+    old, new = (
+        stored(TABLE.set_column(0, "reward", [np.full(len(TABLE), r)]), compression="none")
+        for r in (0.9, 0.1)
+    )
+    put(s3, "logs/replaced.parquet", old)
+    log = open_log("logs/replaced.parquet", filesystem=either)
+    batches = log.batches(numbers("reward", batch_rows=50_000))
+    next(batches)
+    put(s3, "logs/replaced.parquet", new)
+    with pytest.raises(fastope.InputError, match="changed while it was being read"):
+        list(batches)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import pytest
 
 import fastope
 from fastope.execution.threads import batches_in_order, has_stragglers
-from fastope.logs import splits
 from fastope.logs.batch import Kind, Request
 from fastope.logs.sources import open_log
 from tests.execution.engines import events, ips, ips_of
@@ -29,7 +28,7 @@ def test_batches_read_ahead_keep_their_order_and_raise_in_turn(own_log, threads)
 
 
 def test_columns_decoded_side_by_side_give_the_same_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(splits, "_FETCH_BYTES", 0)
+    monkeypatch.setattr("fastope.logs.file._FETCH_BYTES", 0)
     rows = np.arange(5000)
     columns = {f"x{k}": rows * k for k in range(6)} | {"lists": [[k] * (k % 3) for k in rows]}
     columns["coded"] = pa.array((rows // 90).astype(str)).dictionary_encode()

@@ -67,8 +67,8 @@ def test_splits_are_numbered_picklable_and_name_each_file_once(tmp_path, form):
 
 def test_a_footer_is_parsed_once(tmp_path, monkeypatch):
     path = write(tmp_path / "log.parquet", counting(0, ROWS), piece_rows=50_000)
-    given, reader = [], parquet._reader
-    monkeypatch.setattr(parquet, "_reader", lambda *a: given.append(a[2]) or reader(*a))
+    given, reader = [], parquet._open
+    monkeypatch.setattr(parquet, "_open", lambda *a: given.append((*a, None)[2]) or reader(*a))
     rows_in(path)
     assert sum(metadata is None for metadata in given) == 1 < len(given) - 1
 
@@ -98,13 +98,12 @@ def test_rows_are_counted_when_only_a_partition_is_asked_for(tmp_path, form, row
 @pytest.mark.parametrize(
     "options", [{}, {"compression": "zstd", "write_page_index": True}, {"data_page_version": "2.0"}]
 )
-def test_many_small_files_are_decoded_as_one(tmp_path, monkeypatch, options):
+def test_many_small_files_keep_their_rows(tmp_path, options):
     rows = np.arange(3240)
     ragged = [[row] * (row % 3) for row in rows]
     table = pa.table({"id": rows.astype(str), "x": rows * 1.0, "unused": rows << 50, "p": ragged})
     for i in range(80):
         write(tmp_path / f"{i:02}", table.slice(i * (i + 1) // 2, i + 1), "parquet", 3, **options)
-    monkeypatch.delattr(parquet.ParquetReader, "_read_apart")
     request = Request({"id": Kind.ID, "x": Kind.NUMBER, "p": Kind.NUMBER})
     assert values_of(tmp_path, request) == table.drop_columns("unused").to_pydict()
     assert batches_of(tmp_path, request)[0].locate(4) == f"{tmp_path}/02, row 2"

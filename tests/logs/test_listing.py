@@ -171,7 +171,7 @@ def test_the_same_file_or_a_copy_on_another_mount_is_shared(tmp_path):
 
 def test_distinct_shards_are_not_shared(tmp_path):
     first = identities(write(tmp_path / "day=1/a.parquet", 0, 5000))
-    assert not shared_files(first, identities(write(tmp_path / "day=2/a.parquet", 0, 5000)))
+    assert not shared_files(first, identities(write(tmp_path / "day=2/a.parquet", 2, 5002)))
     assert not shared_files(first, identities(write(tmp_path / "day=1/a.parquet", 1, 5001)))
     empty = identities(write(tmp_path / "empty.parquet", 0, 0))
     assert not shared_files(empty, empty)

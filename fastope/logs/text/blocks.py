@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, has_byte, pooled, where_byte
-from fastope.logs.file import Pipe
 from fastope.logs.formats import LogFile
 
 MAX_LINE_BYTES = 2**24
@@ -155,7 +154,7 @@ class Text:
         """The same file, opened anew. A pipe is first copied to a temporary file."""
         if self.whole:
             return Text(self._file, pa.BufferReader(self._start))
-        if not isinstance(self._file, Pipe):
+        if self._file.repeatable:
             return Text(self._file)
         if self._spool is None:
             self._spool = self._spooled()
