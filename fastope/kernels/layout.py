@@ -44,7 +44,7 @@ BUCKET_BITS = 11
 BUCKET_MASS, BUCKET_LOGGER, BUCKET_WEIGHT, BUCKET_IPS, BUCKET_LIFT = range(5)
 BUCKET_MODEL, BUCKET_CORRECTION = 5, 6  # m and w e; the next two channels hold smoothed terms
 # Rows with u = 0 are in no channel above but the model's, the actions' and the buckets.
-IDLE = 31  # key w on octave panels, weighted by c
+ZERO_REWARD = 31  # key w on octave panels, weighted by c
 
 # Smaller keys count as 0, except for p and w.
 FLOOR = 2.0**-64

@@ -17,9 +17,9 @@ from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 
 # An odd stride keeps one panel's cells in neighbouring channels from sharing a cache set.
 _STRIDE = 2**layout.PANEL_BITS + 37
-# Rows that hit one cell wait for each other, so IDLE, the last channel, has copies.
-_CHANNELS = layout.IDLE + 4
-TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (layout.IDLE + 1, 2)
+# Rows that hit one cell wait for each other, so ZERO_REWARD, the last channel, has copies.
+_CHANNELS = layout.ZERO_REWARD + 4
+TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (layout.ZERO_REWARD + 1, 2)
 LIST_CELLS = 2**16
 _CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
 
@@ -124,12 +124,14 @@ def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
 @helper()
 def harvest(scratch: Scratch, run: int, used: int) -> int:
     table, ranges, lanes = scratch.table, scratch.ranges, scratch.lanes
-    idle = layout.IDLE * _STRIDE * LANES
-    for copy in range(1, _CHANNELS - layout.IDLE):
-        for place in range(ranges[layout.IDLE, 0] * LANES, (ranges[layout.IDLE, 1] + 1) * LANES):
-            table[idle + place] += table[idle + copy * _STRIDE * LANES + place]
-            table[idle + copy * _STRIDE * LANES + place] = 0.0
-    for channel in range(layout.IDLE + 1):
+    unrewarded = layout.ZERO_REWARD * _STRIDE * LANES
+    for copy in range(1, _CHANNELS - layout.ZERO_REWARD):
+        for place in range(
+            ranges[layout.ZERO_REWARD, 0] * LANES, (ranges[layout.ZERO_REWARD, 1] + 1) * LANES
+        ):
+            table[unrewarded + place] += table[unrewarded + copy * _STRIDE * LANES + place]
+            table[unrewarded + copy * _STRIDE * LANES + place] = 0.0
+    for channel in range(layout.ZERO_REWARD + 1):
         for panel in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
             filled, cell = False, np.uint64((channel * _STRIDE + panel) * LANES)
             for lane in range(np.uint64(LANES)):

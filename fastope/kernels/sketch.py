@@ -61,7 +61,7 @@ _MODEL_KEYS = np.array(
         (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
     ]
 )
-_IDLE_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.IDLE, 1])
+_ZERO_REWARD_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.ZERO_REWARD, 1])
 _ACTION_KEY = np.array([_P, _QUARTER, 0, layout.ACTIONS, 1])
 _INSIDE_ONLY = 1 << layout.MISS | 1 << layout.LIFT_MISS | 1 << layout.LOGGER_ROWS
 
@@ -141,17 +141,17 @@ def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: in
 
 
 @helper()
-def _add_idle(
+def _add_unrewarded(
     scratch: Scratch, columns: Any, start: int, rows: int, mass: Mass, origin: float
 ) -> None:
     (p, t, r), work, offsets = columns, scratch.work, scratch.offsets
     for k in range(rows):
         i = np.uint64(start + k)
         work[_W + k] = t[i] / p[i] * (r[i] == origin)
-    locate(scratch, rows, _IDLE_KEY)
+    locate(scratch, rows, _ZERO_REWARD_KEY)
     for k in range(rows):
         c, j = 1.0 if mass is None else mass[0][np.uint64(start + k)], np.uint64(_W + k)
-        add_octave(scratch.table, layout.IDLE + (k & 3), offsets[j], (work[j], c))
+        add_octave(scratch.table, layout.ZERO_REWARD + (k & 3), offsets[j], (work[j], c))
 
 
 @kernel(_nrt=False)
@@ -172,14 +172,14 @@ def sketch_rewards(
     while has_room(starts, run, used):
         gathered, stop = np.int64(0), starts[run + 1]
         for block in range(starts[run], stop, _BLOCK):
-            rows, idle = min(_BLOCK, stop - block), 0
+            rows, unrewarded = min(_BLOCK, stop - block), 0
             # Most clicks are 0, and such a row adds to one sum only. A bit for each row picks
             # out the others without a branch that the processor would guess wrong.
             for word in range(block, block + rows, 64):
                 gaining, size = 0, min(64, stop - word)
                 for k in range(size):
                     gaining |= np.int64(r[np.uint64(word + k)] != origin) << k
-                idle += size + gathered
+                unrewarded += size + gathered
                 while gaining:
                     i, gaining = np.uint64(word + trailing_zeros(gaining)), gaining & gaining - 1
                     at = work[np.uint64(gathered) :]
@@ -187,12 +187,12 @@ def sketch_rewards(
                     if mass is not None:
                         at[_C], at[_F], at[_G] = masses(mass, i)
                     gathered += 1
-                idle -= gathered
+                unrewarded -= gathered
                 if gathered > _BLOCK - 64 or word + size == stop:
                     _add_gains(scratch, gathered, mass, scale, wanted)
                     gathered = 0
-            if idle and wanted >> layout.IDLE & 1:
-                _add_idle(scratch, (p, t, r), block, rows, mass, origin)
+            if unrewarded and wanted >> layout.ZERO_REWARD & 1:
+                _add_unrewarded(scratch, (p, t, r), block, rows, mass, origin)
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 

@@ -77,9 +77,15 @@ class Estimates:
         if self._sums.settings.estimators:
             result["ci"] = absent.everywhere(f"{prefix}ci", ESTIMATES_ONLY)
             return result
-        reasons, reach = self._why_no_ci(estimate, carrier), estimate.reach(self._options.delta)
+        reasons, half_width = (
+            self._why_no_ci(estimate, carrier),
+            estimate.half_width(self._options.delta),
+        )
         given = unopposed(reasons)
-        ends = numbers(estimate.value - reach, given), numbers(estimate.value + reach, given)
+        ends = (
+            numbers(estimate.value - half_width, given),
+            numbers(estimate.value + half_width, given),
+        )
         result["ci"] = absent.unless(f"{prefix}ci", reasons, pairs(*ends))
         return result
 

@@ -118,8 +118,10 @@ def _main_estimates(report: Json, names: list[str]) -> Table:
 def _value(estimate: Json | None) -> str:
     if estimate is None:
         return MISSING
-    reach = estimate["stderr"] or 0.0
-    text = amount(estimate["value"], digits_for((estimate["value"], estimate["value"] + reach), 5))
+    half_width = estimate["stderr"] or 0.0
+    text = amount(
+        estimate["value"], digits_for((estimate["value"], estimate["value"] + half_width), 5)
+    )
     return f"{text} ({_parameter(estimate)})" if _parameter(estimate) else text
 
 

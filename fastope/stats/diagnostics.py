@@ -80,17 +80,17 @@ def few_clusters_carry(means: Means, lane: int) -> np.ndarray | bool:
 
 def weight_histogram(sums: Sums) -> Histogram:
     """Rows and their total weight in each octave that has any, after the rows of weight 0."""
-    steps, idle = sums.channel(layout.STEPS), sums.channel(layout.IDLE)
-    low, high = edges(idle.panels >> 1, layout.OCTAVE_SHIFT)
+    steps, unrewarded = sums.channel(layout.STEPS), sums.channel(layout.ZERO_REWARD)
+    low, high = edges(unrewarded.panels >> 1, layout.OCTAVE_SHIFT)
     bins = _BIN_HIGHS[1:-1].searchsorted(np.concatenate([STEP_EDGES[steps.panels], high])) + 1
-    places = np.concatenate([steps.owners, idle.owners]) * _BIN_HIGHS.size + bins
+    places = np.concatenate([steps.owners, unrewarded.owners]) * _BIN_HIGHS.size + bins
     rows, weight = (
         np.bincount(places, np.concatenate(parts), sums.size * _BIN_HIGHS.size)
         .astype(np.float64, copy=False)
         .reshape(sums.size, -1)
         for parts in (
-            (steps.lanes[:, 0], idle.lanes[:, 0]),
-            (steps.lanes[:, 4], low * (idle.lanes[:, 0] + idle.lanes[:, 1])),
+            (steps.lanes[:, 0], unrewarded.lanes[:, 0]),
+            (steps.lanes[:, 4], low * (unrewarded.lanes[:, 0] + unrewarded.lanes[:, 1])),
         )
     )
     # The lowest step also took rows of weight 0, and lacks those too light to be kept.

@@ -12,7 +12,7 @@ class Estimate(NamedTuple):
     known: np.ndarray  # where there is a standard error
     degrees_of_freedom: np.ndarray | None = None  # None for a normal error
 
-    def reach(self, delta: float) -> np.ndarray:
+    def half_width(self, delta: float) -> np.ndarray:
         """The radius that leaves δ/2 on each side."""
         if self.degrees_of_freedom is None:
             return normal_quantile(delta) * self.stderr

@@ -106,12 +106,16 @@ class Bounds:
 
     def _best_ends(self, delta: float | np.ndarray) -> dict[str, _End]:
         sums, metric = self._sums, self._metric
-        idle = pessimistic_atoms(sums.channel(layout.IDLE), layout.OCTAVE_SHIFT)
-        misses = joined(sums.octaves[layout.MISS], idle.at(idle.values * self._span))
+        unrewarded = pessimistic_atoms(sums.channel(layout.ZERO_REWARD), layout.OCTAVE_SHIFT)
+        misses = joined(sums.octaves[layout.MISS], unrewarded.at(unrewarded.values * self._span))
         ends = {"value": _End(metric.best, -metric.unit * _SHRINK, Sample(misses, delta, 0.0))}
         if metric.bounded:
-            idle = idle.filled(sums.tallies[layout.AT_ORIGIN])  # with the rows of weight 0
-            misses = joined(sums.octaves[layout.LIFT_MISS], idle.at(idle.values * _SHRINK - 1))
+            unrewarded = unrewarded.filled(
+                sums.tallies[layout.AT_ORIGIN]
+            )  # with the rows of weight 0
+            misses = joined(
+                sums.octaves[layout.LIFT_MISS], unrewarded.at(unrewarded.values * _SHRINK - 1)
+            )
             ends["lift"] = _End(0.0, -metric.unit, _above(-1.0, misses, self._skipped_miss, delta))
         return ends
 

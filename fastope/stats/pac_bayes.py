@@ -39,8 +39,8 @@ class Bound(NamedTuple):
     @property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """Not yet cut to [0, 1]."""
-        reach = self.deviation * (1 + _VARIANCE_ERROR) + self.estimate * _ERROR
-        return self.estimate - reach, self.estimate + reach + self.bias + _ERROR
+        half_width = self.deviation * (1 + _VARIANCE_ERROR) + self.estimate * _ERROR
+        return self.estimate - half_width, self.estimate + half_width + self.bias + _ERROR
 
 
 def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: int) -> Any:

@@ -155,12 +155,12 @@ def _by_mse(curve: Curve, reference: np.ndarray) -> np.ndarray:
     return (errors <= errors.min(0) * (1 + _TIE) + rounding).argmax(0)
 
 
-def _by_slope(curve: Curve, reach: float) -> np.ndarray:
+def _by_slope(curve: Curve, half_width: float) -> np.ndarray:
     """SLOPE (Su, Srinath and Krishnamurthy, 2020): smooth for as long as all intervals meet.
 
     An interval is the estimate ± twice its normal radius, made to shrink with more smoothing.
     """
-    radii = 2 * reach * np.maximum.accumulate(curve.stderrs[::-1])[::-1]
+    radii = 2 * half_width * np.maximum.accumulate(curve.stderrs[::-1])[::-1]
     lows = np.maximum.accumulate(curve.values - radii)
     last = (lows <= np.minimum.accumulate(curve.values + radii)).sum(0) - 1, np.arange(len(lows.T))
     same = np.abs(curve.values - curve.values[last]) <= _TIE * radii[last]

@@ -39,7 +39,7 @@ def why_not_likely(
     """
     sums, lift = means.sums, means.mean[layout.LIFT]
     gained, events = lift * sums.metric.unit, diagnostics.ess * logger_rows / sums.n
-    reach = _Reach(means, 0.0)
+    half_width = _HalfWidth(means, 0.0)
     return first_reasons(
         sums.size,
         (
@@ -55,17 +55,17 @@ def why_not_likely(
             "A few large values, too rare for this log to weigh, pull against the lift.",
         ),
         (
-            np.abs(lift) <= reach(_OWN_SHARE * delta),
+            np.abs(lift) <= half_width(_OWN_SHARE * delta),
             "The lift's normal interval only just excludes 0.",
         ),
         (
-            ~_survives_missing_weight(means, gained > 0, reach, delta),
+            ~_survives_missing_weight(means, gained > 0, half_width, delta),
             "Actions too rare to show in this log could reverse a lift this small.",
         ),
     )
 
 
-class _Reach:
+class _HalfWidth:
     """The radius for the mean of (w − 1)(r − credit): as seen, or as if w and r were unrelated.
 
     The second guards against heavy rows that happen to hold no reward.
@@ -87,7 +87,7 @@ class _Reach:
         self._unrelated = Estimate(lift, means.stderr(squares), known)
 
     def __call__(self, delta: float) -> np.ndarray:
-        return np.maximum(self._seen.reach(delta), self._unrelated.reach(delta))
+        return np.maximum(self._seen.half_width(delta), self._unrelated.half_width(delta))
 
 
 def _skewness(sums: Sums) -> np.ndarray:
@@ -103,7 +103,7 @@ def _skewness(sums: Sums) -> np.ndarray:
 
 
 def _survives_missing_weight(
-    means: Means, better: np.ndarray, reach: _Reach, delta: float
+    means: Means, better: np.ndarray, half_width: _HalfWidth, delta: float
 ) -> np.ndarray:
     sums, metric, lift = means.sums, means.sums.metric, means.mean[layout.LIFT]
     credit, sign = np.where(better, *_credits(means)), np.sign(lift)
@@ -113,8 +113,8 @@ def _survives_missing_weight(
     margin -= layout.ROUNDING * (abs(means.mean[layout.IPS]) + abs(credit))
     # Either estimate the missing weight, which adds noise, or use what is known to limit it.
     missing = 1 - means.mean[layout.MEAN_WEIGHT]
-    estimated = margin + sign * credit * missing > _Reach(means, credit)(_MISSING_SHARE * delta)
-    return estimated | (margin - abs(credit) * _rare_mass(sums) > reach(delta))
+    estimated = margin + sign * credit * missing > _HalfWidth(means, credit)(_MISSING_SHARE * delta)
+    return estimated | (margin - abs(credit) * _rare_mass(sums) > half_width(delta))
 
 
 def _rare_mass(sums: Sums) -> np.ndarray:

@@ -75,7 +75,7 @@ def sum_rows(
 ) -> list[Cells]:
     """Fill each run's records and tallies, which come as zeros. A cell's slot is its run."""
     starts, p, t, r, mass, e, m, lists, _ = rows
-    origin, best = metric.origin, metric.best if wanted >> layout.IDLE & 1 else None
+    origin, best = metric.origin, metric.best if wanted >> layout.ZERO_REWARD & 1 else None
     limits = MIN_PROPENSITY, *metric.limits
     if not moments.weigh_rewards(starts, p, t, r, mass, origin, best, limits, records, tallies):
         raise UncheckedValue
