@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from fastope.accumulators.state import State, merged
 from fastope.errors import InputError
 from fastope.events.options import event_options
 from fastope.logs.copies import CountedFiles
@@ -11,17 +13,15 @@ from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
 from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOptions, RunOptions
 from fastope.options.reporting import ReportOptions
-from fastope.report.assembly import assemble
-from fastope.report.columns import finite_results
 from fastope.report.result import Report
+from fastope.stats.analysis import analyse
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, pack, save_summary, unpack
 from fastope.summary.settings import Settings, make_settings, report_options
-from fastope.summary.state import State, empty_state, merged
 
 if TYPE_CHECKING:
-    from fastope.summary.reading import Summarizer
+    from fastope.summary.summarizer import Summarizer
 
 
 _SMALL_UPDATE, _WAITING_UPDATES = 2**16, 64
@@ -99,8 +99,7 @@ class Summary:
         checked = report_options(self._reporting | dict(options.given), self._settings.fixed)
         if not self.rows:
             raise InputError("The summary holds no rows.")
-        with finite_results():
-            return Report(assemble(self._settings, self._state, checked))
+        return Report(analyse(self._settings, self._state, checked))
 
     def __repr__(self) -> str:
         metrics = ", ".join(metric.name for metric in self._settings.events.metrics)
@@ -110,7 +109,7 @@ class Summary:
     def _read(self, log: Any, options: RunOptions) -> State:
         from fastope.events.rewriting import event_rewrite
         from fastope.execution.fold import fold
-        from fastope.summary.reading import Summarizer
+        from fastope.summary.summarizer import Summarizer
 
         settings = self._settings
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
@@ -121,7 +120,7 @@ class Summary:
             state = fold(work, log, merged, **how)
         else:
             state = _resumed(work, log, settings, options.checkpoint, how)
-        return reader.recognised(state) if state else empty_state(settings.pairs)
+        return reader.recognised(state) if state else State()
 
 
 @takes(EvaluateOptions)
@@ -205,19 +204,20 @@ def _resumed(
         raise _needs_version(settings, "checkpointed")
     saved = settings.to_json()
     how |= {"folder": folder, "settings": saved.pop("events") | saved}
-    return resumable_fold(work, log, merged, pack=lambda s: pack(merged(s)), unpack=unpack, **how)
+    how |= {"pack": lambda state: pack(merged(state)), "unpack": partial(unpack, settings)}
+    return resumable_fold(work, log, merged, **how)
 
 
 def _empty(
     defaults: Mapping[str, str], options: EvaluateOptions, parameters: Mapping[str, float]
 ) -> Summary:
-    from fastope.summary.reading import Summarizer
+    from fastope.summary.summarizer import Summarizer
     from fastope.targets.arguments import make_targets
 
     events = event_options(defaults, options)
     targets = make_targets(options, defaults, events.action, _load_policy)
     settings = make_settings(events, [each.identity() for each in targets], options, parameters)
-    return Summary(settings, empty_state(settings.pairs), Summarizer(settings, targets))
+    return Summary(settings, State(), Summarizer(settings, targets))
 
 
 def _load_policy(path: FilePath) -> Any:

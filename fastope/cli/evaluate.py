@@ -44,7 +44,7 @@ class Output(Options):
             for module in ("jinja2", "matplotlib"):
                 import_extra(module, "html")
         if self.require is not None:
-            from fastope.report.result import REQUIREMENTS
+            from fastope.stats.ranking import REQUIREMENTS
 
             require_choice("requirement", self.requirement, REQUIREMENTS)
 

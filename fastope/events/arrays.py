@@ -170,12 +170,6 @@ def numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:
     return values
 
 
-def trusted_numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:
-    """As `numbers`, but values that are taken on trust keep their own type."""
-    values = as_stored(faults.batch.columns[column]) if faults.trusting else None
-    return numbers(column, faults, metric=metric) if values is None else values
-
-
 def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """A list column's values, and where each row starts and stops among them."""
     array = faults.batch.columns[column]

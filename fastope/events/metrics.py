@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from fastope.events.arrays import constant, frozen, marked, numbers, replaced, trusted_numbers
+from fastope.events.arrays import constant, frozen, marked, numbers, replaced
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MAX_COUNT, MAX_MAGNITUDE, Metric
 from fastope.kernels.checks import all_within, mark_averages, mark_outside, mark_uncountable
@@ -15,7 +15,7 @@ MAX_SAMPLING_WEIGHT = 1e12
 
 def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
     """Values within the metric's range; a bad row holds one too."""
-    values = trusted_numbers(metric.name, faults, metric=True)
+    values = numbers(metric.name, faults, metric=True)
     low, high = metric.limits
     if faults.trusting or all_within(values, low, high):
         return values
@@ -34,10 +34,10 @@ def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
 
 
 def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
-    values = trusted_numbers(metric.name, faults, metric=True)
+    values = numbers(metric.name, faults, metric=True)
     if marked(mark_uncountable, values, trials) is None:
         return values
-    values = _filled(frozen(values), metric, faults)
+    values = _filled(values, metric, faults)
     cause = "Successes are a whole number from 0 up to the row's trials, not a rate."
     return _without(
         marked(mark_uncountable, values, trials), values, 0.0, metric.name, cause, faults
@@ -45,10 +45,7 @@ def successes(metric: Metric, trials: np.ndarray, faults: Faults) -> np.ndarray:
 
 
 def counts(column: str, faults: Faults) -> np.ndarray:
-    values = trusted_numbers(column, faults)
-    if values.dtype.kind != "f" and all_within(values, 0, int(MAX_COUNT)):
-        return values
-    values = frozen(values)
+    values = numbers(column, faults)
     bad = marked(mark_uncountable, values, constant(MAX_COUNT, values.size))
     cause = f"A count is a whole number, 0 or more; for sampling weights use --weight. {SKIP_HINT}"
     return _without(bad, values, 0.0, column, cause, faults)

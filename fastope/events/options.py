@@ -14,6 +14,8 @@ from fastope.options.reading import ColumnOptions, LogOptions, MetricOptions
 MIN_PROPENSITY = 1e-100
 MAX_MAGNITUDE = 1e40
 MAX_COUNT = 2.0**53
+# A weight may pass the declared maximum by this share, as it does when stored as float32.
+MAX_WEIGHT_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from fastope.events.arrays import (
     frozen,
     is_list,
     number_lists,
+    numbers,
     taken,
-    trusted_numbers,
 )
 from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_lists, ids, places_in
@@ -108,6 +108,11 @@ class Events:
         return self._action
 
     @property
+    def known_action(self) -> np.ndarray | None:
+        """As `action`, if anything has needed it."""
+        return self._action
+
+    @property
     def widths(self) -> np.ndarray | None:
         """The number of actions in each row, if a list has shown it."""
         return self._widths[0] if self._widths else None
@@ -180,7 +185,7 @@ class Events:
             self.logger = distribution(lists, column, faults)
             values = self.logger.at(self.place(lists.lengths, column))
         else:
-            values = self._as_probability(trusted_numbers(column, faults))
+            values = self._as_probability(numbers(column, faults))
         return probabilities(values, column, faults, MIN_PROPENSITY)
 
     def _as_probability(self, values: np.ndarray) -> np.ndarray:

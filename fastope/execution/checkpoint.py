@@ -34,7 +34,7 @@ Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
 STATE_FILE = "_fastope.checkpoint"
 SAVE_SECONDS = 0.5
 SAVE_SHARE = 0.015  # of the running time, at most
-_KIND, _VERSION = "checkpoint", 1
+_KIND, _VERSION = "checkpoint", 2
 _ABANDONED_SECONDS = 3600
 
 

@@ -1,1 +1,14 @@
-"""Numba loops over arrays, and nothing else."""
+"""Numba loops, which never see Arrow.
+
+A submodule loads when it is first used as an attribute, so that code which only merges or reports
+can name its kernels without importing Numba.
+"""
+
+from importlib import import_module
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return import_module(f"{__name__}.{name}")

@@ -1,64 +1,97 @@
 """How every kernel is compiled."""
 
+import inspect
 import sys
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
-from types import ModuleType
+from functools import cache, update_wrapper
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+import numpy as np
+from numba.extending import typeof_impl
 
 # Lets sums vectorise, and keeps NaN and infinity meaningful, unlike fastmath=True.
 REORDER = {"reassoc", "contract", "nsz"}
+_DEFAULTS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _CheckedCache(FunctionCache):
-    """Processes that compile at once can file one signature's code under another.
+class Kernel:
+    """A function that is compiled under a name of its own for each signature.
 
-    Numba would run it, and read integers as floats.
+    In Numba's cache, processes that compile one name at once can file one signature's code under
+    another, and then read integers as floats.
     """
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        found = super().load_overload(sig, target_context)
-        return found if found and found.signature.args == tuple(sig) else None
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.py_func, self._options = function, options
+        self._by_form: dict[Any, Any] = {}
+        self._by_name: dict[str, Any] = {}
+        self.within_kernels = numba.njit(**options)(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        form = _form(arguments)
+        if form not in self._by_form:
+            self._by_form[form] = self._dispatcher(arguments)
+        return self._by_form[form](*arguments)
+
+    def _dispatcher(self, arguments: tuple[Any, ...]) -> Any:
+        function = self.py_func
+        signature = zlib.crc32(repr([numba.typeof(each) for each in arguments]).encode())
+        name = f"{function.__name__}_{_stamp_of_imports(function.__globals__):x}_{signature:x}"
+        copy = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
+        copy.__qualname__ = name
+        try:
+            compiled = numba.njit(cache=True, **self._options)(copy)
+        except RuntimeError:  # no folder is writable
+            compiled = numba.njit(**self._options)(copy)
+        return self._by_name.setdefault(name, compiled)
+
+
+@typeof_impl.register(Kernel)
+def _type_of_kernel(value: Kernel, context: Any) -> Any:
+    return typeof_impl(value.within_kernels, context)
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile a serial function that releases the GIL, cached on disk where that is possible."""
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        function.__qualname__ += _stamp_of_imports(function.__globals__)
-        settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
-        compiled = numba.njit(**settings)(function)
-        with suppress(RuntimeError):  # no folder is writable
-            compiled._cache = _CheckedCache(function)
-        return compiled
-
-    return decorate
+    return lambda function: Kernel(function, _DEFAULTS | options)
 
 
 def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """As `kernel`, for a function that allocates nothing and that only kernels call.
+    """For a function that allocates nothing and that only kernels call. It is cached with them.
 
     Each literal argument compiles it anew, so pass np.int64(0), not 0.
     """
-    return kernel(_nrt=False, no_cpython_wrapper=True, **options)
+    return numba.njit(**_DEFAULTS | {"_nrt": False, "no_cpython_wrapper": True} | options)
 
 
-def _stamp_of_imports(names: dict[str, Any]) -> str:
-    """Numba's cache watches only a kernel's own file, but it keeps each name apart."""
+def _form(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What decides the signature. It is ten times as quick to find as Numba's own types."""
+    return tuple(
+        [
+            (value.dtype, value.ndim, value.flags.num)
+            if type(value) is np.ndarray
+            else (type(value), _form(value))
+            if isinstance(value, tuple)
+            else type(value)
+            for value in values
+        ]
+    )
+
+
+def _stamp_of_imports(names: dict[str, Any]) -> int:
+    """Numba's cache watches only a kernel's own file, so the others go into its name."""
     homes = {
         value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         for value in names.values()
     }
     ours = (home for home in homes - {names["__name__"]} if str(home).startswith(__package__))
-    return f"_{sum(map(_checksum, ours)):x}"
+    return sum(map(_checksum, ours))
 
 
 @cache
 def _checksum(module: str) -> int:
-    return zlib.crc32(Path(sys.modules[module].__file__ or "").read_bytes())
+    return zlib.crc32(inspect.getsource(sys.modules[module]).encode())

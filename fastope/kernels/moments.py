@@ -1,7 +1,7 @@
 """Exact centred sums for the unsmoothed estimates, over each run of rows.
 
 Sums are of distances from pivots near the means, so a large offset costs no precision.
-`mass` is None, or holds each row's c and s as two arrays. A count may be 0.
+`row_weights` is None, or holds each row's c and s as two arrays. A count may be 0.
 """
 
 import numpy as np
@@ -9,25 +9,29 @@ import numpy as np
 from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
 
-Mass = tuple[np.ndarray, np.ndarray] | None
+RowWeights = tuple[np.ndarray, np.ndarray] | None
 # Pivots come from this many rows, and from all of them if those prove unlike the rest.
 _SAMPLE, _ATTEMPTS = 256, 4
 Spread = tuple[float, float, float]
 _ONE, _MINUS_ZERO = int(np.float64(1.0).view(np.int64)), np.uint64(2**63)
+_LOGGER, _IPS, _LIFT, _MEAN_WEIGHT, _SNIPS, _LIFT_WITH_WEIGHT = range(
+    0, len(layout.REWARD_RECORDS), 2
+)
+_DM, _DR, _LIFT_DR, _ERROR, _DM_WITH_ERROR = range(0, len(layout.MODEL_RECORDS), 2)
 
 
 @helper(forceinline=True)
 def _bits(value: float) -> int:
-    """Ordered as floats are from 0 up, with NaN above those or below 0. Extremes vectorise."""
+    """Sorts as floats ≥ 0 do, and NaN falls outside. Unlike a float's, its min vectorises."""
     return np.float64(value).view(np.int64)
 
 
 @helper(forceinline=True)
-def masses(mass: Mass, row: int) -> tuple[float, float, float]:
+def weigh_row(row_weights: RowWeights, row: int) -> tuple[float, float, float]:
     """c, c s and c s²."""
-    if mass is None:
+    if row_weights is None:
         return 1.0, 1.0, 1.0
-    count, weight = np.float64(mass[0][row]), mass[1][row]
+    count, weight = row_weights[0][row], row_weights[1][row]
     return count, count * weight, count * weight * weight
 
 
@@ -43,9 +47,9 @@ def _unweighted(sums: Spread) -> Spread:
 
 
 @helper(forceinline=True)
-def _counted(mass: Mass, row: int, test: bool) -> int:
+def _counted(row_weights: RowWeights, row: int, test: bool) -> int:
     """As an integer, which spares the floating-point adders."""
-    return (1 if mass is None else np.int64(mass[0][row])) * test
+    return (1 if row_weights is None else np.int64(row_weights[0][row])) * test
 
 
 @helper()
@@ -62,8 +66,8 @@ def _store(
 @helper()
 def _pivot(records: np.ndarray, at: int) -> float:
     """The mean that the last attempt found, or 0."""
-    mass = records[at + 1, 0]
-    return float(records[at + 1, 1] + records[at + 1, 3] / mass) if mass else 0.0
+    total = records[at + 1, 0]
+    return float(records[at + 1, 1] + records[at + 1, 3] / total) if total else 0.0
 
 
 @kernel(fastmath=REORDER, _nrt=False)
@@ -72,12 +76,13 @@ def weigh_rewards(
     p: np.ndarray,
     t: np.ndarray,
     r: np.ndarray,
-    mass: Mass,
+    row_weights: RowWeights,
     origin: float,
     best: float | None,
     limits: tuple[float, float, float],
     records: np.ndarray,
     tallies: np.ndarray,
+    maxima: np.ndarray,
 ) -> bool:
     """Gives up unless p and t are probabilities within `limits`, which are
     the least propensity and the range of r: checking here spares a pass over the rows.
@@ -88,20 +93,20 @@ def weigh_rewards(
         out, tally, begin = records[run], tallies[run], starts[run]
         for attempt in range(_ATTEMPTS):
             end = min(starts[run + 1], begin + _SAMPLE) if attempt == 0 else starts[run + 1]
-            logger, ips = _pivot(out, layout.LOGGER), _pivot(out, layout.IPS)
-            lift, weight = _pivot(out, layout.LIFT), _pivot(out, layout.MEAN_WEIGHT)
-            snips = _pivot(out, layout.SNIPS)
+            logger, ips = _pivot(out, _LOGGER), _pivot(out, _IPS)
+            lift, weight = _pivot(out, _LIFT), _pivot(out, _MEAN_WEIGHT)
+            snips = _pivot(out, _SNIPS)
             of_logger = of_ips = of_lift = of_weight = of_snips = (0.0, 0.0, 0.0)
             n = first = second = w_first = w_second = together = 0.0
             overlapping = rewarded = at_origin = at_best = np.int64(0)
             downsampled = size_logger = size_ips = size_lift = 0.0
             largest, least_p, most, most_unsigned, valid = 0, _ONE, 0, np.uint64(0), True
             for i in range(np.uint64(begin), np.uint64(end)):
-                c, f, g = masses(mass, i)
-                if mass is not None:
+                c, f, g = weigh_row(row_weights, i)
+                if row_weights is not None:
                     downsampled += c * (f != c)
                     n, first, second = n + c, first + f, second + g
-                chance, target, value = np.float64(p[i]), np.float64(t[i]), np.float64(r[i])
+                chance, target, value = p[i], t[i], r[i]
                 least_p = min(least_p, _bits(chance))
                 most = max(most, _bits(chance), _bits(target))
                 most_unsigned = max(most_unsigned, np.uint64(_bits(target)))
@@ -112,14 +117,14 @@ def weigh_rewards(
                 of_ips = _added(of_ips, w * value - ips, f, g)
                 of_weight = _added(of_weight, w - weight, f, g)
                 of_snips = _added(of_snips, value - snips, f * w, g * w * w)
-                overlapping += _counted(mass, i, w > 0.0)
-                rewarded += _counted(mass, i, (w > 0.0) & (value != origin))
+                overlapping += _counted(row_weights, i, w > 0.0)
+                rewarded += _counted(row_weights, i, (w > 0.0) & (value != origin))
                 if best is not None:
                     gained, size = (w - 1.0) * value, f * abs(value)
                     of_lift = _added(of_lift, gained - lift, f, g)
                     together += g * (gained - lift) * (w - weight)
-                    at_origin += _counted(mass, i, value == origin)
-                    at_best += _counted(mass, i, value == best)
+                    at_origin += _counted(row_weights, i, value == origin)
+                    at_best += _counted(row_weights, i, value == best)
                     size_logger, size_ips = size_logger + size, size_ips + size * w
                     size_lift += f * abs(gained)
                 largest = max(largest, _bits(w))
@@ -130,27 +135,25 @@ def weigh_rewards(
                 or most_unsigned > _MINUS_ZERO
             ):
                 return False
-            if mass is None:
+            if row_weights is None:
                 n = first = second = float(end - begin)
                 # Without masses two of each three sums agree, and the loop can drop one.
                 of_logger, of_ips = _unweighted(of_logger), _unweighted(of_ips)
                 of_lift, of_weight = _unweighted(of_lift), _unweighted(of_weight)
-            centred = _store(out, layout.LOGGER, first, second, logger, of_logger)
-            centred &= _store(out, layout.IPS, first, second, ips, of_ips)
-            centred &= _store(out, layout.LIFT, first, second, lift, of_lift)
-            centred &= _store(out, layout.MEAN_WEIGHT, first, second, weight, of_weight)
-            centred &= _store(out, layout.SNIPS, w_first, w_second, snips, of_snips)
+            centred = _store(out, _LOGGER, first, second, logger, of_logger)
+            centred &= _store(out, _IPS, first, second, ips, of_ips)
+            centred &= _store(out, _LIFT, first, second, lift, of_lift)
+            centred &= _store(out, _MEAN_WEIGHT, first, second, weight, of_weight)
+            centred &= _store(out, _SNIPS, w_first, w_second, snips, of_snips)
             if centred and end == starts[run + 1]:
                 break
-        pair = out[layout.LIFT_WITH_WEIGHT]
+        pair = out[_LIFT_WITH_WEIGHT]
         pair[0], pair[1], pair[2] = second, lift, weight
         pair[3], pair[4], pair[5] = of_lift[1], of_weight[1], together
-        tally[layout.EVENTS], tally[layout.DOWNSAMPLED] = n, downsampled
-        tally[layout.OVERLAPPING], tally[layout.REWARDED] = overlapping, rewarded
-        tally[layout.RANDOMISED], tally[layout.ABSOLUTE_LOGGER] = least_p < _ONE, size_logger
-        tally[layout.ABSOLUTE_IPS], tally[layout.ABSOLUTE_LIFT] = size_ips, size_lift
-        tally[layout.AT_ORIGIN], tally[layout.AT_BEST] = at_origin, at_best
-        tally[layout.MAX_WEIGHT] = np.int64(largest).view(np.float64)
+        tally[0], tally[1], tally[2], tally[3] = n, overlapping, rewarded, downsampled
+        tally[4], tally[5], tally[6] = size_logger, size_ips, size_lift
+        tally[7], tally[8] = at_origin, at_best
+        maxima[run, 0], maxima[run, 1] = least_p < _ONE, np.int64(largest).view(np.float64)
     return True
 
 
@@ -162,43 +165,63 @@ def weigh_errors(
     r: np.ndarray,
     e: np.ndarray,
     m: np.ndarray,
-    mass: Mass,
+    row_weights: RowWeights,
     records: np.ndarray,
 ) -> None:
-    """The reward model's records, after `weigh_rewards` has filled the others."""
+    """The reward model's records. `r` is what the logger earned."""
+    for run in range(starts.size - 1):
+        out, begin = records[run], starts[run]
+        for attempt in range(_ATTEMPTS):
+            end = min(starts[run + 1], begin + _SAMPLE) if attempt == 0 else starts[run + 1]
+            dm, dr = _pivot(out, _DM), _pivot(out, _DR)
+            lift, error = _pivot(out, _LIFT_DR), _pivot(out, _ERROR)
+            of_dm = of_dr = of_lift = of_error = (0.0, 0.0, 0.0)
+            first = second = w_first = w_second = 0.0
+            pair_total = pair_model = pair_error = together = 0.0
+            for i in range(np.uint64(begin), np.uint64(end)):
+                (_, f, g), w = weigh_row(row_weights, i), t[i] / p[i]
+                first, second = first + f, second + g
+                w_first, w_second = w_first + f * w, w_second + g * w * w
+                of_dm = _added(of_dm, m[i] - dm, f, g)
+                of_dr = _added(of_dr, w * e[i] + (m[i] - dr), f, g)
+                of_lift = _added(of_lift, w * e[i] + (m[i] - r[i]) - lift, f, g)
+                of_error = _added(of_error, e[i] - error, f * w, g * w * w)
+                h = g * w
+                pair_total, pair_model = pair_total + h, pair_model + h * (m[i] - dm)
+                pair_error += h * (e[i] - error)
+                together += h * (m[i] - dm) * (e[i] - error)
+            centred = _store(out, _DM, first, second, dm, of_dm)
+            centred &= _store(out, _DR, first, second, dr, of_dr)
+            centred &= _store(out, _LIFT_DR, first, second, lift, of_lift)
+            centred &= _store(out, _ERROR, w_first, w_second, error, of_error)
+            if centred and end == starts[run + 1]:
+                break
+        pair = out[_DM_WITH_ERROR]
+        pair[0], pair[1], pair[2] = pair_total, dm, error
+        pair[3], pair[4], pair[5] = pair_model, pair_error, together
+
+
+@kernel(fastmath=REORDER, _nrt=False)
+def weigh_terms(
+    starts: np.ndarray, x: np.ndarray, y: np.ndarray, row_weights: RowWeights, records: np.ndarray
+) -> None:
+    """Two records for any two row terms: weighted for their means, then for their covariance."""
     for run in range(starts.size - 1):
         begin, end = np.uint64(starts[run]), np.uint64(starts[run + 1])
-        out = records[run]
-        first, second = out[layout.IPS, 0], out[layout.IPS + 1, 0]
-        w_first, w_second = out[layout.SNIPS, 0], out[layout.SNIPS + 1, 0]
-        if not second:
-            continue
-        dm = correction = error = 0.0
+        first = second = x_pivot = y_pivot = 0.0
         for i in range(begin, end):
-            g, w = masses(mass, i)[2], t[i] / p[i]
-            dm, correction = dm + g * m[i], correction + g * w * e[i]
-            error += g * w * w * e[i]
-        dm, error = dm / second, error / w_second if w_second else 0.0
-        dr = dm + correction / second
-        lift = dr - out[layout.LOGGER, 1]
-
-        of_dm = of_dr = of_lift = of_error = (0.0, 0.0, 0.0)
-        pair_mass = pair_model = pair_error = together = 0.0
+            _, f, g = weigh_row(row_weights, i)
+            first, second = first + f, second + g
+            x_pivot, y_pivot = x_pivot + g * x[i], y_pivot + g * y[i]
+        if second:
+            x_pivot, y_pivot = x_pivot / second, y_pivot / second
+        of_x = of_y = (0.0, 0.0, 0.0)
+        together = 0.0
         for i in range(begin, end):
-            (_, f, g), w = masses(mass, i), t[i] / p[i]
-            of_dm = _added(of_dm, m[i] - dm, f, g)
-            of_dr = _added(of_dr, w * e[i] + (m[i] - dr), f, g)
-            of_lift = _added(of_lift, w * e[i] + (m[i] - r[i]) - lift, f, g)
-            of_error = _added(of_error, e[i] - error, f * w, g * w * w)
-            h = g * w
-            pair_mass, pair_model = pair_mass + h, pair_model + h * (m[i] - dm)
-            pair_error += h * (e[i] - error)
-            together += h * (m[i] - dm) * (e[i] - error)
-
-        _store(out, layout.DM, first, second, dm, of_dm)
-        _store(out, layout.DR, first, second, dr, of_dr)
-        _store(out, layout.LIFT_DR, first, second, lift, of_lift)
-        _store(out, layout.MEAN_ERROR, w_first, w_second, error, of_error)
-        pair = out[layout.MODEL_WITH_ERROR]
-        pair[0], pair[1], pair[2] = pair_mass, dm, error
-        pair[3], pair[4], pair[5] = pair_model, pair_error, together
+            _, f, g = weigh_row(row_weights, i)
+            of_x, of_y = _added(of_x, x[i] - x_pivot, f, g), _added(of_y, y[i] - y_pivot, f, g)
+            together += g * (x[i] - x_pivot) * (y[i] - y_pivot)
+        for at, total in enumerate((first, second)):
+            out = records[run, at]
+            out[0], out[1], out[2], out[3], out[4] = total, x_pivot, y_pivot, of_x[at], of_y[at]
+        records[run, 1, 5] = together

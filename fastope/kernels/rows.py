@@ -62,7 +62,7 @@ def split_trials(
     """A success is worth 1. Where there is none it is given 0, on which sketches are quickest."""
     for row in range(successes.size):
         values[row] = successes[row] > 0
-        failures[row] = np.float64(trials[row]) - np.float64(successes[row])
+        failures[row] = trials[row] - successes[row]
 
 
 @kernel(_nrt=False)

@@ -15,13 +15,12 @@ from fastope.kernels import layout
 from fastope.kernels.jit import helper
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 
-# An odd stride keeps one panel's cells in neighbouring channels from sharing a cache set.
-_STRIDE = 2**layout.PANEL_BITS + 37
-# Rows that hit one cell wait for each other, so ZERO_REWARD, the last channel, has copies.
-_CHANNELS = layout.ZERO_REWARD + 4
-TABLE_SIZE, RANGES_SHAPE = _CHANNELS * _STRIDE * LANES, (layout.ZERO_REWARD + 1, 2)
+# An odd stride keeps one bin's cells in neighbouring channels from sharing a cache set.
+_STRIDE = layout.SKETCH_BINS + 37
+MAX_CHANNELS = 24  # for one kernel
+TABLE_SIZE = MAX_CHANNELS * _STRIDE * LANES
 LIST_CELLS = 2**16
-_CELLS_PER_RUN = 2**15  # more than the panels that one kernel can reach
+_CELLS_PER_RUN = 2**15  # more than the bins that one kernel can reach
 
 _ONE = int(np.float64(1.0).view(np.int64))
 _COARSE_BELOW, _FINE_OCTAVES, _COARSE_ABOVE = layout.STEP_OCTAVES
@@ -29,11 +28,11 @@ _COARSE_BELOW, _FINE_OCTAVES, _COARSE_ABOVE = layout.STEP_OCTAVES
 
 class Scratch(NamedTuple):
     table: np.ndarray
-    ranges: np.ndarray  # each channel's first and last panel in use; zeros if none is
+    ranges: np.ndarray  # each channel's first and last bin in use; zeros if none is
     work: np.ndarray
     offsets: np.ndarray  # of each key's cell within a channel, laid out as `work`
     keys: np.ndarray
-    lanes: np.ndarray
+    moments: np.ndarray
 
 
 def _adder(*exponents: tuple[int, ...]) -> Any:
@@ -93,9 +92,9 @@ def has_room(starts: np.ndarray, run: int, used: int) -> bool:
 
 @helper()
 def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
-    """Find the panels of a column of keys, for a number of channels in a row.
+    """Find the bins of a column of keys, for a number of channels in a row.
 
-    A key no larger than the floor goes to panel 0, which is never listed.
+    A key no larger than the floor goes to bin 0, which is never listed.
     """
     column, shift, floor, channel, channels = key[0], key[1], key[2], key[3], key[4]
     work, offsets = scratch.work, scratch.offsets
@@ -105,16 +104,16 @@ def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
         bits = np.float64(work[i]).view(np.int64)
         if shift == layout.STEP_SHIFT:
             octave, fine = bits - 1 - _ONE >> OCTAVE_SHIFT, bits - 1 - _ONE >> layout.STEP_SHIFT
-            panel = 1 + min(max(octave + _COARSE_BELOW + 1, 0), _COARSE_BELOW + 1)
-            panel += min(max(fine, 0), _FINE_OCTAVES * 64)
-            panel += min(max(octave - _FINE_OCTAVES, 0), _COARSE_ABOVE)
+            number = 1 + min(max(octave + _COARSE_BELOW + 1, 0), _COARSE_BELOW + 1)
+            number += min(max(fine, 0), _FINE_OCTAVES * 64)
+            number += min(max(octave - _FINE_OCTAVES, 0), _COARSE_ABOVE)
         else:
             size = bits & ~(signed << 63)
-            panel = (size - 1 >> shift << signed) - (bits >> 63) if size > floor else 0
+            number = (size - 1 >> shift << signed) - (bits >> 63) if size > floor else 0
             within = ((size - 1 & (1 << shift) - 1) + 1 << OCTAVE_SHIFT - shift) + _ONE
             work[i] = np.int64(within).view(np.float64) - 1.0
-        offsets[i] = panel * LANES
-        below, last = min(below, np.uint64(panel - 1)), max(last, panel)
+        offsets[i] = number * LANES
+        below, last = min(below, np.uint64(number - 1)), max(last, number)
     for each in range(channel, channel + channels * (last > 0)):
         first = scratch.ranges[each, 0]
         scratch.ranges[each, 0] = min(np.int64(below) + 1, first if first else last)
@@ -122,24 +121,29 @@ def locate(scratch: Scratch, rows: int, key: np.ndarray) -> None:
 
 
 @helper()
+def add_copies(scratch: Scratch, channel: int, copies: int) -> None:
+    """Empty the channels that follow this one into it."""
+    table, start = scratch.table, channel * _STRIDE * LANES
+    first, last = scratch.ranges[channel, 0], scratch.ranges[channel, 1]
+    for copy in range(1, copies + 1):
+        for place in range(start + first * LANES, start + (last + 1) * LANES):
+            table[place] += table[place + copy * _STRIDE * LANES]
+            table[place + copy * _STRIDE * LANES] = 0.0
+
+
+@helper()
 def harvest(scratch: Scratch, run: int, used: int) -> int:
-    table, ranges, lanes = scratch.table, scratch.ranges, scratch.lanes
-    unrewarded = layout.ZERO_REWARD * _STRIDE * LANES
-    for copy in range(1, _CHANNELS - layout.ZERO_REWARD):
-        for place in range(
-            ranges[layout.ZERO_REWARD, 0] * LANES, (ranges[layout.ZERO_REWARD, 1] + 1) * LANES
-        ):
-            table[unrewarded + place] += table[unrewarded + copy * _STRIDE * LANES + place]
-            table[unrewarded + copy * _STRIDE * LANES + place] = 0.0
-    for channel in range(layout.ZERO_REWARD + 1):
-        for panel in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
-            filled, cell = False, np.uint64((channel * _STRIDE + panel) * LANES)
+    """List the cells in use, with the run as their slot. Returns the new length of the list."""
+    table, ranges, moments = scratch.table, scratch.ranges, scratch.moments
+    for channel in range(MAX_CHANNELS):
+        for number in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
+            filled, cell = False, np.uint64((channel * _STRIDE + number) * LANES)
             for lane in range(np.uint64(LANES)):
-                lanes[np.uint64(used), lane] = table[cell + lane]
+                moments[np.uint64(used), lane] = table[cell + lane]
                 filled |= table[cell + lane] != 0.0
                 table[cell + lane] = 0.0
-            listed = channel << layout.PANEL_BITS
-            scratch.keys[np.uint64(used)] = run << layout.SLOT_SHIFT | listed | panel
+            listed = channel << layout.BIN_BITS
+            scratch.keys[np.uint64(used)] = run << layout.SLOT_SHIFT | listed | number
             used += filled
         ranges[channel, 0] = ranges[channel, 1] = 0
     return used

@@ -1,7 +1,7 @@
 """Loops that add rows to sketches (see `layout`).
 
 Rows go a block at a time through a small work area: vector loops compute each key and find its
-panel, then one loop makes all of a row's additions, whose latencies overlap.
+bin, then one loop makes all of a row's additions, whose latencies overlap.
 
 Each sketch_ kernel starts at `run`, stops when the list of cells could overflow, and returns the
 next run and the number of cells listed.
@@ -17,9 +17,10 @@ from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
-from fastope.kernels.moments import Mass, masses
+from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.scratch import (
     Scratch,
+    add_copies,
     add_each,
     add_model_step,
     add_octave,
@@ -31,12 +32,20 @@ from fastope.kernels.scratch import (
     locate,
 )
 
-# Columns of the work area. Each key's column is overwritten with its place x in its panel.
+# Columns of the work area. Each key's column is overwritten with its place x in its bin.
 _BLOCK = 256
 _COLUMN = _BLOCK + 8
 _P, _W, _STEP, _GAIN, _LIFT_GAIN, _MISS, _LIFT_MISS, _LOGGER = range(0, 8 * _COLUMN, _COLUMN)
 _T, _WEIGHT, _U, _C, _F, _G = range(8 * _COLUMN, 14 * _COLUMN, _COLUMN)
 WORK_SIZE = 14 * _COLUMN
+
+_BY_P, _BY_W, _BY_GAIN, _BY_STEP, _BY_MISS, _BY_LIFT_GAIN, _BY_LIFT_MISS, _BY_LOGGER = map(
+    layout.REWARD_CHANNELS.index,
+    ("propensity", "weight", "gain", "threshold", "miss", "lift gain", "lift miss", "logger"),
+)
+_MODEL_BY_STEP = layout.MODEL_CHANNELS.index("threshold")
+# Rows that hit one cell wait for each other, so this channel, the last, has three copies.
+_ZERO_REWARD = layout.REWARD_CHANNELS.index("zero reward")
 
 Scale = tuple[float, float, float, float]  # a metric's origin, worst end, best end and unit
 _FLOOR = int(np.float64(layout.FLOOR).view(np.int64))
@@ -44,26 +53,27 @@ _QUARTER, _OCTAVE = layout.QUARTER_SHIFT, layout.OCTAVE_SHIFT
 # What `locate` needs of each key: its column, shift and floor, its first channel, and how many.
 _GAIN_KEYS = np.array(
     [
-        (_P, _QUARTER, 0, layout.PROPENSITY, 4),
-        (_W, _QUARTER, 0, layout.WEIGHT, 3),
-        (_GAIN, _QUARTER, _FLOOR, layout.GAIN, 3),
-        (_STEP, layout.STEP_SHIFT, 0, layout.STEPS, 1),
-        (_LIFT_GAIN, _OCTAVE, _FLOOR, layout.LIFT_GAIN, 1),
-        (_MISS, _OCTAVE, _FLOOR, layout.MISS, 1),
-        (_LIFT_MISS, _OCTAVE, _FLOOR, layout.LIFT_MISS, 1),
-        (_LOGGER, _OCTAVE, _FLOOR, layout.LOGGER_ROWS, 1),
+        (_P, _QUARTER, 0, _BY_P, 4),
+        (_W, _QUARTER, 0, _BY_W, 3),
+        (_GAIN, _QUARTER, _FLOOR, _BY_GAIN, 3),
+        (_STEP, layout.STEP_SHIFT, 0, _BY_STEP, 1),
+        (_LIFT_GAIN, _OCTAVE, _FLOOR, _BY_LIFT_GAIN, 1),
+        (_MISS, _OCTAVE, _FLOOR, _BY_MISS, 1),
+        (_LIFT_MISS, _OCTAVE, _FLOOR, _BY_LIFT_MISS, 1),
+        (_LOGGER, _OCTAVE, _FLOOR, _BY_LOGGER, 1),
     ]
 )
 _MODEL_KEYS = np.array(
     [
-        (_P, _QUARTER, 0, layout.MODEL_PROPENSITY, 4),
-        (_W, _QUARTER, 0, layout.MODEL_WEIGHT, 4),
-        (_STEP, layout.STEP_SHIFT, 0, layout.MODEL_STEPS, 1),
+        (_P, _QUARTER, 0, _BY_P, 4),
+        (_W, _QUARTER, 0, _BY_W, 4),
+        (_STEP, layout.STEP_SHIFT, 0, _MODEL_BY_STEP, 1),
     ]
 )
-_ZERO_REWARD_KEY = np.array([_W, _OCTAVE, _FLOOR, layout.ZERO_REWARD, 1])
-_ACTION_KEY = np.array([_P, _QUARTER, 0, layout.ACTIONS, 1])
-_INSIDE_ONLY = 1 << layout.MISS | 1 << layout.LIFT_MISS | 1 << layout.LOGGER_ROWS
+_ZERO_REWARD_KEY = np.array([_W, _OCTAVE, _FLOOR, _ZERO_REWARD, 1])
+_ACTION_KEY = np.array([_P, _QUARTER, 0, 0, 1])
+_TERM_KEY = np.array([_P, _OCTAVE, _FLOOR, 0, 1])
+_INSIDE_ONLY = 1 << _BY_MISS | 1 << _BY_LIFT_MISS | 1 << _BY_LOGGER
 
 
 @helper()
@@ -77,7 +87,9 @@ def _squeeze_tiny_weights(work: np.ndarray, rows: int) -> None:
 
 
 @helper()
-def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: int) -> None:
+def _add_gains(
+    scratch: Scratch, rows: int, row_weights: RowWeights, scale: Scale, wanted: int
+) -> None:
     """The rows in the work area, whose columns _T and _U hold t and r so far."""
     table, work, offsets = scratch.table, scratch.work, scratch.offsets
     origin, worst, best, unit = scale
@@ -95,11 +107,11 @@ def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: in
         nearer_best = has_best & ((v < u) | (not has_worst))
         distance = max(v if nearer_best else u, 2 * layout.FLOOR) * (r != best)
         work[_LOGGER + i] = -distance if nearer_best else distance
-    by_p, by_w = wanted >> layout.PROPENSITY & 1, wanted >> layout.WEIGHT & 1
-    by_gain, by_step = wanted >> layout.GAIN & 1, wanted >> layout.STEPS & 1
+    by_p, by_w = wanted >> _BY_P & 1, wanted >> _BY_W & 1
+    by_gain, by_step = wanted >> _BY_GAIN & 1, wanted >> _BY_STEP & 1
     wanted &= -1 if inside else ~_INSIDE_ONLY
-    betting, full = wanted >> layout.LIFT_GAIN & 1, wanted >> layout.ACTIONS & 1
-    missing, logger = wanted >> layout.MISS & 1, wanted >> layout.LOGGER_ROWS & 1
+    betting, full = wanted >> _BY_LIFT_GAIN & 1, wanted >> _BY_P + PAIRED & 1
+    missing, logger = wanted >> _BY_MISS & 1, wanted >> _BY_LOGGER & 1
     _squeeze_tiny_weights(work, rows * by_w)
     for key in range(len(_GAIN_KEYS)):
         if wanted >> _GAIN_KEYS[key, 3] & 1:
@@ -108,41 +120,41 @@ def _add_gains(scratch: Scratch, rows: int, mass: Mass, scale: Scale, wanted: in
     c = f = g = 1.0
     for row in range(rows):
         at, to = work[row:], offsets[row:]
-        if mass is not None:
+        if row_weights is not None:
             c, f, g = at[_C], at[_F], at[_G]
         u = at[_U]
         if by_p:
             x, cell, tu = at[_P], to[_P], at[_T]
-            add_smooth(table, layout.PROPENSITY + FIRST, cell, (x, f * tu))
-            add_square(table, layout.PROPENSITY + SECOND, cell, (x, g * tu, tu))
-            if mass is not None:
-                add_smooth(table, layout.PROPENSITY + CROSS, cell, (x, g * tu))
+            add_smooth(table, _BY_P + FIRST, cell, (x, f * tu))
+            add_square(table, _BY_P + SECOND, cell, (x, g * tu, tu))
+            if row_weights is not None:
+                add_smooth(table, _BY_P + CROSS, cell, (x, g * tu))
             if full:
-                add_square(table, layout.PROPENSITY + PAIRED, cell, (x, c * tu, u))
+                add_square(table, _BY_P + PAIRED, cell, (x, c * tu, u))
         if by_w:
             x, cell = at[_W], to[_W]
-            add_smooth(table, layout.WEIGHT + FIRST, cell, (x, f * u))
-            add_square(table, layout.WEIGHT + SECOND, cell, (x, g * u, u))
-            if mass is not None:
-                add_smooth(table, layout.WEIGHT + CROSS, cell, (x, g * u))
+            add_smooth(table, _BY_W + FIRST, cell, (x, f * u))
+            add_square(table, _BY_W + SECOND, cell, (x, g * u, u))
+            if row_weights is not None:
+                add_smooth(table, _BY_W + CROSS, cell, (x, g * u))
         if by_gain:
-            add_smooth(table, layout.GAIN + FIRST, to[_GAIN], (at[_GAIN], f))
-            if mass is not None:
-                add_smooth(table, layout.GAIN + CROSS, to[_GAIN], (at[_GAIN], g))
+            add_smooth(table, _BY_GAIN + FIRST, to[_GAIN], (at[_GAIN], f))
+            if row_weights is not None:
+                add_smooth(table, _BY_GAIN + CROSS, to[_GAIN], (at[_GAIN], g))
         if by_step:
-            add_step(table, layout.STEPS, to[_STEP], (u, at[_WEIGHT], c, f, g))
+            add_step(table, _BY_STEP, to[_STEP], (u, at[_WEIGHT], c, f, g))
         if betting:
-            add_octave(table, layout.LIFT_GAIN, to[_LIFT_GAIN], (at[_LIFT_GAIN], c))
+            add_octave(table, _BY_LIFT_GAIN, to[_LIFT_GAIN], (at[_LIFT_GAIN], c))
         if missing:
-            add_octave(table, layout.MISS, to[_MISS], (at[_MISS], c))
-            add_octave(table, layout.LIFT_MISS, to[_LIFT_MISS], (at[_LIFT_MISS], c))
+            add_octave(table, _BY_MISS, to[_MISS], (at[_MISS], c))
+            add_octave(table, _BY_LIFT_MISS, to[_LIFT_MISS], (at[_LIFT_MISS], c))
         if logger:
-            add_octave(table, layout.LOGGER_ROWS, to[_LOGGER], (at[_LOGGER], c))
+            add_octave(table, _BY_LOGGER, to[_LOGGER], (at[_LOGGER], c))
 
 
 @helper()
 def _add_unrewarded(
-    scratch: Scratch, columns: Any, start: int, rows: int, mass: Mass, origin: float
+    scratch: Scratch, columns: Any, start: int, rows: int, row_weights: RowWeights, origin: float
 ) -> None:
     (p, t, r), work, offsets = columns, scratch.work, scratch.offsets
     for k in range(rows):
@@ -150,8 +162,11 @@ def _add_unrewarded(
         work[_W + k] = t[i] / p[i] * (r[i] == origin)
     locate(scratch, rows, _ZERO_REWARD_KEY)
     for k in range(rows):
-        c, j = 1.0 if mass is None else mass[0][np.uint64(start + k)], np.uint64(_W + k)
-        add_octave(scratch.table, layout.ZERO_REWARD + (k & 3), offsets[j], (work[j], c))
+        c, j = (
+            1.0 if row_weights is None else row_weights[0][np.uint64(start + k)],
+            np.uint64(_W + k),
+        )
+        add_octave(scratch.table, _ZERO_REWARD + (k & 3), offsets[j], (work[j], c))
 
 
 @kernel(_nrt=False)
@@ -162,7 +177,7 @@ def sketch_rewards(
     p: np.ndarray,
     t: np.ndarray,
     r: np.ndarray,
-    mass: Mass,
+    row_weights: RowWeights,
     scale: Scale,
     wanted: int,
 ) -> tuple[int, int]:
@@ -184,15 +199,16 @@ def sketch_rewards(
                     i, gaining = np.uint64(word + trailing_zeros(gaining)), gaining & gaining - 1
                     at = work[np.uint64(gathered) :]
                     at[_P], at[_T], at[_U] = p[i], t[i], r[i]
-                    if mass is not None:
-                        at[_C], at[_F], at[_G] = masses(mass, i)
+                    if row_weights is not None:
+                        at[_C], at[_F], at[_G] = weigh_row(row_weights, i)
                     gathered += 1
                 unrewarded -= gathered
                 if gathered > _BLOCK - 64 or word + size == stop:
-                    _add_gains(scratch, gathered, mass, scale, wanted)
+                    _add_gains(scratch, gathered, row_weights, scale, wanted)
                     gathered = 0
-            if unrewarded and wanted >> layout.ZERO_REWARD & 1:
-                _add_unrewarded(scratch, (p, t, r), block, rows, mass, origin)
+            if unrewarded and wanted >> _ZERO_REWARD & 1:
+                _add_unrewarded(scratch, (p, t, r), block, rows, row_weights, origin)
+        add_copies(scratch, np.int64(_ZERO_REWARD), np.int64(3))
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 
@@ -206,7 +222,7 @@ def sketch_errors(
     t: np.ndarray,
     e: np.ndarray,
     m: np.ndarray,
-    mass: Mass,
+    row_weights: RowWeights,
 ) -> tuple[int, int]:
     table, work, offsets = scratch.table, scratch.work, scratch.offsets
     used = np.int64(0)
@@ -222,18 +238,18 @@ def sketch_errors(
                 locate(scratch, rows, _MODEL_KEYS[key])
             for k in range(rows):
                 i, at, to = np.uint64(block + k), work[np.uint64(k) :], offsets[np.uint64(k) :]
-                _, f, g = masses(mass, i)
+                _, f, g = weigh_row(row_weights, i)
                 error, model, w = e[i], m[i], at[_WEIGHT]
                 for family, x, cell, term in (
-                    (layout.MODEL_PROPENSITY, at[_P], to[_P], t[i] * error),
-                    (layout.MODEL_WEIGHT, at[_W], to[_W], error),
+                    (_BY_P, at[_P], to[_P], t[i] * error),
+                    (_BY_W, at[_W], to[_W], error),
                 ):
                     add_smooth(table, family + FIRST, cell, (x, f * term))
                     add_square(table, family + SECOND, cell, (x, g * term, term))
                     add_square(table, family + PAIRED, cell, (x, g * term, model))
-                    if mass is not None:
+                    if row_weights is not None:
                         add_smooth(table, family + CROSS, cell, (x, g * term))
-                add_model_step(table, layout.MODEL_STEPS, to[_STEP], (error, w, model, f, g))
+                add_model_step(table, _MODEL_BY_STEP, to[_STEP], (error, w, model, f, g))
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 
@@ -245,18 +261,19 @@ def sketch_actions(
     run: int,
     logger: Distribution,
     target: Distribution,
-    mass: Mass,
+    row_weights: RowWeights,
     least: float,
     tallies: np.ndarray,
 ) -> tuple[int, int]:
     work = scratch.work
     used = np.int64(0)
     while has_room(starts, run, used):
-        unsupported, gathered = 0.0, np.int64(0)
+        events, unsupported, gathered = 0.0, 0.0, np.int64(0)
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            c = 1.0 if mass is None else mass[0][i]
+            c = 1.0 if row_weights is None else row_weights[0][i]
             p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
             p_scale, t_scale = 1.0 / logger[3][i], c / target[3][i]
+            events += c
             left = logger[2][i] - logger[1][i]
             while left:
                 size = min(left, _BLOCK - gathered)
@@ -269,8 +286,7 @@ def sketch_actions(
                 if gathered == _BLOCK:
                     unsupported, gathered = unsupported + _add_actions(scratch, gathered, least), 0
         unsupported += _add_actions(scratch, gathered, least)
-        tallies[run, layout.UNSUPPORTED] = unsupported
-        tallies[run, layout.FULL_EVENTS] = tallies[run, layout.EVENTS]
+        tallies[run, 0], tallies[run, 1] = events, unsupported
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 
@@ -285,27 +301,47 @@ def _add_actions(scratch: Scratch, rows: int, least: float) -> float:
     locate(scratch, rows, _ACTION_KEY)
     for row in range(np.uint64(rows)):
         at = scratch.work[row:]
-        add_smooth(scratch.table, layout.ACTIONS, scratch.offsets[row], (at[_P], at[_T]))
+        add_smooth(scratch.table, 0, scratch.offsets[row], (at[_P], at[_T]))
     return unsupported
 
 
 @kernel(_nrt=False)
-def sketch_clusters(
+def sketch_octaves(
+    scratch: Scratch, starts: np.ndarray, run: int, terms: np.ndarray, row_weights: RowWeights
+) -> tuple[int, int]:
+    """Any row terms by signed octave, weighted by count. Those that are 0 are left out."""
+    work, used = scratch.work, np.int64(0)
+    while has_room(starts, run, used):
+        for block in range(starts[run], starts[run + 1], _BLOCK):
+            rows = min(_BLOCK, starts[run + 1] - block)
+            for k in range(rows):
+                work[_P + k] = terms[np.uint64(block + k)]
+            locate(scratch, rows, _TERM_KEY)
+            for k in range(np.uint64(rows)):
+                c = weigh_row(row_weights, np.uint64(block) + k)[0]
+                add_octave(scratch.table, k & 3, scratch.offsets[k], (work[k], c))
+        add_copies(scratch, np.int64(0), np.int64(3))
+        used, run = harvest(scratch, run, used), run + 1
+    return run, used
+
+
+@kernel(_nrt=False)
+def sketch_buckets(
     scratch: Scratch,
     starts: np.ndarray,
     run: int,
     hashes: np.ndarray,
     terms: np.ndarray,
-    channel: int,
+    bits: int,
 ) -> tuple[int, int]:
     """Sum eight `terms`, the rows of that array, by bucket of clusters."""
     used = np.int64(0)
     while has_room(starts, run, used):
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            bucket = 1 + (hashes[i] & 2**layout.BUCKET_BITS - 1)
+            bucket = 1 + (hashes[i] & (1 << bits) - 1)
             low = (terms[0, i], terms[1, i], terms[2, i], terms[3, i])
             high = (terms[4, i], terms[5, i], terms[6, i], terms[7, i])
-            add_each(scratch.table, channel, bucket * LANES, low + high)
-        scratch.ranges[channel, 1] = 2**layout.BUCKET_BITS
+            add_each(scratch.table, 0, bucket * LANES, low + high)
+        scratch.ranges[0, 1] = 1 << bits
         used, run = harvest(scratch, run, used), run + 1
     return run, used

@@ -5,8 +5,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import Any
 
 from fastope.events.options import Metric
+from fastope.formatting import amount, confidence, interval
 from fastope.policies.linear import Policy
-from fastope.report.wording import amount, confidence, interval
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from itertools import chain
 
 import numpy as np
 
+from fastope.accumulators.state import State, merged
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role
@@ -18,14 +19,13 @@ from fastope.logs.memory import require_frame
 from fastope.options.evaluation import SummaryOptions
 from fastope.options.reporting import ReportOptions
 from fastope.policies.linear import Policy
-from fastope.report.columns import finite_results
-from fastope.report.targets import TargetReport
-from fastope.report.warnings import CROSSED, weight_warnings
 from fastope.stats.intervals import WEIGHTED, Bounds, why_no_guarantee
+from fastope.stats.reasons import CROSSED
 from fastope.stats.sums import Sums
-from fastope.summary.reading import Summarizer
+from fastope.stats.target import TargetAnalysis
+from fastope.stats.warnings import weight_warnings
 from fastope.summary.settings import make_settings
-from fastope.summary.state import State, empty_state, merged
+from fastope.summary.summarizer import Summarizer
 from fastope.targets.columns import Probabilities
 
 _PROBABILITIES_AT_ONCE = 2**20
@@ -37,24 +37,24 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
     if not events:
         return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
     sums = _sums(setup, policy)
-    with finite_results():
-        report = TargetReport(sums, ReportOptions(delta=delta))
-        (logging,), (target,) = report.logging(), report.target()
-    crossed = CROSSED if CROSSED in target["warnings"] else None
+    with np.errstate(all="ignore"):
+        report = TargetAnalysis(sums, ReportOptions(delta=delta))
+        (logger,), (target,) = report.logger(), report.target()
+    crossed = CROSSED if report.guarantees.crossed[0] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
     weighted = WEIGHTED if setup.stats.weighted else None
     if why := setup.why_uncertifiable or why_no_guarantee(sums)[0] or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
-        certificate = _bounded(setup, report.bounds)
+        certificate = _bounded(setup, report.guarantees.bounds)
     value, lift, logging = (
-        {key: estimate[key] for key in ("value", "stderr", "ci")}
-        for estimate in (target["estimates"]["ips"], target["lift"], logging)
+        {key: getattr(estimate, key) for key in ("value", "stderr", "ci")}
+        for estimate in (target.estimates["ips"], target.lift, logger)
     )
     if setup.why_uncertifiable:
         value["ci"] = lift["ci"] = None
     found = [crossed] if crossed else []
-    found += weight_warnings(sums, report.diagnostics, [target["diagnostics"]])[0]
+    found += weight_warnings(sums, report.weights, [target.diagnostics])[0]
     warnings = [f"On the hold-out: {text}" for text in found]
     return replace(certificate, value=value, lift=lift, logging=logging), warnings
 
@@ -66,7 +66,7 @@ def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
             events, absent=_both("A certificate needs a finite worst end in --range.")
         )
     both_ends = 2 * setup.settings.delta  # an interval's one end has half of its δ
-    with finite_results():
+    with np.errstate(all="ignore"):
         worst = {name: end.item() for name, end in bounds.worst(both_ends).items()}
     value = min(max(worst["value"], metric.low), metric.high)
     if not metric.bounded:
@@ -95,13 +95,13 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
     target = Probabilities("policy", "target")
     settings = make_settings(options, [target.identity()], SummaryOptions(), {})
     work = partial(_summarize, setup.assigner, policy, Summarizer(settings, [target]))
-    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), slice(1), 0, 0)
+    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), np.arange(1), 0, 0)
 
 
 def _summarize(
     assigner: FoldAssigner, policy: Policy, summarizer: Summarizer, part: NumberedSplit
 ) -> State:
-    state, index = empty_state(1), Index(value_codes(policy.actions))
+    state, index = State(), Index(value_codes(policy.actions))
     for assigned in assigner.assign(part):
         frame = require_frame(_held_out(assigned, policy, index))
         if frame.rows:

@@ -1,57 +1,63 @@
 """The result of an evaluation."""
 
 import json
-import marshal
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from fastope.errors import InputError, require_choice
+from fastope.stats import ranking
+from fastope.stats.results import MetricResult, json_members, to_json
 from fastope.storage import FilePath, atomic_path, check_output
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-REQUIREMENTS = {"better": ("better",), "likely better": ("better", "likely better")}
 
+class Report(MetricResult):
+    """Its attributes mirror its JSON, as in `report.targets["new"].lift.interval`.
 
-class Report:
-    def __init__(self, result: dict[str, Any]) -> None:
-        """Takes over `result`, in which no two places may hold the same list or dict."""
-        self._frozen = marshal.dumps(result, 2)  # loads ten times as fast as a deepcopy
-        self._unshared = [result]  # until the first `to_dict` gives it away
+    With several metrics, each has them under its name in `metrics`.
+    """
 
-    @property
-    def _result(self) -> dict[str, Any]:
-        """To read, not to keep."""
-        return next(iter(self._unshared), None) or marshal.loads(self._frozen)
+    metrics: dict[str, MetricResult]
+
+    def __init__(self, metrics: Sequence[MetricResult]) -> None:
+        self.metrics = {each.metric: each for each in metrics}
+        self._metrics = list(metrics)
+        if len(metrics) == 1:
+            vars(self).update(vars(metrics[0]))
+
+    if not TYPE_CHECKING:  # which would take any misspelt name for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in MetricResult.__annotations__:
+                raise AttributeError(f"This report has several metrics: use .metrics[NAME].{name}")
+            raise AttributeError(f"A report has no attribute {name!r}.")
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints, as a copy."""
-        try:
-            return self._unshared.pop()
-        except IndexError:
-            return marshal.loads(self._frozen)
+        return to_json(self._root)
 
     def to_json(self) -> str:
-        return json.dumps(self._result, allow_nan=False)
+        return json.dumps(self._root, allow_nan=False, default=json_members)
 
     def to_text(self, *, details: bool = False) -> str:
         """One screen or, with `details`, every estimate, bound and segment."""
         from fastope.report.text import plain_text
 
-        return plain_text(self._result, details)
+        return plain_text(self._metrics, details)
 
     def show(self, *, details: bool = False) -> None:
         """Print the text, in colour and to the width of the terminal if there is one."""
         from fastope.report.text import print_text
 
-        print_text(self._result, details)
+        print_text(self._metrics, details)
 
     def to_arrow(self) -> "pa.Table":
         """A row for each metric, segment and target."""
         from fastope.report.table import as_table
 
-        return as_table(self._result)
+        return as_table(self._metrics)
 
     def to_pandas(self) -> Any:
         return self.to_arrow().to_pandas()
@@ -65,7 +71,7 @@ class Report:
         """One self-contained page."""
         from fastope.report.html import render_html
 
-        return render_html(self._result)
+        return render_html(self._metrics)
 
     def save_html(self, path: FilePath) -> None:
         check_output(path, "web page")
@@ -75,13 +81,15 @@ class Report:
 
     def meeting(self, verdict: str = "better") -> list[str]:
         """The targets with this verdict, or a stronger one, in every metric."""
-        require_choice("requirement", verdict, REQUIREMENTS)
-        reports = metric_reports(self._result)
-        return [
-            name
-            for name in reports[0]["ranking"]
-            if all(each["targets"][name]["verdict"] in REQUIREMENTS[verdict] for each in reports)
-        ]
+        require_choice("requirement", verdict, ranking.REQUIREMENTS)
+        return ranking.meeting(self._metrics, verdict)
+
+    @property
+    def _root(self) -> Any:
+        return self._metrics[0] if len(self._metrics) == 1 else {"metrics": self.metrics}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and self._root == other._root
 
     def __str__(self) -> str:
         return self.to_text()
@@ -92,13 +100,9 @@ class Report:
         try:
             from fastope.report.html import render_fragment
 
-            return render_fragment(self._result)
+            return render_fragment(self._metrics)
         except InputError:  # without the html extra, a notebook shows the text
             return None
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
-
-
-def metric_reports(result: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return list(result["metrics"].values()) if "metrics" in result else [dict(result)]

@@ -1,11 +1,11 @@
 """The report as an Arrow table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from fastope.report.result import metric_reports
+from fastope.stats.results import Group, LoggerResult, MetricResult, TargetResult, json_members
 
 Json = Mapping[str, Any]
 _TYPES = {
@@ -21,9 +21,9 @@ _TYPES = {
 }
 
 
-def as_table(result: Json) -> pa.Table:
+def as_table(metrics: Sequence[MetricResult]) -> pa.Table:
     """Rows for the whole log have `overall` set, since a null key is a segment of its own."""
-    keys, rows = zip(*_rows(result), strict=True)
+    keys, rows = zip(*_rows(metrics), strict=True)
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {
         name: pa.array([row.get(name) for row in rows], _TYPES.get(name, pa.float64()))
@@ -45,22 +45,23 @@ def _key_array(values: list[Any]) -> pa.Array:
         return pa.array([None if value is None else str(value) for value in values])
 
 
-def _rows(result: Json) -> Iterator[tuple[Json, Json]]:
-    for report in metric_reports(result):
-        for group in (report, *report["groups"]):
-            for name, target in group["targets"].items():
-                row = {"metric": report["metric"], "target": name, "overall": group is report}
-                row |= {"rows": group["rows"], "verdict": target["verdict"]}
-                row["recommended"] = group is report and report["recommended"] == name
-                yield group.get("key", {}), row | _measures(target, group["logging"])
+def _rows(metrics: Sequence[MetricResult]) -> Iterator[tuple[Json, Json]]:
+    for report in metrics:
+        whole = Group({}, report.rows, report.logging, report.targets)
+        for group in (whole, *report.groups):
+            for name, target in group.targets.items():
+                row = {"metric": report.metric, "target": name, "overall": group is whole}
+                row |= {"rows": group.rows, "verdict": target.verdict}
+                row["recommended"] = group is whole and report.recommended == name
+                yield group.key, row | _measures(target, group.logging)
 
 
-def _measures(target: Json, logging: Json) -> dict[str, Any]:
-    parts = {key: target.get(key) for key in ("lift", "lift_dr", "pac_bayes")}
-    row = _flat("", {"interval": target["interval"]})
-    for name, part in ({"logging": logging} | target["estimates"] | parts).items():
-        row |= _flat(name, part or {})
-    return row | target["diagnostics"] | {"warnings": target["warnings"]}
+def _measures(target: TargetResult, logging: LoggerResult) -> dict[str, Any]:
+    parts = {key: getattr(target, key) for key in ("lift", "lift_dr", "pac_bayes")}
+    row = _flat("", {"interval": target.interval})
+    for name, part in ({"logging": logging} | target.estimates | parts).items():
+        row |= _flat(name, json_members(part) if part else {})
+    return row | json_members(target.diagnostics) | {"warnings": target.warnings}
 
 
 def _flat(prefix: str, part: Json) -> dict[str, Any]:

@@ -1,78 +1,32 @@
-"""Numbers and conclusions as plain text, for the terminal and the page alike."""
+"""Conclusions as plain text, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from collections.abc import Iterator, Mapping
+from decimal import ROUND_FLOOR
 from typing import Any
 
-MISSING = "–"
-Json = Mapping[str, Any]
+from fastope.formatting import amount, confidence, counted
+from fastope.stats.results import MetricResult
+
 SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
 
 
-def amount(
-    value: float | None, digits: int = 3, *, signed: bool = False, rounding: str = ROUND_HALF_EVEN
-) -> str:
-    """To so many significant digits, but never rounding a whole number of ordinary size."""
-    if value is None:
-        return MISSING
-    exact = Decimal(repr(float(value)))
-    ordinary = -6 <= exact.adjusted() < 12
-    kept = Context(max(digits, exact.adjusted() + 1) if ordinary else digits, rounding).plus(exact)
-    sign = "+" if signed and value else ""
-    return f"{kept.normalize():{sign},f}" if ordinary else f"{kept.normalize():{sign}e}"
-
-
-def digits_for(ends: Sequence[float | None] | None, least: int = 3) -> int:
-    """Enough digits to show an interval's width."""
-    if not ends or ends[0] is None or ends[1] is None or not ends[0] < ends[1]:
-        return least
-    size, width = Decimal(max(abs(ends[0]), abs(ends[1]))), Decimal(ends[1] - ends[0])
-    return min(max(size.adjusted() - width.adjusted() + 2, least), 15)
-
-
-def interval(ends: Sequence[float | None] | None, *, signed: bool = False) -> str:
-    """Rounded outwards, so that what is printed still holds. A null end is an open one."""
-    if ends is None:
-        return MISSING
-    digits = digits_for(ends)
-    low, high = (
-        open_end if end is None else amount(end, digits, signed=signed, rounding=rounding)
-        for end, open_end, rounding in zip(
-            ends, ("-∞", "∞"), (ROUND_FLOOR, ROUND_CEILING), strict=True
-        )
-    )
-    return f"[{low}, {high}]"
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
-
-
-def percent(share: float | None, digits: int = 3) -> str:
-    return MISSING if share is None else f"{amount(100 * share, digits)}%"
-
-
-def confidence(delta: float) -> str:
-    return f"{(100 * (1 - Decimal(repr(delta)))).normalize():f}%"
-
-
-def segment_name(key: Json) -> str:
+def segment_name(key: Mapping[str, Any]) -> str:
     return ", ".join("(null)" if value is None else str(value) for value in key.values())
 
 
-def recommendation(report: Json) -> str:
+def recommendation(report: MetricResult) -> str:
     """For the whole report of one metric."""
-    targets, chosen = report["targets"], report["recommended"]
+    targets, chosen = report.targets, report.recommended
     shared = f", with δ shared among {len(targets)} targets" if len(targets) > 1 else ""
     if chosen is not None:
-        lift = abs(report["shared_bounds"][chosen]["lift"])
+        lift = abs(report.shared_bounds[chosen].lift or 0.0)
         return (
             f"Recommended: {chosen}. It beats the logger by at least "
             f"{amount(lift, rounding=ROUND_FLOOR)} "
-            f"({confidence(report['delta'])} guarantee{shared})."
+            f"({confidence(report.delta)} guarantee{shared})."
         )
-    verdicts = {name: target["verdict"] for name, target in targets.items()}
-    hopeful = [name for name in report["ranking"] if verdicts[name].endswith("better")]
+    verdicts = {name: target.verdict or "" for name, target in targets.items()}
+    hopeful = [name for name in report.ranking if verdicts[name].endswith("better")]
     if hopeful:
         return (
             f"Recommended: none. {hopeful[0]} looks better than the logger, but that is not "
@@ -81,12 +35,12 @@ def recommendation(report: Json) -> str:
     return "Recommended: none. This log does not show that any target beats the logger."
 
 
-def reading_notes(report: Json) -> Iterator[str]:
+def reading_notes(report: MetricResult) -> Iterator[str]:
     """What was left out of the rows."""
-    if report["skipped"]:
+    if report.skipped:
         yield (
-            f"Skipped {counted(report['skipped'], 'invalid row')}. Estimates describe the rest; "
+            f"Skipped {counted(report.skipped, 'invalid row')}. Estimates describe the rest; "
             "any guaranteed interval assumes the worst of the skipped ones."
         )
-    for reason, count in report["ignored"].items():
+    for reason, count in report.ignored.items():
         yield f"Lines that are no events ({reason}): {count:,}."

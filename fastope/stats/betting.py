@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.kernels import layout
-from fastope.stats.panels import Atoms, joined
+from fastope.stats.bins import Atoms, joined
 
 _RANKS = np.arange(1, 121)
 BETS = 2.0 ** (-_RANKS / 4)

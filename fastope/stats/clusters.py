@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fastope.kernels import layout
-from fastope.stats.estimate import Estimate
+from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
+from fastope.kernels.layout import BIN_BITS, LANES
+from fastope.stats.mean import Mean
 from fastope.stats.sums import Sums
 
 
@@ -14,19 +15,20 @@ class Buckets:
     """
 
     def __init__(self, sums: Sums) -> None:
-        owners, panels, lanes = sums.channel(layout.BUCKETS)
-        self._totals, self._sums = lanes.T.copy(), sums
-        self._keys = owners << layout.PANEL_BITS | panels
+        self._sketch, self._sums = sums[ClusterBuckets.cells], sums
+        owners, bins, totals = self._sketch.channel("terms")
+        self._totals = dict(zip(BUCKET_TERMS, totals.T.copy(), strict=False))
+        self._keys = owners << BIN_BITS | bins
         self.counts = np.bincount(owners, minlength=sums.size)
         self._starts = self.counts.cumsum() - self.counts
-        mass = self._totals[layout.BUCKET_MASS]
-        total = self.sum(mass)
-        self._by_size = total**2 / self.sum(mass**2) - 1
-        # A bucket pulls the mean towards itself by its share of the mass (Bell and McCaffrey).
-        self._rest = np.maximum(1 - mass / self.spread(total), 1e-16)
+        size = self._totals["size"]
+        total = self.sum(size)
+        self._by_size = total**2 / self.sum(size**2) - 1
+        # A bucket pulls the mean towards itself by its share of the size (Bell and McCaffrey).
+        self._rest = np.maximum(1 - size / self.spread(total), 1e-16)
 
-    def __getitem__(self, lane: int) -> np.ndarray:
-        return self._totals[lane]
+    def __getitem__(self, term: str) -> np.ndarray:
+        return self._totals[term]
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """From buckets to their segments."""
@@ -45,19 +47,19 @@ class Buckets:
         return np.maximum(np.fmin(self._by_size, 2 * total**2 / unevenness), 1.0)
 
     def smoothed(self, estimator: str) -> np.ndarray:
-        channel, lane = divmod(list(self._sums.settings.fixed).index(estimator), layout.LANES)
-        owners, panels, lanes = self._sums.channel(layout.BUCKETS + 1 + channel)
+        channel, lane = divmod(list(self._sums.settings.fixed).index(estimator), LANES)
+        owners, bins, sums = self._sketch.channel(f"smoothed {channel + 1}")
         totals = np.zeros(self._keys.size)
-        totals[self._keys.searchsorted(owners << layout.PANEL_BITS | panels)] = lanes[:, lane]
+        totals[self._keys.searchsorted(owners << BIN_BITS | bins)] = sums[:, lane]
         return totals
 
-    def influence(self, totals: np.ndarray, per: int = layout.BUCKET_MASS) -> np.ndarray:
+    def influence(self, totals: np.ndarray, per: str = "size") -> np.ndarray:
         """Each bucket's share of the error in Σ totals / Σ per, by the delta method."""
         below = self.sum(self._totals[per])
         residuals = totals - self._totals[per] * self.spread(self.sum(totals) / below)
         beyond_rounding = np.abs(residuals) > 1e-13 * np.abs(totals)
         return np.where(beyond_rounding, residuals / self.spread(below), 0.0)
 
-    def estimate(self, value: np.ndarray, influence: np.ndarray) -> Estimate:
+    def estimate(self, value: np.ndarray, influence: np.ndarray) -> Mean:
         stderr = np.sqrt(self.sum(influence**2 / self._rest))
-        return Estimate(value, stderr, self.counts >= 2, self.degrees_of_freedom(influence))
+        return Mean(value, stderr, self.counts >= 2, self.degrees_of_freedom(influence))

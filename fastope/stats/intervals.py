@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.options import Metric
+from fastope.events.options import MAX_WEIGHT_TOLERANCE, Metric
 from fastope.kernels import layout
 from fastope.stats.betting import Sample, lower_bounds
-from fastope.stats.means import Means
-from fastope.stats.panels import Atoms, joined, pessimistic_atoms, point
+from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
 from fastope.stats.reasons import Reasons, first_reasons
 from fastope.stats.sums import Sums
-from fastope.summary.settings import MAX_WEIGHT_TOLERANCE
+from fastope.stats.unsmoothed import Means
 
 WEIGHTED = "Guarantees do not hold under sampling weights."
 _SHRINK = 1 - layout.ROUNDING
@@ -63,9 +62,9 @@ class Bounds:
         """
         self._sums = sums = means.sums
         self._metric = metric = sums.metric
-        gain = (means.mean[layout.SNIPS] - metric.origin) / metric.unit
+        gain = (means.mean("snips") - metric.origin) / metric.unit
         self._faked = np.where(surplus > 0, metric.unit * surplus * np.array([gain, 1 - gain]), 0.0)
-        # The skipped rows' total gain and miss. No spread costs a bet more than all at the ends.
+        # Log wealth is concave, so putting skipped rows at 0 and 1 is the worst case.
         self._skipped_gain = sums.skipped_gain * metric.bounded
         self._skipped_miss = np.maximum(sums.skipped - sums.skipped_gain, 0.0) * metric.bounded
         # The gain of a row at the best end, which is also the miss of a row at the origin.
@@ -100,21 +99,19 @@ class Bounds:
         metric = self._metric
         ends = {"value": _End(metric.worst, metric.unit * _SHRINK, Sample(self._gains, delta, 0.0))}
         if metric.bounded:
-            gains = self._sums.octaves[layout.LIFT_GAIN]
+            gains = self._sums.octaves["lift gain"]
             ends["lift"] = _End(0.0, metric.unit, _above(-1.0, gains, self._skipped_gain, delta))
         return ends
 
     def _best_ends(self, delta: float | np.ndarray) -> dict[str, _End]:
         sums, metric = self._sums, self._metric
-        unrewarded = pessimistic_atoms(sums.channel(layout.ZERO_REWARD), layout.OCTAVE_SHIFT)
-        misses = joined(sums.octaves[layout.MISS], unrewarded.at(unrewarded.values * self._span))
+        unrewarded = sums.octaves["zero reward"]
+        misses = joined(sums.octaves["miss"], unrewarded.at(unrewarded.values * self._span))
         ends = {"value": _End(metric.best, -metric.unit * _SHRINK, Sample(misses, delta, 0.0))}
         if metric.bounded:
-            unrewarded = unrewarded.filled(
-                sums.tallies[layout.AT_ORIGIN]
-            )  # with the rows of weight 0
+            unrewarded = unrewarded.filled(sums.tallies["at origin"])  # with the rows of weight 0
             misses = joined(
-                sums.octaves[layout.LIFT_MISS], unrewarded.at(unrewarded.values * _SHRINK - 1)
+                sums.octaves["lift miss"], unrewarded.at(unrewarded.values * _SHRINK - 1)
             )
             ends["lift"] = _End(0.0, -metric.unit, _above(-1.0, misses, self._skipped_miss, delta))
         return ends
@@ -123,12 +120,12 @@ class Bounds:
         """Best ends from keys that cannot exceed the declared largest weight."""
         ceiling, unit = limit * (1 + 2 * MAX_WEIGHT_TOLERANCE), self._metric.unit
 
-        def negated(channel: int, shift: int) -> Sample:
-            keys = pessimistic_atoms(self._sums.channel(channel), shift, ceiling)
+        def negated(channel: str, shift: int) -> Sample:
+            keys = pessimistic_atoms(self._sums.sketch.channel(channel), shift, ceiling)
             return _above(-ceiling, keys.at(-keys.values), self._skipped_gain, delta)
 
-        gains = negated(layout.GAIN, layout.QUARTER_SHIFT)
-        lifts = negated(layout.LIFT_GAIN, layout.OCTAVE_SHIFT)
+        gains = negated("gain", layout.QUARTER_SHIFT)
+        lifts = negated("lift gain", layout.OCTAVE_SHIFT)
         return {
             "value": _End(self._metric.worst, -unit / _SHRINK, gains),
             "lift": _End(unit * 2 * layout.ROUNDING, -unit, lifts),
@@ -136,19 +133,19 @@ class Bounds:
 
     def _logger_ends(self, delta: float) -> tuple[_End, _End]:
         metric, span, tallies = self._metric, self._span, self._sums.tallies
-        inside = self._sums.octaves[layout.LOGGER_ROWS]
+        inside = self._sums.octaves["logger"]
 
         def distances(keys: np.ndarray, at_far_end: np.ndarray) -> Sample:
             near = inside.at(np.where(keys > 0, keys, span + keys))
             return Sample(joined(near, point(span, at_far_end)), delta, 0.0)
 
-        gains = distances(inside.values, tallies[layout.AT_BEST] + self._skipped_gain)
-        misses = distances(-inside.values, tallies[layout.AT_ORIGIN] + self._skipped_miss)
+        gains = distances(inside.values, tallies["at best"] + self._skipped_gain)
+        misses = distances(-inside.values, tallies["at origin"] + self._skipped_miss)
         return _End(metric.worst, metric.unit, gains), _End(metric.best, -metric.unit, misses)
 
     @cached_property
     def _gains(self) -> Atoms:
-        return pessimistic_atoms(self._sums.channel(layout.GAIN), layout.QUARTER_SHIFT)
+        return pessimistic_atoms(self._sums.sketch.channel("gain"), layout.QUARTER_SHIFT)
 
     def _solved(self, *groups: dict[str, _End]) -> list[dict[str, np.ndarray]]:
         """All at once. An open end of the range needs no betting."""

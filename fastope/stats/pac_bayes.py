@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.kernels import layout
-from fastope.stats import panels
-from fastope.stats.panels import integrals
+from fastope.accumulators.sketches import ActionSketch
+from fastope.accumulators.smoothing_terms import HUNDREDTHS
+from fastope.kernels.layout import FIRST, PAIRED
+from fastope.stats.bins import integrals, node_weights, nodes
 from fastope.stats.sums import Sums
-from fastope.summary.terms import HUNDREDTHS
 
 ALPHAS = HUNDREDTHS
 LAMBDAS = 2.0 ** (-np.arange(64) / 2)
@@ -53,12 +53,12 @@ def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: i
 def terms(sums: Sums, alphas: np.ndarray) -> Terms:
     """For full logs with a bounded range."""
     alphas = alphas[:, None, None]
-    present, lanes = sums.aligned(layout.PROPENSITY, layout.PAIRED + 1)
-    gains, squares = panels.node_weights(lanes[[layout.FIRST, layout.PAIRED]])
-    powers = np.exp(-alphas * np.log(panels.nodes(present)))
-    present, lanes = sums.aligned(layout.ACTIONS)
-    logs, chances = np.log(panels.nodes(present)), panels.node_weights(lanes[0])
-    lost = sums.tallies[layout.UNSUPPORTED] - integrals(np.expm1((1 - alphas) * logs), chances)
+    present, moments = sums.sketch.aligned("propensity", PAIRED + 1)
+    gains, squares = node_weights(moments[[FIRST, PAIRED]])
+    powers = np.exp(-alphas * np.log(nodes(present)))
+    present, moments = sums[ActionSketch.cells].aligned("propensity")
+    logs, chances = np.log(nodes(present)), node_weights(moments[0])
+    lost = sums.unsupported - integrals(np.expm1((1 - alphas) * logs), chances)
     spread = integrals(np.exp((1 - 2 * alphas) * logs), chances) + integrals(powers**2, squares)
     return Terms(integrals(powers, gains) / sums.n, np.maximum(lost, 0.0) / sums.n, spread / sums.n)
 

@@ -8,6 +8,21 @@ Reasons = list[str | None]  # for each segment; None where nothing speaks agains
 # Where a reason applies, with its text or a function of the segment's place; or reasons as found.
 Rule = tuple[np.ndarray | bool, str | Callable[[int], str]] | Reasons
 
+OPEN_RANGE = "It needs a range with two finite ends."
+ESTIMATES_ONLY = "Only the named estimators were computed."
+NO_OVERLAP = "The target plays none of the logged actions."
+NOT_SUMMED = (
+    "It needs sums that this summary lacks, as an older fastope made it. Read the log again."
+)
+CROSSED = (
+    "The ends of the guaranteed interval cross, so an assumption is broken. Check that the "
+    "propensities are the ones that the logger really used."
+)
+TRAINED = (
+    "This policy was trained on rows of this log, so its estimates flatter it and nothing is "
+    "guaranteed. Evaluate it on fresh rows, or use the certificate from learning."
+)
+
 
 def first_reasons(size: int, *rules: Rule) -> Reasons:
     """For each of `size` segments, the first reason that applies to it."""

@@ -4,16 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.kernels import layout
-from fastope.stats import panels
-from fastope.stats.estimate import Estimate, normal_quantile
-from fastope.stats.means import Means
-from fastope.summary.terms import TERMS, Term
+from fastope.accumulators.sketches import ModelSketch
+from fastope.accumulators.smoothing_terms import TERMS, Term, ThresholdTerm
+from fastope.accumulators.stores import Sketch
+from fastope.kernels.layout import CROSS, FIRST, PAIRED, SECOND
+from fastope.stats import bins
+from fastope.stats.mean import Mean, normal_quantile
+from fastope.stats.unsmoothed import Means
 
 # A sketch gives a mean square to 5e-9, so a smaller share of it is no variance that we can see.
 _RESOLUTION = 2e-8
 _TIE = 1e-9
-_STEP_FAMILIES = (layout.STEPS, layout.MODEL_STEPS)
 
 
 class Curve(NamedTuple):
@@ -30,12 +31,12 @@ class Smoothing:
         self._means, self._sums = means, means.sums
         self._per_root = means.stderr(np.ones(means.sums.size))  # of a sum of squares
         self._downsampled = bool(means.sums.downsampled.any())
-        self._quadratures: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._quadratures: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray]] = {}
         self._grids: dict[str, Curve] = {}
 
     def estimate(
         self, name: str, given: float | None, selection: str, delta: float
-    ) -> tuple[np.ndarray, Estimate]:
+    ) -> tuple[np.ndarray, Mean]:
         """The parameters used, and the estimates there."""
         term, sums = TERMS[name], self._sums
         if given is not None and given == sums.settings.fixed.get(name):
@@ -48,7 +49,7 @@ class Smoothing:
             curve = self._curve(term, np.array([list(map(rule, sums.n.tolist()))], np.float64))
             at = 0
         parameter, value, stderr, known = [part[at] for part in curve]
-        return parameter, Estimate(value, stderr, known & (not sums.clustered))
+        return parameter, Mean(value, stderr, known & (not sums.clustered))
 
     def grid(self, name: str) -> Curve:
         """Over the values that the parameter is chosen from, the least smoothing first."""
@@ -60,27 +61,27 @@ class Smoothing:
         if selection == "slope":
             at = _by_slope(curve, normal_quantile(delta))
         else:
-            at = _by_mse(curve, self._means.mean[layout.DR] if term.uses_model else curve.values[0])
+            at = _by_mse(curve, self._means.mean("dr") if term.uses_model else curve.values[0])
         return at * self._means.has_stderr
 
     def _curve(self, term: Term, parameters: np.ndarray) -> Curve:
         """`parameters` is a column for all segments, or a row with one for each."""
         sums, means = self._sums, self._means
-        if term.family in _STEP_FAMILIES:
+        if isinstance(term, ThresholdTerm):
             parameters, totals = self._step_totals(term, parameters)
         else:
             totals = self._smooth_totals(term, parameters)
             parameters = parameters.repeat(sums.size // parameters.shape[1], 1)
-        first = cross = totals[layout.FIRST]
+        first = cross = totals[FIRST]
         if self._downsampled:
-            cross = np.where(sums.downsampled, totals[layout.CROSS], first)
-        mean, second, records = first / sums.mass, totals[layout.SECOND], sums.records
-        squares = second - mean * (2 * cross - mean * records.mass[layout.LOGGER + 1])
+            cross = np.where(sums.downsampled, totals[CROSS], first)
+        mean, second = first / sums.weighted_n, totals[SECOND]
+        squares = second - mean * (2 * cross - mean * sums.squared_n)
         if term.uses_model:
-            model, own = means.mean[layout.DM], layout.DM + 1
-            drift = records.x_sum[own] + records.mass[own] * (records.x_pivot[own] - model)
-            together = totals[layout.PAIRED] - model * cross - mean * drift
-            squares += means.squares[layout.DM] + 2 * together
+            model, own = means.mean("dm"), means.record("dm variance")
+            drift = own.x_sum + own.total * (own.x_pivot - model)
+            together = totals[PAIRED] - model * cross - mean * drift
+            squares += means.squares("dm") + 2 * together
         origin, unit = self._scale(term)
         known = ((squares > _RESOLUTION * second) | (second == 0)) & means.has_stderr
         spread = np.sqrt(np.maximum(squares, 0.0))  # `second` underflows sooner than the rest
@@ -89,7 +90,7 @@ class Smoothing:
 
     def _scale(self, term: Term) -> tuple[np.ndarray | float, float]:
         if term.uses_model:
-            return self._means.mean[layout.DM], 1.0
+            return self._means.mean("dm"), 1.0
         return self._sums.metric.origin, self._sums.metric.unit
 
     def _smooth_totals(self, term: Term, parameters: np.ndarray) -> list[np.ndarray]:
@@ -97,54 +98,63 @@ class Smoothing:
         keys, weights = self._quadrature(term)
         factors = term.factor(keys, parameters[..., None])
         return [
-            panels.integrals(factors * factors if part == layout.SECOND else factors, own)
+            bins.integrals(factors * factors if part == SECOND else factors, own)
             for part, own in enumerate(weights)
         ]
 
     def _quadrature(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
-        family, sums = term.family, self._sums
+        family, sums = (term.key, term.uses_model), self._sums
         if family not in self._quadratures:
-            present, lanes = sums.aligned(family, 4 if term.uses_model else 2 + self._downsampled)
-            keys, weights = panels.nodes(present), panels.node_weights(lanes)
-            if family in (layout.WEIGHT, layout.MODEL_WEIGHT):
-                keys = panels.weights_of_keys(keys)
-            if family == layout.GAIN:  # the last sum is CROSS if any segment needs it
+            channels = 4 if term.uses_model else 2 + self._downsampled
+            present, moments = self._sketch(term).aligned(term.key, channels)
+            keys, weights = bins.nodes(present), bins.node_weights(moments)
+            if term.key == "weight":
+                keys = bins.weights_of_keys(keys)
+            if term.key == "gain":  # the last sum is CROSS if any segment needs it
                 downsampled = sums.downsampled[:, None]
-                weights[layout.SECOND] = np.where(downsampled, weights[-1], weights[layout.FIRST])
+                weights[SECOND] = np.where(downsampled, weights[-1], weights[FIRST])
             self._quadratures[family] = keys, weights
         return self._quadratures[family]
 
-    def _step_totals(self, term: Term, taus: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _sketch(self, term: Term) -> Sketch:
+        return self._sums[ModelSketch.cells] if term.uses_model else self._sums.sketch
+
+    def _step_totals(
+        self, term: ThresholdTerm, taus: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Sums are exact unless τ cuts through a step that holds rows: then it moves to an edge."""
-        sums, step = self._sums, panels.STEP_EDGES.searchsorted(taus)
-        steps, (lanes,) = sums.aligned(term.family, also=step)
+        sums, step = self._sums, bins.STEP_EDGES.searchsorted(taus)
+        steps, (moments,) = self._sketch(term).aligned(term.key, also=step)
         place, segments = steps.searchsorted(step), np.arange(sums.size)
-        low, high = panels.STEP_EDGES[step - 1], panels.STEP_EDGES[step]
-        high = np.minimum(high, np.maximum(sums.tallies[layout.MAX_WEIGHT], low))
-        cuts = lanes[segments, place].any(-1) & (taus < high)
+        low, high = bins.STEP_EDGES[step - 1], bins.STEP_EDGES[step]
+        high = np.minimum(high, np.maximum(sums.maxima["weight"], low))
+        cuts = moments[segments, place].any(-1) & (taus < high)
         taus = np.where(cuts, np.where(taus - low < high - taus, low, high), taus)
         under = place + ((high <= taus) & (low < taus))  # how many steps lie under τ
-        below = _running(lanes[..., 4:])[segments, under].transpose(2, 0, 1)
-        if term.uses_model:
-            return taus, list(below)
-        above = _running(lanes[:, ::-1, :4])[segments, steps.size - under].transpose(2, 0, 1)
-        return taus, list(below[1:] + above[1:] * np.array([taus, taus**2, taus]))
+        below = _running(moments[..., 4:])[segments, under].transpose(2, 0, 1)
+        above = _running(moments[:, ::-1, :4])[segments, steps.size - under].transpose(2, 0, 1)
+        if not term.uses_model:  # the first lane counts rows
+            below, above = below[1:], above[1:]
+        beyond = term.beyond(taus)
+        return taus, list(
+            below + above * np.array([beyond, beyond**2, beyond, beyond])[: len(above)]
+        )
 
-    def _from_buckets(self, name: str) -> Estimate:
+    def _from_buckets(self, name: str) -> Mean:
         buckets = self._means.buckets
         assert buckets
         totals, (origin, unit) = buckets.smoothed(name), self._scale(TERMS[name])
-        value = origin + unit * buckets.sum(totals) / self._sums.mass
+        value = origin + unit * buckets.sum(totals) / self._sums.weighted_n
         if TERMS[name].uses_model:
-            totals = totals + buckets[layout.BUCKET_MODEL]
+            totals = totals + buckets["dm"]
         return buckets.estimate(value, unit * buckets.influence(totals))
 
 
-def _running(lanes: np.ndarray) -> np.ndarray:
+def _running(moments: np.ndarray) -> np.ndarray:
     """The sums of each segment's first 0, 1, 2, … steps."""
-    segments, steps, width = lanes.shape
+    segments, steps, width = moments.shape
     totals = np.zeros((segments, steps + 1, width))
-    lanes.cumsum(1, out=totals[:, 1:])
+    moments.cumsum(1, out=totals[:, 1:])
     return totals
 
 

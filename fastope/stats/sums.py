@@ -2,103 +2,88 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastope.kernels import layout
-from fastope.stats.panels import Atoms, Channel, pessimistic_atoms
-from fastope.summary.settings import Settings
-from fastope.summary.state import State
+from fastope.accumulators.base import Accumulator
+from fastope.accumulators.moments import RewardMoments, SkippedRows
+from fastope.accumulators.sketches import ActionSketch, RewardSketch
+from fastope.accumulators.state import State
+from fastope.accumulators.stores import Sketch, Store, View
+from fastope.kernels.layout import OCTAVE_SHIFT
+from fastope.stats.bins import Atoms, pessimistic_atoms
 
-Segments = slice | np.ndarray
-_CHANNEL_STARTS = np.arange(2**layout.CHANNEL_BITS + 1)[:, None] << layout.PANEL_BITS
-_OCTAVE_CHANNELS = range(layout.MISS, layout.LOGGER_ROWS + 1)
+if TYPE_CHECKING:
+    from fastope.summary.settings import Settings
 
-
-class Records(NamedTuple):
-    """By record and segment."""
-
-    mass: np.ndarray
-    x_pivot: np.ndarray
-    y_pivot: np.ndarray
-    x_sum: np.ndarray
-    y_sum: np.ndarray
-    product: np.ndarray
+_OCTAVE_CHANNELS = RewardSketch.cells.fields[RewardSketch.cells.fields.index("miss") :]
 
 
 class Sums:
+    """`sums[store]` gives any accumulator's store. The attributes are those most in use."""
+
     def __init__(
-        self, settings: Settings, state: State, segments: Segments, metric: int, target: int
+        self, settings: "Settings", state: State, segments: np.ndarray, metric: int, target: int
     ) -> None:
-        self.settings, self.notes = settings, state.notes
-        self.metric = settings.events.metrics[metric]
+        self.settings, self.notes, self.size = settings, state.notes, segments.size
+        self.metric, self.target = settings.events.metrics[metric], settings.targets[target]
+        self._state, self._segments, self._pair = state, segments, (metric, target)
+        self._views: dict[Store[Any], Any] = {}
         self.has_model = settings.models[metric] is not None
         self.has_logger = target == 0  # the logger's rows are sketched once for each metric
-        self.target = settings.targets[target]
         self.trained = self.target["name"] in state.notes.trained_on
         self.clustered = settings.events.cluster is not None
-        pair = metric * len(settings.targets) + target
-        self.records = Records(*state.records[segments, pair].T.copy())
-        self.tallies = state.tallies[segments, pair].T
-        self.n, self.mass = self.tallies[layout.EVENTS], self.records.mass[layout.LOGGER]
-        self.size = len(self.n)
-        self.overlaps = self.records.mass[layout.SNIPS] > 0.0
-        self.full = self.tallies[layout.FULL_EVENTS] == self.n
-        self._state, self._segments, self._pair = state, segments, pair
+        self.tallies, self.maxima = self[RewardMoments.tallies], self[RewardMoments.maxima]
+        records = self[RewardMoments.records]
+        # Σ c, Σ c s and Σ c s², for counts c and sampling weights s.
+        self.n = self.tallies["events"]
+        self.weighted_n, self.squared_n = records["logger"].total, records["logger variance"].total
+        self.overlaps = records["snips"].total > 0.0
+        self.downsampled = self.tallies["downsampled"] > 0
+
+    def __getitem__(self, store: Store[View]) -> View:
+        if store not in self._views:
+            self._views[store] = self.at(store, store.scope.place(self.settings, *self._pair))
+        return self._views[store]
+
+    def at(self, store: Store[View], place: int) -> View:
+        """Any place in the store's scope."""
+        return store.view(self._state.sums.get(store.name), self._segments, place)
+
+    def has(self, *accumulators: type[Accumulator]) -> bool:
+        """Whether they saw every row. A summary from an older fastope lacks the newer ones."""
+        return all(each.name in self._state.accumulators for each in accumulators)
+
+    @property
+    def sketch(self) -> Sketch:
+        return self[RewardSketch.cells]
+
+    @property
+    def full(self) -> np.ndarray:
+        """Where every row held both distributions."""
+        return (self[ActionSketch.totals]["events"] == self.n) & self.metric.bounded
+
+    @property
+    def unsupported(self) -> np.ndarray:
+        return self[ActionSketch.totals]["unsupported"]
 
     @property
     def skipped(self) -> np.ndarray:
-        return self.tallies[layout.SKIPPED]
+        return self[SkippedRows.totals]["events"]
 
     @property
     def skipped_gain(self) -> np.ndarray:
-        return self.tallies[layout.SKIPPED_GAIN]
+        return self[SkippedRows.totals]["gain"]
 
     @cached_property
-    def downsampled(self) -> np.ndarray:
-        return self.tallies[layout.DOWNSAMPLED] > 0
-
-    def channel(self, first: int, count: int = 1) -> Channel:
-        """With several channels in a row, the owners of each follow those of the one before."""
-        (owners, panels, lanes), starts = self._cells
-        own = slice(starts[first], starts[first + count])
-        return Channel(owners[own] - first * self.size, panels[own], lanes[own])
-
-    def aligned(
-        self, first: int, count: int = 1, also: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The panels in use and `also` those, and lanes by channel, segment and such panel."""
-        cells, used = self.channel(first, count), np.zeros(2**layout.PANEL_BITS, bool)
-        used[cells.panels] = True
-        if also is not None:
-            used[also] = True
-        (panels,) = used.nonzero()
-        lanes = np.zeros((count * self.size, panels.size, layout.LANES))
-        lanes[cells.owners, panels.searchsorted(cells.panels)] = cells.lanes
-        return panels, lanes.reshape(count, self.size, *lanes.shape[1:])
-
-    @cached_property
-    def octaves(self) -> dict[int, Atoms]:
-        """The atoms of each channel from MISS to LOGGER_ROWS."""
-        cells = self.channel(_OCTAVE_CHANNELS[0], len(_OCTAVE_CHANNELS))
-        owners, values, masses = pessimistic_atoms(cells, layout.OCTAVE_SHIFT)
+    def octaves(self) -> dict[str, Atoms]:
+        """The atoms of each of the reward sketch's channels of octaves."""
+        cells = self.sketch.channel(_OCTAVE_CHANNELS[0], len(_OCTAVE_CHANNELS))
+        owners, values, masses = pessimistic_atoms(cells, OCTAVE_SHIFT)
         starts = owners.searchsorted(np.arange(len(_OCTAVE_CHANNELS) + 1) * self.size).tolist()
         owners %= self.size
         return {
             channel: Atoms(owners[start:stop], values[start:stop], masses[start:stop])
             for channel, (start, stop) in zip(_OCTAVE_CHANNELS, pairwise(starts), strict=True)
         }
-
-    @cached_property
-    def _cells(self) -> tuple[Channel, list[int]]:
-        """All cells in order of channel, and where each channel starts."""
-        state, pairs = self._state, self.settings.pairs
-        slots = np.arange(len(state.segments))[self._segments] * pairs + self._pair
-        places = state.keys.searchsorted((slots << layout.SLOT_SHIFT) + _CHANNEL_STARTS)
-        counts = (places[1:] - places[:-1]).ravel()
-        owners, starts = np.arange(counts.size).repeat(counts), counts.cumsum() - counts
-        cells = np.arange(owners.size) + (places[:-1].ravel() - starts).repeat(counts)
-        panels = state.keys[cells] & 2**layout.PANEL_BITS - 1
-        found = Channel(owners, panels, state.lanes.take(cells, axis=0))
-        return found, [*starts[:: self.size].tolist(), owners.size]

@@ -6,17 +6,23 @@ also survive crediting the missing weight, 1 − mean(w), with the reward least 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
-from fastope.stats import panels
-from fastope.stats.diagnostics import MIN_CARRYING_ROWS, Diagnostics
-from fastope.stats.estimate import Estimate
-from fastope.stats.means import Means
-from fastope.stats.reasons import Reasons, first_reasons
+from fastope.stats.bins import edges
+from fastope.stats.columns import Absent
+from fastope.stats.mean import Mean
+from fastope.stats.normal import MIN_CARRYING_ROWS, carrying_rows
+from fastope.stats.reasons import Reasons, first_reasons, unopposed
+from fastope.stats.results import Lift, Verdict
 from fastope.stats.sums import Sums
+from fastope.stats.unsmoothed import Means
+from fastope.stats.weights import Weights
 
+VERDICTS: tuple[Verdict, ...] = "worse", "likely worse", "undecided", "likely better", "better"
 MIN_EFFECTIVE_SIZE = 100
 # Rewarded rows to be expected in a sample of the effective size.
 _MIN_EFFECTIVE_EVENTS = 10
@@ -30,24 +36,46 @@ _MAX_SKEWNESS = 0.1
 _OWN_SHARE, _MISSING_SHARE = 0.6, 1.5
 
 
-def why_not_likely(
-    means: Means, diagnostics: Diagnostics, logger_rows: np.ndarray, delta: float
-) -> Reasons:
-    """What speaks against a lift whose normal interval excludes 0, if anything.
+def verdicts(
+    means: Means,
+    weights: Weights,
+    lifts: Sequence[Lift],
+    may_be_likely: np.ndarray,
+    delta: float,
+    absent: Absent,
+) -> list[Verdict]:
+    unit = means.sums.metric.unit
+    sure = [_direction(lift.interval, unit) for lift in lifts]
+    likely = [_direction(lift.ci, unit) * (not at) for lift, at in zip(lifts, sure, strict=True)]
+    hopeful = may_be_likely & np.array(likely, bool)
+    reasons = _why_not_likely(means, weights, delta) if hopeful.any() else [None] * len(lifts)
+    reasons = [why if asked else None for why, asked in zip(reasons, hopeful, strict=True)]
+    absent.note("likely verdict", reasons)
+    strengths = 2 * np.array(sure) + np.array(likely) * (hopeful & unopposed(reasons))
+    return [VERDICTS[2 + strength] for strength in strengths]
 
-    `logger_rows` is how many rows carry the logger's mean.
-    """
-    sums, lift = means.sums, means.mean[layout.LIFT]
-    gained, events = lift * sums.metric.unit, diagnostics.ess * logger_rows / sums.n
+
+def _direction(ends: Sequence[float | None] | None, unit: float) -> int:
+    """1 if an interval for the lift is all on the better side of 0, −1 if on the worse, or 0."""
+    low, high = ends or (None, None)
+    if low is None or high is None or low <= 0 <= high:
+        return 0
+    return 1 if (low > 0) == (unit > 0) else -1
+
+
+def _why_not_likely(means: Means, weights: Weights, delta: float) -> Reasons:
+    """What speaks against a lift whose normal interval excludes 0, if anything."""
+    sums, lift = means.sums, means.mean("lift")
+    gained, events = lift * sums.metric.unit, weights.ess * carrying_rows(means, "logger") / sums.n
     half_width = _HalfWidth(means, 0.0)
     return first_reasons(
         sums.size,
         (
-            (diagnostics.ess < MIN_EFFECTIVE_SIZE) | (events < _MIN_EFFECTIVE_EVENTS),
+            (weights.ess < MIN_EFFECTIVE_SIZE) | (events < _MIN_EFFECTIVE_EVENTS),
             "The effective sample is too small to trust the lift's normal interval.",
         ),
         (
-            diagnostics.mean_weight_is_off,
+            weights.mean_is_off,
             "The mean weight is too far from 1 to trust the lift's normal interval.",
         ),
         (
@@ -72,19 +100,19 @@ class _HalfWidth:
     """
 
     def __init__(self, means: Means, credit: np.ndarray | float) -> None:
-        lift, known = means.mean[layout.LIFT], means.has_stderr
+        lift, known = means.mean("lift"), means.has_stderr
         if buckets := means.buckets:
-            credited = buckets.spread(credit + np.zeros(lift.size)) * buckets[layout.BUCKET_WEIGHT]
-            influence = buckets.influence(buckets[layout.BUCKET_LIFT] - credited)
+            credited = buckets.spread(credit + np.zeros(lift.size)) * buckets["weight"]
+            influence = buckets.influence(buckets["lift"] - credited)
             self._seen = buckets.estimate(lift, influence)
         else:
-            together = means.covariation(layout.LIFT_WITH_WEIGHT, layout.LIFT, layout.MEAN_WEIGHT)
-            rest = credit * (credit * means.squares[layout.MEAN_WEIGHT] - 2 * together)
-            self._seen = Estimate(lift, means.stderr(means.squares[layout.LIFT] + rest), known)
-        squares = means.squares_about(layout.MEAN_WEIGHT, 1.0)
-        squares *= means.squares_about(layout.LOGGER, credit)
-        squares /= means.sums.records.mass[layout.LOGGER + 1]
-        self._unrelated = Estimate(lift, means.stderr(squares), known)
+            together = means.covariation("lift with weight", "lift", "weight")
+            rest = credit * (credit * means.squares("weight") - 2 * together)
+            self._seen = Mean(lift, means.stderr(means.squares("lift") + rest), known)
+        squares = means.squares_about("weight", 1.0)
+        squares *= means.squares_about("logger", credit)
+        squares /= means.sums.squared_n
+        self._unrelated = Mean(lift, means.stderr(squares), known)
 
     def __call__(self, delta: float) -> np.ndarray:
         return np.maximum(self._seen.half_width(delta), self._unrelated.half_width(delta))
@@ -92,7 +120,7 @@ class _HalfWidth:
 
 def _skewness(sums: Sums) -> np.ndarray:
     """Of the mean of (w − 1) u. The atoms have the rows' first three moments."""
-    atoms = sums.octaves[layout.LIFT_GAIN].filled(sums.n)
+    atoms = sums.octaves["lift gain"].filled(sums.n)
     largest = np.zeros(sums.size) + layout.FLOOR
     np.maximum.at(largest, atoms.owners, np.abs(atoms.values))
     values = atoms.values / largest[atoms.owners]
@@ -105,14 +133,14 @@ def _skewness(sums: Sums) -> np.ndarray:
 def _survives_missing_weight(
     means: Means, better: np.ndarray, half_width: _HalfWidth, delta: float
 ) -> np.ndarray:
-    sums, metric, lift = means.sums, means.sums.metric, means.mean[layout.LIFT]
+    sums, metric, lift = means.sums, means.sums.metric, means.mean("lift")
     credit, sign = np.where(better, *_credits(means)), np.sign(lift)
     # Skipped rows count with weight 0.
     skipped = sums.skipped * (credit - metric.origin) - sums.skipped_gain * metric.unit
     margin = abs(lift) + sign * skipped / sums.n
-    margin -= layout.ROUNDING * (abs(means.mean[layout.IPS]) + abs(credit))
+    margin -= layout.ROUNDING * (abs(means.mean("ips")) + abs(credit))
     # Either estimate the missing weight, which adds noise, or use what is known to limit it.
-    missing = 1 - means.mean[layout.MEAN_WEIGHT]
+    missing = 1 - means.mean("weight")
     estimated = margin + sign * credit * missing > _HalfWidth(means, credit)(_MISSING_SHARE * delta)
     return estimated | (margin - abs(credit) * _rare_mass(sums) > half_width(delta))
 
@@ -121,20 +149,20 @@ def _rare_mass(sums: Sums) -> np.ndarray:
     """The target's mass on actions so heavy that a log of this size may lack them, or NaN."""
     heavy, mass = sums.n / MIN_CARRYING_ROWS, np.full(sums.size, np.nan)
     if sums.metric.bounded and sums.full.any():
-        owners, present, lanes = sums.channel(layout.ACTIONS)
-        rare = panels.edges(present, layout.QUARTER_SHIFT)[0] < 1 / heavy[owners]
-        total = np.bincount(owners, lanes[:, 0] * rare, sums.size)
-        mass = np.where(sums.full, (total + sums.tallies[layout.UNSUPPORTED]) / sums.n, np.nan)
+        owners, present, moments = sums[ActionSketch.cells].channel("propensity")
+        rare = edges(present, layout.QUARTER_SHIFT)[0] < 1 / heavy[owners]
+        total = np.bincount(owners, moments[:, 0] * rare, sums.size)
+        mass = np.where(sums.full, (total + sums.unsupported) / sums.n, np.nan)
     return np.where((sums.settings.max_weight or math.inf) <= heavy, 0.0, mass)
 
 
 def _credits(means: Means) -> tuple[np.ndarray | float, np.ndarray]:
     """The worst and the best reward that missing weight is taken to earn."""
-    metric, mean = means.sums.metric, means.mean[layout.LOGGER]
+    metric, mean = means.sums.metric, means.mean("logger")
     if math.isfinite(metric.worst):
         least, most = metric.worst, metric.worst + _GAIN_MULTIPLE * (mean - metric.worst)
     else:
-        variance = means.squares[layout.LOGGER] / means.sums.records.mass[layout.LOGGER + 1]
+        variance = means.squares("logger") / means.sums.squared_n
         distance = _DEVIATIONS * metric.unit * np.sqrt(variance)
         least, most = mean - distance, mean + distance
     return least, most.clip(metric.low, metric.high)

@@ -1,5 +1,6 @@
 """The summary's file format."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields
@@ -7,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fastope.kernels import layout
+from fastope.accumulators.base import ACCUMULATORS, STORES
+from fastope.accumulators.moments import RewardMoments
+from fastope.accumulators.state import Key, Notes, State, require_few_segments
 from fastope.logs.batch import FileId
 from fastope.storage import FilePath, read_archive, write_archive
+from fastope.summary.migration import from_version_1
 from fastope.summary.settings import Settings
-from fastope.summary.state import Notes, State, require_few_segments
 
-FORMAT_VERSION = 1
-_ARRAYS = ("records", "tallies", "keys", "lanes")
+FORMAT_VERSION = 2
 
 
 def save_summary(path: FilePath, settings: Settings, state: State) -> None:
@@ -26,12 +28,8 @@ def save_summary(path: FilePath, settings: Settings, state: State) -> None:
 
 def load_summary(path: FilePath) -> tuple[Settings, State]:
     with read_archive(path, "summary", FORMAT_VERSION) as (header, arrays):
-        settings, state = Settings.from_json(header["settings"]), unpack(header, arrays)
-        if state.records.shape[1] != settings.pairs:
-            raise ValueError("sums that do not fit the settings")
-        if any(len(key) != len(settings.by) for key in state.segments):
-            raise ValueError("segments that do not fit the settings")
-        return settings, state
+        settings = Settings.from_json(header["settings"])
+        return settings, unpack(settings, header, arrays)
 
 
 def pack(state: State) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -39,47 +37,54 @@ def pack(state: State) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     notes |= {name: sorted(value) for name, value in notes.items() if isinstance(value, frozenset)}
     # These serve one pass only, and the first shows a cell of the log.
     del notes["first_fault"], notes["digests"]
-    arrays = {name: getattr(state, name) for name in _ARRAYS}
-    return {"segments": state.segments, "notes": notes}, arrays
+    arrays: dict[str, np.ndarray] = {}
+    for name, data in state.sums.items():
+        arrays |= STORES[name].arrays(data)
+    header = {"segments": state.segments, "accumulators": sorted(state.accumulators)}
+    return header | {"notes": notes}, arrays
 
 
-def unpack(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> State:
-    saved = header["notes"]
-    notes = Notes(
+def unpack(
+    settings: Settings, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> State:
+    """Raises what `storage.read_archive` takes for damage. Unknown accumulators are left out."""
+    segments = tuple(_key(key, len(settings.by)) for key in header["segments"])
+    require_few_segments(len(set(segments)))
+    if "accumulators" in header:
+        names = header["accumulators"]
+    else:
+        names, arrays = from_version_1(settings, arrays)
+    accumulators = frozenset(ACCUMULATORS.keys() & names)
+    loaded = {
+        name: store.loaded(arrays, len(segments), store.scope.size(settings))
+        for name, store in STORES.items()
+        if store.accumulator in accumulators
+    }
+    sums = {name: data for name, data in loaded.items() if data is not None}
+    state = State(segments, accumulators, sums, _notes(header["notes"]), is_merged=True)
+    tallies = sums.get(RewardMoments.tallies.name)
+    if tallies is not None and (
+        (tallies < 0).any() or (tallies[..., 0] != tallies[:, :1, 0]).any()
+    ):
+        raise ValueError("counts that no log could give")
+    return state
+
+
+def _key(saved: list[Any], columns: int) -> Key:
+    if len(saved) != columns or any(isinstance(x, float) and not math.isfinite(x) for x in saved):
+        raise ValueError("segments that do not fit the settings")
+    return tuple(saved)
+
+
+def _notes(saved: Mapping[str, Any]) -> Notes:
+    files = tuple(FileId(*file) for file in saved["files"])
+    if not all(isinstance(file.path, str) for file in files):
+        raise ValueError("a file without a path")
+    return Notes(
         skipped=int(saved["skipped"]),
         skipped_for_metric=bool(saved["skipped_for_metric"]),
         ignored=Counter({reason: int(count) for reason, count in saved["ignored"].items()}),
         trained_on=frozenset(map(str, saved["trained_on"])),
         untyped=frozenset(map(str, saved["untyped"])),
-        files=tuple(FileId(*file) for file in saved["files"]),
-    )
-    segments = tuple(tuple(key) for key in header["segments"])
-    require_few_segments(len(set(segments)))
-    records, tallies, keys, lanes = (arrays[name] for name in _ARRAYS)
-    state = State(segments, records, tallies, keys, lanes, notes, is_merged=True)
-    if not (_has_right_shapes(state) and _has_possible_values(state)):
-        raise ValueError("sums that no log could give")
-    return state
-
-
-def _has_right_shapes(state: State) -> bool:
-    slots = (len(state.segments), state.records.shape[1])
-    return (
-        state.records.shape == (*slots, layout.RECORDS, layout.RECORD_SIZE)
-        and state.tallies.shape == (*slots, layout.TALLIES)
-        and state.lanes.shape == (*state.keys.shape, layout.LANES)
-        and state.keys.ndim == 1
-        and state.keys.dtype == np.int64
-        and all(isinstance(path, str) for path, *_ in state.notes.files)
-    )
-
-
-def _has_possible_values(state: State) -> bool:
-    sums = (state.records, state.tallies, state.lanes)
-    end = state.records.shape[0] * state.records.shape[1] << layout.SLOT_SHIFT
-    return bool(
-        all(array.dtype == np.float64 and np.isfinite(array).all() for array in sums)
-        and (state.tallies[..., : layout.SKIPPED_GAIN] >= 0).all()
-        and (state.records[..., 0] >= 0).all()
-        and (np.diff(state.keys, prepend=-1, append=end) > 0).all()
+        files=files,
     )

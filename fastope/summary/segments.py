@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastope.accumulators.state import MAX_SEGMENTS, Key, require_few_segments
 from fastope.errors import InputError
 from fastope.events.arrays import as_stored, frozen, is_text, nulls, primitives
-from fastope.kernels.rows import copy_except, extremes, place_by_group, scatter
+from fastope.kernels.rows import copy_except, extremes, gather, place_by_group, scatter
 from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import Batch
-from fastope.summary.state import MAX_SEGMENTS, Key, require_few_segments
 
 
 class _Codes(NamedTuple):
@@ -28,51 +28,63 @@ class _Codes(NamedTuple):
         )
 
 
-class Segments:
-    """The segments of the rows that are kept. Once arranged, each begins at one of `starts`."""
+class Runs:
+    """Some rows of a batch in order of segment. Each segment begins at one of `starts`."""
 
-    def __init__(self, batch: Batch, by: Sequence[str], dropped: np.ndarray | None) -> None:
-        self._columns, self._dropped = [batch.columns[column] for column in by], dropped
-        self._size = batch.rows - (0 if dropped is None else dropped.size)
-        self._places: np.ndarray | None = None
-        self.keys: tuple[Key, ...] = ((),) if self._size else ()
-        self.starts = np.array([0, self._size])
-        if by:
-            self._codes = _joint_codes(self._columns, by)
-            self._sort()
+    def __init__(
+        self, keys: tuple[Key, ...], starts: np.ndarray, move: Any = None, rows: Any = None
+    ) -> None:
+        """`move(column, rows, out)` is the kernel that puts a column in that order, if any is."""
+        self.keys, self.starts, self._move, self._rows = keys, starts, move, rows
+        self._arranged: dict[int, np.ndarray] = {}
 
-    def arranged(self, column: Any, dtype: Any = np.float64) -> Any:
-        """A column of the batch, or None. If its rows have to move, they become `dtype`."""
-        if column is None or (self._places is None and self._dropped is None):
+    def arranged(self, column: np.ndarray) -> np.ndarray:
+        """A column that several metrics or targets share is moved once."""
+        if id(column) not in self._arranged:
+            self._arranged[id(column)] = self._moved(column)
+        return self._arranged[id(column)]
+
+    def _moved(self, column: np.ndarray) -> np.ndarray:
+        if self._move is None:
             return column
-        out, column = pooled(column.size, dtype), frozen(column, column.dtype)
-        if self._places is None:
-            copy_except(column, self._dropped, out[: self._size])
-        else:
-            scatter(column, self._places, out)
-        return frozen(out[: self._size], dtype)
+        size = column.size if self._move is scatter else self.starts[-1]
+        out = pooled(size, column.dtype)
+        self._move(frozen(column, column.dtype), self._rows, out)
+        return frozen(out[: self.starts[-1]], column.dtype)
 
-    def among(self, rows: np.ndarray) -> tuple[tuple[Key, ...], np.ndarray]:
-        """The segments of any rows of the batch, and each row's place among those."""
-        if not self._columns:
-            return ((),), np.zeros(rows.size, np.int64)
-        _, firsts, places = np.unique(self._codes.values[rows], True, True)
-        return self._keys_at(rows[firsts]), places
 
-    def _sort(self) -> None:
+class Segments:
+    """The segments of a batch's rows."""
+
+    def __init__(self, batch: Batch, by: Sequence[str]) -> None:
+        self._columns, self._rows = [batch.columns[column] for column in by], batch.rows
+        self._codes = _joint_codes(self._columns, by) if by else None
+
+    def without(self, dropped: np.ndarray | None) -> Runs:
+        size = self._rows - (0 if dropped is None else dropped.size)
+        if self._codes is None:
+            move = None if dropped is None else copy_except
+            return Runs(((),) if size else (), np.array([0, size]), move, dropped)
         groups, low, count = self._codes
-        if self._dropped is not None:  # they go last
+        if dropped is not None:  # they go last
             groups, low = self._codes.from_zero(), 0
-            groups[self._dropped] = count
+            groups[dropped] = count
         starts, examples = np.zeros(count + 3, np.int64), np.empty(count + 1, np.int64)
         places = pooled(groups.size, np.int32)
         place_by_group(frozen(groups, groups.dtype), low, starts, examples, places)
         present = np.flatnonzero(starts[1 : count + 1] - starts[:count])
         require_few_segments(present.size)
-        self.starts = np.append(starts[present], self._size)
-        self.keys = self._keys_at(examples[present])
-        if present.size > 1:
-            self._places = places
+        move = None if present.size == 1 and dropped is None else scatter
+        keys = self._keys_at(examples[present])
+        return Runs(keys, np.append(starts[present], size), move, places)
+
+    def among(self, rows: np.ndarray) -> Runs:
+        """For a few rows."""
+        if self._codes is None:
+            return Runs(((),), np.array([0, rows.size]), gather, rows)
+        rows = rows[np.argsort(self._codes.values[rows], kind="stable")]
+        _, starts = np.unique(self._codes.values[rows], return_index=True)
+        return Runs(self._keys_at(rows[starts]), np.append(starts, rows.size), gather, rows)
 
     def _keys_at(self, rows: np.ndarray) -> tuple[Key, ...]:
         return tuple(zip(*(_labels(column, rows) for column in self._columns), strict=True))

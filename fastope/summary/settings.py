@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, NamedTuple
 
+from fastope.accumulators.smoothing_terms import TERMS
 from fastope.errors import InputError, require_choice
 from fastope.events.options import EventOptions, Metric
 from fastope.options.checks import by_metric, names, one_name, require_distinct
 from fastope.options.evaluation import SummaryOptions, SumOptions
 from fastope.options.reporting import ReportOptions
-from fastope.summary.terms import ESTIMATORS, MODEL_ESTIMATORS, TERMS
+from fastope.stats.estimators import ESTIMATORS
 
-# A weight may pass the declared maximum by this share, as it does when stored as float32.
-MAX_WEIGHT_TOLERANCE = 1e-6
 # Settings are saved by name, and only if they differ from their default, so a new one needs no new
 # format. These are saved even so, because checkpoints hold a fingerprint of each.
 _ALWAYS_SAVED = frozenset(
@@ -154,7 +153,7 @@ def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
     wanted = names("estimator", given)
     for name in wanted:
         require_choice("estimator", name, ESTIMATORS)
-        if name in MODEL_ESTIMATORS and not has_model:
+        if ESTIMATORS[name].uses_model and not has_model:
             raise InputError(f"The estimator {name!r} needs a reward model: give --predicted.")
     return tuple(name for name in ESTIMATORS if name in wanted) or None
 

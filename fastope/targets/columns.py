@@ -16,7 +16,6 @@ from fastope.events.arrays import (
     number_lists,
     numbers,
     replaced,
-    trusted_numbers,
 )
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import narrow_ids
@@ -53,7 +52,7 @@ class Probabilities(_FromColumns):
     def read(self, events: Events) -> np.ndarray | Distribution:
         column, faults = self.column, events.faults
         if not is_list(events.batch.columns[column]):
-            return probabilities(trusted_numbers(column, faults), column, faults)
+            return probabilities(numbers(column, faults), column, faults)
         lists = number_lists(column, faults)
         events.place(lists.lengths, column)
         return distribution(lists, column, faults)

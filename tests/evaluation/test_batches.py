@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import fastope
 from fastope.stats.betting import Sample, lower_bounds
-from fastope.stats.panels import Atoms
+from fastope.stats.bins import Atoms
 from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
 
 SIZES = [1, 2, 5, 40, 300, 300, 300, 300, 3000]
@@ -46,7 +46,7 @@ def metric_reports(log, **options):
 
 @pytest.mark.parametrize(("kind", "options"), CASES.values(), ids=CASES)
 def test_a_segment_equals_its_rows_alone(kind, options, monkeypatch):
-    monkeypatch.setattr("fastope.report.assembly._SEGMENTS_AT_ONCE", 7)
+    monkeypatch.setattr("fastope.stats.analysis._SEGMENTS_AT_ONCE", 7)
     log = uneven_log(kind)
     together = metric_reports(log, by="part", **options)
     for part in range(len(SIZES)):

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastope
+from fastope import formatting
 from fastope.cli import main
-from fastope.report import wording
 from tests.evaluation.oracle import assert_same, scalar_log
 
 SAMPLE = Path(__file__).parents[2] / "data" / "sample.parquet"
@@ -116,9 +116,9 @@ def test_names_are_neither_markup_nor_terminal_commands():
 
 
 def test_printed_intervals_are_rounded_outwards():
-    assert wording.interval([0.12399, 0.98701]) == "[0.123, 0.988]"
-    assert wording.interval([-0.12301, None], signed=True) == "[-0.124, ∞]"
-    assert wording.interval([1e9 + 0.26, 1e9 + 0.74]) == "[1,000,000,000.26, 1,000,000,000.74]"
+    assert formatting.interval([0.12399, 0.98701]) == "[0.123, 0.988]"
+    assert formatting.interval([-0.12301, None], signed=True) == "[-0.124, ∞]"
+    assert formatting.interval([1e9 + 0.26, 1e9 + 0.74]) == "[1,000,000,000.26, 1,000,000,000.74]"
 
 
 def test_the_report_is_a_table_for_arrow_pandas_and_polars():

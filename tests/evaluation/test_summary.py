@@ -122,8 +122,8 @@ def test_bad_options_are_named(options, cause):
 
 
 def test_a_newer_format_and_a_pickle_are_refused(saved, tmp_path):
-    with pytest.raises(fastope.InputError, match=r"version 2.*Upgrade"):
-        fastope.load(rewritten(saved, lambda header, _: header.update(version=2)))
+    with pytest.raises(fastope.InputError, match=r"version 3.*Upgrade"):
+        fastope.load(rewritten(saved, lambda header, _: header.update(version=3)))
     pickled = rewritten(saved, lambda _, arrays: arrays.update({"keys.npy": np.array([{}])}))
     (tmp_path / "p").write_bytes(pickle.dumps({}))
     for path in (pickled, tmp_path / "p"):
@@ -174,15 +174,34 @@ def test_any_header_gives_a_result_or_an_input_error(saved, data, value):
 
 
 @fuzz
-@given(st.sampled_from(["records", "tallies", "keys", "lanes"]), st.integers(0, 10**6), st.floats())
-def test_any_sums_give_a_result_or_an_input_error(saved, name, place, value):
+@given(st.integers(0, 99), st.integers(0, 10**6), st.floats())
+def test_any_sums_give_a_result_or_an_input_error(saved, which, place, value):
     def change(_, arrays):
-        array = arrays[f"{name}.npy"].ravel()
+        name = list(arrays)[which % len(arrays)]
+        array = arrays[name].reshape(-1)
         array[place % array.size] = (
-            array[place % array.size] + place % 9000 if name == "keys" else value
+            array[place % array.size] + place % 9000 if "keys" in name else value
         )
 
     assert result_or_input_error(rewritten(saved, change))
+
+
+def test_a_key_that_is_no_number_is_refused(saved):
+    with pytest.raises(fastope.InputError, match="damaged"):
+        fastope.load(rewritten(saved, lambda header, _: header.update(segments=[[0], [np.nan]])))
+
+
+def test_an_unknown_accumulator_is_left_out_and_a_lacking_one_is_named(saved):
+    def change(header, arrays):
+        header["accumulators"] = [*set(header["accumulators"]) - {"model_sketch"}, "later"]
+        arrays["later/totals.npy"] = np.ones(3)
+
+    log = full_log(40, seed=1) | {"day": np.arange(40) % 2}
+    both = fastope.load(rewritten(saved, change)) + fastope.summarize(log, by="day", predicted="q")
+    target = both.report().targets["target"]
+    assert target.estimates["dr"]
+    assert target.estimates["switch_dr"] is None
+    assert "this summary lacks" in target.absent["switch_dr"]
 
 
 def test_no_file_of_another_kind_is_replaced(tmp_path):

@@ -1,12 +1,10 @@
-"""Columns that reach the kernels in their own types, checked only there."""
+"""Columns of any number type, whose ranges only the first kernel checks."""
 
-import numba
 import numpy as np
 import pytest
-from numba.core.caching import FunctionCache
 
 import fastope
-from fastope.kernels.jit import _CheckedCache
+from fastope.kernels.checks import all_within
 from tests.evaluation.oracle import assert_same, scalar_log
 
 
@@ -46,12 +44,8 @@ def test_minus_zero_is_a_target_and_no_propensity():
         evaluate(log)
 
 
-def test_code_cached_under_another_signature_is_not_run(monkeypatch):
-    def double(value):
-        return 2 * value
-
-    compiled = numba.njit("float64(float64)")(double).overloads[numba.float64,]
-    monkeypatch.setattr(FunctionCache, "load_overload", lambda *_: compiled)
-    cache = _CheckedCache(double)
-    assert cache.load_overload((numba.float64,), None) is compiled
-    assert cache.load_overload((numba.int64,), None) is None
+def test_each_cached_function_has_one_signature():
+    for kind in (np.float64, np.int64):
+        assert all_within(np.ones(3, kind), 0.0, 1.0)
+    assert len(all_within._by_name) >= 2
+    assert {len(compiled.signatures) for compiled in all_within._by_name.values()} == {1}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fastope
+from fastope.formatting import interval
 from fastope.report import wording
-from fastope.report.html import render_fragment, render_html
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -46,20 +46,20 @@ def columns(rows=4000, **options):
 @pytest.fixture(scope="module")
 def report():
     log = columns(40_000, full=True)
-    return fastope.evaluate(log, target=["rival", "target"], by="country").to_dict()
+    return fastope.evaluate(log, target=["rival", "target"], by="country")
 
 
 @pytest.fixture(scope="module")
 def html(report):
-    return render_html(report)
+    return report.to_html()
 
 
 def test_the_page_shows_the_answer_and_every_chart(report, html):
     page = Page(html)
     assert wording.recommendation(report) in page.texts["p"]
-    for target in report["targets"].values():
-        assert wording.interval(target["interval"]) in page.texts["td"]
-        assert wording.interval(target["lift"]["interval"], signed=True) in page.texts["td"]
+    for target in report.targets.values():
+        assert interval(target.interval) in page.texts["td"]
+        assert interval(target.lift.interval, signed=True) in page.texts["td"]
     assert page.tags["svg"] == 2 + 2 * 4
     assert {"bias B", "variance λS/2", "share of weight", "BR"} <= set(page.texts["text"])
     assert "orse than the logger in 1 of 4 segments: BR" in html
@@ -76,7 +76,7 @@ def test_the_page_needs_nothing_else(html):
 
 
 def test_a_fragment_styles_only_itself(report):
-    page = Page(render_fragment(report))
+    page = Page(report._repr_html_())
     assert not {"html", "head", "body", "meta"} & page.tags.keys()
     sheet = "".join(page.texts["style"]).replace("@media print {", "")
     selectors = [s for rule in re.findall(r"([^{}]+)\{", sheet) for s in rule.split(",")]
@@ -102,7 +102,7 @@ def test_users_text_stays_text():
 
 def test_the_users_plot_settings_neither_matter_nor_change(report, html):
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
-        assert render_html(report) == html
+        assert report.to_html() == html
         assert matplotlib.rcParams["font.size"] == 30
 
 
@@ -143,4 +143,4 @@ def test_a_single_row_and_several_metrics():
 def test_a_missing_extra_names_its_install_command(report, monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     with pytest.raises(fastope.InputError, match=r"pip install .*\[html\]"):
-        render_html(report)
+        report.to_html()

@@ -1,11 +1,10 @@
 import json
-from dataclasses import replace
+import pickle
 
 import numpy as np
 import pytest
 
 import fastope
-from fastope.kernels import layout
 from tests.evaluation.oracle import full_log, scalar_log
 
 
@@ -38,32 +37,33 @@ def test_names_of_any_string_type_come_back_as_plain_text():
     assert report.to_dict() == report.to_dict() == fastope.evaluate(log, **names).to_dict()
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
-def test_no_damaged_sum_puts_nan_or_infinity_in_a_report(bad):
-    summary = fastope.summarize(
-        full_log(200) | {"day": np.arange(200) % 2}, by="day", predicted="q"
-    )
-    state, refused = summary._state, 0
-    first_cells = np.unique(state.keys >> layout.PANEL_BITS, return_index=True)[1]
-    places = {
-        "records": range(0, state.records[0].size, 5),
-        "tallies": range(layout.OVERLAPPING, layout.TALLIES),
-        "lanes": first_cells[: first_cells.size // 2] * layout.LANES,
-    }
-    for name, listed in places.items():
-        for place in listed:
-            damaged = getattr(state, name).copy()
-            damaged.flat[place] = bad
-            changed = fastope.Summary(summary._settings, replace(state, **{name: damaged}), None)
-            try:
-                json.dumps(changed.report().to_dict(), allow_nan=False)
-            except fastope.InputError:
-                refused += 1
-    assert refused > 20
+def assert_mirrors(result, node):
+    if isinstance(node, dict):
+        for key, value in node.items():
+            assert_mirrors(result[key] if isinstance(result, dict) else getattr(result, key), value)
+    elif isinstance(node, list):
+        for each, value in zip(result, node, strict=True):
+            assert_mirrors(each, value)
+    else:
+        assert (type(result), result) == (type(node), node)
 
 
-def test_a_key_that_is_no_number_is_refused():
-    summary = fastope.summarize(scalar_log(20) | {"day": np.arange(20) % 2}, by="day")
-    state = replace(summary._state, segments=((0,), (np.nan,)))
-    with pytest.raises(fastope.InputError, match="damaged"):
-        fastope.Summary(summary._settings, state, None).report()
+@pytest.mark.parametrize("rewards", ["reward", ["reward", "other"]])
+def test_attributes_mirror_the_json(rewards):
+    log = full_log(90) | {"day": np.arange(90) % 3, "other": np.ones(90)}
+    report = fastope.evaluate(log, by="day", reward=rewards, predicted={"reward": "q"})
+    assert_mirrors(report, report.to_dict())
+    assert report.metrics["reward"].targets["target"].curve[50].alpha == 0.5
+    assert pickle.loads(pickle.dumps(report)) == report
+
+
+def test_a_report_of_several_metrics_says_where_its_targets_are():
+    report = fastope.evaluate(scalar_log(9), reward=["reward", "q"])
+    with pytest.raises(AttributeError, match=r"metrics\[NAME\].targets"):
+        _ = report.targets
+
+
+def test_a_fault_in_the_code_is_not_blamed_on_the_summary(monkeypatch):
+    monkeypatch.setattr("fastope.stats.weights.Weights.histograms", lambda _: [][0])
+    with pytest.raises(IndexError):
+        fastope.evaluate(scalar_log(9))

@@ -2,42 +2,34 @@
 
 from collections.abc import Iterator
 
-from fastope.kernels import layout
-from fastope.report.columns import Json
-from fastope.report.wording import amount, counted, percent
-from fastope.stats.diagnostics import Diagnostics
+from fastope.formatting import amount, counted, percent
+from fastope.stats.reasons import TRAINED
+from fastope.stats.results import Diagnostics
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import MIN_EFFECTIVE_SIZE
+from fastope.stats.weights import Weights
 
 _HEAVY_SHARE = 0.1
 _FEW_REWARDED = 20
 
-CROSSED = (
-    "The ends of the guaranteed interval cross, so an assumption is broken. Check that the "
-    "propensities are the ones that the logger really used."
-)
-TRAINED = (
-    "This policy was trained on rows of this log, so its estimates flatter it and nothing is "
-    "guaranteed. Evaluate it on fresh rows, or use the certificate from learning."
-)
 _WARY = (
     "This policy's training rows look too alike to be recognised in part. Make sure that this log "
     "holds none of them, or nothing here is guaranteed."
 )
 
 
-def warnings_for(sums: Sums, diagnostics: Diagnostics, shown: list[Json]) -> list[list[str]]:
+def warnings_for(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list[list[str]]:
     """For each segment. `shown` holds the diagnostics as the report has them."""
     first = [TRAINED] if sums.trained else [_WARY] if sums.target.get("wary") else []
-    limit, column = sums.settings.max_weight, weight_warnings(sums, diagnostics, shown)
+    limit, column = sums.settings.max_weight, weight_warnings(sums, weights, shown)
     for texts, found, overlaps in zip(column, shown, sums.overlaps.tolist(), strict=True):
         texts[:0] = first
-        if overlaps and found["rewarded_rows"] < _FEW_REWARDED:
+        if overlaps and found.rewarded_rows < _FEW_REWARDED:
             texts.append(
-                f"This target rests on {counted(found['rewarded_rows'], 'rewarded row')}, so "
+                f"This target rests on {counted(found.rewarded_rows, 'rewarded row')}, so "
                 "automatic smoothing shrinks its estimates noticeably. Collect more rows."
             )
-        if overlaps and limit is not None and found["unsupported_mass"] is None:
+        if overlaps and limit is not None and found.unsupported_mass is None:
             texts.append(
                 f"The interval assumes that no action, logged or not, has a weight above "
                 f"{limit:g}. This log can show that only for logged actions."
@@ -45,46 +37,46 @@ def warnings_for(sums: Sums, diagnostics: Diagnostics, shown: list[Json]) -> lis
     return column
 
 
-def weight_warnings(sums: Sums, diagnostics: Diagnostics, shown: list[Json]) -> list[list[str]]:
-    n, randomised = sums.n.tolist(), sums.tallies[layout.RANDOMISED].tolist()
-    texts = map(_of_weights, shown, n, randomised, diagnostics.mean_weight_is_off.tolist())
+def weight_warnings(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list[list[str]]:
+    n, randomised = sums.n.tolist(), sums.maxima["randomised"].tolist()
+    texts = map(_of_weights, shown, n, randomised, weights.mean_is_off.tolist())
     return list(map(list, texts))
 
 
-def _of_weights(found: Json, n: float, randomised: float, is_off: bool) -> Iterator[str]:
+def _of_weights(found: Diagnostics, n: float, randomised: float, is_off: bool) -> Iterator[str]:
     if not randomised:
         yield (
             "Every propensity is 1: a logger that never explores says nothing about other "
             "actions. Check --propensity, or log with some randomness."
         )
-    if (share := found["max_weight_share"]) is None:  # there is no weight to share
+    if (share := found.max_weight_share) is None:  # there is no weight to share
         yield (
             "No overlap: the target plays none of the logged actions, so the log says nothing "
             "about it. Check that both use the same action ids."
         )
         return
-    if found["ess"] < MIN_EFFECTIVE_SIZE:
+    if found.ess < MIN_EFFECTIVE_SIZE:
         yield (
-            f"The effective sample size is only {amount(found['ess'])} of {counted(n, 'row')}. "
+            f"The effective sample size is only {amount(found.ess)} of {counted(n, 'row')}. "
             "Rely on the guaranteed interval, and collect more rows or explore more."
         )
     if share > _HEAVY_SHARE and share * n > 5:
         yield (
-            f"One row holds {percent(share)} of all weight (w = {amount(found['max_weight'])}). "
+            f"One row holds {percent(share)} of all weight (w = {amount(found.max_weight)}). "
             "Check its propensity, and rely on the guaranteed interval."
         )
-    if (found["unsupported_mass"] or 0.0) > 1e-9:
+    if (found.unsupported_mass or 0.0) > 1e-9:
         yield (
-            f"The target puts {percent(found['unsupported_mass'])} of its probability on actions "
+            f"The target puts {percent(found.unsupported_mass)} of its probability on actions "
             "that the logger never plays. Estimates leave those out; intervals allow for them."
         )
     if is_off:
         causes = (
             "the target's column is for the logged action and not for its own choice"
-            if found["mean_weight"] > 1
+            if found.mean_weight > 1
             else "the target plays no actions that the logger rarely or never does"
         )
         yield (
-            f"The mean weight is {amount(found['mean_weight'], 5)}, further from 1 than chance "
+            f"The mean weight is {amount(found.mean_weight, 5)}, further from 1 than chance "
             f"allows. Check the propensities, that action ids are not 1-based, and that {causes}."
         )

@@ -1,4 +1,4 @@
-"""Values with their standard errors."""
+"""Estimated means with their standard errors, for a batch of segments."""
 
 from statistics import NormalDist
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Estimate(NamedTuple):
+class Mean(NamedTuple):
     value: np.ndarray
     stderr: np.ndarray
     known: np.ndarray  # where there is a standard error
@@ -23,3 +23,8 @@ class Estimate(NamedTuple):
 
 def normal_quantile(delta: float) -> float:
     return -NormalDist().inv_cdf(delta / 2)
+
+
+def effective_count(total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """(Σx)² / Σx²: how many equal values would carry a sum as evenly."""
+    return np.where(squares > 0.0, np.square(total / np.sqrt(squares)), 0.0)

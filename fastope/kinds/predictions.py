@@ -1,5 +1,7 @@
 """A reward model's checked predictions."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fastope.errors import InputError
@@ -10,7 +12,9 @@ from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
 from fastope.kernels.lists import expectations
-from fastope.summary.settings import Model
+
+if TYPE_CHECKING:
+    from fastope.summary.settings import Model
 
 _CAUSE = f"A prediction must be a finite number within ±{MAX_MAGNITUDE:g}. {SKIP_HINT}"
 
@@ -18,7 +22,7 @@ _CAUSE = f"A prediction must be a finite number within ±{MAX_MAGNITUDE:g}. {SKI
 class Predictions:
     """`logged` is q, the prediction for the logged action."""
 
-    def __init__(self, model: Model, events: Events) -> None:
+    def __init__(self, model: "Model", events: Events) -> None:
         self._model, self._faults = model, events.faults
         self._lists: Lists | None = None
         column = model.predicted
@@ -28,11 +32,11 @@ class Predictions:
         else:
             self.logged = _finite(column, events.faults)
 
-    def expected(self, index: int, name: str, target: np.ndarray | Distribution) -> np.ndarray:
+    def expected(self, index: int, name: str, target: Distribution | None) -> np.ndarray:
         """m, the mean prediction under a target."""
         if self._model.expected:
             return _finite(self._model.expected[index], self._faults)
-        if self._lists is None or not isinstance(target, Distribution):
+        if self._lists is None or target is None:
             lacking = self._model.predicted if self._lists is None else name
             raise InputError(
                 f"{lacking!r} gives no list over each row's actions, so the target's mean "

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from fastope.accumulators.stores import Channel
 from fastope.kernels import layout
 
 # Chebyshev points with both ends, so that round keys such as 1 and 1/2 are exact.
@@ -26,14 +27,6 @@ STEP_EDGES = np.concatenate(
         [np.inf],
     ]
 )
-
-
-class Channel(NamedTuple):
-    """The cells of a batch of segments, in order of owner and then of panel."""
-
-    owners: np.ndarray  # the segment's place in the batch
-    panels: np.ndarray
-    lanes: np.ndarray
 
 
 class Atoms(NamedTuple):
@@ -63,23 +56,23 @@ def point(value: float, masses: np.ndarray) -> Atoms:
     return Atoms(np.arange(masses.size), np.zeros(masses.size) + value, masses)
 
 
-def edges(panels: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
-    return (panels << shift).view(np.float64), (panels + 1 << shift).view(np.float64)
+def edges(bins: np.ndarray, shift: int) -> tuple[np.ndarray, np.ndarray]:
+    return (bins << shift).view(np.float64), (bins + 1 << shift).view(np.float64)
 
 
-def nodes(panels: np.ndarray) -> np.ndarray:
-    low, high = edges(panels, layout.QUARTER_SHIFT)
+def nodes(bins: np.ndarray) -> np.ndarray:
+    low, high = edges(bins, layout.QUARTER_SHIFT)
     return (low[:, None] + (high - low)[:, None] * _NODES).ravel()
 
 
-def node_weights(lanes: np.ndarray) -> np.ndarray:
-    """Weights W with Σ W f(node) = Σ g f(key) for every f that is of degree 7 on each panel.
+def node_weights(moments: np.ndarray) -> np.ndarray:
+    """Weights W with Σ W f(node) = Σ g f(key) for every f that is of degree 7 on each bin.
 
     For key^θ with θ in [−2, 2], the error is under 5e-9 of each row's term.
     """
-    # In two steps the large coefficients round only what a smooth f hardly has.
-    # Each segment is a product of its own, too small for BLAS to start threads.
-    return ((lanes @ _TO_CHEBYSHEV) @ _TO_NODES).reshape(*lanes.shape[:-2], -1)
+    # Going by Chebyshev coefficients puts the rounding in the high ones, which are tiny for a
+    # smooth f. Each segment is a product of its own, too small for BLAS to start threads.
+    return ((moments @ _TO_CHEBYSHEV) @ _TO_NODES).reshape(*moments.shape[:-2], -1)
 
 
 def integrals(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -99,16 +92,16 @@ def weights_of_keys(keys: np.ndarray) -> np.ndarray:
 def pessimistic_atoms(channel: Channel, shift: int, ceiling: float = np.inf) -> Atoms:
     """Atoms with Σ mass f(value) ≤ Σ f(key) for every f whose fourth derivative is negative.
 
-    Each panel gets its two ends and one inner point, which match its moments up to the third
+    Each bin gets its two ends and one inner point, which match its moments up to the third
     (Lobatto's rule). The cubic that meets f at the ends and touches it at that point lies below
-    f on the whole panel. No key may exceed `ceiling`, and then no atom does.
+    f on the whole bin. No key may exceed `ceiling`, and then no atom does.
     """
     signed = int(shift == layout.OCTAVE_SHIFT)
-    sign = 1.0 - 2.0 * (channel.panels & signed)
-    low, high = edges(channel.panels >> signed, shift)
+    sign = 1.0 - 2.0 * (channel.bins & signed)
+    low, high = edges(channel.bins >> signed, shift)
     top = np.where((sign > 0) & (low < ceiling), np.minimum(high, ceiling), high)
     stretch = ((high - low) / (top - low)) ** np.arange(4)[:, None]
-    count, first, second, third = channel.lanes[:, :4].T * stretch
+    count, first, second, third = channel.moments[:, :4].T * stretch
     first = first.clip(0, count)
     spread = np.maximum(first - second, 0)
     # Rounding can put the inner point anywhere when nearly all keys sit on an end; the limits on

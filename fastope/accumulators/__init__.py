@@ -1,0 +1,7 @@
+"""Named, mergeable sums of row terms."""
+
+# The first checks the ranges of the rows, so it must be defined before the others.
+from fastope.accumulators import moments  # isort: skip
+from fastope.accumulators import clusters, sketches
+
+__all__ = ["clusters", "moments", "sketches"]

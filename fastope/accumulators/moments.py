@@ -1,0 +1,83 @@
+"""Exact sums: what the unsmoothed estimates and the diagnostics need."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope import kernels
+from fastope.accumulators.base import Accumulator, BatchSums
+from fastope.accumulators.stores import EACH_METRIC, Maxima, Moments, Totals
+from fastope.events.options import MIN_PROPENSITY
+from fastope.kernels import layout
+
+if TYPE_CHECKING:
+    from fastope.kinds.terms import BatchTerms, RowTerms
+
+
+class UncheckedValue(Exception):
+    """A value is out of range, in rows that were taken on trust."""
+
+
+class RewardMoments(Accumulator):
+    name = "reward_moments"
+    records = Moments(*layout.REWARD_RECORDS)
+    tallies = Totals(*layout.REWARD_TALLIES)
+    maxima = Maxima(*layout.REWARD_MAXIMA)
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        stores = self.records, self.tallies, self.maxima
+        sums: BatchSums = {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
+        for pair, rows in enumerate(batch.pairs):
+            columns = rows.propensity, rows.probability, rows.reward, rows.row_weights
+            best = None if self.settings.estimators else rows.metric.best
+            scale = rows.metric.origin, best, (MIN_PROPENSITY, *rows.metric.limits)
+            outputs = (data[:, pair] for data in sums.values())
+            if not kernels.moments.weigh_rewards(batch.starts, *columns, *scale, *outputs):
+                raise UncheckedValue
+        return sums
+
+
+class ModelMoments(Accumulator):
+    name = "model_moments"
+    records = Moments(*layout.MODEL_RECORDS)
+
+    def applies(self) -> bool:
+        return any(self.settings.models)
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        records = self.records.zeros(batch.segments, len(batch.pairs))
+        for pair, rows in enumerate(batch.pairs):
+            if rows.error is not None:
+                columns = rows.propensity, rows.probability, rows.logged_reward, rows.error
+                kernels.moments.weigh_errors(
+                    batch.starts, *columns, rows.expected, rows.row_weights, records[:, pair]
+                )
+        return {self.records: records}
+
+
+class SkippedRows(Accumulator):
+    """Enough about the invalid rows for the bounds to assume the worst of them."""
+
+    name = "skipped_rows"
+    takes_skipped_rows = True
+    totals = Totals("events", "gain", scope=EACH_METRIC)
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        totals = self.totals.zeros(batch.segments, len(batch.metrics))
+        for place, (rows, *_) in enumerate(batch.metrics):
+            count = rows.row_weights[0] if rows.row_weights else np.ones(rows.reward.size)
+            gain = (rows.logged_reward - rows.metric.origin) / rows.metric.unit
+            totals[:, place] = np.column_stack([batch.total(count), batch.total(count * gain)])
+        return {self.totals: totals}
+
+
+def term_records(
+    batch: "BatchTerms", rows: "RowTerms", x: np.ndarray, y: np.ndarray | None = None
+) -> np.ndarray:
+    """Two records by segment, for a `Moments` store: one for means, then one for a covariance.
+
+    Without `y`, that is the variance of `x`.
+    """
+    records = np.zeros((batch.segments, 2, layout.RECORD_SIZE))
+    kernels.moments.weigh_terms(batch.starts, x, x if y is None else y, rows.row_weights, records)
+    return records

@@ -1,0 +1,72 @@
+"""Running the sketch kernels, and collecting their cells."""
+
+import mmap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastope import kernels
+from fastope.accumulators.base import BatchSums
+from fastope.accumulators.stores import CellList, Cells
+from fastope.kernels.layout import BIN_BITS, LANES, SLOT_SHIFT
+from fastope.logs.arrays import concatenated
+
+if TYPE_CHECKING:
+    from fastope.kernels.scratch import Scratch
+    from fastope.kinds.terms import BatchTerms, RowTerms
+
+_spare_scratch: list["Scratch"] = []
+
+
+class Sketcher:
+    """Collects one batch's cells for a store that has `places` in each segment."""
+
+    def __init__(self, store: Cells, batch: "BatchTerms", places: int) -> None:
+        self._store, self._starts, self._places = store, batch.starts, places
+        self._keys: list[np.ndarray] = []
+        self._moments: list[np.ndarray] = []
+
+    def run(self, kernel: Any, place: int, *arguments: Any, channel: str | None = None) -> None:
+        """A kernel's channels count from `channel`, or from the store's first."""
+        shift = self._store.fields.index(channel) << BIN_BITS if channel else 0
+        scratch, run = _take_scratch(), 0
+        while run < self._starts.size - 1:
+            run, used = kernel(scratch, self._starts, run, *arguments)
+            keys = scratch.keys[:used]
+            moved = (keys >> SLOT_SHIFT) * (self._places - 1) + place if self._places > 1 else 0
+            self._keys.append(keys + ((moved << SLOT_SHIFT) + shift))
+            self._moments.append(concatenated([scratch.moments[:used]]))
+        _spare_scratch.append(scratch)  # not after an error, which may leave it unclean
+
+    def octaves(self, place: int, channel: str, rows: "RowTerms", terms: np.ndarray) -> None:
+        """Any row terms by signed octave, as `stats.bins.pessimistic_atoms` reads them."""
+        self.run(kernels.sketch.sketch_octaves, place, terms, rows.row_weights, channel=channel)
+
+    def sums(self) -> BatchSums:
+        if not self._keys:
+            return {}
+        keys, moments = (
+            parts[0] if len(parts) == 1 else concatenated(parts)
+            for parts in (self._keys, self._moments)
+        )
+        return {self._store: CellList(keys, moments, self._places)}
+
+
+def _take_scratch() -> "Scratch":
+    try:
+        return _spare_scratch.pop()
+    except IndexError:
+        scratch, work = kernels.scratch, kernels.sketch.WORK_SIZE
+        return scratch.Scratch(
+            _zeros(scratch.TABLE_SIZE, np.float64),
+            np.zeros((scratch.MAX_CHANNELS, 2), np.int64),
+            _zeros(work, np.float64),
+            _zeros(work, np.int64),
+            _zeros(scratch.LIST_CELLS, np.int64),
+            _zeros(scratch.LIST_CELLS * LANES, np.float64).reshape(-1, LANES),
+        )
+
+
+def _zeros(size: int, dtype: type) -> np.ndarray:
+    """A private map is aligned for vectors, and only its few pages in use take memory."""
+    return np.frombuffer(mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY), dtype)

@@ -1,0 +1,39 @@
+"""What a kind of log is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastope.events.reading import Events
+from fastope.kinds.terms import RowTerms
+from fastope.logs.batch import Batch, Request
+from fastope.targets.base import Target
+
+if TYPE_CHECKING:
+    from fastope.summary.settings import Settings
+
+Layer = list[list[RowTerms]]  # by metric, then by target
+
+
+class Decisions(NamedTuple):
+    """A checked batch. Its terms cover all its rows, and a bad row holds harmless values."""
+
+    events: Events
+    layers: list[Layer]  # one, or for trials the successes and then the failures
+
+
+class LogKind(ABC):
+    """Turns a batch and the targets into row terms."""
+
+    # Whether `read` may leave the ranges of probabilities and rewards to the first kernel.
+    may_trust = False
+
+    def __init__(self, settings: "Settings", targets: Sequence[Target]) -> None:
+        self.settings, self.targets = settings, targets
+
+    @abstractmethod
+    def request(self) -> Request:
+        """The columns that it reads."""
+
+    @abstractmethod
+    def read(self, batch: Batch, *, trusting: bool) -> Decisions: ...

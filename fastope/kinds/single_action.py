@@ -1,0 +1,106 @@
+"""A log of one action in each row, drawn from finitely many."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fastope.events.arrays import constant, frozen
+from fastope.events.options import MAX_WEIGHT_TOLERANCE
+from fastope.events.probabilities import Distribution
+from fastope.events.reading import Events, event_request, layers
+from fastope.kernels.lists import largest_ratios
+from fastope.kinds.base import Decisions, Layer, LogKind
+from fastope.kinds.predictions import Predictions
+from fastope.kinds.terms import RowTerms
+from fastope.logs.arrays import pooled
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.targets.base import Target
+
+# What a target plays: the logged action's probability, and its whole distribution if known.
+Play = tuple[np.ndarray, Distribution | None]
+
+
+class SingleAction(LogKind):
+    @cached_property
+    def may_trust(self) -> bool:  # type: ignore[override]
+        """Unless values are expected to be out of range, are used before the first kernel runs,
+        or are dear to get twice.
+        """
+        events, costly = self.settings.events, any(target.is_costly for target in self.targets)
+        mended = any(each.cap is not None or each.missing is not None for each in events.metrics)
+        return not (costly or mended or events.on_invalid == "skip" or self.settings.max_weight)
+
+    def request(self) -> Request:
+        columns: dict[str, Kind] = {}
+        for target in self.targets:
+            columns |= target.columns()
+        for model in filter(None, self.settings.models):
+            columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
+        needs_action = any(target.needs_action for target in self.targets)
+        request = event_request(self.settings.events, columns, needs_action=needs_action)
+        if any(target.may_need_action for target in self.targets):
+            request = replace(request, indexes=frozenset())
+        return replace(request, everything=any(each.needs_every_column for each in self.targets))
+
+    def read(self, batch: Batch, *, trusting: bool) -> Decisions:
+        events = Events(batch, self.settings.events, trusting=trusting)
+        models = [model and Predictions(model, events) for model in self.settings.models]
+        plays = [self._play(target, events) for target in self.targets]
+        found: list[Layer] = [[], []] if events.options.trials else [[]]
+        for metric, values, model in zip(
+            events.options.metrics, events.metrics, models, strict=True
+        ):
+            expected = [
+                model.expected(at, target.name, plays[at][1]) if model else None
+                for at, target in enumerate(self.targets)
+            ]
+            outcomes = layers(values, events.count, len(found) > 1)
+            for layer, (reward, count) in zip(found, outcomes, strict=True):
+                error = (
+                    frozen(np.subtract(reward, model.logged, pooled(batch.rows))) if model else None
+                )
+                shared = reward, reward, row_weights(count, events), events.cluster, error
+                layer.append(
+                    [
+                        RowTerms(
+                            metric,
+                            events.propensity,
+                            probability,
+                            *shared,
+                            mean,
+                            (events.logger, whole) if whole and events.logger else None,
+                            events.known_action,
+                        )
+                        for (probability, whole), mean in zip(plays, expected, strict=True)
+                    ]
+                )
+        return Decisions(events, found)
+
+    def _play(self, target: Target, events: Events) -> Play:
+        values = target.read(events)
+        play = events.chance(values), values if isinstance(values, Distribution) else None
+        if self.settings.max_weight is not None:
+            _check_weights(self.settings.max_weight, target.name, play, events)
+        return play
+
+
+def row_weights(count: np.ndarray | None, events: Events) -> tuple[np.ndarray, np.ndarray] | None:
+    if count is None and not events.options.weight:
+        return None
+    ones = constant(1.0, events.batch.rows)
+    return ones if count is None else count, ones if events.weight is None else events.weight
+
+
+def _check_weights(limit: float, name: str, play: Play, events: Events) -> None:
+    probability, whole = play
+    if whole and events.logger:
+        weights = np.empty(events.batch.rows)
+        largest_ratios(tuple(whole), tuple(events.logger), weights)
+    else:
+        weights = probability / events.propensity
+    events.faults.refuse(
+        weights > limit * (1 + MAX_WEIGHT_TOLERANCE),
+        f"target {name!r} breaks --max-weight {limit:g}",
+        lambda row: f"It is {weights[row]:.6g} times as likely as the logger to play some action.",
+    )

@@ -1,0 +1,82 @@
+"""Row terms: what every kind of log becomes, and all that accumulators see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastope.events.arrays import frozen
+from fastope.events.options import Metric
+from fastope.events.probabilities import Distribution
+from fastope.logs.arrays import pooled
+
+
+@dataclass
+class RowTerms:
+    """One metric and target over a batch. Arrays are read-only, with an entry for each row.
+
+    The weight w is probability / propensity. Its mean is 1, and that of w · reward is the
+    target's value.
+    """
+
+    metric: Metric
+    propensity: np.ndarray
+    probability: np.ndarray
+    reward: np.ndarray
+    logged_reward: np.ndarray  # what the logger earned: for a single action, `reward` itself
+    row_weights: tuple[np.ndarray, np.ndarray] | None = None  # count, and sampling weight
+    cluster: np.ndarray | None = None  # a hash
+    error: np.ndarray | None = None  # the reward less the model's prediction
+    expected: np.ndarray | None = None  # the model's mean under the target
+    distributions: tuple[Distribution, Distribution] | None = None  # the logger's, the target's
+    action: np.ndarray | None = None  # its id's code, if it was read
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        return frozen(np.divide(self.probability, self.propensity, pooled(self.reward.size)))
+
+    @cached_property
+    def pessimistic(self) -> np.ndarray:
+        """A term that is never worse than the range's worst end, and whose mean is no better
+        than the target's value, even if the target plays actions that the logger never does.
+        """
+        return self._measured_from(self.metric.worst)
+
+    @cached_property
+    def optimistic(self) -> np.ndarray:
+        """Never better than the best end, and with a mean that is no worse than the value."""
+        return self._measured_from(self.metric.best)
+
+    def rearranged(self, move: Callable[[Any], Any]) -> "RowTerms":
+        """With `move` applied to each array over rows."""
+        return type(self)(*(_moved(getattr(self, name), move) for name in self.__match_args__))
+
+    def _measured_from(self, end: float) -> np.ndarray:
+        terms = np.subtract(self.reward, end, pooled(self.reward.size))
+        terms *= self.weight
+        terms += end
+        return frozen(terms)
+
+
+def _moved(value: Any, move: Callable[[Any], Any]) -> Any:
+    if isinstance(value, np.ndarray):
+        return move(value)
+    if isinstance(value, Distribution):
+        return Distribution(value.values, *map(move, value[1:]))
+    return tuple(_moved(part, move) for part in value) if isinstance(value, tuple) else value
+
+
+class BatchTerms:
+    """The row terms of a batch, in which each segment's rows form one run."""
+
+    def __init__(self, starts: np.ndarray, metrics: Sequence[Sequence[RowTerms]]) -> None:
+        self.starts = starts  # of each run, and then the number of rows
+        self.segments = starts.size - 1
+        self.metrics = metrics  # by metric, then by target
+        self.pairs = [rows for targets in metrics for rows in targets]
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """By segment."""
+        return np.add.reduceat(values, self.starts[:-1])

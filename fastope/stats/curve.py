@@ -1,0 +1,76 @@
+"""The α curve and the PAC-Bayes bound, as results."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope.stats import pac_bayes
+from fastope.stats.columns import Absent, Column, finite, numbers, results
+from fastope.stats.guarantees import Guarantees, listed
+from fastope.stats.intervals import Interval
+from fastope.stats.reasons import CROSSED, OPEN_RANGE, TRAINED, first_reasons, unopposed
+from fastope.stats.results import CurvePoint, PacBayes, Rows
+from fastope.stats.smoothing import Smoothing
+from fastope.stats.sums import Sums
+
+if TYPE_CHECKING:
+    from fastope.options.reporting import ReportOptions
+
+_SKIPPED = "The bound needs every row, and some were skipped."
+_NOT_FULL = (
+    "It needs a full log, with the logger's and the target's probabilities for every action."
+)
+
+
+def curve_and_bound(
+    sums: Sums,
+    smoothing: Smoothing,
+    guarantees: Guarantees,
+    options: "ReportOptions",
+    absent: Absent,
+) -> dict[str, Column]:
+    reasons = first_reasons(
+        sums.size,
+        (sums.trained and not options.kl, TRAINED),
+        (not sums.metric.bounded, OPEN_RANGE),
+        (~sums.full, _NOT_FULL),
+        guarantees.broken_assumption,
+    )
+    alphas, values, stderrs, known = (part[::-1] for part in smoothing.grid("smoothed"))
+    columns = [alphas, finite(values), finite(stderrs, known & (not sums.clustered))]
+    bounds: Column = [None] * sums.size
+    if not all(reasons):
+        terms, given = pac_bayes.terms(sums, pac_bayes.ALPHAS), unopposed(reasons)
+        columns += [finite(terms.bias, given), finite(terms.variance, given)]
+        bounds = _bounds(sums, terms, given & guarantees.crossed, given, options, absent)
+    curves = [Rows(CurvePoint, table) for table in np.array(columns).T]
+    return {"pac_bayes": absent.unless("pac_bayes", reasons, bounds), "curve": curves}
+
+
+def _bounds(
+    sums: Sums,
+    terms: pac_bayes.Terms,
+    crossed: np.ndarray,
+    given: np.ndarray,
+    options: "ReportOptions",
+    absent: Absent,
+) -> Column:
+    metric, alphas = sums.metric, pac_bayes.ALPHAS
+    if "smoothed" in options.parameters:
+        alphas = np.array([options.parameters["smoothed"]])
+        terms = pac_bayes.terms(sums, alphas)
+    bound = pac_bayes.best_bound(terms, alphas, options.lam, options.kl, sums.n, options.delta)
+    reasons = first_reasons(sums.size, (crossed, CROSSED), (given & (sums.skipped > 0), _SKIPPED))
+    absent.note("pac_bayes.interval", reasons)
+    interval = Interval(*(metric.origin + metric.unit * end for end in bound.ends))
+    return results(
+        PacBayes,
+        alpha=numbers(bound.alpha),
+        lam=numbers(bound.lam),
+        kl=[options.kl] * sums.size,
+        estimate=numbers(metric.origin + metric.unit * bound.estimate),
+        bias=numbers(bound.bias),
+        variance=numbers(bound.variance),
+        radius=numbers(abs(metric.unit) * (bound.deviation + bound.bias)),
+        interval=listed(interval, metric.low, metric.high, reasons),
+    )

@@ -1,0 +1,210 @@
+"""Typed results. Their attributes are the keys of the JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+Row = TypeVar("Row")
+Ends = list[float]  # low, high
+OpenEnds = list[float | None]  # an end is None where the range is open
+Verdict = Literal["better", "likely better", "undecided", "likely worse", "worse"]
+# For a field that the JSON leaves out when it is None.
+OPTIONAL = {"optional": True}
+
+
+class Rows(Sequence[Row]):
+    """A list of results that are kept as one array, in which NaN stands for None."""
+
+    __slots__ = "_kind", "array"
+
+    def __init__(self, kind: type[Row], array: np.ndarray) -> None:
+        self._kind, self.array = kind, array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, place: Any) -> Any:
+        return list(self)[place]
+
+    def __iter__(self) -> Iterator[Row]:
+        return (self._kind(**row) for row in self.to_json())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def to_json(self) -> list[dict[str, Any]]:
+        kinds, names, columns = fields(self._kind), [], []  # type: ignore[arg-type]
+        for kind, values in zip(kinds, self.array.T, strict=False):
+            if not (kind.metadata and np.isnan(values).all()):
+                values = values.astype(np.int64) if kind.type is int else values
+                names.append(kind.name)
+                columns.append([None if x != x else x for x in values.tolist()])
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+@dataclass(slots=True)
+class Estimate:
+    """It has either a normal interval, `ci`, or the parameter of its smoothing."""
+
+    value: float
+    stderr: float | None
+    ci: Ends | None = None
+    alpha: float | None = field(default=None, metadata=OPTIONAL)
+    beta: float | None = field(default=None, metadata=OPTIONAL)
+    tau: float | None = field(default=None, metadata=OPTIONAL)
+    gamma: float | None = field(default=None, metadata=OPTIONAL)
+    lam: float | None = field(default=None, metadata=OPTIONAL)
+
+    @property
+    def parameter(self) -> tuple[str, float] | None:
+        """Its name and value."""
+        given = ((name, getattr(self, name)) for name in _names(Estimate)[1])
+        return next(((name, value) for name, value in given if value is not None), None)
+
+
+@dataclass(slots=True)
+class Lift:
+    """The target's value minus the logger's."""
+
+    value: float
+    stderr: float | None
+    ci: Ends | None
+    interval: OpenEnds | None
+
+
+@dataclass(slots=True)
+class LoggerResult:
+    value: float
+    stderr: float | None
+    ci: Ends | None
+    interval: OpenEnds | None
+    absent: dict[str, str]
+
+
+@dataclass(slots=True)
+class PacBayes:
+    alpha: float
+    lam: float
+    kl: float
+    estimate: float
+    bias: float
+    variance: float
+    radius: float
+    interval: OpenEnds | None
+
+
+@dataclass(slots=True)
+class CurvePoint:
+    alpha: float
+    value: float
+    stderr: float | None
+    bias: float | None = field(default=None, metadata=OPTIONAL)
+    variance: float | None = field(default=None, metadata=OPTIONAL)
+
+
+@dataclass(slots=True)
+class WeightBin:
+    low: float
+    high: float
+    rows: int
+    weight: float
+
+
+@dataclass(slots=True)
+class Diagnostics:
+    ess: float
+    mean_weight: float
+    mean_weight_stderr: float | None
+    max_weight: float
+    max_weight_share: float | None
+    overlapping_rows: int
+    rewarded_rows: int
+    unsupported_mass: float | None
+
+
+@dataclass(slots=True, kw_only=True)
+class TargetResult:
+    """`absent` gives the reason for each None, under a path such as "ips.ci"."""
+
+    estimates: dict[str, Estimate | None]
+    interval: OpenEnds | None = None
+    lift: Lift | None = None
+    lift_dr: Estimate | None = field(default=None, metadata=OPTIONAL)
+    verdict: Verdict | None = None
+    pac_bayes: PacBayes | None = None
+    curve: Sequence[CurvePoint] | None = None
+    weights: Sequence[WeightBin] | None = field(default=None, metadata=OPTIONAL)
+    diagnostics: Diagnostics
+    warnings: list[str]
+    absent: dict[str, str]
+
+
+@dataclass(slots=True)
+class SharedBound:
+    """Worst ends that hold for all targets at once."""
+
+    value: float | None
+    lift: float | None
+
+
+@dataclass(slots=True)
+class Group:
+    key: dict[str, Any]
+    rows: int
+    logging: LoggerResult
+    targets: dict[str, TargetResult]
+
+
+@dataclass(kw_only=True)
+class MetricResult:
+    rows: int
+    skipped: int
+    ignored: dict[str, int]
+    metric: str
+    higher_is_better: bool
+    range: OpenEnds
+    delta: float
+    logging: LoggerResult
+    targets: dict[str, TargetResult]
+    ranking: list[str]
+    recommended: str | None
+    shared_bounds: dict[str, SharedBound]
+    groups: list[Group]
+
+
+def json_members(result: Any) -> Any:
+    """One level of a result as a dict or a list. It serves as `default` for `json.dumps`."""
+    if isinstance(result, Rows):
+        return result.to_json()
+    names, optional = _names(result.__class__)
+    members = {name: getattr(result, name) for name in names}
+    for name in optional:
+        if members[name] is None:
+            del members[name]
+    if isinstance(result, Estimate) and len(members) > 3:
+        del members["ci"]
+    return members
+
+
+def to_json(result: Any) -> Any:
+    """A copy made of dicts and lists."""
+    if result is None or isinstance(result, float | str | int):
+        return result
+    if isinstance(result, Rows):
+        return result.to_json()
+    if isinstance(result, list):
+        return list(map(to_json, result))
+    members = json_members(result) if is_dataclass(result) else result
+    return {name: to_json(value) for name, value in members.items()}
+
+
+@cache
+def _names(kind: Any) -> tuple[list[str], list[str]]:
+    """Of all its fields, and of the optional ones."""
+    return [f.name for f in fields(kind)], [f.name for f in fields(kind) if f.metadata]

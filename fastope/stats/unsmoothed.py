@@ -1,0 +1,87 @@
+"""The unsmoothed estimates and their standard errors, from exact centred sums."""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastope.accumulators.moments import ModelMoments, RewardMoments
+from fastope.accumulators.stores import Record
+from fastope.stats.clusters import Buckets
+from fastope.stats.mean import Mean
+from fastope.stats.sums import Sums
+
+# The statistics that are no single term of a bucket, and the terms that they add up.
+_BUCKET_TERMS = {"snips": ("ips",), "dr": ("dm", "correction"), "lift_dr": ("dm", "correction")}
+
+
+class Means:
+    """A statistic is the name of a record, such as "ips"."""
+
+    def __init__(self, sums: Sums) -> None:
+        self.sums, self.has_stderr = sums, sums.n > 1.0
+        self._records = sums[RewardMoments.records]
+        if sums.has_model:
+            self._records = self._records | sums[ModelMoments.records]
+        self._bessel = sums.n / (sums.n - 1.0)
+        self._squares: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def buckets(self) -> Buckets | None:
+        return Buckets(self.sums) if self.sums.clustered else None
+
+    def record(self, name: str) -> Record:
+        return self._records[name]
+
+    def mean(self, statistic: str) -> np.ndarray:
+        record = self._records[statistic]
+        return record.x_pivot + record.x_sum / record.total
+
+    def squares(self, statistic: str) -> np.ndarray:
+        """Σ (x − mean)², weighted as for a variance."""
+        if statistic not in self._squares:
+            record = self._records[f"{statistic} variance"]
+            squares = self.covariation(f"{statistic} variance", statistic, statistic)
+            # What is left of a constant is rounding, not spread.
+            squares[squares <= record.total * np.square(4e-16 * record.x_pivot)] = 0.0
+            self._squares[statistic] = squares
+        return self._squares[statistic]
+
+    def squares_about(self, statistic: str, centre: np.ndarray | float) -> np.ndarray:
+        """Σ (x − centre)², weighted as for a variance."""
+        record = self._records[f"{statistic} variance"]
+        return np.maximum(record.product_about(centre - record.x_pivot, centre - record.x_pivot), 0)
+
+    def covariation(self, name: str, x: str, y: str) -> np.ndarray:
+        """A record's Σ f (x − mean of statistic x)(y − mean of statistic y)."""
+        record, of_x, of_y = self._records[name], self._records[x], self._records[y]
+        # Each mean less the record's pivot, without rounding the mean first.
+        x_offset = (of_x.x_pivot - record.x_pivot) + of_x.x_sum / of_x.total
+        y_offset = (of_y.x_pivot - record.y_pivot) + of_y.x_sum / of_y.total
+        return record.product_about(x_offset, y_offset)
+
+    def stderr(self, squares: np.ndarray) -> np.ndarray:
+        """For independent rows."""
+        return np.sqrt(np.maximum(squares, 0.0) * self._bessel) / self.sums.weighted_n
+
+    def estimate(self, statistic: str) -> Mean:
+        value = self.mean(statistic)
+        if not (buckets := self.buckets):
+            spread = np.sqrt(self.squares(statistic) * self._bessel)
+            return Mean(value, spread / self._records[statistic].total, self.has_stderr)
+        totals = np.sum([buckets[term] for term in _BUCKET_TERMS.get(statistic, [statistic])], 0)
+        if statistic == "lift_dr":
+            totals = totals - buckets["logger"]
+        per = "weight" if statistic == "snips" else "size"
+        return buckets.estimate(value, buckets.influence(totals, per))
+
+    def sndr(self) -> Mean:
+        """Where the target overlaps the log."""
+        value = self.mean("dm") + self.mean("error")
+        if buckets := self.buckets:
+            influence = buckets.influence(buckets["dm"])
+            influence += buckets.influence(buckets["correction"], "weight")
+            return buckets.estimate(value, influence)
+        weight = self._records["error"].total / self.sums.weighted_n
+        together = self.covariation("dm with error", "dm", "error")
+        squares = (self.squares("error") / weight + 2 * together) / weight
+        return Mean(value, self.stderr(self.squares("dm") + squares), self.has_stderr)

@@ -1,0 +1,126 @@
+"""The work of the fold: from a split of the log to its sums."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from fastope.accumulators.base import Accumulator
+from fastope.accumulators.moments import UncheckedValue
+from fastope.accumulators.state import NO_NOTES, Notes, State, merged
+from fastope.events.reading import Events
+from fastope.kinds.base import Layer
+from fastope.kinds.single_action import SingleAction
+from fastope.kinds.terms import BatchTerms
+from fastope.logs.batch import Batch, Kind, Request, Split
+from fastope.stats.estimators import needed_accumulators
+from fastope.summary.segments import Runs, Segments
+from fastope.summary.settings import Settings
+from fastope.targets.base import Target
+from fastope.targets.columns import rebuild
+
+# Each segment of a batch costs tens of microseconds, so it should have many rows.
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**20
+_COMPUTED_PROBABILITIES = 2**21
+# Batches wait to be merged together, which is cheaper than one by one, up to these limits.
+_WAITING_STATES, _WAITING_BYTES = 32, 2**24
+
+
+class Summarizer:
+    def __init__(self, settings: Settings, targets: Sequence[Target]) -> None:
+        self._settings, self._targets = settings, targets
+        self._kind = SingleAction(settings, targets)
+        accumulators = needed_accumulators(settings)
+        self._names = frozenset(each.name for each in accumulators)
+        self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
+        self._of_skipped = [each for each in accumulators if each.takes_skipped_rows]
+        self.request = self._request()
+
+    @classmethod
+    def of_saved(cls, settings: Settings) -> "Summarizer":
+        return cls(settings, [rebuild(identity) for identity in settings.targets])
+
+    @property
+    def functions(self) -> list[object]:
+        return [getattr(target, "function", None) for target in self._targets]
+
+    def __call__(self, split: Split) -> State:
+        """The sums of one split, to be passed through `merged`."""
+        waiting: list[State] = []
+        nbytes = 0
+        for states in map(self.summarize, split.batches(self.request)):
+            if len(waiting) > _WAITING_STATES or nbytes > _WAITING_BYTES:
+                waiting, nbytes = [merged(*waiting)], 0
+            waiting += states
+            nbytes += sum(state.nbytes for state in states)
+        if files := split.files():  # always merged, as a checkpoint would, for the same bits
+            waiting.append(State(notes=Notes(files=files)))
+        return waiting[0] if len(waiting) == 1 else merged(*waiting)
+
+    def recognised(self, state: State) -> State:
+        """Mark the policies that know the whole of a pass, or one of its files, from training."""
+        notes = state.notes
+        trained = frozenset(
+            each.name
+            for each in self._targets
+            if each.trained_on_any(notes.files) or each.trained_on_all(notes.digests[each.name])
+        )
+        return replace(state, notes=notes + Notes(trained_on=trained)) if trained else state
+
+    def summarize(self, batch: Batch) -> list[State]:
+        """The sums of one batch, in parts to be passed through `merged`."""
+        if not batch.rows:
+            return [State(notes=Notes(ignored=Counter(batch.ignored)))]
+        # The first kernel checks ranges as it sums. If it finds a bad value, the batch is read
+        # again with every check, to name the row.
+        if self._kind.may_trust:
+            with suppress(UncheckedValue):
+                return list(self._states(batch, trusting=True))
+        return list(self._states(batch, trusting=False))
+
+    def _states(self, batch: Batch, *, trusting: bool) -> Iterator[State]:
+        events, layers = self._kind.read(batch, trusting=trusting)
+        dropped, bad = events.dropped(), events.faults.bad
+        if trusting and dropped is not None:  # the kernel would not see those rows
+            raise UncheckedValue
+        segments = Segments(batch, self._settings.by)
+        valid = segments.without(dropped)
+        if valid.keys:
+            yield from (self._sum(self._of_valid, layer, valid) for layer in layers)
+        if bad is not None:
+            skipped = segments.among(np.flatnonzero(bad))
+            yield from (self._sum(self._of_skipped, layer, skipped) for layer in layers)
+        if (notes := self._notes(events)) is not NO_NOTES:
+            yield State(notes=notes)
+
+    def _sum(self, accumulators: Sequence[Accumulator], layer: Layer, runs: Runs) -> State:
+        arranged = [[rows.rearranged(runs.arranged) for rows in targets] for targets in layer]
+        batch = BatchTerms(runs.starts, arranged)
+        sums = {
+            store.name: data for each in accumulators for store, data in each.add(batch).items()
+        }
+        return State(runs.keys, self._names, sums)
+
+    def _notes(self, events: Events) -> Notes:
+        batch, faults = events.batch, events.faults
+        untyped = batch.untyped.intersection(self._settings.by)
+        if not (faults.skipped or batch.ignored or events.recognised or untyped):
+            return NO_NOTES
+        trained = frozenset(name for name, (knows, _) in events.recognised.items() if knows)
+        digests = {name: digest for name, (_, digest) in events.recognised.items()}
+        first = faults.first if faults.skipped == batch.rows else None
+        found = faults.skipped, faults.in_metric, first, Counter(batch.ignored), trained, untyped
+        return Notes(*found, digests=Counter(digests))
+
+    def _request(self) -> Request:
+        request, by = self._kind.request(), self._settings.by
+        most = max(_COMPUTED_PROBABILITIES // sum(target.width for target in self._targets), 16)
+        return replace(
+            request,
+            columns=dict.fromkeys(by, Kind.ID) | dict(request.columns),
+            optional=request.optional.difference(by),
+            indexes=request.indexes.difference(by),
+            batch_rows=min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most),
+        )
