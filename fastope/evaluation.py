@@ -1,8 +1,10 @@
 """Evaluation: from logs to a summary, and from a summary to a report."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from fastope.accumulators.state import State, merged
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
     from fastope.summary.summarizer import Summarizer
 
 
-_SMALL_UPDATE, _WAITING_UPDATES = 2**16, 64
+# One for all summaries, which can then be pickled and copied. Only merging holds it.
+_merging = threading.Lock()
 
 
 class Summary:
@@ -32,15 +35,8 @@ class Summary:
 
     def __init__(self, settings: Settings, state: State, reader: "Summarizer | None") -> None:
         self._settings, self._reader = settings, reader
-        self._merged = state
-        self._waiting: tuple[State, ...] = ()
+        self._state, self._counted = state, CountedFiles()
         self._reporting: dict[str, Any] = {}
-
-    @property
-    def _state(self) -> State:
-        if self._waiting:
-            self._merged, self._waiting = merged(self._merged, *self._waiting), ()
-        return self._merged
 
     @property
     def rows(self) -> int:
@@ -50,19 +46,15 @@ class Summary:
     def update(self, options: UpdateOptions) -> "Summary":
         """Fold in more rows, in place, with this summary's settings. An error changes nothing.
 
+        Several threads may update one summary at once.
+
         Examples
         --------
         >>> summary = fastope.summarize(fastope.simulate(1000, seed=1))
         >>> summary.update(fastope.simulate(500, seed=2)).rows
         1500
         """
-        more = self._read(_open(options.source, options), options)
-        # Merging is most of the cost of a small update. It waits, unless it could be refused.
-        is_plain = not (more.notes.files or self._settings.by) and more.rows < _SMALL_UPDATE
-        if is_plain and len(self._waiting) < _WAITING_UPDATES:
-            self._waiting += (more,)
-        else:
-            self._merged = _joined(self._state, more)
+        self._absorb(self._read(_open(options.source, options), options))
         return self
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -73,9 +65,9 @@ class Summary:
             mine, theirs = self._reader, other._reader
             if not (mine and theirs and mine.functions == theirs.functions):
                 raise _needs_version(self._settings, "merged")
-        total = Summary(
-            self._settings, _joined(self._state, other._state), self._reader or other._reader
-        )
+        total = copy(self)
+        total._reader = self._reader or other._reader
+        total._absorb(other._state)
         total._reporting = other._reporting | self._reporting
         return total
 
@@ -105,6 +97,12 @@ class Summary:
         metrics = ", ".join(metric.name for metric in self._settings.events.metrics)
         targets = ", ".join(target["name"] for target in self._settings.targets)
         return f"<Summary of {self.rows:,} rows: {metrics} for {targets}>"
+
+    def _absorb(self, more: State) -> None:
+        with _merging:
+            counted = self._counted.continuing(self._state.notes.files)
+            counted.add(more.notes.files)
+            self._state, self._counted = merged(self._state, more), counted
 
     def _read(self, log: Any, options: RunOptions) -> State:
         from fastope.events.rewriting import event_rewrite
@@ -155,7 +153,7 @@ def summarize(options: EvaluateOptions) -> Summary:
 def _summarize(options: EvaluateOptions) -> Summary:
     reporting, source = options.given_of(ReportOptions), options.source
     parameters = report_options(reporting, {}).parameters
-    saved, source = _separate_summaries(source) if options.filesystem is None else ([], source)
+    saved, source = _separate_summaries(source) if options.filesystem is None else (None, source)
     summary = (
         _from_saved(saved, source, options, parameters)
         if saved
@@ -168,7 +166,7 @@ def _summarize(options: EvaluateOptions) -> Summary:
 def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, float]) -> Summary:
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
-    summary._merged = state = merged(summary._read(log, options))
+    summary._state = state = merged(summary._read(log, options))
     if not state.rows and state.notes.skipped:
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
         raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
@@ -190,9 +188,9 @@ def merge(paths: FilePath | Sequence[FilePath]) -> Summary:
         raise InputError(
             f"{others[0]} is missing, or is not a saved summary. Make one with evaluate --save."
         )
-    if not saved:
+    if saved is None:
         raise InputError("Name at least one saved summary to merge.")
-    return sum(saved[1:], saved[0])
+    return saved
 
 
 def _resumed(
@@ -227,10 +225,9 @@ def _load_policy(path: FilePath) -> Any:
 
 
 def _from_saved(
-    saved: Sequence[Summary], logs: Any, options: EvaluateOptions, parameters: Mapping[str, float]
+    total: Summary, logs: Any, options: EvaluateOptions, parameters: Mapping[str, float]
 ) -> Summary:
     """Saved summaries, with any logs read by their settings."""
-    total = sum(saved[1:], copy(saved[0]))
     reading = options.given_of(LogOptions, TargetOptions, SummaryOptions)
     given = [key for key, value in reading.items() if value is not None and value is not False]
     if given and logs:
@@ -245,24 +242,21 @@ def _from_saved(
     return total.update(**options.given_of(UpdateOptions) | {"source": logs}) if logs else total
 
 
-def _separate_summaries(source: Any) -> tuple[list[Summary], Any]:
+def _separate_summaries(source: Any) -> tuple[Summary | None, Any]:
+    """The sum of the summaries in a source, which are loaded one at a time, and its logs."""
     items = source if isinstance(source, list | tuple) else [source]
     if not all(is_path(item) or isinstance(item, Summary) for item in items):
-        return [], source
+        return None, source
     files, logs = separate_summaries(filter(is_path, items))
-    saved = [item for item in items if isinstance(item, Summary)] + list(map(load, files))
-    return (saved, logs) if saved else ([], source)
+    saved = chain((item for item in items if isinstance(item, Summary)), map(load, files))
+    first = next(saved, None)
+    return (None, source) if first is None else (sum(saved, copy(first)), logs)
 
 
 def _open(source: Any, options: PredictedSourceOptions) -> Any:
     from fastope.logs.sources import open_log
 
     return open_log(source, **options.values(PredictedSourceOptions))
-
-
-def _joined(one: State, other: State) -> State:
-    CountedFiles(one.notes.files).add(other.notes.files)
-    return merged(one, other)
 
 
 def _needs_version(settings: Settings, done: str) -> InputError:

@@ -3,7 +3,6 @@
 A saved file is a zip archive of `header.json` and one `.npy` member for each array.
 """
 
-import io
 import json
 import math
 import os
@@ -14,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any, TypeGuard
+from typing import IO, Any, TypeGuard
 
 import numpy as np
 
@@ -22,9 +21,11 @@ from fastope.errors import InputError
 
 FilePath = str | os.PathLike[str]
 
-MAX_UNPACKED_BYTES = 2**30
+MAX_UNPACKED_BYTES = 6 * 2**30
 MAX_HEADER_BYTES = 2**27
 _HEADER = "header.json"
+_NPY_HEADER_BYTES = 2**8  # at most, for an array of a few dimensions
+_CHUNK_BYTES = 2**22
 # What zipfile, json and NumPy raise on damaged bytes, and a reader on a header of the wrong shape.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -92,12 +93,20 @@ def write_archive(
 ) -> None:
     check_output(path, kind)
     text = json.dumps({"fastope": kind, "version": version, **header}, allow_nan=False).encode()
-    members = {_HEADER: text} | {f"{name}.npy": _npy(array) for name, array in arrays.items()}
-    _check_size(path, {name: len(data) for name, data in members.items()})
-    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, data in members.items():
-            # A ZipInfo has a fixed date, so equal contents give equal bytes.
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
+    sizes = {f"{name}.npy": array.nbytes + _NPY_HEADER_BYTES for name, array in arrays.items()}
+    _check_size(path, sizes | {_HEADER: len(text)})
+    with (
+        atomic_path(path) as temporary,
+        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        # `open` gives members a fixed date, so equal contents give equal bytes.
+        with archive.open(_HEADER, "w") as member:
+            member.write(text)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
+                # NumPy writes any layout in chunks, and only an F-ordered one as such.
+                plain = np.asarray(array, order="C") if array.flags.f_contiguous else array
+                np.lib.format.write_array(member, plain, (1, 0), allow_pickle=False)
 
 
 @contextmanager
@@ -113,10 +122,11 @@ def read_archive(
         with file, zipfile.ZipFile(file) as archive:
             members = {member.filename: member for member in archive.infolist()}
             _check_size(path, {name: member.file_size for name, member in members.items()})
-            header = json.loads(_unpack(archive, members.pop(_HEADER)))
+            with _open_member(archive, member := members.pop(_HEADER)) as stream:
+                header = json.loads(stream.read(member.file_size + 1))
             _check_kind(path, header, kind, version)
             arrays = {
-                name.removesuffix(".npy"): _array(_unpack(archive, member))
+                name.removesuffix(".npy"): _read_array(archive, member)
                 for name, member in members.items()
             }
         yield header, arrays
@@ -165,25 +175,24 @@ def _check_kind(path: FilePath, header: Mapping[str, Any], kind: str, version: i
         )
 
 
-def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     # Only deflate lets zipfile stop at the declared size.
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("unknown compression")
-    with archive.open(member) as stream:
-        return stream.read(member.file_size + 1)
+    return archive.open(member)
 
 
-def _npy(array: np.ndarray) -> bytes:
-    stream = io.BytesIO()
-    np.lib.format.write_array(stream, np.asarray(array, order="C"), (1, 0), allow_pickle=False)
-    return stream.getvalue()
-
-
-def _array(data: bytes) -> np.ndarray:
-    """A read-only view: np.load would first allocate whatever shape the member claims."""
-    stream = io.BytesIO(data)
-    np.lib.format.read_magic(stream)
-    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-    if fortran or dtype.kind not in "biuf":
-        raise ValueError("an array that is not plain numbers")
-    return np.frombuffer(data, dtype, math.prod(shape), stream.tell()).reshape(shape)
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    """np.load would first allocate whatever shape the member claims."""
+    with _open_member(archive, member) as stream:
+        np.lib.format.read_magic(stream)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        if fortran or dtype.kind not in "biuf":
+            raise ValueError("an array that is not plain numbers")
+        size = member.file_size - stream.tell()
+        if math.prod(shape) * dtype.itemsize != size:
+            raise ValueError("an array whose shape does not fit its bytes")
+        data = np.empty(size, np.uint8)
+        for start in range(0, size, _CHUNK_BYTES):
+            data.data[start : start + _CHUNK_BYTES] = stream.read(_CHUNK_BYTES)
+    return data.view(dtype).reshape(shape)

@@ -139,7 +139,7 @@ class _State(Generic[T]):
 
 
 def _member(name: str, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Packed | None:
-    own = {key.partition("/")[2]: a.copy() for key, a in arrays.items() if key.startswith(name)}
+    own = {key.partition("/")[2]: a for key, a in arrays.items() if key.startswith(name)}
     return None if name == "before" and header[name] is None else (header[name], own)
 
 

@@ -1,7 +1,7 @@
 """Refusing files whose rows would count twice, in one job or in a merge."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -19,7 +19,16 @@ class CountedFiles:
 
     def __init__(self, files: Iterable[FileId] = ()) -> None:
         self._by_key: dict[object, list[FileId]] = {}
+        self._count = 0
         self._insert(files)
+
+    def continuing(self, files: Sequence[FileId]) -> "CountedFiles":
+        """An index of `files`, which are the first ones that this index was given.
+
+        A summary shares its index with its copies and sums, so that a long run of merges takes
+        linear time. Whichever finds that another has added to it starts one of its own.
+        """
+        return self if self._count == len(files) > 0 else CountedFiles(files)
 
     def add(self, files: Iterable[FileId]) -> None:
         """Refuse them all if one repeats an earlier file. They are not compared with each other."""
@@ -37,6 +46,7 @@ class CountedFiles:
 
     def _insert(self, files: Iterable[FileId]) -> None:
         for file in files:
+            self._count += 1
             for key in _keys(file):
                 self._by_key.setdefault(key, []).append(file)
 

@@ -4,6 +4,7 @@ import gzip
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -155,6 +156,28 @@ def test_a_merge_refuses_another_version_of_a_file(tmp_path, change):
         assert str(path) in str(refusal.value)
         assert str(later) in str(refusal.value)
     assert first.rows == 1000
+
+
+def test_updates_from_many_threads_lose_no_row():
+    summary, table = fastope.summarize(events(10)), events(1000)
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: summary.update(table).rows, range(200)))
+    finally:
+        sys.setswitchinterval(before)
+    assert summary.rows == 200_010
+
+
+def test_sums_of_one_summary_do_not_know_each_others_files(tmp_path):
+    a, b, c, d = (fastope.summarize(write(tmp_path / f"{n}.csv", events(5, n))) for n in range(4))
+    both = a + b
+    with_c, with_d = both + c, both + d
+    assert (with_c + d).rows == (with_d + c).rows == 20
+    assert (both + c).rows == 15
+    with pytest.raises(InputError, match=r"Both summaries hold .*2\.csv"):
+        with_c + c
 
 
 @pytest.mark.parametrize("name", ["0.summary", "z.summary", "0", "z"])
