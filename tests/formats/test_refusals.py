@@ -9,7 +9,6 @@ import pytest
 
 import fastope
 from fastope import InputError
-from fastope.logs.writing import write_batches
 from tests.formats.forms import ACTION, REWARD, ROWS, TARGET, P, T, full, ips, scalar
 
 SUFFIXES = ["parquet", "csv", "jsonl"]
@@ -36,7 +35,7 @@ BAD_CELLS = [
 def with_cell(table, column, value, path):
     columns = table.to_pydict()
     columns[column][6] = value
-    write_batches(path, [pa.record_batch(columns)])
+    fastope.convert(pa.table(columns), path)
     return path
 
 

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastope
-from fastope.logs.writing import write_batches
 from tests.formats.forms import (
     ACTION,
     ACTIONS,
@@ -47,7 +46,7 @@ TYPED = {
 
 
 def saved(table, path):
-    write_batches(path, table.to_batches())
+    fastope.convert(table, path)
     return path
 
 

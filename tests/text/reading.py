@@ -1,75 +1,65 @@
-"""Reading text through the readers alone, whole or in tiny pieces."""
+"""Reading text through the public calls, whole or in tiny blocks."""
 
-from collections import Counter
+import re
+import tempfile
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
-import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from fastope.logs.batch import Kind, Request
-from fastope.logs.text import blocks, text_format
+import fastope
 
-NUMBER, ID, ANY = Kind.NUMBER, Kind.ID, Kind.ANY
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample logs are absent")
-
-
-@dataclass
-class InMemory:
-    data: bytes
-    name: str = "log"
-    seekable = True
-
-    @property
-    def size(self):
-        return len(self.data) if self.seekable else None
-
-    def open(self):
-        return pa.BufferReader(self.data)
-
-
-def _file(text, name="log"):
-    return InMemory(text if isinstance(text, bytes) else text.encode(), name)
-
-
-def batches(text, format="csv", predictions=None, optional=(), **columns):
-    """With no columns named, all of them."""
-    reader = text_format(format, None if predictions is None else _file(predictions, "predictions"))
-    file, request = _file(text), Request(columns, frozenset(optional), everything=not columns)
-    return [batch for part in reader.parts(file) for batch in reader.read(file, part, request)]
-
-
-def read(text, format="csv", predictions=None, **columns):
-    values = {}
-    for batch in batches(text, format, predictions, **columns):
-        for name, array in batch.columns.items():
-            array.validate(full=True)
-            assert len(array) == batch.rows
-            values.setdefault(name, []).extend(array.to_pylist())
-    return values
-
-
-def places(text, format="csv", **columns):
-    """Where each row is said to be, which is the same for a file and for a stream."""
-    with patch.object(InMemory, "seekable", False):
-        streamed = batches(text, format, **columns)
-    found, again = (
-        [batch.locate(row) for batch in each for row in range(batch.rows)]
-        for each in (batches(text, format, **columns), streamed)
-    )
-    assert found == again
-    return found
-
-
-def ignored(text, format):
-    return sum((Counter(batch.ignored) for batch in batches(text, format)), Counter())
+# Every row has the weight 1, so that any column of numbers can be the reward.
+UNWEIGHTED = {"propensity": "p", "target": "p", "range": (-1e9, 1e9), "estimator": ["ips"]}
 
 
 @contextmanager
-def in_pieces(block=40, part=2**30):
-    sizes = {"HEAD_BYTES": 16, "BLOCK_BYTES": block, "PART_BYTES": range(part, part)}
-    with patch.multiple(blocks, **sizes):
-        yield
+def saved(text, predictions=None):
+    """The log's path, and the options that go with it."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in {"log": text, "predictions": predictions or ""}.items():
+            Path(folder, name).write_bytes(content if type(content) is bytes else content.encode())
+        options = {} if predictions is None else {"predictions": Path(folder, "predictions")}
+        yield Path(folder, "log"), options
+
+
+def table(text, format="csv", predictions=None):
+    """The log as `convert` writes it."""
+    with saved(text, predictions) as (path, options):
+        fastope.convert(path, path.with_name("out.parquet"), format=format, threads=1, **options)
+        return pq.read_table(path.with_name("out.parquet"))
+
+
+def columns(text, format="csv", predictions=None):
+    return table(text, format, predictions).to_pydict()
+
+
+def report(text, format="csv", predictions=None, **options):
+    with saved(text, predictions) as (path, more):
+        return fastope.evaluate(path, format=format, **options, **more).to_dict()
+
+
+def ips(text, format="csv", predictions=None, **options):
+    (target,) = report(text, format, predictions, **options)["targets"].values()
+    return target["estimates"]["ips"]["value"]
+
+
+def means(text, format="csv", by="id", reward="r", **options):
+    """The mean reward for each id."""
+    groups = report(text, format, by=by, reward=reward, **UNWEIGHTED | options)["groups"]
+    return {group["key"][by]: group["logging"]["value"] for group in groups}
+
+
+def refused_at(text, format="csv", **options):
+    """The place that the refusal names."""
+    with pytest.raises(fastope.InputError) as refusal:
+        report(text, format, **options)
+    return re.search("log, (.*?):", str(refusal.value))[1]
+
+
+def in_blocks(size=40):
+    return patch.multiple("fastope.logs.text.blocks", HEAD_BYTES=16, BLOCK_BYTES=size)

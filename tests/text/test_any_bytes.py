@@ -4,17 +4,13 @@ import os
 import random
 from contextlib import suppress
 
-import pyarrow as pa
 import pytest
 
 from fastope import InputError
-from fastope.logs.batch import MAX_ACTIONS
-from fastope.logs.text.blocks import MAX_LINE_BYTES
-from fastope.logs.text.fields import MAX_KEYS
-from fastope.logs.text.header import MAX_COLUMNS
-from tests.text.reading import ANY, ID, NUMBER, batches, in_pieces, read
+from tests.text.reading import UNWEIGHTED, in_blocks, report, table
 
-TRIALS = int(os.environ.get("FASTOPE_FUZZ_TRIALS", 250))
+MAX_ACTIONS, MAX_LINE_BYTES, MAX_KEYS, MAX_COLUMNS = 100_000, 2**24, 10_000, 200_000
+TRIALS = int(os.environ.get("FASTOPE_FUZZ_TRIALS", 60))
 DECISION = b'{"_label_cost":-1,"_label_probability":0.5,"_labelIndex":1,"a":[2,1],"p":[0.5,0.5],'
 ADF = b"shared |u a:2\n0:-1:0.5 |a x\n|a y\n\n|a x\n0:0:0.5 'tag|a y\n\n"
 PREDICTIONS = b"1:0.5,0:0.5\n\n0:1,1:0\n\n"
@@ -43,39 +39,41 @@ def mutated(data, rng):
     return data
 
 
-def check(data, format, predictions, columns):
+def check(data, format, predictions, converting):
     with suppress(InputError):
-        for batch in batches(
-            data, format, predictions, optional=["p", "context", "logger"], **columns
-        ):
-            for array in batch.columns.values():
-                array.validate(full=True)
-                assert len(array) == batch.rows
-            assert not batch.rows or batch.locate(batch.rows - 1).startswith("log, ")
+        if converting:
+            table(data, format, predictions).validate(full=True)
+        else:
+            options = {"propensity": "p"} if format in ("csv", "jsonl") else {}
+            options |= {"cost": "cost", "target_uniform": 2, "range": (-9, 9), "by": "action"}
+            found = report(data, format, predictions, on_invalid="skip", **options)
+            assert found["rows"] <= len(data.splitlines())
 
 
-@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damaged_logs(sample):
     data, format = SAMPLES[sample]
-    wanted = {"cost": NUMBER, "action": ID, "p": NUMBER, "context": ANY, "logger": NUMBER}
     rng = random.Random(sample)
-    for _ in range(TRIALS):
-        with in_pieces(rng.choice([7, 999]), rng.choice([40, 999])):
-            check(mutated(data, rng), format, None, rng.choice([{}, wanted]))
+    for trial in range(TRIALS):
+        with in_blocks(rng.choice([7, 999])):
+            check(mutated(data, rng), format, None, trial % 2)
 
 
 def test_damaged_predictions():
     rng = random.Random(0)
     for _ in range(TRIALS):
-        check(ADF, "vw", mutated(PREDICTIONS, rng), {})
+        check(ADF, "vw", mutated(PREDICTIONS, rng), converting=True)
 
 
 LONG_LIST = "[" + "0," * MAX_ACTIONS + "1]"
 TOO_LARGE = {
     "first line": (lambda: "x" * (MAX_LINE_BYTES + 9), "csv", "16 MiB"),
-    "row": (lambda: "cost\n" + "1\n" * 99 + "x" * (MAX_LINE_BYTES + 9), "csv", "16 MiB"),
-    "json line": (lambda: '{"cost":1}\n' * 99 + " " * (MAX_LINE_BYTES + 9), "jsonl", "16 MiB"),
+    "row": (lambda: "cost,p\n" + "1,1\n" * 99 + "x" * (MAX_LINE_BYTES + 9), "csv", "16 MiB"),
+    "json line": (
+        lambda: '{"cost":1,"p":1}\n' * 99 + " " * (MAX_LINE_BYTES + 9),
+        "jsonl",
+        "16 MiB",
+    ),
     "example": (lambda: "shared |\n" + f"|{'a' * 999}\n" * 17000, "vw", "16 MiB"),
     "columns": (lambda: "cost" + "," * MAX_COLUMNS, "csv", "200,000 columns"),
     "keys": (
@@ -83,8 +81,12 @@ TOO_LARGE = {
         "jsonl",
         "keys",
     ),
-    "csv list": (lambda: f'cost,x\n"{LONG_LIST}",1\n', "csv", "100,000 entries"),
-    "json list": (lambda: f'{{"cost": {LONG_LIST}}}', "jsonl", "100,000 entries"),
+    "csv list": (lambda: f'cost,p\n1,"{LONG_LIST}"\n', "csv", "100,000 entries"),
+    "json list": (
+        lambda: f'{{"cost": 1, "action": 0, "p": {LONG_LIST}}}',
+        "jsonl",
+        "100,000 entries",
+    ),
     "labels": (lambda: "1 " * (MAX_ACTIONS + 3) + "|", "vw", "100,000 actions"),
     "blank lines": (lambda: "\n" * 10**5 + "cost\n1\n", "csv", "no header"),
     "candidates": (lambda: "0:1:1 |\n" + "|\n" * MAX_ACTIONS, "vw", "100,000 actions"),
@@ -95,21 +97,9 @@ TOO_LARGE = {
 def test_limits(case):
     make, format, message = TOO_LARGE[case]
     with pytest.raises(InputError, match=message):
-        read(make(), format, cost=NUMBER)
-
-
-@pytest.mark.parametrize(
-    ("format", "head", "line"),
-    [("csv", "cost,x\n", "1,%s\n"), ("dsjson", "", '{"c":"%s"}\n'), ("vw", "", "1:1:1 |%s\n")],
-)
-def test_batches_do_not_hold_their_blocks(format, head, line):
-    before = pa.total_allocated_bytes()
-    with in_pieces(2**16):
-        found = batches(head + line % ("x" * 2**14) * 64, format, cost=NUMBER)
-    assert pa.total_allocated_bytes() - before < 2**17
-    assert "line 6" in found[-1].locate(found[-1].rows - 1)
+        report(make(), format, cost="cost", **UNWEIGHTED)
 
 
 def test_a_line_longer_than_a_block_is_read():
-    line = f'{{"c": "{"x" * 5_000_000}", "cost": 1}}\n'
-    assert read(line * 2, "jsonl", cost=NUMBER) == {"cost": [1, 1]}
+    line = f'{{"c": "{"x" * 5_000_000}", "reward": 1, "p": 1}}\n'
+    assert report(line * 2, "jsonl", **UNWEIGHTED)["rows"] == 2

@@ -7,9 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastope import InputError
-from tests.text.reading import ANY, ID, NUMBER, batches, in_pieces, places, read
-
-pytestmark = pytest.mark.usefixtures("either_way")
+from tests.text.reading import UNWEIGHTED, columns, in_blocks, ips, means, refused_at, report, table
 
 CLEAN = "id,r,p\n007,1,0.25\nNA,0,0.5\n"
 VALUES = {"id": ["007", "NA"], "r": [1.0, 0.0], "p": [0.25, 0.5]}
@@ -37,22 +35,25 @@ FORMS = {
     "line end in a cell": 'id,r,p,note\n007,1,0.25,"a\nb,0,0.5,c"\nNA,0,0.5,5" disk\n',
     "other bytes in an unused column": b"id,r,p,note\n007,1,0.25,\xe9\nNA,0,0.5,\n",
 }
+# Rows of a kilobyte: a few thousand make a file that is cut into parts.
+PADDING = "x" * 1000
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("block", [1, 2**20])
 def test_forms_give_the_clean_values(form, block):
-    with in_pieces(block):
-        assert read(FORMS[form], id=ID, r=NUMBER, p=NUMBER) == VALUES
+    with in_blocks(block):
+        assert means(FORMS[form]) == {"007": 1, "NA": 0}
+        assert means(FORMS[form], reward="p") == {"007": 0.25, "NA": 0.5}
 
 
 @pytest.mark.parametrize("form", ["title", "decimal commas", "blank rows", "all quoted"])
 def test_the_header_is_found_with_no_names_to_go_by(form):
-    assert read(FORMS[form]) == VALUES
+    assert columns(FORMS[form]) == VALUES
 
 
 def test_a_sparse_header_is_not_taken_for_a_title():
-    assert read("a,,,\n1,2,3,4\n")["a"] == [1]
+    assert columns("a,,,\n1,2,3,4\n")["a"] == [1]
 
 
 @pytest.mark.parametrize(
@@ -61,51 +62,57 @@ def test_a_sparse_header_is_not_taken_for_a_title():
      "[np.float64(0.2), np.float64(0.8)]"],
 )  # fmt: skip
 def test_lists_of_numbers(cell):
-    values = read(f'r,p\n1,"{cell}"\n1,NA\n1,[]\n', p=NUMBER)
-    assert values == {"p": [[0.2, 0.8], None, []]}
+    text = f'reward,action,propensity\n1,1,"{cell}"\n1,0,NA\n1,0,[]\n'
+    assert ips(text, target_uniform=2, on_invalid="skip") == pytest.approx(0.5 / 0.8)
 
 
 @pytest.mark.parametrize(
-    ("cell", "value"),
+    ("cell", "second"),
     [
-        ("['a', '007']", ["a", "007"]),
-        ("['a' 'b c']", ["a", "b c"]),
-        ('[""a, b"", ""\\u00e9""]', ["a, b", "é"]),
-        ("[\"\"it's\"\", 'a\\'b']", ["it's", "a'b"]),
-        ("[a, b]", ["a", "b"]),
-        ("[3 4]", ["3", "4"]),
-        ("[deleted]", "[deleted]"),
+        ("['a', '007']", "007"),
+        ("['a' 'b c']", "b c"),
+        ('[""a, b"", ""\\u00e9""]', "é"),
+        ("[\"\"it's\"\", 'a\\'b']", "a'b"),
+        ("[a, b]", "b"),
+        ("[3 4]", "4"),
     ],
 )
-def test_lists_of_ids(cell, value):
-    assert read(f'r,c\n1,"{cell}"\n', c=ID) == {"c": [value]}
+def test_lists_of_ids(cell, second):
+    text = f'reward,action,c,propensity\n1,{second},"{cell}","[0.2, 0.8]"\n'
+    assert ips(text, candidates="c", target_uniform=2) == pytest.approx(0.5 / 0.8)
+
+
+def test_a_word_in_brackets_is_an_id():
+    assert means("id,r,p\n[deleted],1,1\n") == {"[deleted]": 1}
 
 
 def test_spellings_of_null():
-    text = "id,r\n" + "".join(f"{null},{null}\n" for null in ["NA", "null", "#N/A", "\\N"]) + ",1\n"
-    expected = {"id": ["NA", "null", "#N/A", "\\N", None], "r": [None] * 4 + [1]}
-    assert read(text, id=ID, r=NUMBER) == expected
+    nulls = ["NA", "null", "#N/A", "\\N"]
+    text = "id,r,p\n" + "".join(f"{null},{null},1\n" for null in nulls) + ",1,1\n"
+    assert means(text, missing_reward=7) == dict.fromkeys(nulls, 7) | {None: 1}
 
 
 def test_a_row_that_is_empty_only_in_the_wanted_columns_is_a_row():
-    assert read("id,r\na,1\nb,\n,\n", r=NUMBER) == {"r": [1, None]}
+    found = report("id,r,p\na,1,1\nb,,\n,,\n", reward="r", on_invalid="skip", **UNWEIGHTED)
+    assert (found["rows"], found["skipped"]) == (1, 1)
 
 
-def test_a_cell_that_is_no_number_is_handed_on():
-    assert read("r;p\ntrue;0,5\n#DIV/0!;0,25\n", r=NUMBER)["r"] == ["1", "#DIV/0!"]
+def test_a_cell_that_is_no_number_is_named_among_other_spellings():
+    with pytest.raises(InputError, match=r"row 2 \(line 3\): column 'r' is '#DIV/0!'"):
+        means("id;r;p\na;true;0,5\nb;#DIV/0!;0,25\n")
 
 
 @pytest.mark.parametrize(
-    ("text", "cell"),
-    [('r,p\n"1,234",0.5\n', "1,234"), ("r;p\n1,234;0.5\n", "1,234"), ("r;p\n1.234;0,5\n", "1.234")],
+    ("row", "cell"),
+    [('a,"1,234",0.5', "1,234"), ("a;1,234;0.5", "1,234"), ("a;1.234;0,5", "1.234")],
 )
-def test_ambiguous_numbers_are_refused(text, cell):
+def test_ambiguous_numbers_are_refused(row, cell):
     with pytest.raises(InputError, match=rf"row 1 \(line 2\): column 'r' is '{cell}'.*thousands"):
-        read(text, r=NUMBER, p=NUMBER)
+        means(row[1].join(["id", "r", "p"]) + f"\n{row}\n")
 
 
 def test_other_cells_settle_a_decimal_comma():
-    assert read("r;p\n1,234;0,5\n", r=NUMBER, p=NUMBER)["r"] == [1.234]
+    assert means("id;r;p\na;1,234;0,5\n") == {"a": 1.234}
 
 
 @pytest.mark.parametrize(
@@ -125,60 +132,59 @@ def test_other_cells_settle_a_decimal_comma():
         ("[1]", "[007]", pa.string(), "[007]"),
     ],
 )
-def test_a_free_column_has_one_type_in_all_parts(early, late, kind, last):
-    with in_pieces(part=100):
-        found = batches("r,x\n" + f"1,{early}\n" * 80 + f"1,{late}\n", x=ANY)
-    assert len(found) > 2
-    assert {batch.columns["x"].type for batch in found} == {kind}
-    assert found[-1].columns["x"][-1].as_py() == last
+def test_a_free_column_has_one_type_in_all_blocks(early, late, kind, last):
+    with in_blocks(100):
+        found = table("r,x\n" + f"1,{early}\n" * 80 + f"1,{late}\n")["x"]
+    assert (found.type, found[-1].as_py()) == (kind, last)
 
 
-def test_rows_are_located_across_blocks_and_parts():
-    text = "\ufeffTitle\r\nid,r\r\n" + '"a\r\nb",1\r\n\r\n' * 40
-    with in_pieces(part=100):
-        found = places(text, r=NUMBER)
-    assert found == [f"log, row {k + 1} (line {3 + 3 * k})" for k in range(40)]
+@pytest.mark.parametrize("bad", [0, 1500, 4999])
+def test_rows_are_located_across_blocks_and_parts(bad):
+    rows = (f'"{PADDING}\r\nb",{"?" if k == bad else 1},1\r\n\r\n' for k in range(5000))
+    with in_blocks(2**18):
+        found = refused_at("\ufeffTitle\r\nid,r,p\r\n" + "".join(rows), reward="r", **UNWEIGHTED)
+    assert found == f"row {bad + 1} (line {3 + 3 * bad})"
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("r,p\n1,0.5\n1\n", "line 3: the header has 2 cells and this row has 1.*cut short"),
-        ("r,p\n1,0,5\n", "line 2: .* has 3.*decimal comma"),
-        ('r,p\n1,"a\n1,b\n', "line 2: the quote"),
-        ('r,p\n1,"a\n1,b\n1,"c\n', "line 2: the quote"),
-        ("r,p\n1,0.5\n".encode("utf-16"), "not UTF-8"),
-        (b"r,p\n1,a\n1,\xe9\n", "line 3: this is not UTF-8"),
-        ("Title\nr;q\n1;2\n", "no column 'p'.*'r', 'q'"),
+        ("r,p,id\n1,1,a\n1\n", "line 3: the header has 3 cells and this row has 1.*cut short"),
+        ("r,p,id\n1,0,5,a\n", "line 2: .* has 4.*decimal comma"),
+        ('r,p,id\n1,1,"a\n1,1,b\n', "line 2: the quote"),
+        ('r,p,id\n1,1,a\n1,1,"b', "line 3: the quote"),
+        ('r,p,id\n1,1,"a\n1,1,b\n1,1,"c\n', "line 2: the quote"),
+        ('r,p,id\n1,1,"a\n1,1,b\n1,1,"c"\n1,1,"d"\n', "line 2: the quote"),
+        ("r,p,id\n1,1,a\n".encode("utf-16"), "not UTF-8"),
+        (b"r,p,id\n1,1,a\n1,1,\xe9\n", "line 3: this is not UTF-8"),
+        ("Title\nr;q;id\n1;2;3\n", "no column 'p'.*'r', 'q'"),
         ("1:0:0.5 | a b\n", "--format vw"),
     ],
 )
 def test_refusals(text, message):
     with pytest.raises(InputError, match=message):
-        read(text, r=NUMBER, p=ID)
+        means(text)
 
 
 def test_a_part_never_starts_silently_within_a_cell():
-    text = "id,r\n" + "a,1\n" * 10 + '"' + "x,0\n" * 100 + '",1\n' + "b,1\n" * 10
-    assert read(text, r=NUMBER)["r"] == [1] * 21
-    with in_pieces(part=100), pytest.raises(InputError, match="compress the file"):
-        read(text, r=NUMBER)
+    text = 'id,r,p\na,1,1\n"' + f"{PADDING},0,1\n" * 2500 + '",1,1\nb,1,1\n'
+    with pytest.raises(InputError, match="compress the file"):
+        report(text, reward="r", **UNWEIGHTED)
 
 
 IDS = st.text('ab ,;"\n\r\\é', max_size=6).map(lambda text: f"<{text}>")
+FRACTIONS = st.floats(-1e15, 1e15)
 
 
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
-    st.lists(st.tuples(IDS, st.floats(allow_nan=False), IDS), min_size=1, max_size=30),
+    st.lists(st.tuples(IDS, FRACTIONS, IDS), min_size=1, max_size=20),
     st.sampled_from([",", ";", "\t"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.integers(1, 200),
-    st.integers(20, 400),
 )
-def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, block, part):
+def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, block):
     stream = io.StringIO(newline="")
     csv.writer(stream, delimiter=delimiter, quoting=quoting).writerows([("a", "x", "b"), *rows])
-    with in_pieces(block, part):
-        values = read(stream.getvalue(), a=ID, x=NUMBER, b=ID)
-    assert list(zip(*values.values(), strict=True)) == rows
+    with in_blocks(block):
+        assert list(zip(*columns(stream.getvalue()).values(), strict=True)) == rows

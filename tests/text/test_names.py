@@ -1,42 +1,35 @@
-import pyarrow as pa
 import pytest
 
 from fastope import InputError
-from fastope.logs.batch import Request
-from fastope.logs.names import select_columns
-from tests.text.reading import ID, NUMBER
-
-
-def sources(names, **columns):
-    return select_columns(Request(columns), names, "log").sources
+from tests.text.reading import ips
 
 
 def test_an_exact_name_comes_before_one_in_another_case():
-    assert sources(["Reward", "reward"], reward=NUMBER) == {"reward": "reward"}
-    assert sources([" REWARD "], reward=NUMBER) == {"reward": " REWARD "}
+    assert ips("Reward,reward,propensity,target\n0,1,1,1\n") == 1
+    assert ips(" REWARD ,propensity,target\n1,1,1\n") == 1
 
 
 @pytest.mark.parametrize("wanted", ["p", "p_*", "P_*"])
 def test_spread_columns_join_in_numeric_order(wanted):
-    table = pa.record_batch({f"p_{k}": [k, k + 0.5 if k % 2 else k] for k in range(10, -1, -1)})
-    selection = select_columns(Request({wanted: NUMBER}), table.schema.names, "log")
-    assert selection.assemble(table.column)[wanted][0].as_py() == list(range(11))
+    header = ",".join(f"p_{k}" for k in range(10, -1, -1))
+    text = f"reward,action,target,{header}\n1,10,0.25,0.5{',0.05' * 10}\n"
+    assert ips(text, propensity=wanted) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
-    ("names", "columns", "message"),
+    ("header", "message"),
     [
-        (["Reward", "REWARD"], {"reward": NUMBER}, "differ only in letter case"),
-        (["a", "a"], {"a": ID}, "2 columns named 'a'"),
-        (["p_0", "p_2"], {"p": NUMBER}, "no gap"),
-        (["p_1", "p_2"], {"p": NUMBER}, "no column 'p'"),
-        (["rewards", "x"], {"reward": NUMBER}, "Did you mean 'rewards'.*'rewards', 'x'"),
+        ("Reward,REWARD,propensity", "differ only in letter case"),
+        ("reward,reward,propensity", "2 columns named 'reward'"),
+        ("reward,propensity_0,propensity_2", "no gap"),
+        ("reward,propensity_1,propensity_2", "no column 'propensity'"),
+        ("rewards,x,propensity", "Did you mean 'rewards'.*'rewards', 'x'"),
     ],
 )
-def test_refusals(names, columns, message):
+def test_refusals(header, message):
     with pytest.raises(InputError, match=message):
-        sources(names, **columns)
+        ips(f"{header}\n1,1,1\n", target_uniform=2)
 
 
 def test_a_repeated_name_that_is_not_read_does_no_harm():
-    assert sources(["x", "x", "a"], a=ID) == {"a": "a"}
+    assert ips("x,x,reward,propensity,target\n0,0,1,1,1\n") == 1

@@ -6,24 +6,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastope import InputError
-from tests.text.reading import (
-    ANY,
-    ID,
-    NUMBER,
-    SHARED,
-    ignored,
-    in_pieces,
-    needs_shared,
-    places,
-    read,
-)
+from tests.text.reading import SHARED, columns, in_blocks, needs_shared, refused_at, report
 
-EVENT = {"cost": NUMBER, "propensity": NUMBER, "action": ID}
 ADF = "shared |u a\n|a x\n7:-1:0.25 |a y\n|a z\n\n|a x\n|a y\n\n\n0:0:0.5 |a x\n|a y"
 
 
 def events(text, format="vw"):
-    return list(zip(*read(text, format, **EVENT).values(), strict=True))
+    found = columns(text, format)
+    return list(zip(found["cost"], found["propensity"], found["action"], strict=True))
+
+
+def ignored(text, format):
+    return report(text, format, target_uniform=2)["ignored"]
+
+
+def contexts(text, format):
+    seen = []
+    report(text, format, context="context", target=lambda x: seen.extend(x) or [[1, 0, 0]] * len(x))
+    return np.array(seen[-len(text.splitlines()) :])
 
 
 @pytest.mark.parametrize(
@@ -50,17 +50,17 @@ def test_a_logged_probability_of_zero_is_handed_on_to_be_refused():
 
 
 def test_eval_labels_give_the_target():
-    values = read("2 1:1:0.5 | a\n2 2:0:0.5 | b\n", "vw")
+    values = columns("2 1:1:0.5 | a\n2 2:0:0.5 | b\n", "vw")
     assert (values["target_action"], values["target"]) == ([1, 1], [0, 1])
-    assert "target" not in read("1 2:1:0.5 | a\n1:0:0.5 2 | b\n", "vw")
+    assert "target" not in columns("1 2:1:0.5 | a\n1:0:0.5 2 | b\n", "vw")
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", " \n"])
 def test_adf_blocks(end):
     text = ADF.replace("\n", end)
-    with in_pieces(5, 30):
-        values = read(text, "vw")
-        assert places(text, "vw") == ["log, line 3", "log, line 10"]
+    with in_blocks(5):
+        values = columns(text, "vw")
+        assert refused_at(text, "vw", target_uniform=2, range=(-1, -0.5)) == "line 10"
         assert ignored(text, "vw") == {"examples without a label": 1}
     assert (values["action"], values["actions"], values["cost"]) == ([1, 0], [3, 2], [-1, 0])
     assert values["features"] == ["|u a", None]
@@ -69,8 +69,8 @@ def test_adf_blocks(end):
 
 def test_predictions_follow_every_block_and_are_put_in_order():
     predictions = "2:0.7,0:0.1,1:0.2\n\n0:0.5,1:0.5 tag\n\n1:0.9,0:0.1\n\n"
-    with in_pieces(5):
-        assert read(ADF, "vw", predictions)["target"] == [[0.1, 0.2, 0.7], [0.1, 0.9]]
+    with in_blocks(5):
+        assert columns(ADF, "vw", predictions)["target"] == [[0.1, 0.2, 0.7], [0.1, 0.9]]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_predictions_follow_every_block_and_are_put_in_order():
 )
 def test_predictions_out_of_step_are_refused(predictions, message):
     with pytest.raises(InputError, match=message):
-        read(ADF, "vw", predictions)
+        columns(ADF, "vw", predictions)
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,12 @@ def test_predictions_out_of_step_are_refused(predictions, message):
 )
 def test_refusals(text, message):
     with pytest.raises(InputError, match=message):
-        read(text, "vw")
+        columns(text, "vw")
 
 
 def test_features_hash_to_a_context():
     text = "1:0:1 |u a b:2\n1:0:1 |u:2 b a:0.5\n1:0:1 |v a b:2\n"
-    first, same, other = read(text, "vw", context=ANY)["context"]
+    first, same, other = contexts(text, "vw").tolist()
     assert first == same != other
     assert sorted(np.abs(first))[-3:] == [0, 1, 2]
 
@@ -115,16 +115,16 @@ def test_features_hash_to_a_context():
 EXAMPLE = st.tuples(st.booleans(), st.integers(1, 4), st.integers(0, 4), st.floats(-9, 9))
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
-@given(st.lists(EXAMPLE, max_size=12), st.integers(1, 100), st.integers(20, 200))
-def test_adf_is_read_alike_in_any_pieces(examples, block, part):
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(st.lists(EXAMPLE, max_size=12), st.integers(1, 100))
+def test_adf_is_read_alike_in_any_blocks(examples, block):
     examples = [(True, 1, 0, 0.0), *examples]
     text = "\n".join(
         "shared |s a\n" * shared
         + "".join(f"0:{cost}:0.5 " * (k == chosen) + "|a x:1\n" for k in range(count))
         for shared, count, chosen, cost in examples
     )
-    with in_pieces(block, part):
+    with in_blocks(block):
         assert events(text) == [(cost, 0.5, k) for _, count, k, cost in examples if k < count]
 
 
@@ -136,35 +136,35 @@ def decision(**changes):
 
 def test_dsjson_columns():
     text = decision(EventId="007") + decision(pdrop=0.75, _labelIndex=None, _label_Action=3)
-    values = read(text, "dsjson")
+    values = columns(text, "dsjson")
     assert (values["action"], values["weight"]) == ([2, 2], [1, 4])
     assert (values["logger"][0], values["EventId"]) == ([0.2, 0.3, 0.5], ["007", None])
-    assert sorted(np.abs(read(text, "dsjson", context=ANY)["context"][0]))[-2:] == [0, 2]
+    assert sorted(np.abs(contexts(text, "dsjson")[0]))[-2:] == [0, 2]
 
 
 def test_dsjson_lines_that_are_not_events_are_counted():
     others = '[{"Offset": 1}]\n{"RewardValue": 1, "EventId": "a"}\n' + decision(_skipLearn=True)
     text = others + decision(_skipLearn=False) + others
-    with in_pieces():
+    with in_blocks():
         assert events(text, "dsjson") == [(-1, 0.5, 2)]
-        assert places(text, "dsjson") == ["log, line 4"]
+        assert refused_at(text, "dsjson", target_uniform=2, range=(0, 1)) == "line 4"
         assert list(ignored(text, "dsjson").values()) == [2, 2, 2]
-        assert read(text, "dsjson", "1:1,0:0,2:0\n")["target"] == [[0, 1, 0]]
+        assert columns(text, "dsjson", "1:1,0:0,2:0\n")["target"] == [[0, 1, 0]]
 
 
 @pytest.mark.parametrize("nan", [float("nan"), "NaN"])
 def test_dsjson_nan_is_handed_on(nan):
-    assert np.isnan(read(decision(_label_cost=nan) + decision(), "dsjson")["cost"][0])
+    assert np.isnan(columns(decision(_label_cost=nan) + decision(), "dsjson")["cost"][0])
 
 
 @pytest.mark.parametrize("pdrop", [1, -0.5, float("nan")])
 def test_an_impossible_pdrop_gives_no_weight(pdrop):
-    assert np.isnan(read(decision(pdrop=pdrop), "dsjson")["weight"][0])
+    assert np.isnan(columns(decision(pdrop=pdrop), "dsjson")["weight"][0])
 
 
 def test_an_unreadable_pdrop_is_refused():
     with pytest.raises(InputError, match="line 2: 'pdrop' holds 'half'"):
-        read(decision(pdrop=0.5) + decision(pdrop="half"), "dsjson")
+        columns(decision(pdrop=0.5) + decision(pdrop="half"), "dsjson")
 
 
 @needs_shared

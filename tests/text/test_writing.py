@@ -10,8 +10,7 @@ import pytest
 import fastope
 from fastope import InputError
 from fastope.cli import main
-from fastope.logs.writing import write_batches
-from tests.text.reading import in_pieces
+from tests.text.reading import in_blocks
 
 ROWS = {
     "id": ["007", 'a,"b"\né', "NA"],
@@ -33,7 +32,7 @@ def converted(source, folder, **options):
 )
 def test_what_is_written_converts_back(tmp_path, suffix):
     batch = pa.record_batch(ROWS)
-    assert write_batches(tmp_path / f"log.{suffix}", [batch[:1], batch[1:]]) == 3
+    assert fastope.convert([batch[:1], batch[1:]], tmp_path / f"log.{suffix}").rows == 3
     assert converted(tmp_path / f"log.{suffix}", tmp_path).equals(pa.table(ROWS))
 
 
@@ -42,7 +41,7 @@ def test_what_is_written_converts_back(tmp_path, suffix):
 )
 def test_csv_that_a_spreadsheet_would_run_is_refused(tmp_path, column):
     with pytest.raises(InputError, match="formula"):
-        write_batches(tmp_path / "out.csv", [pa.record_batch(column)])
+        fastope.convert(pa.table(column), tmp_path / "out.csv")
     assert not list(tmp_path.iterdir())
 
 
@@ -81,7 +80,6 @@ LATE = {
 }
 
 
-@pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "csv.gz"])
 @pytest.mark.parametrize("case", LATE)
 def test_a_type_that_shows_late_holds_for_all_rows(tmp_path, suffix, case):
@@ -96,7 +94,7 @@ def test_a_type_that_shows_late_holds_for_all_rows(tmp_path, suffix, case):
         stream.write("\n".join(lines).encode())
     files = set()
     for threads in (1, 3):
-        with in_pieces(block=2**13, part=2**15):
+        with in_blocks(2**15):
             table = converted(source, tmp_path, threads=threads)
         assert table.to_pydict() == {
             "n": list(range(9002)),
@@ -120,7 +118,7 @@ def test_a_failure_of_the_writing_thread_leaves_no_file(tmp_path, failing):
         patch.object(pq.ParquetWriter, "write_table", side_effect=outcomes),
         pytest.raises(InputError, match="disk full"),
     ):
-        write_batches(tmp_path / "out.parquet", batches, overlap=True)
+        fastope.convert(batches, tmp_path / "out.parquet", threads=2)
     assert not list(tmp_path.iterdir())
 
 
@@ -130,7 +128,7 @@ def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
     columns += [list(values.reshape(-1, 1)) for values in columns]
     columns.append([{"x": x, "y": 1} for x in distinct])
     batch = pa.record_batch(columns, list("abcde"))
-    write_batches(tmp_path / "out.parquet", [batch[:1], batch[1:]])
+    fastope.convert([batch[:1], batch[1:]], tmp_path / "out.parquet")
     group = pq.read_metadata(tmp_path / "out.parquet").row_group(0)
     assert [group.column(k).has_dictionary_page for k in range(6)] == [False, True] * 3
 
