@@ -21,7 +21,6 @@ from fastope.options.reading import ConvertOptions, PredictedSourceOptions
 from fastope.storage import FilePath
 
 _EVERYTHING = Request({}, everything=True)
-_HASTILY = Request({}, everything=True, hasty=True)
 
 Types = dict[str, pa.DataType]
 
@@ -57,21 +56,16 @@ def convert(options: ConvertOptions) -> Conversion:
     refuse_own_source(options.source, log, out)
     log, threads = Rewrite(options).of_log(log), thread_count(options.threads)
     try:
-        if log.portable:
-            with suppress(InputError):  # if the types were not the cause, it is raised again below
-                return _write(log, out, _HASTILY, None, threads)
-        return _write(log, out, _EVERYTHING, None, threads)
+        return _write(log, out, None, threads)
     except _OtherTypes as other:
         if not log.repeatable:
             raise InputError(
                 f"{other}, and {log.name} can be read only once. Save it to files first."
             ) from None
-    return _write(log, out, _EVERYTHING, _widest_types(log, threads), threads)
+    return _write(log, out, _widest_types(log, threads), threads)
 
 
-def _write(
-    log: Log, out: FilePath, request: Request, types: Types | None, threads: int
-) -> Conversion:
+def _write(log: Log, out: FilePath, types: Types | None, threads: int) -> Conversion:
     ignored: Counter[str] = Counter()
     # The format's own columns, such as DSJSON's weight, stay the defaults of the new file.
     metadata = {DEFAULTS_KEY: json.dumps(dict(log.defaults))} if log.defaults else None
@@ -84,7 +78,7 @@ def _write(
                 types = types or {name: array.type for name, array in batch.columns.items()}
                 yield _fitted(batch, types).replace_schema_metadata(metadata)
 
-    with closing(batches_in_order(log, request, threads)) as batches:
+    with closing(batches_in_order(log, _EVERYTHING, threads)) as batches:
         rows = write_batches(out, fitted(batches), overlap=threads > 1)
     return Conversion(rows, list(types or ()), dict(ignored))
 

@@ -30,8 +30,8 @@ class Request:
     indexes: frozenset[str] = frozenset()
     # Also give every other column, as Kind.ANY.
     everything: bool = False
-    # Spares text a pass: its first lines give its types, and a later misfit is an InputError.
-    hasty: bool = False
+    # A damaged line of text becomes an invalid row, instead of an error.
+    skip_invalid: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
     # Cores that a reader may use for a split: more than one where a log has few splits.

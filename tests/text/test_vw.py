@@ -22,8 +22,13 @@ def ignored(text, format):
 
 def contexts(text, format):
     seen = []
-    report(text, format, context="context", target=lambda x: seen.extend(x) or [[1, 0, 0]] * len(x))
-    return np.array(seen[-len(text.splitlines()) :])
+
+    def target(batch):
+        seen.extend(batch["context"].to_pylist())
+        return [1.0] * len(batch)
+
+    report(text, format, context="context", target=target)
+    return np.array(seen)
 
 
 @pytest.mark.parametrize(

@@ -9,24 +9,26 @@ import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.arrays import Bytes, has_byte, pooled, where_byte
+from fastope.logs.arrays import Bytes, between, has_byte, where_byte
+from fastope.logs.batch import Batch, Request
 from fastope.logs.formats import LogFile
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
 BLOCK_BYTES = 2**22
-# A file is cut into about this many parts, as far as the limits on their size allow.
+# A file is cut into about this many parts, as far as the limits on their size allow. Checkpoints
+# count parts, so these numbers and each `next_start` belong to the checkpoint format.
 PARTS = 8
 PART_BYTES = range(2**21, 2**24)
 LINE_END = re.compile(rb"\r\n?|\n")
-_FINDINGS_KEPT = 64
 
 T = TypeVar("T")
 
@@ -39,10 +41,6 @@ class Framing:
     def last_end(self, data: Bytes) -> int:
         """Where the last whole record ends, or 0. `data` starts with a record."""
         return search_back(data, lambda tail: tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1)
-
-    def overflows(self, data: Bytes) -> bool:
-        """Whether a record that has not ended yet is already past a limit."""
-        return len(data) > MAX_LINE_BYTES + 1
 
     def next_start(self, data: Bytes) -> int | None:
         """Where a record starts in `data`, which starts anywhere; None if more must be seen."""
@@ -60,7 +58,7 @@ class Part:
     start: int
     stop: int
     # The same for the parts of one cut, which share what they find out about their file.
-    family: str = field(compare=False, repr=False)
+    cut_id: str = field(compare=False, repr=False)
 
 
 def cut_into_parts(file: LogFile) -> list[Part | None]:
@@ -69,68 +67,58 @@ def cut_into_parts(file: LogFile) -> list[Part | None]:
     if count < 2:
         return [None]
     count += count % 2
-    family = secrets.token_hex(8)
-    return [Part(size * k // count, size * (k + 1) // count, family) for k in range(count)]
+    cut_id = secrets.token_hex(8)
+    return [Part(size * k // count, size * (k + 1) // count, cut_id) for k in range(count)]
 
 
-class Block(NamedTuple):
-    data: Bytes
-    text: "Text"
-    start: int = 0  # in the file
-    lines_before: int | None = 0  # None in a part, where counting waits for a message
-    last: bool = True  # of its part
+class Position(NamedTuple):
+    """Names the lines of a block without holding its bytes."""
 
-    def line_at(self, offset: int) -> int:
-        before = self.lines_before
-        if before is None:
-            before = self.text.count_before(
-                self.start, "lines", 0, LINES, lambda b: count_lines(b.data)
-            )
-        return before + count_lines(self.data[:offset]) + 1
+    file: str
+    # A part counts the lines before it only when a message needs them.
+    lines_before_part: Callable[[], int] = int
+    lines_within_part: int = 0
 
-    def where(self, offset: int) -> str:
-        return f"{self.text.name}, line {self.line_at(offset)}"
+    def number(self, line: int) -> int:
+        return self.lines_before_part() + self.lines_within_part + int(line) + 1
 
-    def row_lines(self, starts_of: Callable[["Block"], np.ndarray]) -> Callable[[int], int]:
-        """Finds a row's line without holding the block: many blocks may join in one batch."""
-        if self.text.size is None:
-            within = np.searchsorted(line_stops(self.data), starts_of(self), side="right")
-            return (within + self.line_at(0)).item
-        emptied, size = self._replace(data=b""), len(self.data)
+    def where(self, line: int) -> str:
+        return f"{self.file}, line {self.number(line)}"
 
-        def line_of(row: int) -> int:
-            block = emptied._replace(data=emptied.text.reread(emptied.start, size))
-            return block.line_at(int(starts_of(block)[row]))
-
-        return line_of
-
-    def locator(self, starts: np.ndarray) -> Callable[[int], str]:
-        """Names the line of each row, given the offsets at which they start."""
-        name, line_of = self.text.name, self.row_lines(lambda _: starts)
-        return lambda row: f"{name}, line {line_of(row)}"
-
-    def decode(self, cells: pa.Array, offset_of: Callable[[int], int]) -> pa.Array:
-        """Binary cells as text."""
-        try:
-            return cells.cast(pa.string())
-        except pa.ArrowInvalid:
-            bad = (k for k, cell in enumerate(cells.to_pylist()) if cell and not is_utf8(cell))
-            raise not_utf8(self.where(offset_of(next(bad)))) from None
+    def locator(self, lines: np.ndarray) -> Callable[[int], str]:
+        """Names each row, given the line of the block that it is on."""
+        return lambda row: self.where(lines[row])
 
 
-class Text:
-    """An open file. `head` holds its first lines, and `whole` says whether those are all."""
+class Block:
+    """Whole records. Arrow may drop a buffer on a thread of its own, so Python must not own it."""
+
+    def __init__(self, buffer: pa.Buffer, position: Position) -> None:
+        self.buffer, self.data, self.position = buffer, _view(buffer), position
+        self._line_ends = _line_ends(self.data)
+
+    def count_lines(self) -> int:
+        return int(np.count_nonzero(self._line_ends))
+
+    def line_offsets(self) -> np.ndarray:
+        """Where each line starts, and then where the last one stops."""
+        return np.append(0, np.flatnonzero(self._line_ends) + 1)
+
+    def lines(self) -> pa.Array:
+        """Each line as text, with its end."""
+        return decode(between(self.buffer, self.line_offsets()), self.position.where)
+
+
+class TextFile:
+    """An open file. `is_small` says that `head` gives all of it."""
 
     def __init__(self, file: LogFile, stream: Any = None) -> None:
-        self.name, self.size, self._file = file.name, file.size, file
+        self.name, self._file = file.name, file
         self._resources = ExitStack()
         self._stream = stream or self._resources.enter_context(file.open())
         self._spool: str | None = None
-        self._counts: dict[str, dict[int, int]] = {}
-        self._start, self.whole = b"", False
+        self._start, self.is_small = b"", False
         self._read_start(HEAD_BYTES)
-        if self._start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise not_utf8(self.name)
         self._mark = len(codecs.BOM_UTF8) if self._start.startswith(codecs.BOM_UTF8) else 0
 
     def __enter__(self) -> Self:
@@ -139,90 +127,97 @@ class Text:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def head(self, lines: int = 16) -> bytes:
+    def head(self, lines: int = 16) -> Block:
         """Whole lines from the start: at least this many, unless they are very long."""
-        while not self.whole and len(self._start) < MAX_LINE_BYTES:
-            if count_lines(self._start) > lines:
+        while not self.is_small and len(self._start) < MAX_LINE_BYTES:
+            if _line_ends(self._start).sum() > lines + 1:
                 break
             self._read_start(len(self._start))
-        end = len(self._start) if self.whole else LINES.last_end(self._start)
-        if not end and not self.whole:
+        end = len(self._start) if self.is_small else LINES.last_end(self._start)
+        if not end and not self.is_small:
             raise _too_long(f"{self.name}, line 1", LINES)
-        return self._start[self._mark : end]
+        return Block(arrow_copy(self._start[self._mark : end]), Position(self.name))
 
-    def again(self) -> "Text":
-        """The same file, opened anew. A pipe is first copied to a temporary file."""
-        if self.whole:
-            return Text(self._file, pa.BufferReader(self._start))
+    def reopen(self) -> "TextFile":
+        """For a further pass. A pipe is first copied to a temporary file."""
+        if self.is_small:
+            return TextFile(self._file, pa.BufferReader(self._start))
         if self._file.repeatable:
-            return Text(self._file)
+            return TextFile(self._file)
         if self._spool is None:
-            self._spool = self._spooled()
-        return Text(self._file, self._resources.enter_context(pa.OSFile(self._spool)))
+            folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="fastope-"))
+            self._spool = f"{folder}/input"
+            with open(self._spool, "wb") as copy:
+                copy.write(self._start)
+                shutil.copyfileobj(self._stream, copy, BLOCK_BYTES)
+            self._stream = self._resources.enter_context(pa.OSFile(self._spool))
+            self._stream.seek(len(self._start))
+        return TextFile(self._file, self._resources.enter_context(pa.OSFile(self._spool)))
 
     def blocks(self, part: Part | None, framing: Framing, skip: int = 0) -> Iterator[Block]:
         """The records of a part, or of the file, that follow the first `skip` bytes of `head`."""
-        first = self.skipped(skip)
+        first = self._mark + skip
+        if first > len(self._start):
+            self._read_start(first)
+        position = Position(
+            self.name, lines_within_part=len(self._start[self._mark : first].splitlines())
+        )
         if part is None:
-            left, lines = 0 if self.whole else math.inf, count_lines(self._start[:first])
-            return self._blocks(first, self._start[first:], left, framing, lines)
+            left = 0 if self.is_small else math.inf
+            return self._blocks(self._start[first:], left, framing, position)
         start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
         if stop < start:
             raise InputError(
                 f"{self.name}: cannot tell where rows start around byte {stop:,}. Compress the "
                 "file, so that it is read in one piece."
             )
-        self._counts = once_for_file(part, "counts", dict)
-        return self._between(start, stop, framing)
 
-    def skipped(self, skip: int) -> int:
-        """The file's offset of an offset in `head`."""
-        return self._mark + skip
+        def lines_before() -> int:
+            return self.count_before(part, framing, skip, "lines", Block.count_lines)
 
-    def reread(self, start: int, size: int) -> bytes:
-        with self._file.open() as stream:
-            return stream.read_at(size, start)
+        self._stream.seek(start)
+        position = position._replace(lines_before_part=lines_before)
+        return self._blocks(b"", stop - start, framing, position)
 
     def count_before(
-        self, stop: int, what: str, first: int, framing: Framing, count: Callable[[Block], int]
+        self, part: Part, framing: Framing, skip: int, what: str, count: Callable[[Block], int]
     ) -> int:
-        """Count lines or rows from `first` to a block, going on from the nearest earlier count."""
-        counts = self._counts.setdefault(what, {first: 0})
-        start = max(offset for offset in list(counts) if offset <= stop)
-        with self.again() as text:
-            blocks = text._between(start, stop, framing)
-            counts[stop] = counts[start] + sum(map(count, blocks))
-        return counts[stop]
+        """Count the lines or rows before a part, going on from the nearest earlier count."""
+        counts = once_for_file(part, what, lambda: {0: 0})
+        if part.start not in counts:
+            start = max(offset for offset in list(counts) if offset < part.start)
+            with self.reopen() as text:
+                blocks = text.blocks(replace(part, start=start, stop=part.start), framing, skip)
+                counts[part.start] = counts[start] + sum(map(count, blocks))
+        return counts[part.start]
 
-    def _between(self, start: int, stop: int, framing: Framing) -> Iterator[Block]:
-        self._stream.seek(start)
-        return self._blocks(start, b"", stop - start, framing, None)
-
-    def _read_start(self, wanted: int) -> None:
-        start, self.whole = _read_on(self._stream, self._start, wanted)
-        self._start = bytes(start)
+    def _read_start(self, size: int) -> None:
+        more = self._stream.read(size)
+        self._start, self.is_small = self._start + more, len(more) < size
 
     def _blocks(
-        self, start: int, data: Bytes, left: float, framing: Framing, lines: int | None
+        self, data: Bytes, left: float, framing: Framing, position: Position
     ) -> Iterator[Block]:
-        # Nothing runs beside a stream's first read, or beside the parsing of its last block.
-        usual = BLOCK_BYTES if self.size else BLOCK_BYTES // 4
+        """The records in `data` and in the stream's next `left` bytes."""
         while data or left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
-            wanted = int(min(left, max(usual, len(data)), room))
-            data, ended = _read_on(self._stream, data, wanted)
-            left = 0 if ended else left - wanted
-            end = framing.last_end(data) if left > 0 else len(data)
-            if end:
-                block, data = data[:end], data[end:]
-                yield Block(block, self, start, lines, left <= 0)
-                start, lines = start + end, None if lines is None else lines + count_lines(block)
-            elif framing.overflows(data):
-                raise _too_long(Block(data, self, start, lines).where(0), framing)
+            size = int(min(left, max(BLOCK_BYTES, len(data)), room))
+            buffer, filled = arrow_copy(data, spare=size), len(data)
+            data = _view(buffer)
+            while filled < len(data) and (count := self._stream.readinto(data[filled:])):
+                filled += count
+            data, left = data[:filled], left - size if filled == len(data) else 0
+            if end := framing.last_end(data) if left > 0 else len(data):
+                block, data = Block(buffer[:end], position), data[end:]
+                yield block
+                lines = position.lines_within_part + block.count_lines()
+                position = position._replace(lines_within_part=lines)
+            elif len(data) > MAX_LINE_BYTES + 1:
+                raise _too_long(position.where(0), framing)
 
     def _boundary(self, offset: int, first: int, framing: Framing) -> int:
-        size = self.size or 0
+        size = self._file.size or 0
         if offset <= first or offset >= size:
             return max(offset, first)
         wanted = HEAD_BYTES
@@ -234,39 +229,45 @@ class Text:
             wanted *= 2
         return offset + found
 
-    def _spooled(self) -> str:
-        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="fastope-"))
-        path = f"{folder}/input"
-        with open(path, "wb") as copy:
-            copy.write(self._start)
-            shutil.copyfileobj(self._stream, copy, BLOCK_BYTES)
-        self._stream = self._resources.enter_context(pa.OSFile(path))
-        self._stream.seek(len(self._start))
-        return path
-
-
-class _Finding:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.value: Any = None
-
-
-_findings: dict[Hashable, _Finding] = {}
-_findings_lock = threading.Lock()
-
 
 def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) -> T:
     """Find something out about a file, once for all of its parts that this process reads."""
     if part is None:
         return find()
-    with _findings_lock:
-        finding = _findings.setdefault((part.family, question), _Finding())
-        if len(_findings) > _FINDINGS_KEPT:
-            del _findings[next(iter(_findings))]
-    with finding.lock:
-        if finding.value is None:
-            finding.value = find()
-        return finding.value
+    lock, answers = _shared_answer(part.cut_id, question)
+    with lock:
+        if not answers:
+            answers.append(find())
+        return answers[0]
+
+
+@lru_cache(maxsize=64)
+def _shared_answer(cut_id: str, question: Hashable) -> tuple[threading.Lock, list[Any]]:
+    return threading.Lock(), []
+
+
+def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
+    """Equal pieces of at most the requested rows."""
+    if not batch.rows:
+        yield from [batch] if batch.ignored else []
+        return
+    step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
+    locate = batch.locate
+    for start in range(0, batch.rows, step):
+        yield replace(
+            batch,
+            columns={name: array[start : start + step] for name, array in batch.columns.items()},
+            rows=min(step, batch.rows - start),
+            locate=lambda row, start=start: locate(start + row),  # type: ignore[misc]
+            ignored={} if start else batch.ignored,
+        )
+
+
+def arrow_copy(data: Bytes, spare: int = 0) -> pa.Buffer:
+    """A copy in Arrow's memory, with room for more."""
+    buffer = pa.allocate_buffer(len(data) + spare)
+    _view(buffer)[: len(data)] = data
+    return buffer
 
 
 def search_back(data: Bytes, search: Callable[[bytes], int]) -> int:
@@ -276,25 +277,28 @@ def search_back(data: Bytes, search: Callable[[bytes], int]) -> int:
     return start + found if found else search(bytes(data))
 
 
-def count_lines(data: Bytes) -> int:
-    """The number of line ends, of any of the three kinds."""
-    return int(np.count_nonzero(_line_ends(data)))
-
-
-def line_stops(data: Bytes) -> np.ndarray:
-    """The offset after each line and its end, the last line's too if it has no end."""
-    ends = _line_ends(data)
-    ends[-1:] = True
-    return np.flatnonzero(ends) + 1
+def _view(buffer: pa.Buffer) -> memoryview:
+    return memoryview(buffer).cast("B")
 
 
 def _line_ends(data: Bytes) -> np.ndarray:
+    """A mask of each line's last byte, for any of the three kinds of line end, or none."""
     ends = where_byte(data, b"\n")
     if has_byte(data, b"\r"):
         lone_returns = where_byte(data, b"\r")
         np.greater(lone_returns[:-1], ends[1:], out=lone_returns[:-1])
         ends |= lone_returns
+    ends[-1:] = True
     return ends
+
+
+def decode(cells: pa.Array, where: Callable[[int], str]) -> pa.Array:
+    """Binary cells as text."""
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowInvalid:
+        bad = (k for k, cell in enumerate(cells.to_pylist()) if cell and not is_utf8(cell))
+        raise not_utf8(where(next(bad))) from None
 
 
 def is_utf8(data: bytes) -> bool:
@@ -305,7 +309,7 @@ def not_utf8(where: str) -> InputError:
     return InputError(f"{where}: this is not UTF-8 text. Save or convert the file as UTF-8.")
 
 
-def shown(data: Bytes | str) -> str:
+def excerpt(data: Bytes | str) -> str:
     """The start of some text, for a message."""
     text = (data if isinstance(data, str) else str(data[:400], errors="replace")).strip()
     return repr(text if len(text) <= 80 else text[:79] + "…")
@@ -313,12 +317,3 @@ def shown(data: Bytes | str) -> str:
 
 def _too_long(where: str, framing: Framing) -> InputError:
     return InputError(f"{where}: {framing.too_long} the limit of {MAX_LINE_BYTES // 2**20} MiB.")
-
-
-def _read_on(stream: pa.NativeFile, data: Bytes, wanted: int) -> tuple[memoryview, bool]:
-    """`data` and up to `wanted` more bytes, and whether the stream ended first."""
-    longer, filled = pooled(len(data) + wanted, np.uint8).data, len(data)
-    longer[:filled] = data
-    while filled < len(longer) and (count := stream.readinto(longer[filled:])):
-        filled += count
-    return longer[:filled], filled < len(longer)

@@ -1,6 +1,8 @@
-"""What cells of text mean: numbers, ids and lists. In JSON a cell is a value as it is written."""
+"""What cells of text mean: numbers, ids and lists. In JSON a cell is a value with its quotes."""
 
-from collections.abc import Callable, Iterable
+import json
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,22 +13,27 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import (
     flags,
+    has_byte,
+    list_lengths,
     nulled,
     strings,
     to_arrow,
+    to_lists,
     to_numpy,
     with_items,
 )
 from fastope.logs.batch import MAX_ACTIONS, Kind
-from fastope.logs.text.blocks import shown
-from fastope.logs.text.lists import split_items, too_long
-from fastope.logs.text.matching import SAMPLE, all_match, among, any_match, unquoted
+from fastope.logs.names import Selection
+from fastope.logs.text.blocks import excerpt
 
-NO_NUMBER = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
-_NO_NUMBER = strings(NO_NUMBER)
-_NO_VALUE = strings([*NO_NUMBER, "NaN", "nan"])
-_NO_JSON_VALUE = strings(["null", "NaN", '"NaN"'])
+NULL_NUMBERS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
+_NULL_NUMBERS = strings(NULL_NUMBERS)
+_NULL_VALUES = strings([*NULL_NUMBERS, "NaN", "nan"])
+_NULL_JSON_VALUES = strings(["null", "NaN", '"NaN"'])
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
+_SIMPLY_QUOTED = r"""\[\s*(("[^",\\\]\[]*"|'[^',\\\]\[]*')\s*,\s*)*("[^",\\]*"|'[^',\\]*')\s*\]"""
+_ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,]+""", re.DOTALL)
+_PROBE = 16  # cells tried first, because failing on all of them is slow
 _WHOLE = r"0|-?[1-9]\d{0,14}"
 # In order of preference. A leading zero or plus, or digits that a float would lose, mean text.
 _SCALARS = {
@@ -37,166 +44,213 @@ _SCALARS = {
 }
 
 
-class Guess(NamedTuple):
-    """A column's type, as far as it has been seen."""
+class CellType(NamedTuple):
+    """The narrowest type that holds the cells seen so far, for a column that no option names."""
 
     scalar: str | None = None  # one of _SCALARS, or "text"; None until a value is seen
-    listed: bool | None = None
+    is_list: bool | None = None
 
-    def widened(self, other: "Guess") -> "Guess":
-        if self.listed is None or other.listed is None:
-            return other if self.listed is None else self
-        if self.listed != other.listed:
-            return TEXT
+    def widened(self, other: "CellType") -> "CellType":
+        if self.is_list is None or other.is_list is None:
+            return other if self.is_list is None else self
         scalars = {self.scalar, other.scalar} - {None}
         if scalars in ({"int", "long"}, {"int", "float"}):
             scalars.remove("int")
-        return TEXT if len(scalars) > 1 else Guess(next(iter(scalars), None), self.listed)
+        if len(scalars) > 1 or self.is_list != other.is_list:
+            return TEXT
+        return CellType(next(iter(scalars), None), self.is_list)
 
 
-TEXT = Guess("text", False)
+UNKNOWN, FLOAT, TEXT = CellType(), CellType("float", False), CellType("text", False)
 
 
-class Spelling(NamedTuple):
-    json: bool = False
+class CellReader(NamedTuple):
+    """Reads one column's cells."""
+
+    column: str = ""
+    locate: Callable[[int], str] = str
+    is_json: bool = False
     decimal_comma: bool = False
 
-
-class Column(NamedTuple):
-    """How to read one column's cells, and how to name a cell in a message."""
-
-    name: str
-    spelling: Spelling
-    locate: Callable[[int], str]
-
-    def read(self, cells: pa.Array, kind: Kind, guess: Guess | None = None) -> pa.Array:
+    def read(self, cells: pa.Array, kind: Kind, inferred: CellType = UNKNOWN) -> pa.Array:
         """A NUMBER column with a cell that is no number stays text, for the checks to name it."""
-        if kind is Kind.NUMBER and (numbers := self._plain_numbers(cells)) is not None:
-            return numbers
         cells = self._trimmed(cells)
-        if guess is not None:
-            return self._typed(cells, guess)
-        if not _holds_lists(cells, kind, self.spelling):
+        if kind is Kind.ANY:
+            return self._as_inferred(cells, inferred)
+        if not self._holds_lists(cells, kind):
             return self._numbers(cells) if kind is Kind.NUMBER else self._text(cells)
         if kind is Kind.ID:
-            return self._lists(cells, unquoted)
-        return self._lists(nulled(cells, among(cells, _NO_VALUE)), _number_items)
+            return self._lists(cells, _unquoted)
+        return self._lists(_without(cells, _NULL_VALUES), _number_items)
 
-    def guess(self, cells: pa.Array) -> Guess:
-        cells = self._present(self._trimmed(cells))
-        if not len(cells):
-            return Guess()
-        if not all_match(cells, r"(?s)\[.*\]"):
-            return Guess(_scalar_type(self._pointed(cells)), False)
-        if any_match(cells, r"(?s).[\[{]") or too_long(cells) is not None:
+    def infer(self, cells: pa.Array, known: CellType) -> CellType:
+        """Widen the known type to hold these cells too."""
+        if known == TEXT:
             return TEXT
-        items = split_items(cells).flatten()
-        items = items.filter(to_arrow(~among(items, _NO_VALUE)))
+        cells = _without(self._trimmed(cells), self._null_values).drop_null()
+        if not len(cells):
+            return known
+        if not all_match(cells, r"(?s)\[.*\]"):
+            cells = pc.replace_substring(cells, ",", ".") if self.decimal_comma else cells
+            return known.widened(CellType(_scalar_type(cells), False))
+        if any_match(cells, r"(?s).[\[{]") or _overlong_list(cells) is not None:
+            return TEXT
+        items = _without(_split_items(cells).flatten(), _NULL_VALUES).drop_null()
         scalar = _scalar_type(items) if len(items) else None
         if scalar == "text" and not all_match(items, r"""(?s)".*"|'.*'"""):
             return TEXT
-        return Guess(scalar, True)
+        return known.widened(CellType(scalar, True))
 
-    def _typed(self, cells: pa.Array, guess: Guess) -> pa.Array:
-        if guess.scalar in (None, "text") and not guess.listed:
+    def _as_inferred(self, cells: pa.Array, inferred: CellType) -> pa.Array:
+        if inferred in (UNKNOWN, TEXT):
             return self._text(cells)
-        if guess.listed:
-            cells = nulled(cells, among(cells, self._no_value))
-            return self._lists(cells, lambda items: _as_scalar(items, guess.scalar))
-        if guess.scalar == "float":
+        if inferred == FLOAT:
             return self._numbers(cells)
-        return _as_scalar(nulled(cells, among(cells, self._no_value)), guess.scalar)
+        cells = _without(cells, self._null_values)
+        if inferred.is_list:
+            return self._lists(cells, lambda items: _as_scalar(items, inferred.scalar))
+        return _as_scalar(cells, inferred.scalar)
 
     @property
-    def _no_value(self) -> pa.Array:
-        return _NO_JSON_VALUE if self.spelling.json else _NO_VALUE
-
-    def _present(self, cells: pa.Array) -> pa.Array:
-        return cells.filter(to_arrow(flags(cells.is_valid()) & ~among(cells, self._no_value)))
+    def _null_values(self) -> pa.Array:
+        return _NULL_JSON_VALUES if self.is_json else _NULL_VALUES
 
     def _trimmed(self, cells: pa.Array) -> pa.Array:
-        if self.spelling.json:
-            return cells
         cells = pc.ascii_trim_whitespace(cells)
         return nulled(cells, to_numpy(pc.binary_length(cells), np.int32, 1) == 0)
 
     def _text(self, cells: pa.Array) -> pa.Array:
-        return unquoted(cells, '"') if self.spelling.json else cells
+        return _unquoted(cells, '"') if self.is_json else cells
 
-    def _pointed(self, cells: pa.Array) -> pa.Array:
-        return pc.replace_substring(cells, ",", ".") if self.spelling.decimal_comma else cells
-
-    def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
-        if cells.type == pa.float64():
-            return cells
-        return None if self.spelling.decimal_comma else _floats(cells)
+    def _holds_lists(self, cells: pa.Array, kind: Kind) -> bool:
+        if kind is Kind.NUMBER:
+            lists = sum(flags(pc.starts_with(cells, bracket)).sum() for bracket in "[({")
+            return bool(lists and 2 * lists > len(_without(cells, _NULL_VALUES).drop_null()))
+        cells = cells.drop_null()
+        if not len(cells) or not all_match(cells, r"(?s)\[.*\]"):
+            return False
+        return self.is_json or any_match(cells, r"""[,'"]|^\[[\d\s]*\]$""")  # not "[deleted]"
 
     def _numbers(self, cells: pa.Array) -> pa.Array:
-        cells = pc.ascii_trim_whitespace(self._text(cells))
-        cells = nulled(cells, among(cells, _NO_NUMBER))
-        if (numbers := self._plain_numbers(cells)) is not None:
+        if not self.decimal_comma and (numbers := _floats(cells)) is not None:
             return numbers
-        self._refuse_ambiguous(cells)
-        cells = pc.replace_substring_regex(cells, r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
-        return _floats_or_text(cells)
-
-    def _refuse_ambiguous(self, cells: pa.Array) -> None:
-        mark, other = (r"\.", "commas") if self.spelling.decimal_comma else (",", "points")
-        ambiguous = flags(pc.match_substring_regex(cells, _THOUSANDS % mark))
-        if ambiguous.any():
+        cells = _without(pc.ascii_trim_whitespace(self._text(cells)), _NULL_NUMBERS)
+        mark, other = (r"\.", "commas") if self.decimal_comma else (",", "points")
+        if (ambiguous := flags(pc.match_substring_regex(cells, _THOUSANDS % mark))).any():
             row = int(ambiguous.argmax())
             raise InputError(
-                f"{self.locate(row)}: column {self.name!r} is {shown(cells[row].as_py())}. That "
-                f"may be a thousands separator or a decimal mark, in a file with decimal {other}. "
-                "Save the file with one decimal mark and no thousands separators."
+                f"{self.locate(row)}: column {self.column!r} is {excerpt(cells[row].as_py())}. "
+                f"That may be a thousands separator or a decimal mark, in a file with decimal "
+                f"{other}. Save the file with one decimal mark and no thousands separators."
             )
+        if _contains(cells, b","):
+            comma = r"^([-+]?\d+),(\d+([eE][-+]?\d+)?)$"
+            cells = pc.replace_substring_regex(cells, comma, r"\1.\2")
+        return _floats_or_text(cells)
 
     def _lists(self, cells: pa.Array, read_items: Callable[[pa.Array], pa.Array]) -> pa.Array:
-        if (row := too_long(cells)) is not None:
+        if (row := _overlong_list(cells)) is not None:
             raise InputError(
-                f"{self.locate(row)}: column {self.name!r} holds a list longer than the limit of "
+                f"{self.locate(row)}: column {self.column!r} holds a list longer than the limit of "
                 f"{MAX_ACTIONS:,} entries."
             )
-        lists = split_items(cells)
+        lists = _split_items(cells)
         return with_items(lists, read_items(lists.flatten()))
 
 
-def may_hold_lists(cells: pa.Array) -> bool:
-    return not any_match(cells, r"^\s*[-+\d.]") or any_match(cells, r"^\s*[\[({]")
+def untyped_columns(selection: Selection) -> frozenset[str]:
+    """The columns that are text only because they were read as ids."""
+    sources = selection.sources.items()
+    return frozenset(n for n, s in sources if isinstance(s, str) and selection.kinds[s] is Kind.ID)
 
 
-def has_decimal_commas(columns: Iterable[pa.Array], delimiter: str) -> bool:
-    """Whether some cell can only have a decimal comma, and none can only have a point."""
-    cells = pc.ascii_trim_whitespace(pa.concat_arrays([strings([]), *columns]))
-    plain = r"^-?(0%s\d+|\d+%s(\d\d?|\d{4,}))$"
-    # Without semicolons between the cells, 1,2 is more likely a pair.
-    comma = plain % (",", ",") if delimiter == ";" else r"^-?0,\d\d+$"
-    return any_match(cells, comma) and not any_match(cells, plain % (r"\.", r"\."))
+def all_match(cells: pa.Array, pattern: str) -> bool:
+    pieces = (piece for piece in (cells[:_PROBE], cells[_PROBE:]) if len(piece))
+    return all(flags(pc.match_substring_regex(p, f"^(?:{pattern})$")).all() for p in pieces)
 
 
-def _holds_lists(cells: pa.Array, kind: Kind, spelling: Spelling) -> bool:
-    cells = cells.drop_null()
-    if kind is Kind.NUMBER:
-        bracketed = np.count_nonzero(flags(pc.match_substring_regex(cells, r"^[\[({]")))
-        return bool(2 * bracketed > np.count_nonzero(~among(cells, _NO_VALUE)))
-    if not len(cells) or not all_match(cells, r"(?s)\[.*\]"):
-        return False
-    return spelling.json or any_match(cells, r"""[,'"]|^\[[\d\s]*\]$""")  # not "[deleted]"
+def any_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(flags(pc.match_substring_regex(cells, pattern)).any())
+
+
+def _contains(cells: pa.Array, byte: bytes) -> bool:
+    """False only if no cell holds the byte. Much faster than searching cell by cell."""
+    data = cells.buffers()[2]
+    return data is not None and has_byte(data, byte)
+
+
+def _without(cells: pa.Array, null_values: pa.Array) -> pa.Array:
+    if not (to_numpy(pc.binary_length(cells), np.int32) <= len('"NaN"')).any():  # the longest null
+        return cells
+    return nulled(cells, flags(pc.is_in(cells, value_set=null_values)))
+
+
+def _overlong_list(cells: pa.Array) -> int | None:
+    """The first row with more than MAX_ACTIONS items."""
+    for row in np.flatnonzero(to_numpy(pc.binary_length(cells), np.int32) > MAX_ACTIONS).tolist():
+        cell = cells[row].as_py()
+        if max(cell.count(","), len(cell.split(None, MAX_ACTIONS)) - 1) >= MAX_ACTIONS:
+            return row
+    return None
+
+
+def _split_items(cells: pa.Array) -> pa.Array:
+    """Lists as JSON, Python, NumPy and SQL print them, split into items that keep their quotes."""
+    if _contains(cells, b"("):
+        cells = pc.replace_substring_regex(cells, r"np\.[a-z]+\d*_?\(([^()]*)\)", r"\1")
+    quoted = _contains(cells, b'"') or _contains(cells, b"'")
+    if quoted and not all_match(cells.drop_null(), _SIMPLY_QUOTED):
+        rows = [_ITEM.findall((cell or "").strip("[]")) for cell in cells.to_pylist()]
+        lengths = np.array([len(row) for row in rows], np.int64)
+        items = strings(item for row in rows for item in row)
+        return to_lists(lengths, items, flags(cells.is_valid()))
+    inner = pc.ascii_trim(cells, "[](){} \t\r\n")
+    by_commas = quoted or _contains(inner, b",")
+    lists = pc.split_pattern(inner, ",") if by_commas else pc.ascii_split_whitespace(inner)
+    lengths, items = list_lengths(lists), pc.ascii_trim_whitespace(lists.flatten())
+    empty = to_numpy(pc.binary_length(inner), np.int32, 1) == 0
+    if empty.any():
+        items = items.filter(to_arrow(~np.repeat(empty, lengths)))
+    return to_lists(np.where(empty, 0, lengths), items, flags(cells.is_valid()))
+
+
+def _unquoted(cells: pa.Array, quotes: str = "\"'") -> pa.Array:
+    if not any(_contains(cells, quote.encode()) for quote in quotes):
+        return cells
+    if quotes == '"':
+        plain = pc.ascii_trim(cells, quotes)
+    else:
+        plain = pc.replace_substring_regex(cells, r"""(?s)^"(.*)"$|^'(.*)'$""", r"\1\2")
+    if not _contains(cells, b"\\"):
+        return plain
+    escaped = pc.match_substring_regex(cells, rf"(?s)^[{quotes}].*\\")
+    encoded = cells.filter(escaped).dictionary_encode()
+    decoded = strings(map(_unescaped, encoded.dictionary.to_pylist())).take(encoded.indices)
+    return pc.replace_with_mask(plain, to_arrow(flags(escaped)), decoded)
+
+
+def _unescaped(literal: str) -> str:
+    """The text of a JSON or Python string. One with a broken escape is taken as it stands."""
+    inner = literal[1:-1]
+    if literal[0] == "'":
+        inner = inner.replace("\\'", "'").replace('"', '\\"').replace("\\x", "\\u00")
+    with suppress(ValueError):
+        return json.loads(f'"{inner}"', strict=False)
+    return literal[1:-1]
 
 
 def _number_items(items: pa.Array) -> pa.Array:
     if (numbers := _floats(items)) is not None:
         return numbers
-    items = unquoted(items)
-    return _floats_or_text(nulled(items, among(items, _NO_NUMBER)))
+    return _floats_or_text(_without(_unquoted(items), _NULL_NUMBERS))
 
 
 def _as_scalar(cells: pa.Array, scalar: str | None) -> pa.Array:
     if scalar == "float":
         return _number_items(cells)
-    cells = nulled(cells, among(cells, _NO_VALUE))
+    cells = _without(cells, _NULL_VALUES)
     if scalar in (None, "text"):
-        return unquoted(cells)
+        return _unquoted(cells)
     return cells.cast(pa.bool_() if scalar == "bool" else pa.int64())
 
 
@@ -205,10 +259,10 @@ def _scalar_type(cells: pa.Array) -> str:
 
 
 def _floats(cells: pa.Array) -> pa.Array | None:
-    for kind in (pa.float64(), pa.bool_()):
+    for arrow_type in (pa.float64(), pa.bool_()):
         with suppress(pa.ArrowInvalid):
-            cells[:SAMPLE].cast(kind)  # a cast that fails on every cell is slow
-            return cells.cast(kind).cast(pa.float64())
+            cells[:_PROBE].cast(arrow_type)
+            return cells.cast(arrow_type).cast(pa.float64())
     return None
 
 

@@ -1,38 +1,49 @@
-"""CSV and TSV."""
+"""CSV and TSV, parsed by Arrow a block at a time."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import partial
+from itertools import accumulate, compress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from fastope.errors import InputError
+from fastope.logs.arrays import flags, strings
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
-from fastope.logs.names import Selection
+from fastope.logs.names import select_columns
+from fastope.logs.projection import select_typed
 from fastope.logs.text.blocks import (
+    Block,
     Part,
-    Text,
+    Position,
+    TextFile,
+    arrow_copy,
     cut_into_parts,
+    decode,
+    excerpt,
     once_for_file,
+    sliced,
 )
 from fastope.logs.text.cells import (
-    Spelling,
-    has_decimal_commas,
-    may_hold_lists,
+    FLOAT,
+    NULL_NUMBERS,
+    UNKNOWN,
+    CellReader,
+    any_match,
+    untyped_columns,
 )
-from fastope.logs.text.guesses import Guesses
-from fastope.logs.text.header import Header, find_header
-from fastope.logs.text.rows import Rows
-from fastope.logs.text.tables import select_needed, sliced, typed_batch
+from fastope.logs.text.header import MAX_COLUMNS, CsvFraming, Header, find_header
 
-_VW_LINE = re.compile(rb"\s*(shared\s*|[-\d:.e ]*:[-\d:.e ]*)\|")
+_VW_LINE = re.compile(rb"\s*(shared\s*|(ccb|slates) shared.*|(ca )?[-\d:.e ]*:[-\d:.e ]*)\|")
+_SAMPLE_LINES = 2000
 
-
-class Layout(NamedTuple):
-    header: Header
-    selection: Selection
-    spelling: Spelling
-    guesses: Guesses
+Lines = Sequence[int] | np.ndarray  # the line of its block on which each row starts
 
 
 @dataclass(frozen=True)
@@ -44,47 +55,200 @@ class Delimited:
         return cut_into_parts(file)
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
-        with Text(file) as text:
-            layout = once_for_file(part, repr(request), lambda: self._layout(text, request))
-            if layout is None:
-                return
-            header, selection, spelling, guesses = layout
-            rows = Rows(header, spelling)
-            numbers = {name for name, kind in selection.kinds.items() if kind is Kind.NUMBER}
-            seen = 0
-            for block in text.blocks(part, rows.quoting, header.end):
-                cells, count = rows.read(block, selection.names, numbers)
-                locate = rows.locator(block, None if part else seen, count)
-                batch = typed_batch(cells, count, selection, guesses, spelling, locate)
-                yield from sliced(batch, request)
-                seen += count
+        with TextFile(file) as text:
+            table = once_for_file(part, repr(request), lambda: self._open(text, request))
+            if table is not None:
+                for batch in table.batches(text, part):
+                    yield from sliced(batch, request)
 
-    def _layout(self, text: Text, request: Request) -> Layout | None:
+    def _open(self, text: TextFile, request: Request) -> "CsvTable | None":
         header = find_header(text, request, self.usual_delimiter)
-        if header is None:
-            return None
-        if _VW_LINE.match(header.line):
+        if header and _VW_LINE.match(header.line):
             raise InputError(f"{text.name} looks like Vowpal Wabbit text. Pass --format vw.")
-        header = header._replace(names=_named(header.names))
-        rows, head = Rows(header, Spelling()), text.head()[header.end :]
+        return CsvTable(text, header, request) if header else None
 
-        def may_be_lists(names: Collection[str]) -> bool:
-            bracket = any(bracket in head for bracket in b"[({")
-            if not bracket and text.whole:
-                return False
-            return any(map(may_hold_lists, rows.sample(head, names)))
 
-        selection = select_needed(request, header.names, text.name, may_be_lists)
-        numeric = [name for name, kind in selection.kinds.items() if kind is not Kind.ID]
-        commas = b"," in head and (header.delimiter != "," or b'"' in head)
-        spelling = Spelling(
-            decimal_comma=commas
-            and has_decimal_commas(rows.sample(head, numeric), header.delimiter)
+class CsvTable:
+    """How the rows under one header are read. All the parts of a file share it."""
+
+    def __init__(self, text: TextFile, header: Header, request: Request) -> None:
+        self._header = header
+        self._framing = CsvFraming(header.delimiter, len(header.names))
+        self._places = {name: str(place) for place, name in enumerate(header.names)}
+        self._decimal_comma = False
+        kinds = select_columns(request, header.names, text.name).kinds
+        sample = self._sample(text, [n for n, kind in kinds.items() if kind is not Kind.ID])
+        self._decimal_comma = _has_decimal_commas(sample.values(), header.delimiter)
+        # Arrow converts the numbers itself, unless they start as lists or words.
+        worded = {name for name, cells in sample.items() if _may_hold_lists(cells)}
+        self._floats = {n for n, kind in kinds.items() if kind is Kind.NUMBER} - worded
+        self._selection = select_typed(request, header.names, text.name, worded.__contains__)
+        self._types = {n: UNKNOWN for n, kind in self._selection.kinds.items() if kind is Kind.ANY}
+        if self._types:
+            self._infer_types(text)
+
+    def batches(self, text: TextFile, part: Part | None) -> Iterator[Batch]:
+        selection, skip, seen = self._selection, self._header.end, 0
+
+        def count_rows(block: Block) -> int:
+            return len(self._parse(block, selection.names[:1])[1])
+
+        def locate(position: Position, lines: Lines, rows: int, row: int) -> str:
+            rows += text.count_before(part, self._framing, skip, "rows", count_rows) if part else 0
+            return f"{text.name}, row {rows + row + 1} (line {position.number(lines[row])})"
+
+        for block in text.blocks(part, self._framing, skip):
+            columns, lines = self._parse(block, selection.names)
+            locate_row = partial(locate, block.position, lines, seen)
+            for name, cells in columns.items():
+                if cells.type == pa.string():
+                    reader = CellReader(name, locate_row, decimal_comma=self._decimal_comma)
+                    inferred = self._types.get(name, UNKNOWN)
+                    columns[name] = reader.read(cells, selection.kinds[name], inferred)
+            assembled = selection.assemble(columns.__getitem__)
+            yield Batch(assembled, len(lines), locate_row, untyped_columns(selection))
+            seen += len(lines)
+
+    def _sample(self, text: TextFile, names: list[str]) -> dict[str, pa.Array]:
+        """The first cells of some columns. A bad row is left for `_parse` to name."""
+        lines = bytes(text.head().data[self._header.end :]).splitlines(True)[:_SAMPLE_LINES]
+        head = arrow_copy(b"".join(lines).decode(errors="replace").encode())
+        with suppress(pa.ArrowInvalid):
+            table = self._read_csv(head, names, skip_ragged=True)
+            return {name: table[self._places[name]].cast(pa.string()) for name in names}
+        return dict.fromkeys(names, strings([]))
+
+    def _infer_types(self, text: TextFile) -> None:
+        reader = CellReader(decimal_comma=self._decimal_comma)
+        with text.reopen() as whole:
+            for block in whole.blocks(None, self._framing, self._header.end):
+                for name, cells in self._parse(block, list(self._types))[0].items():
+                    self._types[name] = reader.infer(cells, self._types[name])
+        self._floats |= {name for name, inferred in self._types.items() if inferred == FLOAT}
+
+    def _parse(self, block: Block, names: list[str]) -> tuple[dict[str, pa.Array], Lines]:
+        """Columns of text or floats."""
+        if self._header.spaced:  # Arrow takes a quote after a space for text
+            delimiter = self._header.delimiter.encode()
+            tight = bytes(block.data).replace(delimiter + b' "', delimiter + b'"')
+            block = Block(arrow_copy(tight), block.position)
+        lines: Lines = range(block.count_lines())
+        table = self._table(block.buffer, names)
+        # Arrow would keep blank rows, and let a quote that is not closed swallow what follows.
+        is_open = self._framing.ends_in_quotes(block.data)
+        if table is None or len(table) != len(lines) or is_open or _may_have_blank_rows(table):
+            records, lines = self._filled_records(block)
+            if table is None or len(table) != len(records):
+                table = self._table(arrow_copy(b"".join(records) or b"\n"), names)
+            if table is None or len(table) != len(records):
+                raise self._ragged(records, block.position.locator(lines))
+        columns = {name: table[self._places[name]] for name in names}
+        for name, cells in columns.items():
+            if cells.type == pa.binary():
+                columns[name] = decode(cells, lambda row: block.position.where(lines[row]))
+        return columns, lines
+
+    def _table(self, data: pa.Buffer, names: list[str]) -> pa.RecordBatch | None:
+        """None if a row has too few or too many cells."""
+        for floats in (self._floats, ()):
+            with suppress(pa.ArrowInvalid):
+                return self._read_csv(data, names, floats)
+        return None
+
+    def _read_csv(
+        self,
+        data: pa.Buffer,
+        names: list[str],
+        floats: Collection[str] = (),
+        skip_ragged: bool = False,
+    ) -> pa.RecordBatch:
+        types = {self._places[n]: pa.float64() if n in floats else pa.binary() for n in names}
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(data) + 2,
+                column_names=list(map(str, range(len(self._header.names)))),
+            ),
+            csv.ParseOptions(
+                delimiter=self._header.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=(lambda _: "skip") if skip_ragged else None,
+            ),
+            csv.ConvertOptions(
+                include_columns=list(types) or ["0"],
+                column_types=types or {"0": pa.binary()},
+                null_values=NULL_NUMBERS,
+                decimal_point="," if self._decimal_comma else ".",
+            ),
         )
-        free = [name for name, kind in selection.kinds.items() if kind is Kind.ANY]
-        guesses = Rows(header, spelling).survey(text, free, request.hasty) if free else Guesses()
-        return Layout(header, selection, spelling, guesses)
+        arrays = [c.chunk(0) if c.num_chunks == 1 else _joined(c) for c in table.columns]
+        return pa.RecordBatch.from_arrays(arrays, schema=table.schema)
+
+    def _filled_records(self, block: Block) -> tuple[list[bytes], np.ndarray]:
+        """The records that are not blank, and the lines on which they start."""
+        data = bytes(block.data)
+        records = list(self._framing.records(data)) if b'"' in data else data.splitlines(True)
+        starts = np.fromiter(accumulate(map(len, records), initial=0), np.int64)
+        lines = np.searchsorted(block.line_offsets(), starts)
+        if (stop := starts[-1]) < len(data):
+            raise InputError(
+                f"{block.position.where(lines[-1])}: the quote in {excerpt(data[stop:][:60])} "
+                "is not closed at the end of a cell. Is the file cut short, or the quote part of "
+                "the text? If the cell does end later, and holds whole lines of CSV, compress the "
+                "file so that it is read in one piece."
+            )
+        filler = b' \t\r\n"' + self._header.delimiter.encode()
+        filled = [bool(record.strip(filler)) for record in records]
+        return list(compress(records, filled)), lines[:-1][filled]
+
+    def _ragged(self, records: list[bytes], where: Callable[[int], str]) -> InputError:
+        width, delimiter = len(self._header.names), self._header.delimiter
+        for row, record in enumerate(records):
+            count = record.count(delimiter.encode()) + 1
+            if b'"' in record and count < 10 * MAX_COLUMNS:
+                count = len(self._header.split(record))
+            if count != width:
+                cause = (
+                    f"Does a cell hold a {delimiter!r} without quotes, such as a decimal comma?"
+                    if count > width
+                    else "Is the file cut short, or is this a note or a total?"
+                )
+                return InputError(
+                    f"{where(row)}: the header has {width} cells and this row has {count}: "
+                    f"{excerpt(record)}. {cause}"
+                )
+        return InputError(f"{where(0)}: the rows from here on cannot be read as CSV.")
 
 
-def _named(names: Sequence[str]) -> list[str]:
-    return [name if name.strip() else f"unnamed_{place}" for place, name in enumerate(names)]
+def _may_have_blank_rows(table: pa.RecordBatch) -> bool:
+    """Whether some row has nothing in any of the columns that were read."""
+    if any(column.type != pa.binary() and not column.null_count for column in table.columns):
+        return False
+    blank = np.ones(len(table), bool)
+    for column in table.columns:
+        is_text = column.type == pa.binary()
+        blank &= flags(
+            pc.match_substring_regex(column, r'^[\s"]*$') if is_text else column.is_null()
+        )
+        if not blank.any():
+            return False
+    return True
+
+
+def _may_hold_lists(cells: pa.Array) -> bool:
+    return not any_match(cells, r"^\s*[-+\d.]") or any_match(cells, r"^\s*[\[({]")
+
+
+def _has_decimal_commas(columns: Collection[pa.Array], delimiter: str) -> bool:
+    """Whether some cell can only have a decimal comma, and none can only have a point."""
+    cells = pc.ascii_trim_whitespace(pa.concat_arrays([strings([]), *columns]))
+    plain = r"^-?(0%s\d+|\d+%s(\d\d?|\d{4,}))$"
+    # Without semicolons between the cells, 1,2 is more likely a pair.
+    comma = plain % (",", ",") if delimiter == ";" else r"^-?0,\d\d+$"
+    return any_match(cells, comma) and not any_match(cells, plain % (r"\.", r"\."))
+
+
+def _joined(column: pa.ChunkedArray) -> pa.Array:
+    """Unlike `combine_chunks`, this never imports pandas."""
+    return pa.concat_arrays([pa.nulls(0, column.type), *column.chunks])

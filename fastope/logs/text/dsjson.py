@@ -14,7 +14,7 @@ from fastope.logs.arrays import flags, list_lengths, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import missing_column
-from fastope.logs.text.blocks import Part, cut_into_parts, shown
+from fastope.logs.text.blocks import Part, TextFile, cut_into_parts, excerpt, sliced
 from fastope.logs.text.hashing import hashed_contexts, json_features
 from fastope.logs.text.jsonl import read_objects
 from fastope.logs.text.predictions import (
@@ -23,7 +23,6 @@ from fastope.logs.text.predictions import (
     reading_predictions,
     refuse_other_widths,
 )
-from fastope.logs.text.tables import sliced
 
 # The keys from which each column is made.
 _SOURCES = {
@@ -63,9 +62,12 @@ class DecisionService:
             optional=frozenset(keys - set(own)) | request.optional,
             indexes=frozenset(),
         )
-        with reading_predictions(self.predictions, file.name) as predictions:
-            for lines, checkpoints in read_objects(file, part, inner, allow_lists=True):
-                events = Decisions(lines, checkpoints, predictions)
+        with (
+            TextFile(file) as text,
+            reading_predictions(self.predictions, file.name) as predictions,
+        ):
+            for lines, rows in read_objects(text, part, inner, is_vw=True):
+                events = Decisions(lines, rows.is_array, predictions)
                 columns = {name: getattr(events, name)() for name in made}
                 for name in lines.columns:
                     if name in own or (request.everything and name not in (*made, *_SPENT)):
@@ -181,5 +183,5 @@ class Decisions:
         if values.type in (pa.string(), pa.binary()):
             bad = bad & ~flags(pc.match_substring_regex(values, r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"))
         place = int(bad.argmax())
-        where, value = self.locate(row_of(place)), shown(str(values[place].as_py()))
+        where, value = self.locate(row_of(place)), excerpt(str(values[place].as_py()))
         raise InputError(f"{where}: {key!r} holds {value}, where a number is needed.")

@@ -1,4 +1,4 @@
-"""Finding the header of a CSV file, and its dialect."""
+"""The header and dialect of a CSV file, and where its records end."""
 
 import csv
 import re
@@ -9,10 +9,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from fastope.errors import InputError
+from fastope.logs.arrays import Bytes, has_byte
 from fastope.logs.batch import MAX_ACTIONS, Request
 from fastope.logs.names import find_column
-from fastope.logs.text.blocks import Text, is_utf8, not_utf8
-from fastope.logs.text.quoting import Quoting
+from fastope.logs.text.blocks import LINE_END, Framing, TextFile, is_utf8, not_utf8
 
 MAX_COLUMNS = 2 * MAX_ACTIONS
 MAX_TITLE_LINES = 100
@@ -21,6 +21,55 @@ _FILLER = b' \r\n"' + _DELIMITERS.encode()
 _SNIFFED_CHARACTERS = 300
 _SEARCHED_BYTES = 2**21
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+
+
+class CsvFraming(Framing):
+    """A quoted cell may hold line ends. Arrow parses the cells, but tells no offsets."""
+
+    too_long = "a quote is never closed, or the row is longer than"
+
+    def __init__(self, delimiters: str, width: int = 1) -> None:
+        delimiter = re.escape(delimiters.encode())
+        border = rb"\r\n" + delimiter
+        # A quote in the midst of a cell is text. A cell over several lines must end at its quote.
+        quotes = rb'(?<=[^%s])"|%s(?= *+(?:[%s]|\Z))|"(?:[^"\r\n]++|"")*+"'
+        quotes %= (border, _QUOTED, border)
+        self._record = re.compile(rb'(?:[^"\r\n]++|%s)*+(?:\r\n?|\n|\Z)' % quotes)
+        self._balanced = re.compile(rb'(?:[^"]++|%s)*+' % quotes)
+        self._closing_quote = re.compile(rb'"(?<=[^"%s]")[%s]' % (border, border))
+        cell = rb'(?:%s|[^"%s]*+)' % (_QUOTED, border)
+        row = rb"%s(?:%s%s){%d}+[\r\n]++" % (cell, delimiter, cell, width - 1)
+        self._four_rows = re.compile(rb"(?![\r\n])(?:%s){4}+" % row)
+
+    def records(self, data: Bytes) -> Iterator[bytes]:
+        """Each with its line end, as far as the first quote that is not closed."""
+        start = 0
+        while start < len(data) and (record := self._record.match(data, start)):
+            yield bytes(record[0])
+            start = record.end()
+
+    def ends_in_quotes(self, data: Bytes) -> bool:
+        # No quote is open after text, a quote and a border, whatever came before them.
+        closed = self._closing_quote.search(data, max(len(data) - 2**12, 0))
+        if not closed and not has_byte(data, b'"'):
+            return False
+        balanced = self._balanced.match(data, closed.end() if closed else 0)
+        return balanced is None or balanced.end() < len(data)
+
+    def last_end(self, data: Bytes) -> int:
+        lines = data[: super().last_end(data)]
+        return sum(map(len, self.records(lines))) if self.ends_in_quotes(lines) else len(lines)
+
+    def next_start(self, data: Bytes) -> int | None:
+        """A likely start. If it is none, the part before it ends in quotes and is refused."""
+        first = super().next_start(data)
+        for tried, end in enumerate(LINE_END.finditer(data)):
+            if tried == 200:
+                return first
+            if self._four_rows.match(data, end.end()):
+                return end.end()
+        return first if len(data) >= 2**20 else None
 
 
 class Header(NamedTuple):
@@ -30,13 +79,22 @@ class Header(NamedTuple):
     end: int  # where the rows start in the file's head
     line: bytes
 
+    def split(self, record: bytes) -> list[str]:
+        text = record.decode(errors="replace").rstrip("\r\n")
+        with suppress(csv.Error):  # its limit on a cell's length is global, and not ours to raise
+            return next(csv.reader([text], delimiter=self.delimiter, skipinitialspace=self.spaced))
+        return re.sub(r'(?:"[^"]*+")++', "…", text).split(self.delimiter)
 
-def find_header(text: Text, request: Request, usual_delimiter: str) -> Header | None:
+
+_ANY_DIALECT = CsvFraming(_DELIMITERS)
+
+
+def find_header(text: TextFile, request: Request, usual_delimiter: str) -> Header | None:
     """The first line that names the wanted columns, or else the likeliest. None if all is blank."""
-    head = text.head()
+    head = bytes(text.head().data)
     wanted = {n: kind for n, kind in request.columns.items() if n not in request.optional}
     lines, best, most = [], None, 0
-    for line in islice(_lines(head, usual_delimiter, text.name), MAX_TITLE_LINES + 1):
+    for line in islice(_candidates(head, usual_delimiter, text.name), MAX_TITLE_LINES + 1):
         lines.append(line)
         named = sum(
             find_column(*each, line.names, text.name) is not None for each in wanted.items()
@@ -46,49 +104,39 @@ def find_header(text: Text, request: Request, usual_delimiter: str) -> Header | 
         if wanted and most == len(wanted):
             break
     if not lines:
-        if text.whole and not head.strip(_FILLER):
+        if text.is_small and not head.strip(_FILLER):
             return None
-        raise InputError(f"{text.name} has no header: it starts with too many blank lines.")
+        raise InputError(f"{text.name} has no header: its start is blank, or opens a quote.")
     header = best or _likeliest(lines)
     if b"\0" in header.line or (most < max(len(wanted), 1) and not is_utf8(header.line)):
         raise not_utf8(text.name)
-    return _with_trailing_column(header, head)
+    names = _with_unnamed_column(header, head)
+    return header._replace(names=[n if n.strip() else f"unnamed_{k}" for k, n in enumerate(names)])
 
 
-def split_cells(line: bytes | bytearray, delimiter: str, spaced: bool = False) -> list[str]:
-    text = line.decode(errors="replace").rstrip("\r\n")
-    with suppress(csv.Error):  # its limit on a cell's length is global, and not ours to raise
-        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=spaced))
-    return re.sub(r'(?:"[^"]*+")++', "…", text).split(delimiter)
-
-
-def _lines(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
+def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
     """Each line that is not blank, as the header that it would be."""
     sniffer = csv.Sniffer()
     sniffer.preferred = [usual_delimiter, *_DELIMITERS]
-    start = searched = 0
-    for end in [*Quoting(_DELIMITERS.encode()).stops(head)[:10_000].tolist(), len(head)]:
-        line, start = head[start:end], end
+    end = searched = 0
+    for line in islice(_ANY_DIALECT.records(head), 10_000):
+        end += len(line)
         if searched > _SEARCHED_BYTES:
             return
         if not line.strip(_FILLER):
             continue
-        delimiter, spaced = _dialect(sniffer, line)
+        delimiter, spaced = usual_delimiter, False
+        with suppress(csv.Error):
+            sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
+            dialect = sniffer.sniff(sample, _DELIMITERS)
+            delimiter, spaced = dialect.delimiter, bool(dialect.skipinitialspace)
         if line.count(delimiter.encode()) >= MAX_COLUMNS:
             if searched:  # more likely a row of long lists
                 return
             raise InputError(f"{where} has more than the limit of {MAX_COLUMNS:,} columns.")
         searched += len(line)
-        yield Header(split_cells(line, delimiter, spaced), delimiter, spaced, end, line)
-
-
-def _dialect(sniffer: csv.Sniffer, line: bytes) -> tuple[str, bool]:
-    sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
-    try:
-        dialect = sniffer.sniff(sample, _DELIMITERS)
-    except csv.Error:
-        return sniffer.preferred[0], False
-    return dialect.delimiter, bool(dialect.skipinitialspace)
+        header = Header([], delimiter, spaced, end, line)
+        yield header._replace(names=header.split(line))
 
 
 def _likeliest(lines: Sequence[Header]) -> Header:
@@ -101,11 +149,8 @@ def _likeliest(lines: Sequence[Header]) -> Header:
     return lines[0]
 
 
-def _with_trailing_column(header: Header, head: bytes) -> Header:
+def _with_unnamed_column(header: Header, head: bytes) -> list[str]:
     """Some exports end each row, but not the header, with a delimiter."""
     row = re.match(rb"[\r\n]*([^\r\n]*)", head[header.end :])
-    if row and row[1].endswith(header.delimiter.encode()):
-        cells = split_cells(row[1][: 64 * MAX_COLUMNS], header.delimiter, header.spaced)
-        if len(cells) == len(header.names) + 1:
-            return header._replace(names=[*header.names, ""])
-    return header
+    cells = header.split(row[1][: 64 * MAX_COLUMNS]) if row else []
+    return [*header.names, ""] if cells[len(header.names) :] == [""] else header.names

@@ -1,36 +1,61 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastope.errors import InputError
+from fastope.logs.arrays import flags, nulled, strings, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
-from fastope.logs.names import find_column, select_columns
+from fastope.logs.names import Selection, find_column, select_columns
+from fastope.logs.projection import select_typed
 from fastope.logs.text.blocks import (
     LINES,
     Block,
     Part,
-    Text,
+    TextFile,
     cut_into_parts,
+    excerpt,
     once_for_file,
+    sliced,
 )
-from fastope.logs.text.cells import Spelling
-from fastope.logs.text.fields import MAX_KEYS, Fields, too_many_keys
-from fastope.logs.text.guesses import HASTY_LINES, Guesses, guess_types
-from fastope.logs.text.spans import SMALL_TEXT, Table, as_text
-from fastope.logs.text.tables import select_needed, sliced, typed_batch
+from fastope.logs.text.cells import (
+    FLOAT,
+    TEXT,
+    UNKNOWN,
+    CellReader,
+    CellType,
+    untyped_columns,
+)
+from fastope.logs.text.json_objects import object_keys, object_values
 
-_JSON = Spelling(json=True)
+MAX_KEYS = 10_000
+_CELLS_AT_ONCE = 2**22
+_VW_KEYS = {"_label_cost", "_label_Cost", "_label", "_label_ca", "_multi", "_outcomes"}
+
+Types = dict[str, CellType]
 
 
-class Survey(NamedTuple):
-    names: list[str]
-    guesses: Guesses
+class JsonRows(NamedTuple):
+    """The lines of a block that are not blank."""
+
+    objects: pa.Array  # as text; null for an array or a damaged line
+    is_array: np.ndarray
+    is_damaged: np.ndarray
+    lines: np.ndarray
+
+    def runs(self, columns: int) -> Iterator["JsonRows"]:
+        """Short enough for this many columns, however few of them each row fills."""
+        step = max(_CELLS_AT_ONCE // (columns + 1), 1)
+        for start in range(0, len(self.objects), step):
+            yield JsonRows(*(each[start : start + step] for each in self))
 
 
 @dataclass(frozen=True)
@@ -41,93 +66,151 @@ class JsonLines:
         return cut_into_parts(file)
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
-        for batch, _ in read_objects(file, part, request, allow_lists=False):
-            yield from sliced(batch, request)
+        with TextFile(file) as text:
+            for batch, rows in read_objects(text, part, request, is_vw=False):
+                yield from sliced(with_damage(batch, rows.is_damaged, request), request)
 
 
 def read_objects(
-    file: LogFile, part: Part | None, request: Request, *, allow_lists: bool
-) -> Iterator[tuple[Batch, np.ndarray]]:
-    """Batches, each with a mask of the rows that are lines starting with "["."""
-    with Text(file) as text:
-        known = once_for_file(part, repr(request), lambda: _survey(text, request, allow_lists))
-        for block in text.blocks(part, LINES):
-            fields = _fields(block, allow_lists)
-            if fields.rows:
-                known = known._replace(names=_joined(known.names, fields))
-                yield from _batches(fields, known, request)
+    text: TextFile, part: Part | None, request: Request, *, is_vw: bool
+) -> Iterator[tuple[Batch, JsonRows]]:
+    """Batches with a row for each line. Vowpal Wabbit's logs may also have lines of arrays."""
+    names, types = once_for_file(part, repr(request), lambda: _scan_schema(text, request, is_vw))
+    for block in text.blocks(part, LINES):
+        rows, names = _rows(block, names, request, is_vw)
+        if not flags(rows.objects.is_valid()).any() and not names:
+            continue
+        first = next((decoded(cell.as_py()) for cell in rows.objects if cell.is_valid), None) or {}
+        lists = {key for key in names if not isinstance(first.get(key), int | float | str)}
+        selection = select_typed(request, names, text.name, lists.__contains__)
+        for run in rows.runs(len(selection.kinds)):
+            locate = block.position.locator(run.lines)
+            columns = _columns(run.objects, selection, first, types, locate)
+            assembled = selection.assemble(columns.__getitem__)
+            yield Batch(assembled, len(run.objects), locate, untyped_columns(selection)), run
 
 
-def _batches(fields: Fields, known: Survey, request: Request) -> Iterator[tuple[Batch, np.ndarray]]:
-    selection = select_needed(request, known.names, fields.block.text.name, fields.hold_lists)
-    for rows, cells in _tables(fields, selection.names):
-        batch = typed_batch(cells, len(rows), selection, known.guesses, _JSON, fields.locator(rows))
-        yield batch, fields.lists[rows.start : rows.stop]
+def with_damage(batch: Batch, is_damaged: np.ndarray, request: Request) -> Batch:
+    """A damaged line gets words for numbers, since a null could pass for a missing reward."""
+    if not is_damaged.any():
+        return batch
+    columns, words = dict(batch.columns), strings(["a damaged line"] * is_damaged.sum())
+    for name, array in batch.columns.items():
+        if request.columns.get(name) is Kind.NUMBER and not pa.types.is_nested(array.type):
+            cells = array.cast(pa.string())
+            columns[name] = pc.replace_with_mask(cells, to_arrow(is_damaged), words)
+    return replace(batch, columns=columns)
 
 
-def _tables(fields: Fields, names: Sequence[str]) -> Iterator[tuple[range, Table]]:
-    compiled = SMALL_TEXT.is_spent(fields.block)
-    return ((rows, cells if compiled else as_text(cells)) for rows, cells in fields.cells(names))
+def decoded(text: str | None) -> Any:
+    """None if Python cannot read it."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text or "null", strict=False)
+    return None
 
 
-def _survey(text: Text, request: Request, allow_lists: bool) -> Survey:
-    """Read on until every wanted key is seen, or to the end if types have to be found."""
-    typing = request.everything or Kind.ANY in request.columns.values()
+def _columns(
+    objects: pa.Array,
+    selection: Selection,
+    first: dict[str, Any],
+    types: Types,
+    locate: Callable[[int], str],
+) -> dict[str, pa.Array]:
+    """DuckDB converts the numbers itself, in the shape that they have in the `first` object."""
+    sql_types = dict.fromkeys(selection.kinds, "JSON")
+    for key, kind in selection.kinds.items():
+        if kind is Kind.NUMBER or types.get(key) == FLOAT:
+            sql_types[key] = "DOUBLE[]" if isinstance(first.get(key), list) else "DOUBLE"
+    columns = object_values(objects, sql_types)
+    # DuckDB gives null for a word too, and the two must be told apart.
+    unsure = [key for key, array in columns.items() if _has_null_numbers(array, objects.null_count)]
+    columns |= object_values(objects, dict.fromkeys(unsure, "JSON"))
+    for key, cells in columns.items():
+        if cells.type == pa.string():
+            reader = CellReader(key, locate, is_json=True)
+            columns[key] = reader.read(cells, selection.kinds[key], types.get(key, UNKNOWN))
+    return columns
+
+
+def _has_null_numbers(array: pa.Array, expected: int) -> bool:
+    if pa.types.is_list(array.type) and array.values.null_count:
+        return True
+    return array.type != pa.string() and array.null_count > expected
+
+
+def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[str], Types]:
+    """Read on until every required key is seen, or to the end if types have to be inferred."""
+    required = [each for each in request.columns.items() if each[0] not in request.optional]
     lenient = replace(request, optional=frozenset(request.columns))
-    names: list[str] = []
+    names = _rows(text.head(lines=1), [], request, is_vw)[1]
+    types: Types = {}
 
-    def tables(blocks: Iterable[Block]) -> Iterator[Table]:
-        nonlocal names
-        for block in blocks:
-            fields = _fields(block, allow_lists)
-            names = _joined(names, fields)
-            kinds = select_columns(lenient, names, text.name).kinds
-            if free := [name for name, kind in kinds.items() if kind is Kind.ANY]:
-                yield from (cells for _, cells in _tables(fields, free))
-            if not typing and not _missing(request, names, text.name):
-                return
+    def lacks_keys() -> bool:
+        return any(find_column(*each, names, text.name) is None for each in required)
 
-    if request.hasty and not text.whole:
-        guesses = guess_types(tables([Block(text.head(HASTY_LINES), text)]), _JSON, is_sure=False)
-    else:
-        with closing(_whole(text) if typing else _ever_further(text)) as blocks:
-            guesses = guess_types(tables(blocks), _JSON, is_sure=True)
-    if "_label_cost" in names and not allow_lists and _missing(request, names, text.name):
-        raise InputError(f"{text.name} looks like Decision Service JSON. Pass --format dsjson.")
-    return Survey(names, guesses)
-
-
-def _whole(text: Text) -> Generator[Block, None, None]:
-    with text.again() as whole:
-        yield from whole.blocks(None, LINES)
+    if not is_vw and lacks_keys() and _VW_KEYS.intersection(names):
+        raise InputError(f"{text.name} looks like Vowpal Wabbit's JSON. Pass --format dsjson.")
+    needs_types = request.everything or Kind.ANY in request.columns.values()
+    if needs_types or lacks_keys():
+        with text.reopen() as whole:
+            for block in whole.blocks(None, LINES):
+                rows, names = _rows(block, names, request, is_vw)
+                kinds = select_columns(lenient, names, text.name).kinds
+                free = [key for key, kind in kinds.items() if kind is Kind.ANY]
+                for run in rows.runs(len(free)):
+                    _infer_types(run.objects, free, types)
+                is_settled = all(types.get(key) == TEXT for key in free)
+                if is_settled and not request.everything and not lacks_keys():
+                    break
+    return names, types
 
 
-def _ever_further(text: Text) -> Generator[Block, None, None]:
-    head = text.head(lines=1)
-    for data in (head[: LINES.next_start(head)], head):
-        yield Block(data, text)
-    if not text.whole:
-        yield from _whole(text)
+def _infer_types(objects: pa.Array, keys: list[str], types: Types) -> None:
+    open_keys = [key for key in keys if types.get(key) != TEXT]
+    for key, cells in object_values(objects, dict.fromkeys(open_keys, "JSON")).items():
+        types[key] = CellReader(is_json=True).infer(cells, types.get(key, UNKNOWN))
 
 
-def _missing(request: Request, names: list[str], where: str) -> bool:
-    required = (each for each in request.columns.items() if each[0] not in request.optional)
-    return any(find_column(name, kind, names, where) is None for name, kind in required)
-
-
-def _fields(block: Block, allow_lists: bool) -> Fields:
-    fields = Fields(block)
-    if not allow_lists and fields.lists.any():
+def _rows(
+    block: Block, names: list[str], request: Request, is_vw: bool
+) -> tuple[JsonRows, list[str]]:
+    """With `names` and the further keys that the rows have."""
+    texts = block.lines()
+    lines = np.arange(len(texts))
+    if not flags(pc.starts_with(texts, "{")).all():
+        texts = pc.ascii_trim_whitespace(texts)
+        lines = np.flatnonzero(to_numpy(pc.binary_length(texts), np.int32))
+        texts = texts.take(to_arrow(lines))
+    where = block.position.locator(lines)
+    is_object, is_array = (flags(pc.starts_with(texts, bracket)) for bracket in "{[")
+    if is_array.any() and not is_vw:
         raise InputError(
-            f"{fields.where(int(fields.lists.argmax()))}: this starts a JSON array, and each line "
-            "must hold one object. To convert an array, run: jq -c '.[]'. For Decision Service "
-            "JSON, pass --format dsjson."
+            f"{where(int(is_array.argmax()))}: this starts a JSON array, and each line must hold "
+            "one object. To convert an array, run: jq -c '.[]'. For Decision Service JSON, pass "
+            "--format dsjson."
         )
-    return fields
-
-
-def _joined(names: list[str], fields: Fields) -> list[str]:
-    names = list(dict.fromkeys(names + fields.names))
+    objects = nulled(texts, ~is_object)
+    keys, irregular = object_keys(objects)
+    if irregular.any():
+        objects = _rewritten(objects, irregular)
+        keys, irregular = object_keys(objects)
+        objects = nulled(objects, irregular)
+    is_damaged = flags(objects.is_null()) & ~is_array
+    if is_damaged.any() and not request.skip_invalid:
+        row = int(is_damaged.argmax())
+        raise InputError(
+            f"{where(row)}: {excerpt(texts[row].as_py())} is not a JSON object. Each line must "
+            "hold one whole object. Is the file cut short, or printed with indentation? To drop "
+            "and count such lines, use --on-invalid skip."
+        )
+    names = list(dict.fromkeys(names + keys))
     if len(names) > MAX_KEYS:
-        raise too_many_keys(fields.where(0))
-    return names
+        raise InputError(f"{where(0)}: the objects have more than the limit of {MAX_KEYS:,} keys.")
+    return JsonRows(objects, is_array, is_damaged, lines), names
+
+
+def _rewritten(objects: pa.Array, rows: np.ndarray) -> pa.Array:
+    """Python keeps the last of a repeated key, and takes half an emoji or a raw tab in a string."""
+    values = map(decoded, objects.filter(to_arrow(rows)).to_pylist())
+    texts = ["{" if value is None else json.dumps(value, ensure_ascii=False) for value in values]
+    return pc.replace_with_mask(objects, to_arrow(rows), strings(texts))

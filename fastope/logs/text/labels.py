@@ -1,7 +1,5 @@
 """The lines of Vowpal Wabbit text, and the labels before their first bar."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +15,7 @@ from fastope.logs.arrays import (
     where_byte,
 )
 from fastope.logs.batch import MAX_ACTIONS
-from fastope.logs.text.blocks import Block, line_stops, shown
+from fastope.logs.text.blocks import Block, decode, excerpt
 
 _FORM = "is not a line of Vowpal Wabbit text: action:cost:probability | features."
 
@@ -28,8 +26,8 @@ class Labels:
     def __init__(self, block: Block) -> None:
         self.block = block
         codes = np.frombuffer(block.data, np.uint8)
-        self._stops = line_stops(block.data)
-        self._starts = np.append(0, self._stops)[:-1]
+        offsets = block.line_offsets()
+        self._starts, self._stops = offsets[:-1], offsets[1:]
         bars = np.append(np.flatnonzero(where_byte(block.data, b"|")), len(codes))
         self._bars = np.minimum(bars[np.searchsorted(bars, self._starts)], self._stops)
         has_bar = self._bars < self._stops
@@ -91,18 +89,12 @@ class Labels:
     def features(self, lines: np.ndarray) -> pa.Array:
         return self._text(self._bars[lines], self._stops[lines], lines)
 
-    def where(self, line: int) -> str:
-        return self.block.where(int(self._starts[line]))
-
-    def locator(self, lines: np.ndarray) -> Callable[[int], str]:
-        return self.block.locator(self._starts[lines])
-
     def refuse(self, lines: np.ndarray, cause: str) -> None:
         if lines.size:
             text = self.block.data[self._starts[lines[0]] : self._stops[lines[0]]]
-            raise InputError(f"{self.where(lines[0])}: {shown(text)} {cause}")
+            raise InputError(f"{self.block.position.where(lines[0])}: {excerpt(text)} {cause}")
 
     def _text(self, starts: np.ndarray, stops: np.ndarray, lines: np.ndarray) -> pa.Array:
         cells = spans(self.block.data, starts, stops)
-        text = self.block.decode(cells, lambda row: int(self._starts[lines[row]]))
+        text = decode(cells, self.block.position.locator(lines))
         return pc.ascii_trim_whitespace(text)

@@ -8,17 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.arrays import between, flags, list_lengths, to_arrow, to_lists, to_numpy
+from fastope.logs.arrays import flags, list_lengths, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.formats import LogFile
-from fastope.logs.text.blocks import LINES, Block, Text, line_stops, shown
+from fastope.logs.text.blocks import LINES, Block, TextFile, excerpt
 
 _PAIR = r"\d{1,9}:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?"
 _LINE = rf"^{_PAIR}(,{_PAIR})*$"
 
 
 class Predictions:
-    def __init__(self, text: Text, log: str) -> None:
+    def __init__(self, text: TextFile, log: str) -> None:
         self._name, self._log = text.name, log
         self._coming = map(_parsed, text.blocks(None, LINES))
         self._held = to_lists(np.empty(0, np.int64), pa.nulls(0, pa.float64()))
@@ -50,7 +50,7 @@ def reading_predictions(file: LogFile | None, log: str) -> Iterator[Predictions 
     if file is None:
         yield None
         return
-    with Text(file) as text:
+    with TextFile(file) as text:
         predictions = Predictions(text, log)
         yield predictions
         predictions.finish()
@@ -82,8 +82,7 @@ def in_place_order(lengths: np.ndarray, places: np.ndarray, values: np.ndarray) 
 
 
 def _parsed(block: Block) -> pa.Array:
-    edges = np.append(0, line_stops(block.data))
-    lines = block.decode(between(block.data, edges), lambda line: int(edges[line]))
+    lines = block.lines()
     # What follows a space is the example's tag.
     lines = pc.replace_substring_regex(pc.ascii_trim_whitespace(lines), r",?\s.*|,$", "")
     kept = np.flatnonzero(to_numpy(pc.binary_length(lines), np.int32))
@@ -92,8 +91,8 @@ def _parsed(block: Block) -> pa.Array:
     def refuse(bad: np.ndarray, cause: str) -> None:
         if bad.any():
             row = int(bad.argmax())
-            where = block.where(int(edges[kept[row]]))
-            raise InputError(f"{where}: {shown(lines[row].as_py())} {cause}")
+            where = block.position.where(kept[row])
+            raise InputError(f"{where}: {excerpt(lines[row].as_py())} {cause}")
 
     too_long = to_numpy(pc.count_substring(lines, ","), np.int32) >= MAX_ACTIONS
     refuse(too_long, f"has more than the limit of {MAX_ACTIONS:,} actions.")

@@ -17,20 +17,18 @@ from fastope.logs.formats import LogFile
 from fastope.logs.names import select_columns
 from fastope.logs.text.blocks import (
     LINES,
-    Block,
     Framing,
     Part,
-    Text,
-    count_lines,
+    TextFile,
     cut_into_parts,
     once_for_file,
     search_back,
+    sliced,
 )
-from fastope.logs.text.cells import Column, Spelling
+from fastope.logs.text.cells import CellReader
 from fastope.logs.text.hashing import hashed_contexts, vw_features
 from fastope.logs.text.labels import Labels
 from fastope.logs.text.predictions import Predictions, reading_predictions, refuse_other_widths
-from fastope.logs.text.tables import sliced
 
 _BLANK_LINE = re.compile(rb"(?>\r\n?|\n)[ \t]*+(?>\r\n?|\n)(?!\Z)")
 _LINES_TO_TELL = 2000
@@ -39,13 +37,10 @@ Makers = dict[str, Callable[[], pa.Array]]
 
 
 class _Paragraphs(Framing):
-    too_long = f"this example has over {MAX_ACTIONS:,} actions, or is longer than"
+    too_long = "the example is longer than"
 
     def last_end(self, data: Bytes) -> int:
         return search_back(data, _after_last_blank_line)
-
-    def overflows(self, data: Bytes) -> bool:
-        return super().overflows(data) or count_lines(data) > MAX_ACTIONS + 2
 
     def next_start(self, data: Bytes) -> int | None:
         blank = _BLANK_LINE.search(data)
@@ -53,8 +48,6 @@ class _Paragraphs(Framing):
 
 
 def _after_last_blank_line(data: bytes) -> int:
-    if (found := max(data.rfind(b"\n\n"), data.rfind(b"\n\r\n"))) >= 0:
-        return data.index(b"\n", found + 1) + 1
     return max((blank.end() for blank in _BLANK_LINE.finditer(data)), default=0)
 
 
@@ -80,7 +73,10 @@ class VowpalWabbit:
         return [None] if self.predictions else cut_into_parts(file)
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
-        with Text(file) as text, reading_predictions(self.predictions, file.name) as predictions:
+        with (
+            TextFile(file) as text,
+            reading_predictions(self.predictions, file.name) as predictions,
+        ):
             style = once_for_file(part, "style", lambda: _style(text))
             for block in text.blocks(part, _Paragraphs() if style.adf else LINES):
                 labels = Labels(block)
@@ -88,10 +84,9 @@ class VowpalWabbit:
                 yield from sliced(_batch(labels, examples, predictions, request), request)
 
 
-def _style(text: Text) -> Style:
+def _style(text: TextFile) -> Style:
     """cb_adf has shared lines, labels with id 0, or blocks of several lines with one label."""
-    head = text.head(_LINES_TO_TELL)
-    labels = Labels(Block(head, text))
+    labels = Labels(text.head(_LINES_TO_TELL))
     logged = np.flatnonzero(labels.is_logged)
     filled = ~labels.blank
     blocks = np.count_nonzero(filled & ~np.append(False, filled[:-1]))
@@ -162,13 +157,11 @@ def _batch(
     labels: Labels, examples: Examples, predictions: Predictions | None, request: Request
 ) -> Batch:
     lines, rows = labels.line[examples.labels], examples.events.size
-    locate = labels.locator(lines)
-
-    def locate_example(example: int) -> str:
-        return labels.where(examples.lines[example])
+    position = labels.block.position
+    locate, locate_example = position.locator(lines), position.locator(examples.lines)
 
     def number(name: str, place: int) -> Callable[[], pa.Array]:
-        column = Column(name, Spelling(), locate)
+        column = CellReader(name, locate)
         return lambda: column.read(labels.piece(examples.labels, place), Kind.NUMBER)
 
     columns = {"cost": number("cost", 1), "propensity": number("propensity", 2), **examples.columns}
@@ -180,7 +173,7 @@ def _batch(
         targets = predictions.take(examples.lines.size, locate_example)
         refuse_other_widths(targets, examples.actions, locate_example)
         columns["target"] = lambda: targets.take(to_arrow(examples.events))
-    selection = select_columns(request, list(columns), labels.block.text.name)
+    selection = select_columns(request, list(columns), position.file)
     unlabelled = examples.lines.size - rows
     ignored = {"examples without a label": unlabelled} if unlabelled else {}
     return Batch(selection.assemble(lambda name: columns[name]()), rows, locate, ignored=ignored)
