@@ -11,6 +11,7 @@ from fastope.accumulators.base import STORES
 from fastope.accumulators.moments import RewardMoments
 from fastope.accumulators.stores import Regrouping
 from fastope.errors import InputError
+from fastope.events.instants import nanoseconds
 from fastope.events.options import MAX_COUNT
 from fastope.logs.batch import FileId
 
@@ -105,10 +106,14 @@ def require_few_segments(count: int) -> None:
 
 def _spelling(key: Key) -> Key:
     """One segment may be 7 in a Parquet file and "7" in a CSV file or a folder's name."""
-    return tuple(
-        str(value).lower() if isinstance(value, bool) else value if value is None else str(value)
-        for value in key
-    )
+    return tuple(map(_spelled, key))
+
+
+def _spelled(value: str | int | float | bool | None) -> str | int | None:
+    if isinstance(value, str):
+        instant = nanoseconds(value)
+        return value if instant is None else instant
+    return str(value).lower() if isinstance(value, bool) else value if value is None else str(value)
 
 
 def _regrouped(

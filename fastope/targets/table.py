@@ -17,6 +17,7 @@ from fastope.kernels.checks import all_within
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.targets.base import Target
+from fastope.targets.instants import holds_instants, instant_codes
 
 MAX_TABLE_ROWS = 20_000_000
 _VALUE_NAMES = ("probability", "target", "prob")
@@ -33,9 +34,13 @@ class Table(Target):
         self.name = name
         if not log.repeatable:
             raise InputError("A target table is a file or a frame, not a stream.")
-        self._keys, column = _roles(name, next(_batches(log, Request({}, everything=True)), None))
+        first = next(_batches(log, Request({}, everything=True)), None)
+        if first is None:
+            raise InputError(f"The target table {name!r} has no rows.")
+        self._keys, column = _roles(name, first)
+        self._instants = [key for key in self._keys if holds_instants(first.columns[key])]
         self._context = [key for key in self._keys if key != action]
-        rows, contexts, self._values = self._read(log, column)
+        as_written, rows, contexts, self._values = self._read(log, column)
         self._rows = Index(rows)
         repeated = self._rows.find(rows) != np.arange(rows.size)
         if repeated.any():
@@ -43,7 +48,7 @@ class Table(Target):
                 f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
                 f"{', '.join(self._keys)} as a later row."
             )
-        hashes = rows if len(self._keys) > 1 else hashed([rows], rows.size)
+        hashes = as_written if len(self._keys) > 1 else hashed([as_written], rows.size)
         order = np.argsort(hashes)
         content = hashes[order].tobytes() + self._values[order].tobytes()
         self._digest = hashlib.sha256(content).hexdigest()
@@ -64,6 +69,7 @@ class Table(Target):
 
     def read(self, events: Events) -> np.ndarray:
         codes = {key: narrow_ids(key, events.faults) for key in self._keys}
+        codes = self._with_instants(codes, events.batch)
         places = self._rows.find(_joined(list(codes.values())))
         if all_within(places, 0, MAX_TABLE_ROWS):
             return taken(self._values, places)
@@ -79,7 +85,9 @@ class Table(Target):
         return frozen(np.where(absent, 0.0, self._values.take(places)))
 
     def _read(self, log: Any, column: str) -> list[np.ndarray]:
-        """Each row's code for all keys, its hash of the context alone, and its probability."""
+        """For each row: the code of its keys as written, which saved summaries know the table by;
+        that code as it is looked up; the hash of its context alone; and its probability.
+        """
         parts, count = [], 0
         for batch in _batches(log, Request(self.columns() | {column: Kind.NUMBER})):
             count += batch.rows
@@ -87,10 +95,16 @@ class Table(Target):
                 raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
             faults = Faults(batch)
             codes = {key: ids(key, faults) for key in self._keys}
+            as_written = _joined(list(codes.values()))
+            codes = self._with_instants(codes, batch)
             rows = _joined(list(codes.values()))
             contexts = hashed([codes[key] for key in self._context], batch.rows)
-            parts.append((rows, contexts, probabilities(numbers(column, faults), column, faults)))
+            values = probabilities(numbers(column, faults), column, faults)
+            parts.append((as_written, rows, contexts, values))
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    def _with_instants(self, codes: dict[str, np.ndarray], batch: Batch) -> dict[str, np.ndarray]:
+        return codes | {k: instant_codes(batch.columns[k], codes[k]) for k in self._instants}
 
     def _normalised(self, context: np.ndarray, action: str) -> np.ndarray:
         totals = np.bincount(context, self._values)[context]
@@ -116,10 +130,8 @@ def _batches(log: Any, request: Request) -> Iterator[Batch]:
     return (batch for batch in log.batches(request) if batch.rows)
 
 
-def _roles(name: str, batch: Batch | None) -> tuple[list[str], str]:
+def _roles(name: str, batch: Batch) -> tuple[list[str], str]:
     """The key columns, and the one of probabilities: known by its name, or else the last."""
-    if batch is None:
-        raise InputError(f"The target table {name!r} has no rows.")
     columns = [key for key in batch.columns if not _INDEX.fullmatch(key)]
     if len(columns) < 2:
         raise InputError(f"The target table {name!r} needs key columns and a 'probability' column.")
