@@ -96,11 +96,18 @@ def overall(state: State) -> State:
     return _regrouped([state], [[0] * len(state.segments)], ((),))
 
 
+def marginal(state: State, columns: slice) -> State:
+    """With only this part of each key."""
+    return merged(
+        replace(state, segments=tuple(k[columns] for k in state.segments), is_merged=False)
+    )
+
+
 def require_few_segments(count: int) -> None:
     if count > MAX_SEGMENTS:
         raise InputError(
-            f"--by gives more than {MAX_SEGMENTS:,} segments, which is the limit. Segment by a "
-            "coarser column; for users seen many times, use --cluster."
+            f"--by and --time give more than {MAX_SEGMENTS:,} segments, which is the limit. Use a "
+            "coarser column or a longer --every; for users seen many times, use --cluster."
         )
 
 

@@ -31,7 +31,7 @@ from typing import (
 )
 
 from fastope.errors import require_choice
-from fastope.options.checks import Check
+from fastope.options.checks import Check, one_of
 from fastope.options.spellings import Spelling
 
 P = ParamSpec("P")
@@ -128,13 +128,9 @@ def _groups(options: type) -> Iterator[Any]:
 
 
 def _check_of_type(kind: Any) -> Check | None:
-    def choice(name: str, value: Any) -> Any:
-        require_choice(name, value, get_args(kind))
-        return value
-
     if kind is bool:
         return lambda _, value: bool(value)
-    return choice if get_origin(kind) is Literal else None
+    return one_of(*get_args(kind)) if get_origin(kind) is Literal else None
 
 
 @cache

@@ -42,6 +42,14 @@ def within(low: float, high: float, ends: str = "[]") -> Check:
     return lambda option, value: number(option, value, low, high, ends)
 
 
+def one_of(*choices: str) -> Check:
+    def check(option: str, value: Any) -> str:
+        require_choice(option, value, choices)
+        return str.__str__(value)
+
+    return check
+
+
 def whole(low: int, high: int) -> Check:
     return lambda option, value: whole_number(option, value, low, high)
 

@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 from fastope.errors import InputError
 from fastope.options.base import Options, declared
-from fastope.options.checks import within
+from fastope.options.checks import one_of, within
+from fastope.options.periods import period_length
 from fastope.options.reading import LogOptions, PredictedSourceOptions, RunOptions, Source
 from fastope.options.reporting import ReportOptions
 from fastope.options.spellings import (
     PYTHON_ONLY,
     REPEATED,
+    Column,
     Columns,
     ColumnsByMetric,
     CountOrColumn,
@@ -64,6 +66,13 @@ class SumOptions(Options):
 
     by: Columns = None
     """Report each segment of these columns too."""
+    time: Column = None
+    """Report each period of this column too: timestamps, dates, ISO text, or numbers in
+    `time_unit`. A target that is worse in the latest period is not recommended."""
+    every: Annotated[str | None, period_length] = None
+    """The length of a period of `time`, in UTC: such as 15min, 1h, 1d (the default), 1w or 1mo."""
+    time_unit: Annotated[str | None, one_of("s", "ms", "us", "ns")] = None
+    """s, ms, us or ns: the unit of numbers in `time`, which count from the start of 1970."""
     max_weight: Annotated[float | None, within(1, math.inf, "[)")] = None
     """No action is more than this many times as likely under a target as under the logger."""
 

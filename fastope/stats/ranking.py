@@ -31,7 +31,8 @@ def choice(
 
     ranking = sorted(targets, key=standing)
     proven = (name for name in ranking if sign * (bounds[name].lift or 0.0) > 0)
-    return {"ranking": ranking, "recommended": next(proven, None), "shared_bounds": bounds}
+    allowed = (name for name in proven if not targets[name].vetoed_by)
+    return {"ranking": ranking, "recommended": next(allowed, None), "shared_bounds": bounds}
 
 
 def meeting(metrics: Sequence[MetricResult], requirement: str) -> list[str]:
@@ -40,6 +41,7 @@ def meeting(metrics: Sequence[MetricResult], requirement: str) -> list[str]:
         name
         for name in metrics[0].ranking
         if all(each.targets[name].verdict in REQUIREMENTS[requirement] for each in metrics)
+        and not any(each.targets[name].vetoed_by for each in metrics)
     ]
 
 

@@ -140,6 +140,8 @@ class TargetResult:
     pac_bayes: PacBayes | None = None
     curve: Sequence[CurvePoint] | None = None
     weights: Sequence[WeightBin] | None = field(default=None, metadata=OPTIONAL)
+    # The start of the latest period, if that shows the target to be worse.
+    vetoed_by: str | None = field(default=None, metadata=OPTIONAL)
     diagnostics: Diagnostics
     warnings: list[str]
     absent: dict[str, str]
@@ -161,6 +163,11 @@ class Group:
     targets: dict[str, TargetResult]
 
 
+@dataclass(slots=True)
+class Period(Group):
+    start: str  # in ISO 8601 and UTC; `key` holds it too
+
+
 @dataclass(kw_only=True)
 class MetricResult:
     rows: int
@@ -176,6 +183,7 @@ class MetricResult:
     recommended: str | None
     shared_bounds: dict[str, SharedBound]
     groups: list[Group]
+    periods: list[Period]
 
 
 def json_members(result: Any) -> Any:

@@ -48,8 +48,10 @@ def unpack(
     settings: Settings, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
 ) -> State:
     """Raises what `storage.read_archive` takes for damage. Unknown accumulators are left out."""
-    segments = tuple(_key(key, len(settings.by)) for key in header["segments"])
+    segments = tuple(_key(key, len(settings.key_columns)) for key in header["segments"])
     require_few_segments(len(set(segments)))
+    if settings.time and not all(_is_period(key[-1]) for key in segments):
+        raise ValueError("a period that no time could give")
     if "accumulators" in header:
         names = header["accumulators"]
     else:
@@ -74,6 +76,10 @@ def _key(saved: list[Any], columns: int) -> Key:
     if len(saved) != columns or any(isinstance(x, float) and not math.isfinite(x) for x in saved):
         raise ValueError("segments that do not fit the settings")
     return tuple(saved)
+
+
+def _is_period(number: Any) -> bool:
+    return number is None or (type(number) is int and abs(number) < 2**33)
 
 
 def _notes(saved: Mapping[str, Any]) -> Notes:

@@ -12,7 +12,6 @@ from fastope.errors import InputError
 from fastope.events.arrays import as_stored, frozen, is_text, nulls, primitives
 from fastope.kernels.rows import copy_except, extremes, gather, place_by_group, scatter
 from fastope.logs.arrays import pooled, to_arrow
-from fastope.logs.batch import Batch
 
 
 class _Codes(NamedTuple):
@@ -56,9 +55,9 @@ class Runs:
 class Segments:
     """The segments of a batch's rows."""
 
-    def __init__(self, batch: Batch, by: Sequence[str]) -> None:
-        self._columns, self._rows = [batch.columns[column] for column in by], batch.rows
-        self._codes = _joint_codes(self._columns, by) if by else None
+    def __init__(self, rows: int, columns: Sequence[pa.Array], names: Sequence[str]) -> None:
+        self._columns, self._rows = columns, rows
+        self._codes = _joint_codes(columns, names) if columns else None
 
     def without(self, dropped: np.ndarray | None) -> Runs:
         size = self._rows - (0 if dropped is None else dropped.size)

@@ -9,6 +9,7 @@ from fastope.errors import InputError, require_choice
 from fastope.events.options import EventOptions, Metric
 from fastope.options.checks import by_metric, names, one_name, require_distinct
 from fastope.options.evaluation import SummaryOptions, SumOptions
+from fastope.options.periods import USUAL_PERIOD
 from fastope.options.reporting import ReportOptions
 from fastope.stats.estimators import ESTIMATORS
 
@@ -34,6 +35,7 @@ class Settings(SumOptions):
     targets: tuple[dict[str, Any], ...]  # identities
     models: tuple[Model | None, ...]  # one for each metric
     by: tuple[str, ...] = ()
+    every: str = USUAL_PERIOD
     estimators: tuple[str, ...] | None  # None for the whole report
     # Under clusters, the parameters whose estimates get a standard error.
     fixed: dict[str, float]
@@ -42,6 +44,11 @@ class Settings(SumOptions):
     def pairs(self) -> int:
         """Sums are kept for each metric and, within it, for each target."""
         return len(self.events.metrics) * len(self.targets)
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        """Of a segment's key. For `time`, which comes last, it holds the period's number."""
+        return (*self.by, self.time) if self.time else self.by
 
     @property
     def untagged_functions(self) -> list[str]:
@@ -102,6 +109,8 @@ def make_settings(
 ) -> Settings:
     models = _models([metric.name for metric in events.metrics], len(targets), given)
     require_distinct("segment column", given.by or ())
+    if not given.time and (given.every or given.time_unit):
+        raise InputError("--every and --time-unit apply to --time, which is not given.")
     return Settings(
         events=events,
         targets=tuple(targets),

@@ -11,6 +11,7 @@ from fastope.accumulators.base import Accumulator
 from fastope.accumulators.moments import UncheckedValue
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged
 from fastope.events.reading import Events
+from fastope.events.times import period_numbers
 from fastope.kinds.base import Layer
 from fastope.kinds.single_action import SingleAction
 from fastope.kinds.terms import BatchTerms
@@ -82,10 +83,10 @@ class Summarizer:
 
     def _states(self, batch: Batch, *, trusting: bool) -> Iterator[State]:
         events, layers = self._kind.read(batch, trusting=trusting)
+        segments = self._segments(events)
         dropped, bad = events.dropped(), events.faults.bad
         if trusting and dropped is not None:  # the kernel would not see those rows
             raise UncheckedValue
-        segments = Segments(batch, self._settings.by)
         valid = segments.without(dropped)
         if valid.keys:
             yield from (self._sum(self._of_valid, layer, valid) for layer in layers)
@@ -94,6 +95,14 @@ class Summarizer:
             yield from (self._sum(self._of_skipped, layer, skipped) for layer in layers)
         if (notes := self._notes(events)) is not NO_NOTES:
             yield State(notes=notes)
+
+    def _segments(self, events: Events) -> Segments:
+        """It may find more bad rows: those without a time."""
+        settings, batch = self._settings, events.batch
+        columns = [batch.columns[name] for name in settings.by]
+        if time := settings.time:
+            columns.append(period_numbers(time, events.faults, settings.every, settings.time_unit))
+        return Segments(batch.rows, columns, settings.key_columns)
 
     def _sum(self, accumulators: Sequence[Accumulator], layer: Layer, runs: Runs) -> State:
         arranged = [[rows.rearranged(runs.arranged) for rows in targets] for targets in layer]
@@ -115,7 +124,7 @@ class Summarizer:
         return Notes(*found, digests=Counter(digests))
 
     def _request(self) -> Request:
-        request, by = self._kind.request(), self._settings.by
+        request, by = self._kind.request(), self._settings.key_columns
         most = max(_COMPUTED_PROBABILITIES // sum(target.width for target in self._targets), 16)
         return replace(
             request,
