@@ -88,9 +88,9 @@ def _parameters(options: dict[str, Option], leading: list[str]) -> Iterator[insp
             allow_leading_hyphen=spelling.type == list[tuple[float, float]],  # as in -inf
             show_default=option.default not in (None, MISSING) and spelling.type is not bool,
         )
-        yield option.parameter.replace(
-            kind=make.KEYWORD_ONLY, annotation=Annotated[spelling.type, shown]
-        )
+        # Once pydantic is imported, as pyiceberg does, cyclopts checks defaults against types.
+        hint = spelling.type | None if option.default is None else spelling.type
+        yield option.parameter.replace(kind=make.KEYWORD_ONLY, annotation=Annotated[hint, shown])
 
 
 def _plain(kind: Any) -> Any:

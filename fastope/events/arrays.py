@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.faults import SKIP_HINT, Faults, derive_hint
 from fastope.kernels.lists import pick
 from fastope.kernels.rows import gather
 from fastope.logs.arrays import pooled, to_arrow
@@ -159,7 +159,18 @@ def floats(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None]
         return _parsed(array.cast(pa.string()), column)
     if pa.types.is_null(kind):
         return frozen(np.full(len(array), np.nan)), None
-    raise InputError(f"Column {column!r} holds {kind}, where numbers are needed.")
+    raise wrong_type(array, column, "numbers")
+
+
+def wrong_type(array: pa.Array, column: str, needed: str) -> InputError:
+    hint = ""
+    if is_list(array):
+        hint = f" To take each list's first entry, use {derive_hint(column, '{}[1]')}."
+    elif pa.types.is_struct(array.type) and array.type.num_fields:
+        hint = f" Name one of its fields, such as {f'{column}.{array.type.field(0).name}'!r}."
+    elif pa.types.is_temporal(array.type):
+        hint = f" For seconds, use {derive_hint(column, 'epoch({})')}."
+    return InputError(f"Column {column!r} holds {array.type}, where {needed} are needed.{hint}")
 
 
 def numbers(column: str, faults: Faults, *, metric: bool = False) -> np.ndarray:

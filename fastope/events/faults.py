@@ -1,5 +1,6 @@
 """Bad rows: refused by file, row, column and value, or set aside."""
 
+import shlex
 from collections.abc import Callable
 
 import numpy as np
@@ -7,9 +8,24 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch
+from fastope.logs.duck import quoted
 
 SKIP_HINT = "To drop and count such rows, use --on-invalid skip."
 Cause = str | Callable[[int], str]
+
+
+def where_hint(column: str) -> str:
+    condition = shlex.quote(f"{_in_sql(column)} IS NOT NULL")
+    return f"If such rows are other kinds of event, leave them out with --where {condition}."
+
+
+def derive_hint(column: str, formula: str) -> str:
+    """The option that replaces a column by `formula`, in which {} stands for the column."""
+    return f"--derive {shlex.quote(f'{column}={formula.format(_in_sql(column))}')}"
+
+
+def _in_sql(column: str) -> str:
+    return column if all(map(str.isidentifier, column.split("."))) else quoted(column)
 
 
 class Faults:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError
 from fastope.events.arrays import (
     Lists,
     as_stored,
@@ -15,8 +14,9 @@ from fastope.events.arrays import (
     nulls,
     primitives,
     undictionary,
+    wrong_type,
 )
-from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.faults import SKIP_HINT, Faults, where_hint
 from fastope.kernels.ids import fill_index, find_in_lists, look_up, mix_into, text_codes
 from fastope.logs.arrays import pooled
 
@@ -58,7 +58,8 @@ def narrow_ids(column: str, faults: Faults) -> np.ndarray:
         return codes
     codes = id_codes(array, column)
     if codes.min() == NULL_CODE:
-        faults.flag(codes == NULL_CODE, column, f"An id is needed here. {SKIP_HINT}")
+        cause = f"An id is needed here. {where_hint(column)} {SKIP_HINT}"
+        faults.flag(codes == NULL_CODE, column, cause)
     return codes
 
 
@@ -117,7 +118,7 @@ def _text_codes(array: pa.Array, column: str) -> np.ndarray:
         elif array.type not in (pa.string(), pa.large_string()):
             array = array.cast(pa.large_binary())
     except pa.ArrowException:
-        raise InputError(f"Column {column!r} holds {array.type}, where ids are needed.") from None
+        raise wrong_type(array, column, "ids") from None
     if not len(array):
         return np.empty(0, np.int64)
     width = 4 if array.type == pa.string() else 8

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.events.arrays import Lists, frozen, marked, replaced, taken
-from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.faults import SKIP_HINT, Faults, derive_hint, where_hint
 from fastope.events.options import MIN_PROPENSITY
 from fastope.kernels.checks import all_within, list_totals, mark_outside
 from fastope.logs.arrays import pooled
@@ -43,7 +43,7 @@ def probabilities(
         return values
     rows = np.flatnonzero(outside)
     outside[rows[_is_nearly_one(values[rows])]] = False
-    faults.flag(outside, column, lambda row: _why_no_probability(values[row]))
+    faults.flag(outside, column, lambda row: _why_no_probability(values[row], column))
     return replaced(values, rows, 1.0)
 
 
@@ -54,7 +54,7 @@ def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
     if all_within(totals, 1 - tolerance, 1 + tolerance):
         return Distribution(*lists, totals)
     bad = ~(np.abs(totals - 1) <= tolerance)
-    faults.flag(bad, column, lambda row: _why_no_list(lists.row(row)))
+    faults.flag(bad, column, lambda row: _why_no_list(lists.row(row), column))
     values = np.where((lists.values >= 0) & (lists.values <= 2), lists.values, 0.0)
     return Distribution(frozen(values), *lists[1:], replaced(totals, bad, 2.0))
 
@@ -69,9 +69,9 @@ def _is_nearly_one(values: np.ndarray) -> np.ndarray:
     return (values > 1) & (values <= 1 + PROBABILITY_TOLERANCE)
 
 
-def _why_no_probability(value: float) -> str:
+def _why_no_probability(value: float, column: str) -> str:
     if not math.isfinite(value):
-        return f"A probability is needed here. {SKIP_HINT}"
+        return f"A probability is needed here. {where_hint(column)} {SKIP_HINT}"
     if 0 <= value < MIN_PROPENSITY:
         return (
             "An action that was logged cannot have had no chance (a propensity of 0, or under "
@@ -84,16 +84,16 @@ def _why_no_probability(value: float) -> str:
         )
     return (
         "A probability cannot exceed 1. Are these inverse propensities (use "
-        "--inverse-propensity), or percentages (divide them by 100)?"
+        f"--inverse-propensity), or percentages (use {derive_hint(column, '{} / 100')})?"
     )
 
 
-def _why_no_list(values: np.ndarray) -> str:
+def _why_no_list(values: np.ndarray, column: str) -> str:
     if not values.size or not np.isfinite(values).all():
-        return f"A probability for each action is needed here. {SKIP_HINT}"
+        return f"A probability for each action is needed here. {where_hint(column)} {SKIP_HINT}"
     scores = "For a target's scores, use --target-scores."
     if values.min() < 0:
-        return f"{_why_no_probability(values.min())} {scores}"
+        return f"{_why_no_probability(values.min(), column)} {scores}"
     return (
         f"That is no distribution: it sums to {sum(values.tolist()):.6g}, not 1. "
         f"Are these scores, percentages, or only some of the actions? {scores}"

@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -21,7 +22,10 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
 }
 # These belong to the built-in ICU extension, which starts after the configuration is read. They
 # would otherwise follow the machine's locale.
-_SETTINGS = "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET lock_configuration = true"
+_SETTINGS = """
+    SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true
+"""
+_CHUNK_ROWS = 2**15  # of a result: larger ones would each fault in fresh pages of memory
 
 _local = threading.local()
 
@@ -35,15 +39,19 @@ class QueryError(Exception):
 def connection() -> "DuckDBPyConnection":
     """This thread's connection. Hand it Arrow data with `from_arrow` or `register`."""
     # A forked process inherits the connection of the thread that forked.
-    if getattr(_local, "process", None) != os.getpid():
-        import duckdb
-
-        config = dict(_CONFIG)
-        if not duckdb.__version__.startswith("1."):
-            config["async_threads"] = 0  # these would only ever wait
-        _local.connection = duckdb.connect(config=config).execute(_SETTINGS)
-        _local.process = os.getpid()
+    if getattr(_local, "process", None) != (process := os.getpid()):
+        _local.connection, _local.process = _database(process).cursor(), process
     return _local.connection
+
+
+@cache
+def _database(process: int) -> "DuckDBPyConnection":
+    import duckdb
+
+    config = dict(_CONFIG)
+    if not duckdb.__version__.startswith("1."):
+        config["async_threads"] = 0  # these would only ever wait
+    return duckdb.connect(config=config).execute(_SETTINGS)
 
 
 def query(sql: str, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
@@ -63,7 +71,7 @@ def query(sql: str, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
         if floating != stored:
             casts = (f"CAST(#{place} AS {kind})" for place, kind in enumerate(floating, 1))
             result = result.project(", ".join(casts))
-        table = result.to_arrow_table(max(record.num_rows, 1))
+        table = result.to_arrow_table(_CHUNK_ROWS)
     except (duckdb.Error, pa.ArrowException) as error:
         failure = QueryError(first_line(str(error)))
         failure.is_of_types = isinstance(error, duckdb.BinderException)

@@ -45,6 +45,12 @@ def split_path(path: str, names: Sequence[str]) -> tuple[str, str] | None:
     return None
 
 
+def struct_path(kind: pa.DataType, path: str) -> list[str]:
+    """The names of the struct fields that `path` leads through, as far as there are such."""
+    found = pa.types.is_struct(kind) and split_path(path, [field.name for field in kind])
+    return [found[0], *struct_path(kind.field(found[0]).type, found[1])] if found else []
+
+
 def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
     """The column's innermost fields by dotted name, or else the column itself.
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from fastope.errors import InputError
 from fastope.logs.batch import MAX_ACTIONS, Request
+from fastope.logs.fields import struct_path
 from fastope.logs.names import Selection
 from fastope.logs.projection import is_nested
 from fastope.logs.sizing import rows_per_batch, selected_widths
@@ -27,8 +28,8 @@ class Plan:
 
     def __init__(self, schema: pa.Schema, request: Request, selection: Selection) -> None:
         self.schema, self.request, self.selection = schema, request, selection
-        self.names = selection.names
-        types = {name: schema.field(name).type for name in self.names}
+        types = {name: schema.field(name).type for name in selection.names}
+        self.names = _stored_paths(selection, types)
         self._nested = [name for name in types if is_nested(types[name])]
         self._strings = [name for name in types if types[name] in _STRINGS]
         coded = [name for name in types if "dictionary<" in str(types[name])]
@@ -63,6 +64,17 @@ class Plan:
             rows_per_batch(self.request, selected),
             [column for column in strings if _has_few_values(groups[0], leaves[column][0])],
         )
+
+
+def _stored_paths(selection: Selection, types: dict[str, pa.DataType]) -> list[str]:
+    """The columns to decode. Of a struct that is wanted only for some fields, those alone."""
+    fields: dict[str, list[str]] = {}
+    for name, path in selection.paths.items():
+        column = str(selection.sources[name])
+        fields.setdefault(column, []).append(".".join([column, *struct_path(types[column], path)]))
+    whole = {source for name, source in selection.sources.items() if name not in selection.paths}
+    paths = (path for c in types for path in ([c] if c in whole else fields.get(c, [c])))
+    return list(dict.fromkeys(paths))
 
 
 def _sample_groups(reader: pq.ParquetFile, columns: list[str]) -> list[pq.RowGroupMetaData]:

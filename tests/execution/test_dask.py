@@ -28,6 +28,11 @@ def test_workers_read_the_splits(client, log):
     assert_close(fastope.evaluate(log, by="day", executor=client), fastope.evaluate(log, by="day"))
 
 
+def test_workers_run_the_sql(client, log):
+    sql = {"where": "day = 2", "derive": {"target": "target / 2"}}
+    assert_close(fastope.evaluate(log, executor=client, **sql), fastope.evaluate(log, **sql))
+
+
 def test_the_command_takes_a_scheduler(client, log, tmp_path, capsys):
     options = ["--scheduler", client.scheduler.address, "--checkpoint", str(tmp_path), "--json"]
     assert main(["evaluate", str(log), *options]) == 0

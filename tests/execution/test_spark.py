@@ -39,6 +39,14 @@ def test_a_frame_is_a_source_and_so_is_the_folder_that_it_writes(spark, log, tmp
     assert_close(fastope.evaluate(tmp_path / "out"), expected)
 
 
+def test_sql_runs_on_a_frames_partitions(spark, log):
+    frame = spark.read.parquet(str(log)).selectExpr("struct(day) AS at", "target AS t", "reward")
+    options = {"where": "day = 2", "propensity": 0.5}
+    expected = fastope.evaluate(log, derive={"target": "target / 2"}, **options)
+    options["where"] = '"at".day = 2'
+    assert_close(fastope.evaluate(frame, derive={"target": "t / 2"}, **options), expected)
+
+
 def test_a_frame_may_have_empty_partitions_and_can_be_read_here(spark):
     frame = spark.createDataFrame(events(3)).repartition(5)
     assert ips(fastope.evaluate(frame)) == ips_of(events(3))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -206,7 +207,7 @@ def test_convert_learn_and_predict_take_sql(sources, tmp_path):
 def test_a_constant_propensity(tmp_path, capsys):
     (path := tmp_path / "log.csv").write_text("video,click,pick\n10,1,10\n11,0,12\n")
     options = ["--reward", "click", "--action", "video", "--target-action", "pick", "--json"]
-    main(["evaluate", str(path), "--propensity", "0.25", "--derive", "a=pick=1", *options])
+    assert not main(["evaluate", str(path), "--propensity=0.25", "--derive", "a=pick=1", *options])
     assert json.loads(capsys.readouterr().out)["targets"]["pick"]["estimates"]["ips"]["value"] == 2
     log = {"reward": [1], "target": [0.5], "0.25": [0.5]}
     assert ips(log, propensity=0.25) == (1, 1)
@@ -238,6 +239,32 @@ def test_a_field_goes_by_its_dotted_name(nested):
     assert {g["key"]["user.plan.tier"]: g["rows"] for g in groups} == {"a": 20, "b": 10}
 
 
+def test_other_fields_of_a_struct_are_not_decoded(tmp_path):
+    damaged = pa.array([b"\xff"]).view(pa.string())
+    user = pa.StructArray.from_arrays([pa.array([1]), damaged], ["click", "name"])
+    pq.write_table(pa.table({"user": user}), path := tmp_path / "log.parquet")
+    options = {"propensity": 0.5, "target_uniform": 4, "where": "user.click >= 0"}
+    assert ips(path, reward="user.CLICK", **options) == (1, 0.5)
+    with pytest.raises(InputError, match="Cannot read"):
+        ips(path, reward="user.click", by="user.name", **options)
+
+
 def test_a_missing_field_is_named():
     with pytest.raises(InputError, match=r"'user' has no field 'agee'. Its fields are 'age'"):
         ips({"user": [{"age": 1}], "reward": [1]}, propensity=1, target="user.agee")
+
+
+@pytest.mark.parametrize(
+    ("log", "rows"),
+    [
+        ({"propensity": [None, 0.5], "reward": [None, 1]}, 1),
+        ({"propensity": [50, 50], "reward": [1, 1]}, 2),
+        ({"propensity": [0.5], "reward": [[1]]}, 1),
+    ],
+)
+def test_the_way_on_that_a_refusal_shows_works(log, rows):
+    with pytest.raises(InputError) as error:
+        ips(log, target_uniform=2)
+    option, sql = re.search(r"--(where|derive) '(.*?)'", str(error.value)).groups()
+    way_on = {option: sql if option == "where" else dict([sql.split("=")])}
+    assert ips(log, target_uniform=2, **way_on) == (rows, 1)

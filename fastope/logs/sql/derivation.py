@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastope.errors import InputError
 from fastope.logs.arrays import to_arrow
@@ -18,8 +19,8 @@ from fastope.logs.sizing import Locate
 from fastope.logs.sql.expressions import Expression, Parser
 from fastope.logs.sql.inputs import Casts, castings, for_duckdb
 
-# Planning a query costs as much as running it on 100,000 rows.
-_QUERY_ROWS = 2**19
+# Planning a query costs as much as running it on 200,000 rows.
+_QUERY_ROWS = 2**20
 
 
 class Derivation:
@@ -180,7 +181,7 @@ def _places(rows: int) -> pa.Array:
 
 def _taken(array: pa.Array, places: pa.Array) -> pa.Array:
     """Arrow takes from no text view, which is how Polars holds text."""
-    return array.cast(_without_views(array.type)).take(places)
+    return pc.take(array.cast(_without_views(array.type)), places, boundscheck=False)
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
