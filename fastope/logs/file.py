@@ -37,6 +37,7 @@ class File:
     content: bytes | None = None  # of a small file, fetched in one read
     version: Version | None = None  # from the listing; or, if remote, from the first read
     known_id: FileId | None = None
+    table_values: Partitions | None = None  # from a lakehouse table, for the columns that it lacks
     repeatable = True
 
     @property
@@ -53,7 +54,7 @@ class File:
 
     @property
     def partitions(self) -> Partitions:
-        return _partitions(self.name.rpartition("/")[0])
+        return self.table_values or _partitions(self.name.rpartition("/")[0])
 
     def open(self) -> pa.NativeFile:
         return _decompress(self.open_stored(), self.codec)
@@ -108,6 +109,7 @@ class File:
         if len(content) != self.stored_bytes:
             return None
         fetched = File(self.store, self.path, self.name, len(content), self.modified, content)
+        fetched.table_values = self.table_values
         found = FileId(self.address, len(content), fetched._digest())
         if self.known_id and self.known_id.digest not in (found.digest, NO_ROWS):
             raise self._changed()

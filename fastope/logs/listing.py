@@ -4,21 +4,22 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import translate
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from fastope.errors import InputError
-from fastope.logs.file import File, Pipe
+from fastope.logs.file import File, Partitions, Pipe
+from fastope.logs.lakehouse import Tables
 from fastope.logs.stores import Entry, Store, Version, child_path, reading
 from fastope.logs.uris import Locator, public_name
 
 _WILDCARD = re.compile(r"[*?\[]")
-_TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe]:
     """In the order given, and by name within a folder or a pattern."""
-    locator = Locator(filesystem)
+    locator, tables = Locator(filesystem), Tables()
     found: dict[str, File | Pipe] = {}
     linked: dict[tuple[int, int], File | Pipe] = {}
     for text in paths:
@@ -26,10 +27,13 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
             found[text] = Pipe(text)
             continue
         store, path = locator.locate(text)
-        with reading(public_name(text), store.secrets):
-            for entry in _matches(store, path, public_name(text)):
+        name = public_name(text)
+        listing = partial(_matches, store, path, name)
+        with reading(name, store.secrets):
+            is_public = filesystem is None and name == text
+            for entry, values in tables.live(store, path, listing, is_public):
                 resolved = store.resolve(entry)
-                file = _file(store, entry, resolved)
+                file = _file(store, entry, resolved, values)
                 first = found.setdefault(store.name(resolved), file)
                 if store.remote and first.size != file.size:
                     raise InputError(f"{file.name} names two different files. Read them apart.")
@@ -52,11 +56,14 @@ def first_match(text: str) -> str | None:
     return None
 
 
-def _file(store: Store, entry: Entry, resolved: str) -> File | Pipe:
+def _file(store: Store, entry: Entry, resolved: str, values: Partitions | None) -> File | Pipe:
     if entry.is_pipe:
         return Pipe(entry.path)
     version = None if store.remote else Version(entry.size, entry.modified, entry.inode)
-    return File(store, resolved, store.name(entry.path), entry.size, entry.modified, None, version)
+    name = store.name(entry.path)
+    return File(
+        store, resolved, name, entry.size, entry.modified, None, version, table_values=values
+    )
 
 
 def _matches(store: Store, path: str, name: str) -> Iterator[Entry]:
@@ -112,12 +119,6 @@ def _names(store: Store, folder: str, part: str) -> list[str]:
     if not _WILDCARD.search(part):
         return [part]
     names = store.children(folder)
-    for marker, table in _TABLE_FORMATS.items():
-        if marker in names:
-            raise InputError(
-                f"{store.name(folder)} is a {table} table, whose folder also holds deleted rows. "
-                "Open it with a library for that format, and pass the dataset or frame."
-            )
     if part != "*":
         names = list(filter(re.compile(translate(part)).match, names))
     return sorted(name for name in names if part[0] in "._" or not _is_bookkeeping(name))

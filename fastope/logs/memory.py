@@ -121,6 +121,11 @@ def as_scan(source: Any) -> tuple[str, Scan] | None:
         return "the scanner", lambda _: source.to_batches()
     if "polars.LazyFrame" in classes:
         return "the query", lambda request: _scan_polars(source, request)
+    if classes & {"deltalake.DeltaTable", "pyiceberg.Table"}:
+        from fastope.logs.lakehouse import scan_delta, scan_iceberg
+
+        scan = scan_iceberg if "pyiceberg.Table" in classes else scan_delta
+        return "the table", lambda request: scan(source, request)
     if type(source).__name__ == "DuckDBPyRelation":
         return "the relation", lambda request: _scan_duckdb(source, request)
     return None

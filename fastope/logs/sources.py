@@ -150,12 +150,18 @@ def _open_batches(source: Iterable[Any]) -> Log:
 
 def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
     from fastope.logs.detection import FORMATS, saved_among_logs
+    from fastope.logs.lakehouse import NeedsLibrary
     from fastope.logs.listing import list_files
     from fastope.logs.readers import ReadOptions
 
     if format is not None:
         require_choice("format", format, FORMATS)
-    found = list_files(paths, filesystem)
+    try:
+        found = list_files(paths, filesystem)
+    except NeedsLibrary as needs:
+        if needs.table is None or len(paths) > 1:
+            raise
+        return open_log(needs.table, predictions=predictions)
     if saved := [file.name for file in found if file.name.endswith((".summary", ".policy"))]:
         raise saved_among_logs(saved[0])
     if predictions is not None:

@@ -117,12 +117,18 @@ class ArrowStore:
     def __init__(self, filesystem: Any, prefix: str, secrets: tuple[str, ...] = ()) -> None:
         self.filesystem, self.prefix, self.secrets = filesystem, prefix, secrets
         self._listed: dict[str, Entry] = {}  # a listing tells sizes: ask for none twice
+        self._listed_folders: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.filesystem, self.prefix, self.secrets)
 
     def entry(self, path: str) -> Entry | None:
-        return self._listed.get(path) or _entry(path, self.filesystem.get_file_info(path))
+        if path.rpartition("/")[0] in self._listed_folders:
+            return self._listed.get(path)
+        return self._listed.get(path) or self._look_up(path)
+
+    def _look_up(self, path: str) -> Entry | None:
+        return _entry(path, self.filesystem.get_file_info(path))
 
     def children(self, folder: str) -> list[str]:
         from pyarrow.fs import FileSelector
@@ -132,6 +138,7 @@ class ArrowStore:
             if entry := _entry(child_path(folder, info.base_name), info):
                 self._listed[entry.path] = entry
                 names.append(info.base_name)
+        self._listed_folders.add(folder)
         return names
 
     def open(self, path: str) -> pa.NativeFile:
@@ -156,9 +163,7 @@ class ArrowStore:
 class FsspecStore(ArrowStore):
     """Arrow's own adapter would trust fsspec's cached listings, and miss most stores' times."""
 
-    def entry(self, path: str) -> Entry | None:
-        if path in self._listed:
-            return self._listed[path]
+    def _look_up(self, path: str) -> Entry | None:
         info = self._info(path)
         return None if info is None else _fsspec_entry(path, info)
 
@@ -171,6 +176,7 @@ class FsspecStore(ArrowStore):
                 names.append(path.rpartition("/")[2])
                 entry = _fsspec_entry(child_path(folder, names[-1]), info)
                 self._listed[entry.path] = entry
+        self._listed_folders.add(folder)
         return names
 
     def open(self, path: str) -> pa.NativeFile:

@@ -132,12 +132,11 @@ def test_an_fsspec_filesystem(tmp_path):
         ("*.csv", r"No file matches .*\*.csv"),
         ("none/*.csv", "No file matches"),
         ("empty", "holds no log files"),
-        ("delta", "is a Delta Lake table"),
         ("broken", "broken link"),
     ],
 )
 def test_refusals(tmp_path, name, message):
-    for made in ["empty", "delta/_delta_log", "broken"]:
+    for made in ["empty", "broken"]:
         (tmp_path / made).mkdir(parents=True)
     (tmp_path / "broken/a.parquet").symlink_to(tmp_path / "gone")
     with pytest.raises(InputError, match=message):
