@@ -11,16 +11,20 @@ from typing import Any
 
 from bench.peers import ALPHAS, Answers
 
-# The two ways to get p^-α.
-FORMS = {"pow": "pow(p, -{}D)", "exp": "exp(-{}D * log_p)"}
+# Whether Spark SQL sums the terms over rewarded rows alone.
+FORMS = {"all rows": False, "rewarded rows": True}
 
 
 @contextmanager
 def dask_client(workers: int) -> Iterator[Any]:
+    import dask
     from distributed import Client, LocalCluster
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **loopback)
+    allocator = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}  # as in the docs
+    key = "distributed.nanny.pre-spawn-environ"
+    with dask.config.set({key: dask.config.get(key) | allocator}):
+        cluster = LocalCluster(n_workers=workers, threads_per_worker=1, **loopback)
     with cluster, Client(cluster) as client:
         yield client
 
@@ -51,12 +55,15 @@ def spark_session(cores: int) -> Iterator[Any]:
 
 def spark_sql(session: Any, path: Path, form: str) -> Answers:
     """The 21 smoothed estimates with their standard errors, and nothing else."""
-    frame = session.read.parquet(str(path)).selectExpr(
-        "target * reward AS gain", "propensity AS p", "ln(propensity) AS log_p"
+    frame = session.read.parquet(str(path))
+    n = frame.count()
+    frame = (frame.where("reward <> 0") if FORMS[form] else frame).selectExpr(
+        "target * reward AS x0", f"exp(-{ALPHAS[1]}D * ln(propensity)) AS step"
     )
-    terms = [f"gain * {FORMS[form].format(alpha)} AS x{j}" for j, alpha in enumerate(ALPHAS)]
+    for j in range(1, len(ALPHAS)):  # each term comes from the last by one product
+        frame = frame.selectExpr("*", f"x{j - 1} * step AS x{j}")
     sums = [text for j in range(len(ALPHAS)) for text in (f"sum(x{j})", f"sum(x{j} * x{j})")]
-    n, *totals = frame.selectExpr(*terms).selectExpr("count(*)", *sums).first()
+    totals = frame.selectExpr(*sums).first()
     answers = {}
     for alpha, total, squares in zip(ALPHAS, totals[::2], totals[1::2], strict=True):
         error = math.sqrt((squares - total**2 / n) / (n - 1) / n)

@@ -1,7 +1,7 @@
-"""One case, measured in one run: fastope, bare decoding and the best form of each peer."""
+"""One case, measured in one run: fastope, bare decoding and the peer."""
 
 import argparse
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ from bench import harness
 from bench.logs import Log, decoders
 from bench.peers import MODEL_PARAMS, Options, Peer, listed, peers, report_answers
 
-_TRIAL_VALUES, _TRIAL_BATCHES = 2**21, 50
+_TRIAL_VALUES = 2**21
+# A form that takes this many times as long as the best, on a shorter log, goes no further.
+_FAR_BEHIND = 1.5
 _COLUMN_OPTIONS = [
     "reward",
     "target",
@@ -36,25 +38,19 @@ _COLUMN_OPTIONS = [
 class Case:
     """A log and the options to evaluate it with.
 
-    `load` turns the file into a source in memory, before the clock starts. With `batch_rows`, a
-    summary is updated with that many of its rows at a time.
+    `load` turns the file into a source in memory, before the clock starts.
     """
 
     log: Log = field(default_factory=Log)
     options: Options = field(default_factory=dict)
     load: Callable[[pa.Table], Any] | None = None
-    batch_rows: int = 0
 
     def source(self, folder: Path, rows: int) -> Any:
         path = self.log.make(folder, rows)
         return self.load(pq.read_table(path)) if self.load else path
 
     def evaluate(self, source: Any, **options: Any) -> dict[str, Any]:
-        first, *others = source.to_batches(self.batch_rows) if self.batch_rows else [source]
-        summary = fastope.summarize(first, **self.options, **options)
-        for batch in others:
-            summary.update(batch)
-        return summary.report().to_dict()
+        return fastope.evaluate(source, **self.options, **options).to_dict()
 
     def columns(self) -> list[str]:
         """Those that the work cannot do without."""
@@ -68,23 +64,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Result:
-    """Seconds. There is no `floor` for a source in memory."""
+    """Seconds. A source in memory has no `floor`, and a run that is alone no `peer`."""
 
     fastope: float
     floor: float | None
-    peers: Mapping[Peer, float]
-
-    def best_peer(self, shortcuts: bool, engine: str | None = None) -> Peer | None:
-        allowed = [
-            peer
-            for peer in self.peers
-            if (shortcuts or not peer.takes_shortcuts) and engine in (None, peer.engine.name)
-        ]
-        return min(allowed, key=self.peers.__getitem__, default=None)
-
-    def lead(self, shortcuts: bool) -> float | None:
-        peer = self.best_peer(shortcuts)
-        return self.peers[peer] / self.fastope if peer else None
+    peer: float | None
+    peer_name: str
 
 
 def parser(description: str | None, rows: int | None = None) -> argparse.ArgumentParser:
@@ -103,7 +88,7 @@ def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Re
     contenders |= floors | {str(peer): _runner(peer, case, source) for peer in rivals}
     # Compiling and importing are timed apart, as start-up.
     case.evaluate(case.source(folder, min(rows, 1000)))
-    times = harness.race(contenders, args.repeats, once_if_slow=list(map(str, rivals)))
+    times = harness.race(contenders, args.repeats, rivals=list(map(str, rivals)))
 
     report = times["fastope"].answer
     if rivals and "predicted" in case.options:
@@ -111,8 +96,8 @@ def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Re
     for peer in rivals:
         harness.check(str(peer), times[str(peer)].answer, report_answers(report))
     floor = min((times[name].seconds for name in floors), default=None)
-    seconds = {peer: times[str(peer)].seconds for peer in rivals}
-    return Result(times["fastope"].seconds, floor, seconds)
+    seconds, name = min(((times[str(p)].seconds, str(p)) for p in rivals), default=(None, ""))
+    return Result(times["fastope"].seconds, floor, seconds, name)
 
 
 def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
@@ -120,26 +105,18 @@ def _runner(peer: Peer, case: Case, source: Any) -> Callable[[], Any]:
 
 
 def _finalists(case: Case, folder: Path, rows: int, threads: int) -> list[Peer]:
-    """Each engine's fastest form on a shorter log, with shortcuts and without.
+    """The forms that are near the fastest on a shorter log.
 
-    Its fastest form that streams goes on too: one that wins in memory may lose on a longer log.
+    Each engine's fastest streaming form goes on too: a long log may change the order.
     """
-    forms = peers(case.options, case.log.full, threads, case.batch_rows)
-    width = case.log.actions // 2 if case.log.full else 1
-    source = case.source(folder, min(rows, _TRIAL_VALUES // width))
-    fastest: dict[object, tuple[float, Peer]] = {}
-    for peer in forms:
-        run, kind = _runner(peer, case, source), (peer.engine.name, peer.takes_shortcuts)
-        kinds: list[object] = [kind, *[(kind, "streams")] * peer.engine.streams]
-        if case.batch_rows and not peer.all_at_once:  # so slow that only the best one goes on
-            run, kinds = (
-                _runner(peer, case, source[: _TRIAL_BATCHES * case.batch_rows]),
-                ["running"],
-            )
-        seconds = harness.timed(run).seconds
-        if seconds < 0.2:
-            seconds = min(seconds, harness.timed(run).seconds)
-        for each in kinds:
-            if each not in fastest or seconds < fastest[each][0]:
-                fastest[each] = seconds, peer
-    return list(dict.fromkeys(peer for _, peer in fastest.values()))
+    source = case.source(folder, trial_rows(case, rows))
+    forms = {str(peer): peer for peer in peers(case.options, case.log.full, threads)}
+    times = harness.race({name: _runner(peer, case, source) for name, peer in forms.items()}, 2)
+    ranked = sorted(forms, key=lambda name: times[name].seconds)
+    near = [name for name in ranked if times[name].seconds < _FAR_BEHIND * times[ranked[0]].seconds]
+    streaming = {forms[n].engine.name: n for n in reversed(ranked) if forms[n].engine.streams}
+    return [forms[name] for name in dict.fromkeys([*near, *streaming.values()])]
+
+
+def trial_rows(case: Case, rows: int) -> int:
+    return min(rows, _TRIAL_VALUES // (case.log.actions // 2 if case.log.full else 1))

@@ -19,7 +19,7 @@ from typing import Any
 from bench import THREADS
 
 FASTOPE = [sys.executable, "-c", "import sys; from fastope.cli import main; sys.exit(main())"]
-SLOW_SECONDS = 2.0
+_FAR_BEHIND = 1.5
 
 # A child's peak memory starts from its parent's, so a small launcher stands between them.
 _LAUNCHER = """
@@ -76,13 +76,17 @@ def data_folder(keep: Path | None) -> Iterator[Path]:
 
 
 def race(
-    contenders: Mapping[str, Callable[[], Any]], repeats: int, once_if_slow: Collection[str] = ()
+    contenders: Mapping[str, Callable[[], Any]], repeats: int, rivals: Collection[str] = ()
 ) -> dict[str, Timing]:
-    """Each contender's best time and its answer. They take turns, so drift hits all alike."""
+    """Each contender's best time and its answer. They take turns, so drift hits all alike.
+
+    Of `rivals` only the fastest matters, so one that is far behind another runs no more.
+    """
     best: dict[str, Timing] = {}
-    for _ in range(repeats):
+    for turn in range(repeats):
+        fastest = min((best[name].seconds for name in rivals if turn), default=0)
         for name, run in contenders.items():
-            if name in once_if_slow and name in best and best[name].seconds > SLOW_SECONDS:
+            if turn and name in rivals and best[name].seconds > _FAR_BEHIND * fastest:
                 continue
             timing = timed(run)
             if name not in best or timing.seconds < best[name].seconds:

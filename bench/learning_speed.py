@@ -50,7 +50,7 @@ def baseline(options, _: Path) -> None:
     }
     with mock.patch.object(learning_baseline, "EPOCHS", 1):  # to load its libraries
         contenders["PyTorch"]()
-    times = race(contenders, min(options.repeats, 3), once_if_slow=["PyTorch"])
+    times = race(contenders, min(options.repeats, 3))
     table = Table("Fit", "Seconds", "Ratio", "V̂ − ρ − B", "Test reward", "Target")
     for (name, timing), target in zip(times.items(), (None, 20, 5), strict=True):
         ratio, bound = times["PyTorch"].seconds / timing.seconds, exact_bound(task, timing.answer)

@@ -21,8 +21,8 @@ ROWS = 30 * 2**20
 class Log:
     """A recipe. By default: reward, propensity and target as float64, in Snappy Parquet.
 
-    `columns` adds any of: action, choice, scores, clicks2, count, weight, trials, successes, q
-    with m, and target1 to target4. `features` adds that many columns of context, from x_0.
+    `columns` adds any of: action, choice, scores, clicks2, spend, count, weight, trials,
+    successes, q with m, and target1 to target9. `features` adds so many columns of context.
     """
 
     rate: float = 0.05
@@ -102,6 +102,8 @@ class Log:
             "q": lambda: _distinct(drawn["predicted"], rng),
             "m": lambda: _distinct(drawn["expected_target"], rng),
             **{f"target{j}": lambda j=j: t + j / 5 * (p - t) for j in range(1, 5)},
+            **{f"target{j}": lambda j=j: t + (j - 4.5) / 5 * (p - t) for j in range(5, 10)},
+            "spend": lambda: rng.random(rows) * (rng.random(rows) < 0.2),
         }
         columns = {"reward": reward, "propensity": p, "target": t}
         for name in self.columns:

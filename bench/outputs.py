@@ -122,7 +122,7 @@ def measure(case: str, folder: Path, rows: int, args: argparse.Namespace) -> lis
     tools, floors = contenders(case, folder, rows, args.threads)
     # Only fastope waits for the disk, and it must not wait for what the others left unwritten.
     runs = tools | floors | {"flush": os.sync}
-    times = harness.race(runs, args.repeats, once_if_slow=tools.keys() - {"fastope"})
+    times = harness.race(runs, args.repeats)
     for name in tools:
         check(name, times[name].answer, times["fastope"].answer)
     for path in folder.glob("out *.pq"):

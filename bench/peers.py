@@ -1,4 +1,4 @@
-"""What DuckDB and Polars compute in place of `fastope.evaluate`, in each way worth trying.
+"""What DuckDB and Polars compute in place of `fastope.evaluate`, in the forms that can be fastest.
 
 A peer takes fastope's options and checks no input. For a whole report it computes only IPS, SNIPS,
 diagnostics and 21 α with their variances; on a full log, only the bound's B and S at one α.
@@ -7,11 +7,11 @@ diagnostics and 21 α with their variances; on a full log, only the bound's B an
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from bench import softmax
 from bench.engines import DuckDB, Engine, Expression, Polars
-from bench.running import RunningDuckDB, RunningPolars
 
 ALPHAS = [j / 20 for j in range(21)]
 BOUND_ALPHA = 0.7
@@ -24,26 +24,20 @@ Options = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Peer:
-    """One engine and one way to get each p^-α.
+    """One engine and one form of the query.
 
-    `power` is "pow"; "exp", from a logarithm taken once; or "chain", each from the last by one
-    product, which needs evenly spaced α. A `sparse` peer sums the α terms over rewarded rows
-    alone, in a second scan. One with `all_at_once` gets a table where fastope gets its batches.
+    Each p^-α comes from the last by one product. A `sparse` peer sums those terms over rewarded
+    rows alone, in a second scan. A lone power comes from `pow`, or from the `exp` of a logarithm.
     """
 
     engine: Engine
-    power: str
+    power: str = "exp"
     sparse: bool = False
-    all_at_once: bool = False
-
-    @property
-    def takes_shortcuts(self) -> bool:
-        return self.power == "chain" or self.sparse or self.all_at_once
 
     def __str__(self) -> str:
-        shortcuts = ", rewarded rows" * self.sparse + ", whole table" * self.all_at_once
         memory = "" if self.engine.streams else " in memory"
-        return f"{self.engine.name}{memory}, {self.power}{shortcuts}"
+        form = ", pow" * (self.power == "pow") + ", rewarded rows" * self.sparse
+        return f"{self.engine.name}{memory}{form}"
 
     def evaluate(self, source: Any, options: Options, full: bool = False) -> Answers:
         frame = self.engine.scan(source)
@@ -53,22 +47,15 @@ class Peer:
         return p.pow(exponent) if self.power == "pow" else (log_p * exponent).exp()
 
 
-def peers(options: Options, full: bool, threads: int, batch_rows: int = 0) -> list[Peer]:
-    """With `batch_rows`, the rows come that many at a time, unless a peer takes a shortcut."""
-    if options.get("estimator") == ["ips"]:
-        forms = [("direct", False)]
-    elif full:
-        forms = [("pow", False), ("exp", False)]
-    else:
-        # Over 21 α, pow takes about twice as long as exp in both engines.
-        powers = ["pow", "exp"] if "estimator" in options else ["exp", "chain"]
-        forms = [(power, sparse) for power in powers for sparse in (False, True)]
+def peers(options: Options, full: bool, threads: int) -> list[Peer]:
+    """The candidates. A benchmark times them all, and the fastest is its peer."""
+    forms = [("exp", False)]
+    if full:
+        forms.append(("pow", False))
+    elif options.get("estimator") != ["ips"]:
+        forms.append(("exp", True))
     engines = [DuckDB(threads), Polars("streaming", threads), Polars("in-memory", threads)]
-    whole = [Peer(engine, *form, bool(batch_rows)) for engine in engines for form in forms]
-    if not batch_rows:
-        return whole
-    engines = [RunningPolars(batch_rows, threads, deferred=each) for each in (False, True)]
-    return whole + [Peer(engine, forms[0][0]) for engine in (*engines, RunningDuckDB(batch_rows))]
+    return [Peer(engine, *form) for engine in engines for form in forms]
 
 
 class _Query:
@@ -107,7 +94,7 @@ class _Query:
         if self.estimator == "ips":
             sums = {name: self._total(term) for name, term in self._weighted().items()}
             return [self._aggregate(self.frame, {}, {"n": rows} | sums)]
-        terms, sums = ({}, {}) if self.estimator else self._unsmoothed()
+        terms, sums = self._unsmoothed()
         sums["n"] = rows
         if not self.peer.sparse:
             frame, curve = self._curve(self.frame, self.metrics)
@@ -151,23 +138,20 @@ class _Query:
 
     def _curve(self, frame: Any, metrics: list[str]) -> tuple[Any, dict[str, Expression]]:
         engine, column = self.engine, self.engine.column
-        alphas = [self.options["alpha"]] if self.estimator else ALPHAS
         gains = {
             f"{metric}/{name}": self._rewarded(t, metric)
             for metric in metrics
             for name, t in self.targets.items()
         }
-        frame = engine.define(frame, gains | {"log_p": self.p.log()})
-        between = [alpha for alpha in alphas if 0 < alpha < 1]
-        direct = between[:1] if self.peer.power == "chain" else between
-        powers = {f"^{a}": self.peer.raised(self.p, column("log_p"), -a) for a in direct}
-        frame = engine.define(frame, powers)
-        for last, alpha in zip(between[len(direct) - 1 :], between[len(direct) :], strict=False):
+        between = ALPHAS[1:-1]
+        first = self.peer.raised(self.p, self.p.log(), -between[0])
+        frame = engine.define(frame, gains | {f"^{between[0]}": first})
+        for last, alpha in pairwise(between):
             step = column(f"^{last}") * column(f"^{between[0]}")
             frame = engine.define(frame, {f"^{alpha}": step})
         terms = {f"{key}/{a}": column(key) * column(f"^{a}") for key in gains for a in between}
         # At α = 1 the term is that of IPS.
-        return frame, terms | {f"{key}/0.0": column(key) for key in gains if 0 in alphas}
+        return frame, terms | {f"{key}/0.0": column(key) for key in gains}
 
     def _aggregate(
         self, frame: Any, terms: dict[str, Expression], sums: dict[str, Expression]
@@ -191,7 +175,6 @@ class _Query:
         with_errors = not {"weight", "cluster"} & self.options.keys()
         for key in [key for key in totals if key.startswith(prefix) and not key.endswith("/2")]:
             name, total = key.removeprefix(prefix), totals[key] or 0.0
-            name = "smoothed" if self.estimator == "smoothed" else name
             yield name, total / n
             if with_errors and total and f"{key}/2" in totals:
                 yield f"{name} stderr", math.sqrt((totals[f"{key}/2"] - total**2 / n) / (n - 1) / n)

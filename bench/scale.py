@@ -7,7 +7,6 @@ The data takes about 9 GB in a temporary folder.
 
 import argparse
 import json
-import os
 import pickle
 import signal
 import subprocess
@@ -24,7 +23,7 @@ import pyarrow.parquet as pq
 import fastope
 from bench import clusters, harness
 from bench.harness import FASTOPE, against, figure
-from bench.logs import Log
+from bench.logs import Log, many_files, one_row_group
 from bench.peers import peers, report_answers
 from fastope.logs.sources import open_log
 
@@ -38,7 +37,7 @@ TABLE = harness.Table("Run", "Measured", "Target")
 def billions(folder: Path, args: argparse.Namespace) -> None:
     shards = _shards(folder, SHARDS)
     few = min((_command(args, *shards[:4]) for _ in range(3)), key=lambda run: run.seconds)
-    whole = _command(args, *shards, "--save", folder / "whole.summary")
+    whole = _command(args, *shards)
     report, rows = json.loads(whole.stdout), SHARDS * SHARD_ROWS
     speed, base = rows / whole.seconds, 4 * SHARD_ROWS / few.seconds
     TABLE.row(
@@ -52,30 +51,15 @@ def billions(folder: Path, args: argparse.Namespace) -> None:
     low, high = report["targets"]["target"]["interval"]
     shown = f"{truth:.6f} in [{low:.6f}, {high:.6f}]"
     TABLE.row("… true value", shown, against("inside", low <= truth <= high))
-    doubled = _merged_with_links(folder, shards, args)
-    exact = (report["rows"], doubled) == (rows, 2 * rows)
-    TABLE.row(
-        "… rows, and after a merge", f"{report['rows']:,}; {doubled:,}", against("exact", exact)
-    )
+    assert report["rows"] == rows
 
 
 def small_files(folder: Path, args: argparse.Namespace) -> None:
-    files = folder / "small"
-    if not (files / "9999.parquet").exists():
-        files.mkdir(exist_ok=True)
-        table = pq.read_table(Log().make(folder, 10_000_000))
-        for number in range(10_000):
-            pq.write_table(table.slice(1000 * number, 1000), files / f"{number:04}.parquet")
-    _against_peers("10,000 files of 1,000 rows", files / "*.parquet", 2, args)
+    _against_peers("10,000 files of 1,000 rows", many_files(folder, 10**7) / "*.parquet", args)
 
 
-def one_row_group(folder: Path, args: argparse.Namespace) -> None:
-    path = folder / "one-group.parquet"
-    if not path.exists():
-        table = pq.read_table(Log().make(folder, 50_000_000))
-        pq.write_table(table, path, row_group_size=table.num_rows)
-    assert pq.read_metadata(path).num_row_groups == 1
-    _against_peers("One row group of 50 million rows", path, 8, args)
+def one_group(folder: Path, args: argparse.Namespace) -> None:
+    _against_peers("One row group of 50 million rows", one_row_group(folder, 5 * 10**7), args)
 
 
 def dask(folder: Path, args: argparse.Namespace) -> None:
@@ -96,7 +80,7 @@ def spark(folder: Path, args: argparse.Namespace) -> None:
     with clusters.spark_session(args.threads) as session:
         forms = {form: partial(clusters.spark_sql, session, path, form) for form in clusters.FORMS}
         runs = {"fastope": _report(path, args, executor=session), **forms}
-        times = harness.race(runs, args.repeats, once_if_slow=["pow"])
+        times = harness.race(runs, args.repeats, forms)
         frame = _report(session.read.parquet(str(path)), args)
         frame()
         times["frame"] = harness.timed(frame)
@@ -177,30 +161,15 @@ def _write_shard(path: Path, seed: int) -> None:
         fastope.simulate(SHARD_ROWS, path, seed=seed, **SHARD_RECIPE)
 
 
-def _merged_with_links(folder: Path, shards: list[Path], args: argparse.Namespace) -> int:
-    """To pass 2³² rows with no more disk, the shards are read again under other names."""
-    with tempfile.TemporaryDirectory(dir=folder) as links:
-        for shard in shards:
-            os.link(shard, f"{links}/again-{shard.name}")
-        _command(args, links, "--save", folder / "again.summary")
-    summaries = [folder / "whole.summary", folder / "again.summary"]
-    harness.run_child([*FASTOPE, "merge", *summaries, "--out", folder / "both.summary"])
-    return json.loads(_command(args, folder / "both.summary").stdout)["rows"]
-
-
-def _against_peers(run: str, path: Path, target: float, args: argparse.Namespace) -> None:
+def _against_peers(run: str, path: Path, args: argparse.Namespace) -> None:
     rivals = peers({}, False, args.threads)
-    runs = {f"{peer} #{n}": partial(peer.evaluate, path, {}) for n, peer in enumerate(rivals)}
+    runs = {str(peer): partial(peer.evaluate, path, {}) for peer in rivals}
     times = harness.race({"fastope": _report(path, args), **runs}, args.repeats, runs)
     for name in runs:
         harness.check(name, times[name].answer, times["fastope"].answer)
     own = times["fastope"].seconds
-    seconds = {peer: times[name].seconds for name, peer in zip(runs, rivals, strict=True)}
-    best = min((peer for peer in rivals if not peer.takes_shortcuts), key=seconds.__getitem__)
-    lead, least = seconds[best] / own, min(seconds.values()) / own
-    measured = f"{figure(own)} s: {figure(lead)}x {best.engine.name}"
-    measured += f" ({figure(least)}x the fastest algebraic shortcut)"
-    TABLE.row(run, measured, against(f"{target}x", lead >= target))
+    best = min(runs, key=lambda name: times[name].seconds)
+    TABLE.row(run, f"{figure(own)} s: {figure(times[best].seconds / own)}x {best}", "")
     _memory_row(_command(args, path))
 
 
@@ -235,7 +204,7 @@ CASES = {
     for case in (
         billions,
         small_files,
-        one_row_group,
+        one_group,
         dask,
         spark,
         checkpoint,

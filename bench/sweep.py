@@ -1,9 +1,7 @@
 """Every feature on inputs of many shapes and three sizes, through the library and the command.
 
-Times are in milliseconds. The peer is the fastest form of DuckDB or Polars that computes each term
-of each row, then the fastest with shortcuts. A case named SHAPE/ips computes IPS alone, which is
-exactly the peer's work; SHAPE/report computes the whole report, of which the peer does a part.
-In `update` the peer also takes the batches one at a time; its shortcut is to get them all at once.
+Times are in milliseconds, for the whole report. The peer is the fastest form of DuckDB or Polars
+for the part of it that `bench.peers` describes.
 """
 
 import argparse
@@ -24,9 +22,8 @@ from bench.logs import Log
 from bench.peers import report_answers
 
 SIZES = [1000, 10**6, 30 * 10**6]
-# Past these, a case would need tens of gigabytes or many minutes, so it gets fewer rows.
+# Past this, a case would need tens of gigabytes or many minutes, so it gets fewer rows.
 MAX_LIST_VALUES = 10**8
-MAX_UPDATED_ROWS = 10**6
 
 
 def _read_target(batch: pa.RecordBatch) -> pa.Array:
@@ -37,7 +34,7 @@ def _full(actions: int) -> Case:
     return Case(Log(full=True, actions=actions, columns=("action",)))
 
 
-SHAPES = {
+CASES = {
     "plain": Case(),
     "float32": Case(Log(dtype="float32")),
     "zstd": Case(Log(compression="zstd")),
@@ -54,7 +51,6 @@ SHAPES = {
     "pandas": Case(load=lambda table: table.to_pandas()),
     "polars": Case(load=pl.from_arrow),
     "arrow": Case(load=lambda table: table),
-    "update": Case(load=lambda table: table, batch_rows=100),
     "uniform": Case(options={"target_uniform": 10}),
     "target-action": Case(Log(columns=("action", "choice")), {"target_action": "choice"}),
     "epsilon": Case(
@@ -71,25 +67,17 @@ SHAPES = {
         Log(columns=("trials", "successes")), {"trials": "trials", "successes": "successes"}
     ),
     "weight": Case(Log(columns=("weight",)), {"weight": "weight"}),
-    **{name: SPEED[name][0] for name in ["targets", "segments"]},
+    **{name: SPEED[name][0] for name in ["targets", "segments", "model", "clusters"]},
     "text-segments": Case(Log(segments=100, text_segments=True), {"by": "segment"}),
-}
-CASES = {
-    **{
-        f"{shape}/{work}": replace(case, options={**case.options, **options})
-        for shape, case in SHAPES.items()
-        for work, options in {"ips": {"estimator": ["ips"]}, "report": {}}.items()
-    },
-    "max-weight/report": Case(options={"max_weight": 1000}),
-    **{f"{name}/report": SPEED[name][0] for name in ["model", "clusters"]},
-    **{f"{actions}-actions/report": _full(actions) for actions in [2, 10, 1000]},
+    "max-weight": Case(options={"max_weight": 1000}),
+    **{f"{actions}-actions": _full(actions) for actions in [2, 10, 1000]},
 }
 
 
 def _rows_for(case: Case, rows: int) -> int:
     if case.log.full or case.log.features or "scores" in case.log.columns:
         return min(rows, MAX_LIST_VALUES // case.log.actions)
-    return min(rows, MAX_UPDATED_ROWS) if case.batch_rows else rows
+    return rows
 
 
 def with_files(case: Case, folder: Path) -> Case:
@@ -113,15 +101,13 @@ def _command_seconds(case: Case, path: Path, threads: int) -> float:
     return child.seconds
 
 
-def _standing(result: Result, shortcuts: bool, rows: int) -> str:
+def _standing(result: Result, rows: int) -> str:
     """The peer's time and fastope's lead, marked if it is behind on a million rows or more."""
-    peer = result.best_peer(shortcuts)
-    if peer is None:
+    if (seconds := result.peer) is None:
         return ""
-    seconds = result.peers[peer]
     held_by_decoding = result.floor and result.floor > max(seconds, 0.8 * result.fastope)
     mark = ", BEHIND" * (rows >= 10**6 and seconds < result.fastope and not held_by_decoding)
-    return f"{_ms(seconds)} {peer.engine.name} ({figure(seconds / result.fastope)}x{mark})"
+    return f"{_ms(seconds)} {result.peer_name} ({figure(seconds / result.fastope)}x{mark})"
 
 
 def _ms(seconds: float | None) -> str:
@@ -135,8 +121,7 @@ def run(name: str, rows: int, folder: Path, args: argparse.Namespace, table: Tab
     if case.load is None and not name.startswith("function") and not args.no_command:
         command = _command_seconds(case, case.log.make(folder, rows), args.threads)
     library = _ms(result.fastope) + " (OVER 20)" * (rows <= 1000 and result.fastope > 0.02)
-    standings = (_standing(result, shortcuts, rows) for shortcuts in (False, True))
-    table.row(name, f"{rows:,}", library, _ms(command), _ms(result.floor), *standings)
+    table.row(name, f"{rows:,}", library, _ms(command), _ms(result.floor), _standing(result, rows))
 
 
 def main() -> None:
@@ -145,7 +130,7 @@ def main() -> None:
     parser.set_defaults(repeats=3)
     parser.epilog = f"Cases: {', '.join(CASES)}. Without --rows, the sizes are {SIZES}."
     args = parser.parse_args()
-    table = Table("Case", "Rows", "Library", "Command", "Decoding alone", "Peer", "With shortcuts")
+    table = Table("Case", "Rows", "Library", "Command", "Decoding alone", "Peer")
     for name in harness.select(CASES, args.cases):
         sizes = {_rows_for(CASES[name], rows) for rows in ([args.rows] if args.rows else SIZES)}
         with harness.data_folder(args.data) as folder:

@@ -10,20 +10,17 @@ from bench.evaluate import SPEED
 from bench.logs import Log, decoders
 from bench.peers import MODEL_PARAMS, peers, report_answers
 
-SHAPES = ["update", "trials", "policy", "text-segments"]
-SWEPT = [f"{shape}/{work}" for shape in SHAPES for work in ["ips", "report"]]
+SWEPT = ["trials", "policy", "text-segments"]
 CASES = {name: case for name, (case, _) in SPEED.items()} | {n: sweep.CASES[n] for n in SWEPT}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_peer_agrees_with_fastope(name, tmp_path):
     case = sweep.with_files(CASES[name], tmp_path)
-    if case.batch_rows:  # an older one cannot run a prepared statement on a stream twice
-        pytest.importorskip("duckdb", minversion="2")
     log = case.source(tmp_path, 5000)
     params = MODEL_PARAMS if "predicted" in case.options else None
     expected = report_answers(case.evaluate(log, params=params))
-    for peer in peers(case.options, case.log.full, pl.thread_pool_size(), case.batch_rows):
+    for peer in peers(case.options, case.log.full, pl.thread_pool_size()):
         harness.check(str(peer), peer.evaluate(log, case.options, case.log.full), expected)
 
 
