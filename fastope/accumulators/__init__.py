@@ -2,6 +2,6 @@
 
 # The first checks the ranges of the rows, so it must be defined before the others.
 from fastope.accumulators import moments  # isort: skip
-from fastope.accumulators import clusters, sketches
+from fastope.accumulators import bounds, centred, clusters, sketches
 
-__all__ = ["clusters", "moments", "sketches"]
+__all__ = ["bounds", "centred", "clusters", "moments", "sketches"]

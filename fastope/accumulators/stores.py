@@ -130,6 +130,38 @@ class Maxima(Totals):
     _join = np.maximum
 
 
+class WholeLog(Store[dict[str, np.ndarray]]):
+    """A table of plain sums that is too large to keep for each segment, so all share one."""
+
+    def __init__(self, *fields: str, rows: int) -> None:
+        super().__init__(*fields)
+        self._shape = rows, len(fields)
+
+    def zeros(self, places: int) -> np.ndarray:
+        table = pooled((places, *self._shape))
+        table[:] = 0.0
+        return table
+
+    def merged(self, parts: Sequence[Any], regrouping: Regrouping) -> np.ndarray:
+        total, *others = (part for part in parts if part is not None)
+        for count, part in enumerate(others):
+            total = np.add(total, part, out=total if count else pooled(total.shape))
+        return total
+
+    def view(self, data: Any, segments: np.ndarray, place: int) -> dict[str, np.ndarray]:
+        """The rows whose first field is not 0."""
+        table = np.zeros(self._shape) if data is None else data[place]
+        return dict(zip(self.fields, table.compress(table[:, 0] != 0, 0).T.copy(), strict=True))
+
+    def arrays(self, data: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.name: data}
+
+    def loaded(self, arrays: Mapping[str, np.ndarray], segments: int, places: int) -> Any:
+        if (data := arrays.get(self.name)) is not None:
+            _require_numbers(data, (places, *self._shape))
+        return data
+
+
 class Record(NamedTuple):
     """Sums of two row terms about pivots near their means, so that an offset costs no digits."""
 

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastope import kernels
 from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint
-from fastope.kernels.lists import pick
-from fastope.kernels.rows import gather
 from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import MAX_ACTIONS
 
@@ -50,7 +49,7 @@ class Lists(NamedTuple):
     def at(self, places: np.ndarray, divisors: np.ndarray | None = None) -> np.ndarray:
         """One value from each row; 0 where the place is outside the list."""
         out = pooled(places.size)
-        pick(*self, frozen(places, np.int64), divisors, out)
+        kernels.lists.pick(*self, frozen(places, np.int64), divisors, out)
         return frozen(out)
 
 
@@ -96,7 +95,7 @@ def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
     if rows is None:
         return array
     out = pooled(rows.size, np.int64)
-    gather(frozen(array.view(np.int64), np.int64), frozen(rows, np.int64), out)
+    kernels.rows.gather(frozen(array.view(np.int64), np.int64), frozen(rows, np.int64), out)
     return frozen(out.view(array.dtype), array.dtype)
 
 

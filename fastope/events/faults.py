@@ -55,7 +55,11 @@ class Faults:
         if self.bad is not None:
             bad = bad & ~self.bad
         if bad.any():
-            raise InputError(self._message(int(bad.argmax()), column, cause))
+            raise self.error(bad, column, cause)
+
+    def error(self, bad: np.ndarray, column: str, cause: Cause) -> InputError:
+        """About the first of these rows."""
+        return InputError(self._message(int(bad.argmax()), column, cause))
 
     @property
     def first(self) -> str | None:

@@ -62,11 +62,15 @@ def refuse_averages(metric: Metric, values: np.ndarray, count: np.ndarray, fault
         )
 
 
-def sampling_weights(column: str, faults: Faults) -> np.ndarray:
+def sampling_weights(column: str, limit: float | None, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
     bad = marked(mark_outside, values, 1 / MAX_SAMPLING_WEIGHT, MAX_SAMPLING_WEIGHT)
     cause = f"A sampling weight is 1/(keep rate): above 0, and {MAX_SAMPLING_WEIGHT:g} at most."
-    return _without(bad, values, 1.0, column, f"{cause} {SKIP_HINT}", faults)
+    values = _without(bad, values, 1.0, column, f"{cause} {SKIP_HINT}", faults)
+    if limit and (above := marked(mark_outside, values, 0.0, limit)) is not None:
+        # A row that is skipped for another fault still counts in the bounds, with this weight.
+        raise faults.error(above, column, f"That breaks --max-sampling-weight {limit:.5g}.")
+    return values
 
 
 def _without(

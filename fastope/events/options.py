@@ -50,6 +50,11 @@ class Metric:
         return self.worst if math.isfinite(self.worst) else 0.0
 
     @cached_property
+    def anchor(self) -> float:
+        """Where a cap on an open range counts from: the finite end, if there is one."""
+        return next(filter(math.isfinite, (self.low, self.high)), 0.0)
+
+    @cached_property
     def unit(self) -> float:
         width = self.high - self.low if self.bounded else 1.0
         return width if self.higher_is_better else -width
@@ -63,6 +68,15 @@ class EventOptions(ColumnOptions):
     action: str = "action"
     weight_is_optional: bool = False  # named by the format, not by the user
 
+    @property
+    def sampling_limit(self) -> float | None:
+        """`max_sampling_weight`, with room for rounding."""
+        return self.max_sampling_weight and self.max_sampling_weight * (1 + MAX_WEIGHT_TOLERANCE)
+
+    @property
+    def bets_on_clusters(self) -> bool:
+        return self.cluster is not None and not self.independent_draws
+
 
 def event_options(defaults: Mapping[str, str], given: LogOptions) -> EventOptions:
     """`defaults` holds the columns that the log's format names."""
@@ -74,6 +88,8 @@ def event_options(defaults: Mapping[str, str], given: LogOptions) -> EventOption
     filled: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in columns
     }
+    if given.max_sampling_weight and not filled["weight"]:
+        raise InputError("--max-sampling-weight needs the sampling weights: give --weight.")
     return EventOptions(
         _metrics(defaults, given, bool(given.trials)),
         weight_is_optional=not given.weight and "weight" in defaults,

@@ -90,7 +90,7 @@ class Events:
         self.metrics = [self._read_metric(index) for index in range(len(options.metrics))]
         self.weight: np.ndarray | None = None
         if options.weight and options.weight in batch.columns:
-            self.weight = metrics.sampling_weights(options.weight, faults)
+            self.weight = metrics.sampling_weights(options.weight, options.sampling_limit, faults)
         self.cluster: np.ndarray | None = None
         if options.cluster:
             self.cluster = hashed([ids(options.cluster, faults)], batch.rows)

@@ -82,6 +82,10 @@ add_step = _adder(  # u, w, c, c s, c s²
 add_model_step = _adder(  # e, w, m, c s, c s²
     (1, 2, 1, 1) * 2, (0, 0, 0, 0, 1, 2, 1, 1), (0, 0, 0, 1) * 2, (1, 0, 0, 0) * 2, (0, 1, 1, 1) * 2
 )
+add_products = _adder((0, 0, 0, 1, 1, 2, 2, 2), (0, 1, 2, 0, 1, 0, 1, 2), _ALL)  # ρ, u, weight
+add_model_products = _adder(  # y, e, d, weight
+    (0, 1, 2, 0, 0, 0, 0, 0), (0, 0, 0, 1, 2, 0, 0, 1), (0, 0, 0, 0, 0, 1, 2, 1), _ALL
+)
 add_each = _adder(*(tuple(int(k == lane) for k in range(LANES)) for lane in range(LANES)))
 
 

@@ -36,14 +36,20 @@ class Predictions:
         """m, the mean prediction under a target."""
         if self._model.expected:
             return _finite(self._model.expected[index], self._faults)
-        if self._lists is None or target is None:
+        if (means := self.mean_under(target)) is None:
             lacking = self._model.predicted if self._lists is None else name
             raise InputError(
                 f"{lacking!r} gives no list over each row's actions, so the target's mean "
                 "prediction cannot be worked out. Name a column that holds it with --expected."
             )
+        return means
+
+    def mean_under(self, policy: Distribution | None) -> np.ndarray | None:
+        """None unless both the policy and the model are known for every action."""
+        if self._lists is None or policy is None:
+            return None
         means = np.empty(self.logged.size)
-        expectations(tuple(target), tuple(self._lists), means)
+        expectations(tuple(policy), tuple(self._lists), means)
         return frozen(means)
 
 

@@ -55,6 +55,7 @@ class SingleAction(LogKind):
                 model.expected(at, target.name, plays[at][1]) if model else None
                 for at, target in enumerate(self.targets)
             ]
+            usual = model.mean_under(events.logger) if model else None
             outcomes = layers(values, events.count, len(found) > 1)
             for layer, (reward, count) in zip(found, outcomes, strict=True):
                 error = (
@@ -71,6 +72,7 @@ class SingleAction(LogKind):
                             mean,
                             (events.logger, whole) if whole and events.logger else None,
                             events.known_action,
+                            usual,
                         )
                         for (probability, whole), mean in zip(plays, expected, strict=True)
                     ]

@@ -32,6 +32,7 @@ class RowTerms:
     expected: np.ndarray | None = None  # the model's mean under the target
     distributions: tuple[Distribution, Distribution] | None = None  # the logger's, the target's
     action: np.ndarray | None = None  # its id's code, if it was read
+    logger_expected: np.ndarray | None = None  # the model's mean under the logger, if known
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -76,6 +77,14 @@ class BatchTerms:
         self.segments = starts.size - 1
         self.metrics = metrics  # by metric, then by target
         self.pairs = [rows for targets in metrics for rows in targets]
+
+    def comparisons(self, baseline: int | None) -> list[tuple[RowTerms, RowTerms | None]]:
+        """Each of `pairs`, with the baseline's terms for its metric, or None for the logger."""
+        return [
+            (rows, None if baseline is None else targets[baseline])
+            for targets in self.metrics
+            for rows in targets
+        ]
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """By segment."""

@@ -42,7 +42,8 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[
         (logger,), (target,) = report.logger(), report.target()
     crossed = CROSSED if report.guarantees.crossed[0] else None
     # Asked of the whole log, since the hold-out may happen to have no weight but 1.
-    weighted = WEIGHTED if setup.stats.weighted else None
+    undeclared = setup.stats.weighted and not sums.settings.events.max_sampling_weight
+    weighted = WEIGHTED if undeclared else None
     if why := setup.why_uncertifiable or why_no_guarantee(sums)[0] or weighted or crossed:
         certificate = Certificate(events, absent=_both(why))
     else:
@@ -65,9 +66,9 @@ def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
         return Certificate(
             events, absent=_both("A certificate needs a finite worst end in --range.")
         )
-    both_ends = 2 * setup.settings.delta  # an interval's one end has half of its δ
+    names = ("value", "lift") if metric.bounded else ("value",)
     with np.errstate(all="ignore"):
-        worst = {name: end.item() for name, end in bounds.worst(both_ends).items()}
+        worst = {name: bounds.end(name, "worst", setup.settings.delta).item() for name in names}
     value = min(max(worst["value"], metric.low), metric.high)
     if not metric.bounded:
         why = "A certified lift needs a range with two finite ends."
@@ -87,9 +88,11 @@ def _sums(setup: Setup, policy: Policy) -> Sums:
         (replace(logged.metrics[0], name="metric"),),
         count="count" if logged.count or logged.trials else None,
         exact_rewards=True,
-        weight="weight" if setup.stats.weighted else None,
+        weight="weight" if setup.stats.weighted or logged.max_sampling_weight else None,
+        max_sampling_weight=logged.max_sampling_weight,
         weight_is_optional=True,
         cluster=logged.cluster and "cluster",
+        independent_draws=logged.independent_draws,
         on_invalid=logged.on_invalid,
     )
     target = Probabilities("policy", "target")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from fastope.errors import InputError
 from fastope.options.base import Options
-from fastope.options.checks import names, one_name, require_distinct
+from fastope.options.checks import names, one_name, require_distinct, within
 from fastope.options.spellings import (
     PYTHON_ONLY,
     REPEATED,
@@ -124,8 +124,12 @@ class ColumnOptions(SqlOptions):
     """The column of a row's number of impressions; goes with `successes`."""
     weight: Column = None
     """The column of sampling weights, 1/(keep rate)."""
+    max_sampling_weight: Annotated[float | None, within(1, 1e12)] = None
+    """No event was kept with a chance under 1 in this many. Guarantees under `weight` need it."""
     cluster: Column = None
     """The id column of the user, or other unit, whose rows are not independent."""
+    independent_draws: bool = False
+    """Each row's action was drawn afresh, even within a cluster, so guarantees hold by row."""
     on_invalid: Literal["error", "skip"] = "error"
     """'skip' drops and counts bad rows, where 'error' stops at the first."""
 

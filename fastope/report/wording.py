@@ -19,10 +19,11 @@ def recommendation(report: MetricResult) -> str:
     targets, chosen = report.targets, report.recommended
     shared = f", with δ shared among {len(targets)} targets" if len(targets) > 1 else ""
     if chosen is not None:
-        lift = abs(report.shared_bounds[chosen].lift or 0.0)
+        lift, cap = abs(report.shared_bounds[chosen].lift or 0.0), targets[chosen].cap
+        capped = f"with values capped at {amount(cap.value)} " if cap else ""
         return (
             f"Recommended: {chosen}. It beats the logger by at least "
-            f"{amount(lift, rounding=ROUND_FLOOR)} "
+            f"{amount(lift, rounding=ROUND_FLOOR)} {capped}"
             f"({confidence(report.delta)} guarantee{shared})."
         )
     verdicts = {name: target.verdict or "" for name, target in targets.items()}

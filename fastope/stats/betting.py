@@ -1,156 +1,174 @@
-"""Lower bounds on means by betting against them (Waudby-Smith and Ramdas, 2024).
+"""Lower bounds on means, by betting against them.
 
-For y ≥ 0 with mean μ, wealth(v) = Σ_j π_j Π_i (1 − b_j + b_j y_i / v) is a martingale at v = μ and
-falls as v grows. By Ville's inequality, μ exceeds the v at which wealth is 1/δ, at every number of
-rows at once, with probability 1 − δ.
+Let the terms be x ≥ −c, and μ the average of their means, each given the terms before it. For a
+bet 0 < θ < 1/c, Π (1 + θ x) / (1 + θ μ)ⁿ is at most a martingale. So is a mixture of bets under a
+prior that is fixed beforehand. By Ville's inequality it stays under 1/δ at every n, with
+probability 1 − δ. It falls as μ grows, so the μ at which it equals 1/δ is a lower bound.
 
-Nearly all wealth comes from a window of neighbouring bets, so only those are computed. Larger bets
-are dropped. A bet's log wealth f(b) is concave with f(0) = 0, so below the window's last bet c,
-f(b) ≥ f(c) b / c; by Jensen's inequality those bets hold at least (Σπ) exp(f(c) mean(b) / c).
-Both steps understate wealth wherever the window lies, and so can only lower the bound.
+Terms of several kinds may share a mixture, if the mean of each is at most μ. Understating wealth is
+always safe, and so is leaving out any bets, even by looking at the data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fastope.kernels import layout
-from fastope.stats.bins import Atoms, joined
+from fastope.stats.bins import Atoms
 
-_RANKS = np.arange(1, 121)
-BETS = 2.0 ** (-_RANKS / 4)
-PRIOR = (_RANKS + 7.0) ** -1.5 / ((_RANKS + 7.0) ** -1.5).sum()
-# Of the bets after each one: Σπ, and their mean as a share of that one.
-_AFTER = np.triu(np.tile(PRIOR, (PRIOR.size, 1)), 1)
-_REST_PRIOR = np.maximum(_AFTER.sum(1), 1e-300)
-_REST_SIZE = (_AFTER * BETS).sum(1) / _REST_PRIOR / BETS
-_LOG_PRIOR, _LOG_REST_PRIOR = np.log(PRIOR), np.log(_REST_PRIOR)
-# A window has so many bets, so many of them above the one that the moments suggest. If a bet at
-# its edge turns out to hold more than this share of wealth, all bets are computed instead.
-_WINDOW, _ABOVE, _EDGE_SHARE = 24, 7, 1e-3
-_LOWEST_LOG_RATIO = -300.0
-_MAX_STEPS, _TOLERANCE = 80, 0.01  # of log(1/δ), before the last step
-_STAKES_AT_ONCE = 2**15  # to stay in the processor's cache
+# Bets are half an octave apart. Above a floor they start just under the largest that is allowed.
+_RANKS = np.arange(60)[:, None]
+STAKES = 0.95 * 2.0 ** (-_RANKS / 2)
+# Terms that are never negative allow any bet, and the best one depends on their scale.
+_OCTAVES = np.arange(-280, 280) / 2
+_FREE_BETS = 2.0**_OCTAVES
+_WINDOW, _BELOW_BEST = 24, 12  # so many of those are computed, so many of them under the best
+_CELLS_AT_ONCE = 2**15  # to stay in the processor's cache
+_MAX_STEPS, _TOLERANCE = 30, 1e-6
 
 
-class Sample(NamedTuple):
-    """Each segment's values z ≥ `floor`. Those that `atoms` lacks are 0."""
-
-    atoms: Atoms
-    delta: float | np.ndarray
-    floor: float
+def _log_shares(weights: np.ndarray) -> np.ndarray:
+    return np.log(weights / weights.sum())
 
 
-def lower_bounds(samples: Sequence[Sample], n: np.ndarray) -> np.ndarray:
-    """A lower bound on the mean, for each sample and each segment of n rows.
+LOG_PRIOR = _log_shares((_RANKS + 4.0) ** -1.5)
+# For shares of a bounded range, and for distances in a metric's own units.
+SHARES_PRIOR = _log_shares(np.where(_OCTAVES < 0, 1 - _OCTAVES / 5, 1 + _OCTAVES / 2) ** -2.2)
+UNITS_PRIOR = _log_shares(1 / (1 + ((_OCTAVES + 7) / 12) ** 4))
 
-    Log wealth is convex in log v, so every step of Newton's ends at or below the root: stopping
-    anywhere is safe. Each game stops by itself, whatever the others do.
+
+class Bets(NamedTuple):
+    """By bet and segment."""
+
+    size: np.ndarray  # θ
+    log_prior: np.ndarray
+    growth: np.ndarray  # at most Σ log(1 + θ x)
+    total: np.ndarray  # for a lift, Σ x before any clipping
+
+    def given(self, share: float | np.ndarray) -> "Bets":
+        """With this share of a mixture's prior."""
+        return self._replace(log_prior=self.log_prior + np.log(share))
+
+
+def bets_of(*parts: np.ndarray) -> Bets:
+    return Bets(*np.broadcast_arrays(*parts))
+
+
+def mixture(members: Sequence[Bets]) -> Bets:
+    return members[0] if len(members) == 1 else Bets(*map(np.vstack, zip(*members, strict=True)))
+
+
+def bets_above(floor: float, atoms: Atoms, size: int) -> Bets:
+    """On terms that are at least `floor`, which is negative. Those that `atoms` lacks are 0."""
+    terms = _Terms(atoms, size)
+    bets = np.broadcast_to(STAKES / -floor, (STAKES.size, size))
+    return bets_of(bets, LOG_PRIOR, terms.sum(np.log1p, bets), terms.total)
+
+
+def free_bets(atoms: Atoms, n: np.ndarray, log_prior: np.ndarray) -> Bets:
+    """On n terms that are never negative. Only the bets around the best one are computed."""
+    terms = _Terms(atoms, n.size)
+    best, stride = np.zeros(n.size, np.intp), _FREE_BETS.size
+    while stride > 2:
+        stride = -(-stride // 8)
+        bets = _FREE_BETS.take(best + stride * np.arange(1, 8)[:, None], mode="clip")
+        # A bet is best for the log wealth that this divergence equals, and about 7 is needed.
+        # Beyond staking nine tenths of one's wealth there is little to gain.
+        staked = np.minimum(terms.sum(_staked_share, bets) / n, 0.9)
+        divergence = terms.sum(np.log1p, bets) + n * np.log1p(-staked)
+        best += stride * np.logical_and.accumulate((divergence < 7) & (staked < 0.9)).sum(0)
+    window = (best - _BELOW_BEST).clip(0, _FREE_BETS.size - _WINDOW) + np.arange(_WINDOW)[:, None]
+    bets = _FREE_BETS[window]
+    return bets_of(bets, log_prior[window], terms.sum(np.log1p, bets), terms.total)
+
+
+def least_growth(
+    bet: np.ndarray, count: np.ndarray, total: np.ndarray, squares: np.ndarray, floor: np.ndarray
+) -> np.ndarray:
+    """The least Σ log(1 + θ x) for terms above a floor with this count, sum and sum of squares.
+
+    The logarithm's third derivative is positive, so the worst case has two values, one of them the
+    floor (Radau's rule).
     """
-    games = _Games.of(samples, n)
-    log_ratio, best_bet = games.guess()
-    unsolved = games.mean > games.floor  # after a round: those whose window was too narrow
-    log_ratio[~unsolved] = _LOWEST_LOG_RATIO
-    place = np.fmax(-4 * np.log2(best_bet) - 1 - _ABOVE, 0)
-    for width in (_WINDOW, BETS.size):
-        first = np.minimum(place, BETS.size - width).astype(np.intp)
-        moving = unsolved.copy()
-        for step in range(_MAX_STEPS):
-            if not moving.any():
-                break
-            at = moving.nonzero()[0]
-            window = first[at] + np.arange(width)[:, None]
-            log_ratio[at], gap, unsolved[at] = games.only(moving).step(log_ratio[at], window)
-            # Only the guess can lie above the root, where the gap is negative.
-            moving[at] = (gap if step else np.abs(gap)) > _TOLERANCE * games.goal[at]
-    base, rest = games.level(log_ratio)
-    bounds = np.where(log_ratio > _LOWEST_LOG_RATIO, base + rest - 2 * layout.FLOOR, -np.inf)
-    return np.maximum(bounds, games.floor).reshape(len(samples), -1)
+    mean = total / count
+    variance = np.maximum(squares / count - mean**2, 0.0)
+    gap = np.maximum(mean - floor, 1e-30)
+    above = variance / gap
+    at_floor = above / (above + gap)
+    other = np.log1p(bet * (floor + gap + above))
+    return count * (at_floor * np.log1p(bet * floor) + (1 - at_floor) * other)
 
 
-class _Games(NamedTuple):
-    """One for each sample and segment. Its unknown is the log ratio, log(v / mean(y)).
+def lower_bound(bets: Bets, n: np.ndarray | float, delta: np.ndarray | float) -> np.ndarray:
+    """The mean of n terms at which wealth is 1/δ.
 
-    Betting is on y = z − floor, but the arithmetic stays in z, so that a mean near 0 keeps its
-    digits.
+    The search starts from the best single bet, which is below the root. Log wealth is convex, so
+    each of Newton's steps stays below it too.
     """
+    surplus = bets.log_prior + bets.growth + np.log(delta)
 
-    atoms: Atoms  # in order of game
-    n: np.ndarray
-    mean: np.ndarray
-    floor: np.ndarray
-    goal: np.ndarray  # log(1/δ)
+    def log_wealths(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        stakes = bets.size * mean
+        return surplus - n * np.log1p(stakes), -n * bets.size / (1 + stakes)
 
-    @classmethod
-    def of(cls, samples: Sequence[Sample], rows: np.ndarray) -> "_Games":
-        table = np.empty((3, len(samples), rows.size))
-        for at, sample in enumerate(samples):
-            table[0, at], table[1, at], table[2, at] = rows, sample.floor, sample.delta
-        n, floor, delta = table.reshape(3, -1)
-        owners, z, masses = joined(*(sample.atoms for sample in samples))
-        owners += np.arange(0, n.size, rows.size).repeat([s.atoms.owners.size for s in samples])
-        owners, z, masses = Atoms(owners, z, masses).filled(n)
-        present = (masses > 0).nonzero()[0]
-        order = present[owners[present].argsort(kind="stable")]
-        atoms = Atoms(owners[order], z[order], masses[order])
-        return cls(atoms, n, atoms.total(atoms.values, n.size) / n, floor, -np.log(delta))
+    # No term is below the floor that the largest bet allows for, so no mean is.
+    least = -0.99 / bets.size.max(0)
+    start = np.maximum((np.expm1(surplus / n) / bets.size).max(0), least)
+    found = _root(log_wealths, start, falling=True)
+    return np.where(found > least, found, -np.inf)
 
-    def only(self, chosen: np.ndarray) -> "_Games":
-        if chosen.all():
-            return self
-        return _Games(self.atoms.only(chosen), *(column[chosen] for column in self[1:]))
 
-    def guess(self) -> tuple[np.ndarray, np.ndarray]:
-        """The log ratio and the best bet there, from the first two moments."""
-        owners, z, _ = self.atoms
-        spread = (z - self.mean[owners]) / (self.mean - self.floor)[owners]
-        variance = self.atoms.total(spread**2, self.n.size) / self.n
-        cost = (self.goal + 3) / self.n  # not knowing the best bet costs about 3
-        lead = np.sqrt(2 * cost * variance) + cost  # about mean(y / v − 1)
-        return -lead, lead / (variance * (1 + lead) ** 2 + lead**2)
+def growth_needed(bets: Bets, delta: np.ndarray | float) -> np.ndarray:
+    """How many times as many such terms would show that their mean is above 0. It may be inf."""
+    goal = -np.log(delta) - bets.log_prior
+    start = np.where(bets.growth > 0, goal / bets.growth, np.inf).min(0)
+    reached = np.isfinite(start)
+    found = _root(lambda k: (k * bets.growth - goal, bets.growth), np.where(reached, start, 0.0))
+    return np.where(reached, found, np.inf)
 
-    def level(self, log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """floor + v as a sum of two, starting from the mean or the floor, whichever is nearer."""
-        near = log_ratio > -1
-        rest = (self.mean - self.floor) * np.where(near, np.expm1(log_ratio), np.exp(log_ratio))
-        return np.where(near, self.mean, self.floor), rest
 
-    def step(self, log_ratio: np.ndarray, window: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The next log ratio, log wealth less the goal, and whether the window is too narrow."""
-        logs, slopes = self._log_wealths(self._returns(log_ratio), window)
-        logs += np.concatenate([_LOG_PRIOR[window], _LOG_REST_PRIOR[window[-1:]]])
+def _root(
+    logs_and_slopes: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    start: np.ndarray,
+    *,
+    falling: bool = False,
+) -> np.ndarray:
+    """Where Σ exp(logs) is 1, from a start where it is more. Each segment stops by itself."""
+    for _ in range(_MAX_STEPS):
+        logs, slopes = logs_and_slopes(start)
         best = logs.max(0)
         wealths = np.exp(np.maximum(logs - best, -700.0))  # exp is slow where it underflows
         total = wealths.sum(0)
-        gap, slope = best + np.log(total) - self.goal, (wealths * slopes).sum(0) / total
-        stepped = np.fmax(np.where(slope < 0, log_ratio - gap / slope, np.nan), _LOWEST_LOG_RATIO)
-        edge = np.maximum(wealths[0] * (window[0] > 0), wealths[-2])
-        return stepped, gap, edge > _EDGE_SHARE * total
+        gap, slope = best + np.log(total), (wealths * slopes).sum(0) / total
+        moving = (gap > _TOLERANCE) & ((slope < 0) == falling)
+        if not moving.any():
+            break
+        start = np.where(moving, start - gap / slope, start)
+    return start
 
-    def _returns(self, log_ratio: np.ndarray) -> np.ndarray:
-        """y / v − 1 for each atom."""
-        (owners, z, _), (base, rest) = self.atoms, self.level(log_ratio)
-        v = (self.mean - self.floor) * np.exp(log_ratio)
-        return np.maximum((z - base[owners] - rest[owners]) / v[owners], -1.0)
 
-    def _log_wealths(self, returns: np.ndarray, window: np.ndarray) -> np.ndarray:
-        """f and its slope in log v, for each bet of the window and then for the rest as one."""
-        owners, _, masses = self.atoms
-        starts = owners.searchsorted(np.arange(self.n.size))
-        largest, fractions = BETS[window[0]][owners], BETS[: len(window), None] / BETS[0]
-        gains, falls = largest * returns, -largest * masses * (1 + returns)
-        found = np.empty((2, len(window) + 1, self.n.size))
-        logs, slopes = found[0, :-1], found[1, :-1]
-        at_once = max(_STAKES_AT_ONCE // returns.size, 1)
-        for start in range(0, len(window), at_once):
+def _staked_share(stakes: np.ndarray) -> np.ndarray:
+    return stakes / (1 + stakes)
+
+
+class _Terms:
+    """Atoms in order of owner, with at least one for each."""
+
+    def __init__(self, atoms: Atoms, size: int) -> None:
+        present = atoms.masses > 0
+        owners = np.concatenate([np.arange(size), atoms.owners[present]])
+        order, zeros = owners.argsort(kind="stable"), np.zeros(size)
+        self._owners = owners[order]
+        self._values = np.concatenate([zeros, atoms.values[present]])[order]
+        self._masses = np.concatenate([zeros, atoms.masses[present]])[order]
+        self._starts = self._owners.searchsorted(np.arange(size))
+        self.total = atoms.total(atoms.values, size)
+
+    def sum(self, function: Callable[[np.ndarray], np.ndarray], bets: np.ndarray) -> np.ndarray:
+        """Σ function(θ x), by bet and segment."""
+        sums, at_once = np.empty(bets.shape), max(_CELLS_AT_ONCE // self._values.size, 1)
+        for start in range(0, len(bets), at_once):
             some = slice(start, start + at_once)
-            stakes = fractions[some] * gains
-            terms = np.log1p(stakes)
-            terms *= masses
-            np.add.reduceat(terms, starts, axis=1, out=logs[some])
-            stakes += 1.0
-            np.add.reduceat(np.divide(falls, stakes, out=terms), starts, axis=1, out=slopes[some])
-        slopes *= fractions
-        found[:, -1] = found[:, -2] * _REST_SIZE[window[-1]]
-        return found
+            terms = function(bets[some].take(self._owners, axis=1) * self._values)
+            np.add.reduceat(terms * self._masses, self._starts, axis=1, out=sums[some])
+        return sums

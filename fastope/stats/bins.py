@@ -45,11 +45,6 @@ class Atoms(NamedTuple):
         """With an atom at 0 that brings each owner's mass up to n."""
         return joined(self, point(0.0, np.maximum(n - self.total(1.0, n.size), 0.0)))
 
-    def only(self, chosen: np.ndarray) -> "Atoms":
-        """Those of the chosen owners, which are numbered anew."""
-        kept = chosen[self.owners]
-        return Atoms((chosen.cumsum() - 1)[self.owners[kept]], self.values[kept], self.masses[kept])
-
 
 def point(value: float, masses: np.ndarray) -> Atoms:
     """One atom for each owner."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fastope.options.reporting import ReportOptions
 
 _SKIPPED = "The bound needs every row, and some were skipped."
+_NOT_INDEPENDENT = "It needs independent rows, without clusters or sampling weights."
 _NOT_FULL = (
     "It needs a full log, with the logger's and the target's probabilities for every action."
 )
@@ -34,6 +35,7 @@ def curve_and_bound(
         (sums.trained and not options.kl, TRAINED),
         (not sums.metric.bounded, OPEN_RANGE),
         (~sums.full, _NOT_FULL),
+        (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),
         guarantees.broken_assumption,
     )
     alphas, values, stderrs, known = (part[::-1] for part in smoothing.grid("smoothed"))

@@ -1,8 +1,4 @@
-"""Guaranteed intervals for a target's value, the logger's, and the lift.
-
-Each end is a betting bound at δ/2, on the distance from one end of the range. Whether a row is
-skipped may depend on its action, so each end takes the worst that such a row could have been.
-"""
+"""Guaranteed intervals for a target's value, the logger's, and the lift. Each end has δ/2."""
 
 import math
 from functools import cached_property
@@ -10,16 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope.events.options import MAX_WEIGHT_TOLERANCE, Metric
-from fastope.kernels import layout
-from fastope.stats.betting import Sample, lower_bounds
-from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
-from fastope.stats.reasons import Reasons, first_reasons
+from fastope.accumulators.bounds import FINE_BUCKETS, SIDES, FineBuckets
+from fastope.accumulators.centred import CapProducts
+from fastope.events.options import Metric
+from fastope.logs.batch import EXCLUDED_BY_OUTCOME
+from fastope.stats.bound_terms import ClusterBets, RowBets
+from fastope.stats.caps import Capped
+from fastope.stats.games import Delta, Game
+from fastope.stats.reasons import NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
 
-WEIGHTED = "Guarantees do not hold under sampling weights."
-_SHRINK = 1 - layout.ROUNDING
+WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
+_AFRESH = "If each row's action was drawn afresh, give --independent-draws."
+# However many clusters there are, a bound by buckets stays about this far from its estimate.
+_LEAST_RADIUS_BY_BUCKETS = 7 / FINE_BUCKETS
 
 
 class Interval(NamedTuple):
@@ -32,135 +32,97 @@ class Interval(NamedTuple):
         return (self.best - self.worst) * metric.unit < 0
 
 
-class _End(NamedTuple):
-    """origin + scale × a lower bound on the sample's mean."""
-
-    origin: float
-    scale: float
-    sample: Sample
-
-
 def why_no_guarantee(sums: Sums) -> Reasons:
-    """What breaks the assumption of independent rows drawn from the traffic, if anything."""
+    """What keeps the rows from being bets with known limits, if anything."""
+    settings, by_cluster = sums.settings, sums.settings.events.bets_on_clusters
+    sampled = sums.any_downsampled or settings.events.sampling_limit is not None
     return first_reasons(
         sums.size,
-        (sums.clustered, "Guarantees assume independent rows, and rows of one cluster are not."),
-        (sums.downsampled, WEIGHTED),
         (
             sums.notes.skipped_for_metric,
             "Rows were skipped for their metric or their count, which biases every result.",
+        ),
+        (
+            EXCLUDED_BY_OUTCOME in sums.notes.ignored,
+            "`where` chose rows by their action or reward, which biases every result.",
+        ),
+        (sampled and settings.events.sampling_limit is None, WEIGHTED),
+        (sampled and by_cluster, f"Downsampling hides the sizes of clusters. {_AFRESH}"),
+        (
+            (sums.skipped > 0) & by_cluster & (not (sums.is_whole_log and sums.has(FineBuckets))),
+            f"The clusters of these skipped rows are not known. {_AFRESH}",
         ),
     )
 
 
 class Bounds:
-    """Results are by name: "value", "lift" if the range is bounded, and "logger" if it is kept."""
+    """The names are "value", "lift", and for a metric's first target "logger". With an open range,
+    the lift is that of the capped metric. Once an interval is known, it is quick at any other δ.
+    """
 
-    def __init__(self, means: Means, surplus: np.ndarray) -> None:
-        """`surplus` is how far the mean weight is known to exceed 1, as rounded propensities can
-        make it do. That much weight could fake a lift, so the lift's ends allow for it.
-        """
-        self._sums = sums = means.sums
-        self._metric = metric = sums.metric
-        gain = (means.mean("snips") - metric.origin) / metric.unit
-        self._faked = np.where(surplus > 0, metric.unit * surplus * np.array([gain, 1 - gain]), 0.0)
-        # Log wealth is concave, so putting skipped rows at 0 and 1 is the worst case.
-        self._skipped_gain = sums.skipped_gain * metric.bounded
-        self._skipped_miss = np.maximum(sums.skipped - sums.skipped_gain, 0.0) * metric.bounded
-        # The gain of a row at the best end, which is also the miss of a row at the origin.
-        span = abs((metric.best - metric.origin) / metric.unit)
-        self._span = span if math.isfinite(metric.best) else 0.0
-
-    def intervals(self, delta: float) -> dict[str, Interval]:
-        sums, limit = self._sums, self._sums.settings.max_weight
-        capped = self._capped_ends(limit, delta / 4) if limit and self._metric.bounded else {}
-        # The best end has δ/2, which two ways of finding it must share.
-        share = np.where(sums.overlaps, delta / 4, delta / 2) if capped else delta / 2
-        worst_ends, best_ends = self._worst_ends(delta / 2), self._best_ends(share)
-        if sums.has_logger:
-            worst_ends["logger"], best_ends["logger"] = self._logger_ends(delta / 2)
-        worst, best, second = self._solved(worst_ends, best_ends, capped)
-        for name, end in second.items():
-            tighter = sums.overlaps & ((end - best[name]) * self._metric.unit < 0)
-            best[name] = np.where(tighter, end, best[name])
-        if self._metric.bounded:
-            worst["lift"] -= self._faked[0]
-            best["lift"] += self._faked[1]
-        return {name: Interval(worst[name], best[name]) for name in worst}
-
-    def worst(self, delta: float) -> dict[str, np.ndarray]:
-        """The worst ends of the target's intervals."""
-        (worst,) = self._solved(self._worst_ends(delta / 2))
-        if self._metric.bounded:
-            worst["lift"] -= self._faked[0]
-        return worst
-
-    def _worst_ends(self, delta: float) -> dict[str, _End]:
-        metric = self._metric
-        ends = {"value": _End(metric.worst, metric.unit * _SHRINK, Sample(self._gains, delta, 0.0))}
-        if metric.bounded:
-            gains = self._sums.octaves["lift gain"]
-            ends["lift"] = _End(0.0, metric.unit, _above(-1.0, gains, self._skipped_gain, delta))
-        return ends
-
-    def _best_ends(self, delta: float | np.ndarray) -> dict[str, _End]:
-        sums, metric = self._sums, self._metric
-        unrewarded = sums.octaves["zero reward"]
-        misses = joined(sums.octaves["miss"], unrewarded.at(unrewarded.values * self._span))
-        ends = {"value": _End(metric.best, -metric.unit * _SHRINK, Sample(misses, delta, 0.0))}
-        if metric.bounded:
-            unrewarded = unrewarded.filled(sums.tallies["at origin"])  # with the rows of weight 0
-            misses = joined(
-                sums.octaves["lift miss"], unrewarded.at(unrewarded.values * _SHRINK - 1)
-            )
-            ends["lift"] = _End(0.0, -metric.unit, _above(-1.0, misses, self._skipped_miss, delta))
-        return ends
-
-    def _capped_ends(self, limit: float, delta: float) -> dict[str, _End]:
-        """Best ends from keys that cannot exceed the declared largest weight."""
-        ceiling, unit = limit * (1 + 2 * MAX_WEIGHT_TOLERANCE), self._metric.unit
-
-        def negated(channel: str, shift: int) -> Sample:
-            keys = pessimistic_atoms(self._sums.sketch.channel(channel), shift, ceiling)
-            return _above(-ceiling, keys.at(-keys.values), self._skipped_gain, delta)
-
-        gains = negated("gain", layout.QUARTER_SHIFT)
-        lifts = negated("lift gain", layout.OCTAVE_SHIFT)
-        return {
-            "value": _End(self._metric.worst, -unit / _SHRINK, gains),
-            "lift": _End(unit * 2 * layout.ROUNDING, -unit, lifts),
-        }
-
-    def _logger_ends(self, delta: float) -> tuple[_End, _End]:
-        metric, span, tallies = self._metric, self._span, self._sums.tallies
-        inside = self._sums.octaves["logger"]
-
-        def distances(keys: np.ndarray, at_far_end: np.ndarray) -> Sample:
-            near = inside.at(np.where(keys > 0, keys, span + keys))
-            return Sample(joined(near, point(span, at_far_end)), delta, 0.0)
-
-        gains = distances(inside.values, tallies["at best"] + self._skipped_gain)
-        misses = distances(-inside.values, tallies["at origin"] + self._skipped_miss)
-        return _End(metric.worst, metric.unit, gains), _End(metric.best, -metric.unit, misses)
+    def __init__(self, sums: Sums) -> None:
+        self._sums, self._metric = sums, sums.metric
+        self._games: dict[tuple[str, str], Game] = {}
 
     @cached_property
-    def _gains(self) -> Atoms:
-        return pessimistic_atoms(self._sums.sketch.channel("gain"), layout.QUARTER_SHIFT)
+    def capped(self) -> Capped | None:
+        """None if the range is bounded, or if the summary lacks the sums."""
+        return (
+            None if self._metric.bounded or not self._sums.has(CapProducts) else Capped(self._sums)
+        )
 
-    def _solved(self, *groups: dict[str, _End]) -> list[dict[str, np.ndarray]]:
-        """All at once. An open end of the range needs no betting."""
-        n = self._sums.n + self._sums.skipped
-        samples = [e.sample for ends in groups for e in ends.values() if math.isfinite(e.origin)]
-        bounds = iter(lower_bounds(samples, n) if samples else ())
-        return [
-            {
-                name: origin + scale * (next(bounds) if math.isfinite(origin) else np.zeros(n.size))
-                for name, (origin, scale, _) in ends.items()
-            }
-            for ends in groups
-        ]
+    @cached_property
+    def why_no_lift(self) -> str | None:
+        """Beyond `why_no_guarantee`."""
+        remedy = "Give --cap, or a --range with two finite ends."
+        if self._metric.bounded:
+            return None
+        if self.capped is None:
+            return NOT_SUMMED
+        if not isinstance(self._terms, RowBets):
+            return f"By clusters, the cap must be known beforehand. {remedy} {_AFRESH}"
+        if self._sums.settings.baseline is not None and not self._terms.clipping("lift"):
+            return f"Between targets, an automatic cap needs a full log or --max-weight. {remedy}"
+        return None
 
+    def interval(self, name: str, delta: Delta) -> Interval:
+        return Interval(*(self.end(name, side, delta / 2) for side in SIDES))
 
-def _above(floor: float, atoms: Atoms, at_floor: np.ndarray, delta: float | np.ndarray) -> Sample:
-    """With skipped rows at `floor` (so many of them) or else at 0."""
-    return Sample(joined(atoms, point(floor, at_floor)), delta, floor)
+    def end(self, name: str, side: str, delta: Delta) -> np.ndarray:
+        """The "worst" or the "best" end, which has all of this δ."""
+        sign = 1 if side == "worst" else -1
+        if name == "lift":
+            return sign * self._lift_unit * np.maximum(self._game(name, side).bound(delta), -1.0)
+        if math.isinf(end := getattr(self._metric, side)):
+            return np.full(self._sums.size, end)
+        return end + sign * self._metric.unit * np.maximum(self._game(name, side).bound(delta), 0.0)
+
+    def rows_needed(self, lift: np.ndarray, delta: Delta, is_sound: np.ndarray) -> np.ndarray:
+        """About how many rows would decide a lift of this size, or inf if none would.
+
+        Unless `is_sound`, the log may lack some of the target's weight, and so would more rows.
+        """
+        gain = lift / self._lift_unit
+        mean = np.where(is_sound, np.abs(gain), np.nan)
+        better, worse = (self._game("lift", side).growth_needed(mean, delta / 2) for side in SIDES)
+        hopeless = self._sums.settings.events.bets_on_clusters & (
+            np.abs(gain) < _LEAST_RADIUS_BY_BUCKETS
+        )
+        times = np.where(hopeless | (gain == 0), np.inf, np.where(gain > 0, better, worse))
+        return np.ceil(np.maximum(times, 1.0) * self._sums.n)
+
+    @property
+    def _lift_unit(self) -> np.ndarray | float:
+        return self.capped.unit if self.capped else self._metric.unit
+
+    @cached_property
+    def _terms(self) -> RowBets | ClusterBets:
+        return (ClusterBets if self._sums.settings.events.bets_on_clusters else RowBets)(self._sums)
+
+    def _game(self, name: str, side: str) -> Game:
+        if (name, side) not in self._games:
+            if name == "lift" and self.capped and isinstance(self._terms, RowBets):
+                self._games[name, side] = self._terms.capped_game(self.capped, side)
+            else:
+                self._games[name, side] = self._terms.game(name, side)
+        return self._games[name, side]

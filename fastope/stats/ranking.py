@@ -49,9 +49,11 @@ def _worst_ends(
     analysis: TargetAnalysis, target: TargetResult, delta: float, among: int
 ) -> SharedBound:
     side = 0 if analysis.sums.metric.higher_is_better else 1
-    value, lift = target.interval, target.lift.interval if target.lift else None
+    decisive = target.cap.lift if target.cap else target.lift
+    value, lift = target.interval, decisive.interval if decisive else None
     ends = {"value": value[side] if value else None, "lift": lift[side] if lift else None}
-    if among > 1 and ends["value"] is not None:
-        for name, shared in analysis.guarantees.bounds.worst(delta / among).items():
+    for name, end in ends.items():
+        if among > 1 and end is not None:
+            shared = analysis.guarantees.bounds.end(name, "worst", delta / among / 2)
             (ends[name],) = numbers(shared)
     return SharedBound(**ends)

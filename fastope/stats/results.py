@@ -79,6 +79,15 @@ class Lift:
 
 
 @dataclass(slots=True)
+class Cap:
+    """With an open range, the verdict is about the metric cut at `value`."""
+
+    value: float
+    share: float  # of the logged total, that the cut removes
+    lift: Lift
+
+
+@dataclass(slots=True)
 class LoggerResult:
     value: float
     stderr: float | None
@@ -136,7 +145,9 @@ class TargetResult:
     interval: OpenEnds | None = None
     lift: Lift | None = None
     lift_dr: Estimate | None = field(default=None, metadata=OPTIONAL)
+    cap: Cap | None = field(default=None, metadata=OPTIONAL)
     verdict: Verdict | None = None
+    rows_needed: int | None = None
     pac_bayes: PacBayes | None = None
     curve: Sequence[CurvePoint] | None = None
     weights: Sequence[WeightBin] | None = field(default=None, metadata=OPTIONAL)

@@ -51,6 +51,23 @@ class Sums:
         """Any place in the store's scope."""
         return store.view(self._state.sums.get(store.name), self._segments, place)
 
+    def of_target(self, target: int) -> "Sums":
+        """The same metric and segments."""
+        return Sums(self.settings, self._state, self._segments, self._pair[0], target)
+
+    @property
+    def is_whole_log(self) -> bool:
+        return self._state.segments == ((),)
+
+    @property
+    def any_downsampled(self) -> bool:
+        """In any segment, since one may happen to have kept only rows of weight 1."""
+        everywhere = np.arange(len(self._state.segments))
+        store = RewardMoments.tallies
+        return bool(
+            store.view(self._state.sums.get(store.name), everywhere, 0)["downsampled"].any()
+        )
+
     def has(self, *accumulators: type[Accumulator]) -> bool:
         """Whether they saw every row. A summary from an older fastope lacks the newer ones."""
         return all(each.name in self._state.accumulators for each in accumulators)

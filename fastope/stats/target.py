@@ -1,5 +1,6 @@
 """All results for one metric and target, for each segment of a batch."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ class TargetAnalysis:
 
     @cached_property
     def guarantees(self) -> Guarantees:
-        return Guarantees(self.means, self.weights, self._options.delta)
+        return Guarantees(self.sums, self.weights, self._options.delta)
 
     def logger(self) -> list[LoggerResult]:
         """The logger's own result, from a metric's first target."""
@@ -56,7 +57,7 @@ class TargetAnalysis:
             for at in guarantees.crossed.nonzero()[0]:
                 warnings[at].insert(0, CROSSED)
         else:
-            for key in ("interval", "lift", "pac_bayes", "curve", "verdict"):
+            for key in ("interval", "lift", "pac_bayes", "curve", "verdict", "rows_needed"):
                 absent.everywhere(key, ESTIMATES_ONLY)
         return results(TargetResult, **columns, warnings=warnings, absent=absent.column)
 
@@ -69,6 +70,13 @@ class TargetAnalysis:
         if sums.has_model:
             robust = self._normal.with_ci(means.estimate("lift_dr"), "snips", absent, "lift_dr.")
             columns["lift_dr"] = results(Estimate, **robust)
+        if not sums.metric.bounded:
+            columns["cap"] = caps = guarantees.caps(absent)
+            lifts = [
+                replace(lift, interval=cap.lift.interval) if cap else lift
+                for lift, cap in zip(lifts, caps, strict=True)
+            ]
+        columns["rows_needed"] = guarantees.rows_needed(lifts, absent)
         may_be_likely = ~guarantees.crossed & (not sums.notes.skipped_for_metric)
         found = verdicts(means, self.weights, lifts, may_be_likely, self._options.delta, absent)
         return columns | {"verdict": found}

@@ -26,10 +26,6 @@ class Weights:
         error = np.abs(mean.value + self.unsupported_mass - 1.0)
         self.mean_is_off = mean.known & (error > _WEIGHT_ERRORS * mean.stderr + _WEIGHT_ROUNDING)
 
-    @property
-    def surplus(self) -> np.ndarray:
-        return np.maximum(self.mean.value - 1, 0.0) * self.mean_is_off
-
     def diagnostics(self) -> list[Diagnostics]:
         sums, largest = self._sums, self._sums.maxima["weight"]
         share = np.minimum(largest / self._total * sums.weighted_n / sums.n, 1.0)

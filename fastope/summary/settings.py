@@ -39,6 +39,7 @@ class Settings(SumOptions):
     estimators: tuple[str, ...] | None  # None for the whole report
     # Under clusters, the parameters whose estimates get a standard error.
     fixed: dict[str, float]
+    baseline: int | None = None  # the target that lifts are measured against, if not the logger
 
     @property
     def pairs(self) -> int:

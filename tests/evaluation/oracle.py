@@ -5,6 +5,8 @@ import pytest
 from scipy.optimize import brentq
 from scipy.special import logsumexp
 
+from fastope.stats.betting import SHARES_PRIOR, UNITS_PRIOR
+
 PARAMETERS = ("alpha", "beta", "tau", "gamma", "lam")
 
 
@@ -109,15 +111,20 @@ def pac_bayes_terms(log, alpha):
     }
 
 
-def betting_bound(y, delta):
-    ranks = np.arange(1, 121)
-    bets, prior = 2.0 ** (-ranks / 4)[:, None], (ranks + 7.0) ** -1.5
+def betting_bound(x, delta, floor=0.0, bounded=True):
+    """The lower bound on the mean of terms above `floor`, from every row and every bet."""
+    if floor:
+        bets, prior = 0.95 * 2.0 ** (-np.arange(60) / 2) / -floor, np.arange(4.0, 64) ** -1.5
+    else:
+        bets = 2.0 ** (np.arange(-280, 280) / 2)
+        prior = np.exp(SHARES_PRIOR if bounded else UNITS_PRIOR)
+    growth = np.log1p(bets[:, None] * x).sum(1)
 
-    def gap(log_v):
-        wealth = np.log1p(bets * (y / np.exp(log_v) - 1)).sum(1)
-        return logsumexp(wealth, b=prior / prior.sum()) + np.log(delta)
+    def gap(mean):
+        logs = growth - x.size * np.log1p(bets * mean)
+        return logsumexp(logs, b=prior / prior.sum()) + np.log(delta)
 
-    return np.exp(brentq(gap, -200, np.log(y.mean()), xtol=1e-13)) if y.any() else 0.0
+    return brentq(gap, floor, x.mean(), xtol=1e-300) if gap(floor) > 0 else floor
 
 
 def assert_same(one, other, rel=1e-10, path="report"):

@@ -123,8 +123,12 @@ def test_a_long_tail_of_revenue_misleads_at_most_delta_of_the_time(sigma, share)
         "target": np.where(tailed, 0.1, 0.9),
         "run": np.arange(size) // 3000,
     }
-    groups = fastope.evaluate(log, by="run", range=(0, np.inf)).to_dict()["groups"]
-    assert verdicts_of(groups)["better"] <= DELTA * RUNS
+    wrong = 0
+    for group in fastope.evaluate(log, by="run", range=(0, np.inf)).groups:
+        target = group.targets["target"]
+        capped = np.minimum(spend[tailed][:100_000], target.cap.value).mean()
+        wrong += target.verdict.endswith("better") and capped > 1
+    assert wrong <= DELTA * RUNS
 
 
 def test_a_full_log_rules_out_rare_actions_and_so_decides_sooner():

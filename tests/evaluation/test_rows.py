@@ -156,10 +156,17 @@ def test_cluster_ids_mean_the_same_as_text():
     assert evaluate(as_text, cluster="user") == evaluate(log, cluster="user")
 
 
-@pytest.mark.parametrize("option", ["cluster", "weight"])
-def test_nothing_is_guaranteed_under_clusters_or_sampling_weights(option):
-    report = evaluate(full_log() | {"column": 1 + np.arange(2000) // 2 % 500}, **{option: "column"})
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, "--max-sampling-weight"),
+        ({"cluster": "column", "max_sampling_weight": 500}, "--independent-draws"),
+    ],
+)
+def test_a_guarantee_under_sampling_weights_needs_declarations(options, remedy):
+    log = full_log() | {"column": 1 + np.arange(2000) // 2 % 500}
+    report = evaluate(log, weight="column", **options)
     target = report["targets"]["target"]
     assert [target["interval"], target["lift"]["interval"], target["pac_bayes"]] == [None] * 3
-    assert option in target["absent"]["interval"]
+    assert remedy in target["absent"]["interval"]
     assert (target["verdict"], report["recommended"]) == ("likely better", None)

@@ -82,7 +82,9 @@ def test_ragged_lists_over_named_candidates(log):
 
 def test_a_list_model_equals_its_two_columns(log):
     columns = {"logged": logged(log, "q"), "m": (log["q"] * log["target"]).sum(1)}
-    assert_same(only(log, predicted="q"), only(log | columns, predicted="logged", expected="m"))
+    one, other = only(log, predicted="q"), only(log | columns, predicted="logged", expected="m")
+    for key in ("estimates", "interval"):  # the lift also uses the list's mean under the logger
+        assert_same(one[key], other[key])
     with pytest.raises(fastope.InputError, match="--expected"):
         only(log | columns, predicted="logged")
 

@@ -92,12 +92,11 @@ def test_a_fitted_prior_owes_nothing_to_the_rows_of_the_bound(held_out):
     assert fastope.learn(other, **options).prior.digest == fit.prior.digest
 
 
-def test_a_cluster_is_held_out_whole_and_gets_an_interval_in_place_of_a_certificate(held_out):
+def test_a_cluster_is_held_out_whole_and_is_certified_as_one(held_out):
     log = oracle.make_log(8000)
     found = fastope.learn(log, cluster="user").to_dict()
     assert not set(log["user"][held_out()]) & set(np.delete(log["user"], held_out()))
-    assert (found["certified"], found["certified_better"]) == (None, False)
-    assert "cluster" in found["absent"]["certified"]
+    assert 0 < found["certified"] < found["value"]["ci"][0]
     assert found["lift"]["ci"][0] > 0
 
 

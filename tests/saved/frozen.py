@@ -10,9 +10,26 @@ from pathlib import Path
 
 CHECKPOINT_FILE = "_fastope.checkpoint"
 
+_NOW_GUARANTEED = "*open*", "metrics", "*clusters*", "weights*"
 # Patterns over paths such as "clicks.targets.target.lift.interval", which start with the case's
 # name. A match leaves out all that lies below it. Give each its reason.
-CHANGED: tuple[str, ...] = ()
+CHANGED: tuple[str, ...] = (
+    # The bound needs no identical rows, and covers clusters and open ranges. `test_bounds` compares
+    # its width with the release's.
+    *(f"*.{key}.interval" for key in ("logging", "lift", "targets.*")),
+    "*.shared_bounds",
+    *(
+        f"{case}.{key}"
+        for case in _NOW_GUARANTEED
+        for key in ("*verdict", "*recommended", "*absent")
+    ),
+    # Their counts multiply the error in the mean weight, which now withholds the guarantee.
+    *(
+        f"{case}.{key}"
+        for case in ("counts", "trials")
+        for key in ("*verdict", "rec*", "*warnings")
+    ),
+)
 # These differ for a log that is read today, and must stay for sums that the release saved.
 CHANGED_UNLESS_SAVED: tuple[str, ...] = ()
 

@@ -1,0 +1,118 @@
+"""Loops for the centred terms: cells by the size of ρ, and the mass that clipping ρ removes."""
+
+import numpy as np
+
+from fastope.kernels.jit import REORDER, helper, kernel
+from fastope.kernels.layout import LANES, OCTAVE_SHIFT
+from fastope.kernels.lists import Distribution
+from fastope.kernels.scratch import Scratch, add_model_products, add_products, harvest, has_room
+
+_ONE = int(np.float64(1.0).view(np.int64))
+_BLOCK = 512
+
+
+@kernel(_nrt=False)
+def append_octaves(values: np.ndarray, lowest: int, highest: int, bins: np.ndarray) -> None:
+    """Add a digit to each bin: k with 2^(k − 1) < |value| ≤ 2^k, cut to a range, and the sign."""
+    for i in range(values.size):
+        bits = np.float64(values[i]).view(np.int64)
+        octave = ((bits & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT) + 1
+        digit = 2 * (min(max(octave, lowest), highest) - lowest) + (values[i] < 0)
+        bins[i] = bins[i] * 2 * (highest - lowest + 1) + digit
+
+
+@kernel(_nrt=False)
+def sketch_products(
+    scratch: Scratch,
+    starts: np.ndarray,
+    run: int,
+    bins: np.ndarray,
+    weights: np.ndarray | None,
+    rho: np.ndarray,
+    u: np.ndarray,
+    direct: np.ndarray | None,
+) -> tuple[int, int]:
+    """Products of ρ and u. Or, with a `direct` term d, products of u, d and ρ u + d."""
+    used = np.int64(0)
+    while has_room(starts, run, used):
+        rows = range(np.uint64(starts[run]), np.uint64(starts[run + 1]))
+        first = last = bins[starts[run]]
+        for i in rows:
+            first, last = min(first, bins[i]), max(last, bins[i])
+        for i in rows:
+            cell, weight = (1 + bins[i]) * LANES, 1.0 if weights is None else weights[i]
+            if direct is None:
+                add_products(scratch.table, 0, cell, (rho[i], u[i], weight))
+            else:
+                factors = rho[i] * u[i] + direct[i], u[i], direct[i], weight
+                add_model_products(scratch.table, 0, cell, factors)
+        scratch.ranges[0, 0], scratch.ranges[0, 1] = 1 + first, 1 + last
+        used, run = harvest(scratch, run, used), run + 1
+    return run, used
+
+
+@kernel()
+def clipped_mass(
+    starts: np.ndarray,
+    logger: Distribution,
+    target: Distribution,
+    baseline: Distribution | None,
+    weights: np.ndarray | None,
+    totals: np.ndarray,
+) -> None:
+    """For each run and τ = 1, 2, 4, …: the sum over rows and actions of max(t − b − τ p, 0)."""
+    p, d = np.empty(_BLOCK), np.empty(_BLOCK)
+    for run in range(starts.size - 1):
+        gathered = np.int64(0)
+        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            weight = 1.0 if weights is None else weights[i]
+            p_scale, t_scale = weight / logger[3][i], weight / target[3][i]
+            done, length = 0, logger[2][i] - logger[1][i]
+            while done < length:
+                size, at = np.uint64(min(length - done, _BLOCK - gathered)), np.uint64(gathered)
+                p_start, t_start = np.uint64(logger[1][i] + done), np.uint64(target[1][i] + done)
+                for k in range(size):
+                    p[at + k] = logger[0][p_start + k] * p_scale
+                    d[at + k] = target[0][t_start + k] * t_scale
+                if baseline is not None:
+                    b_start, b_scale = np.uint64(baseline[1][i] + done), weight / baseline[3][i]
+                    for k in range(size):
+                        d[at + k] -= baseline[0][b_start + k] * b_scale
+                done, gathered = done + np.int64(size), gathered + np.int64(size)
+                if gathered == _BLOCK:
+                    _add_clipped(p, d, gathered, totals[run])
+                    gathered = 0
+        _add_clipped(p, d, gathered, totals[run])
+
+
+@helper(fastmath=REORDER)
+def _add_clipped(p: np.ndarray, d: np.ndarray, size: int, totals: np.ndarray) -> None:
+    tau = 1.0
+    for level in range(totals.size):
+        mass = 0.0
+        for k in range(np.uint64(size)):
+            excess = d[k] - tau * p[k]
+            mass += excess if excess > 0.0 else 0.0
+        if not mass:
+            break
+        totals[level] += mass
+        tau *= 2
+
+
+@kernel(_nrt=False)
+def add_to_buckets(
+    hashes: np.ndarray,
+    row_weights: tuple[np.ndarray, np.ndarray] | None,
+    logged: np.ndarray,
+    w: np.ndarray,
+    r: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
+    for i in range(hashes.size):
+        bucket = np.uint64(hashes[i] & len(totals) - 1)
+        count = 1.0 if row_weights is None else row_weights[0][i]
+        totals[bucket, 0] += count
+        totals[bucket, 1] += count * logged[i]
+        totals[bucket, 2] += count * w[i]
+        totals[bucket, 3] += count * w[i] * r[i]

@@ -1,0 +1,246 @@
+"""The terms that each end of each interval bets on, and their shares of the prior.
+
+A side is "worst" or "best". For a value, a term is a distance from that end of the range; for the
+lift it is a difference, with the sign that suits the side. Both are shares of the range's width.
+Whether a row is skipped may depend on its action, so it counts at its worst.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from fastope.accumulators.bounds import BoundTerms, FineBuckets
+from fastope.accumulators.centred import (
+    CLIPS,
+    LOWEST_OCTAVE,
+    PREDICTION_SLACK,
+    CentredProducts,
+    ClippedMass,
+    ModelProducts,
+)
+from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
+from fastope.accumulators.stores import Cells
+from fastope.events.options import MAX_WEIGHT_TOLERANCE
+from fastope.kernels.layout import OCTAVE_SHIFT, QUARTER_SHIFT, ROUNDING
+from fastope.stats.betting import (
+    SHARES_PRIOR,
+    UNITS_PRIOR,
+    Bets,
+    bets_above,
+    free_bets,
+    mixture,
+)
+from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
+from fastope.stats.caps import Capped
+from fastope.stats.centred import TAUS, CentredTerms, Clipping, Products, declared_limit
+from fastope.stats.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
+from fastope.stats.sums import Sums
+
+_SHRINK = 1 - ROUNDING
+
+
+def _shared(*members: tuple[float, Bets]) -> Bets:
+    total = sum(share for share, _ in members)
+    return mixture([bets.given(share / total) for share, bets in members])
+
+
+class _Bets(ABC):
+    def __init__(self, sums: Sums) -> None:
+        self._sums, self._settings, self._metric = sums, sums.settings, sums.metric
+
+    @abstractmethod
+    def game(self, name: str, side: str) -> Game:
+        """For the "value", the "logger" or the "lift"."""
+
+    def _plain_bets(self, atoms: Atoms, floor: float, n: np.ndarray) -> Bets:
+        if floor:
+            return bets_above(floor, atoms, n.size)
+        return free_bets(atoms, n, SHARES_PRIOR if self._metric.bounded else UNITS_PRIOR)
+
+    def _limit(self, name: str) -> float | None:
+        """On |ρ|, if the user has declared one."""
+        if self._settings.max_weight is None:
+            return None
+        against_logger = name == "lift" and self._settings.baseline is None
+        return max(self._settings.max_weight * (1 + 2 * MAX_WEIGHT_TOLERANCE) - against_logger, 1.0)
+
+
+class RowBets(_Bets):
+    """Each row is a bet."""
+
+    def __init__(self, sums: Sums) -> None:
+        super().__init__(sums)
+        self._n, self._sampled = (
+            sums.n + sums.skipped,
+            sums.settings.events.sampling_limit is not None,
+        )
+        # Log wealth is concave, so putting skipped rows at 0 and 1 is the worst case.
+        gain = sums.skipped_gain
+        self._skipped = {"worst": gain, "best": np.maximum(sums.skipped - gain, 0.0)}
+        if not sums.metric.bounded:
+            self._skipped = dict.fromkeys(self._skipped, np.zeros(sums.size))
+
+    def game(self, name: str, side: str) -> Game:
+        metric = self._metric
+        # Totals count from the low end, near which downsampled rows mostly lie.
+        high = metric.bounded and getattr(metric, side) == metric.high
+        shift = float(self._sampled and high and name != "lift")
+        if self._sampled or (name == "lift" and self._settings.baseline is not None):
+            atoms = self._summed(f"{name} {side}")
+        else:
+            atoms = self._sketched(name, side)
+        n = np.full(self._n.size, UNCOUNTED) if self._sampled else self._n
+        members = [(0.5, self._plain_bets(atoms, -1.0 if name == "lift" else -shift, n))]
+        if name != "logger" and metric.bounded:
+            members += self._centred(name, side, shift)
+        return self._game(_shared(*members), shift)
+
+    def capped_game(self, capped: Capped, side: str) -> Game:
+        sums, cells, skipped = self._sums, capped.products, capped.skipped
+        if side == "best":
+            cells, skipped = cells.mapped(1.0, -1.0), skipped.mapped(1.0, -1.0)
+        members = []
+        if clipping := self.clipping("lift"):
+            terms = CentredTerms(clipping, 0.0, sums.n, sums.skipped, self._sampled)
+            members = [(0.35, terms.about(cells, 1.0)), (0.15, terms.about(cells, None))]
+        if self._settings.baseline is None:  # so ρ u is at least −1 without any clip
+            terms = CentredTerms(declared_limit(1.0), 0.0, self._n, 0 * self._n, self._sampled)
+            cells = cells.joined(skipped)
+        return self._game(_shared(*members, (0.5, terms.about(cells, 0.0))).given(capped.prior))
+
+    def clipping(self, name: str) -> Clipping | None:
+        """What limits ρ, if anything does."""
+        sums, limit, baseline = self._sums, self._limit(name), self._settings.baseline
+        paired = name == "lift" and baseline is not None
+        places = [baseline] if paired and baseline is not None else []
+        totals = sums[ClippedMass.totals]
+        counted = [totals, *(sums.at(ClippedMass.totals, place) for place in places)]
+        if not (sums.has(ClippedMass) and all((c["events"] == sums.n).all() for c in counted)):
+            return declared_limit(limit) if limit else None
+        # Against the logger, clipping w − 1 removes no more than clipping w does.
+        gained, lost = (
+            np.repeat([totals[f"{part} {clip}"] for clip in range(CLIPS)], 2, axis=0)
+            for part in ("gained" if paired else "played", "lost")
+        )
+        return Clipping(TAUS, gained, lost if paired else 0.0)
+
+    def _game(self, bets: Bets, shift: float = 0.0) -> Game:
+        if not self._settings.events.sampling_limit:
+            return Game(bets, self._n)
+        events = self._sums.weighted_n / self._settings.events.sampling_limit
+        return DownsampledGame(bets, events, offset=shift, events=self._events)
+
+    @cached_property
+    def _events(self) -> tuple[Bets, Bets]:
+        shares, n = self._summed("events"), np.full(self._n.size, UNCOUNTED)
+        return free_bets(shares, n, SHARES_PRIOR), bets_above(-1, shares.at(-shares.values), n.size)
+
+    def _centred(self, name: str, side: str, shift: float) -> list[tuple[float, Bets]]:
+        sums = self._sums
+        if not sums.has(CentredProducts):
+            return [(0.5, self._below_limit(name))] if side == "best" and self._limit(name) else []
+        if not (clipping := self.clipping(name)):
+            return []
+        level = float(name == "value")
+        terms = CentredTerms(clipping, level, sums.n, sums.skipped, self._sampled, shift)
+        cells = self._products(CentredProducts.cells, name)
+        cells = cells.mapped(1.0, -1.0) if side == "best" else cells
+        members = [(0.33, terms.about(cells, 1.0)), (0.17, terms.about(cells, None))]
+        if not (sums.has_model and sums.has(ModelProducts)):
+            return members
+        bets = terms.modelled(self._products(ModelProducts.cells, name), side == "best")
+        in_range = sums[ModelProducts.maxima]["prediction"] <= 0.5 + PREDICTION_SLACK
+        members = [(0.65 * share, each) for share, each in members]
+        return [*members, (0.175, bets.given(1.0 * in_range))]
+
+    def _products(self, store: Cells, name: str) -> Products:
+        sketch = self._sums[store]
+        second = f"{name} squared" if self._settings.events.weight else name
+        return Products.of(sketch.channel(name), sketch.channel(second), LOWEST_OCTAVE)
+
+    def _summed(self, channel: str) -> Atoms:
+        return pessimistic_atoms(self._sums[BoundTerms.cells].channel(channel), OCTAVE_SHIFT)
+
+    def _sketched(self, name: str, side: str) -> Atoms:
+        """The plain terms, from the reward sketch."""
+        sums, metric, octaves = self._sums, self._metric, self._sums.octaves
+        # The gain of a row at the best end, which is also the miss of a row at the origin.
+        span = abs((metric.best - metric.origin) / metric.unit) if math.isfinite(metric.best) else 0
+        zeros, skipped = octaves["zero reward"], self._skipped[side]
+        if name == "logger":
+            inside, far = octaves["logger"], "at best" if side == "worst" else "at origin"
+            keys = inside.values if side == "worst" else -inside.values
+            near = inside.at(np.where(keys > 0, keys, span + keys))
+            return joined(near, point(span, sums.tallies[far] + skipped))
+        if name == "lift" and side == "worst":
+            return joined(octaves["lift gain"], point(-1.0, skipped))
+        if name == "lift":
+            zeros = zeros.filled(sums.tallies["at origin"])  # with the rows of weight 0
+            unrewarded = zeros.at(zeros.values * _SHRINK - 1)
+            return joined(octaves["lift miss"], unrewarded, point(-1.0, skipped))
+        if side == "worst":
+            atoms = pessimistic_atoms(sums.sketch.channel("gain"), QUARTER_SHIFT)
+        else:
+            atoms = joined(octaves["miss"], zeros.at(zeros.values * span))
+        return atoms.at(atoms.values * _SHRINK)
+
+    def _below_limit(self, name: str) -> Bets:
+        """The best end's terms with the worst outcome for a centre, which need no centred sums."""
+        sums, limit = self._sums, self._limit(name) or 1.0
+        channel = ("gain", QUARTER_SHIFT) if name == "value" else ("lift gain", OCTAVE_SHIFT)
+        keys = pessimistic_atoms(sums.sketch.channel(channel[0]), channel[1], limit)
+        keys = joined(keys, point(limit, self._skipped["worst"])).filled(self._n)
+        level = float(name == "value")
+        terms = keys.at(level - keys.values - 2 * ROUNDING)
+        return bets_above(min(level - limit, -1.0), terms, sums.size)
+
+
+class ClusterBets(_Bets):
+    """Each bucket of clusters is a bet."""
+
+    def __init__(self, sums: Sums) -> None:
+        super().__init__(sums)
+        owners, self._own = self._buckets(sums)
+        self._terms = BucketTerms.of(owners, self._own["size"], sums.size)
+        self._baseline = self._own | {"weight": self._own["size"], "ips": self._own["logger"]}
+        self._logger = self._baseline
+        if sums.settings.baseline is not None:
+            self._baseline = self._buckets(sums.of_target(sums.settings.baseline))[1]
+
+    def game(self, name: str, side: str) -> Game:
+        other, size = "best" if side == "worst" else "worst", self._own["size"]
+        near = self._distances(self._logger if name == "logger" else self._own, side)
+        floor = -1.0 if name == "lift" else 0.0
+        plain = near + self._distances(self._baseline, other) - size if floor else near
+        members = [(0.5, self._bets(plain, floor))]
+        limit = self._limit(name)
+        if limit and name != "logger" and self._metric.bounded:
+            far = self._distances(self._own, other)
+            if floor:
+                near = near - self._distances(self._baseline, side)
+                far = far - self._distances(self._baseline, other)
+            for share, centre in (0.33, 1.0), (0.17, 0.5):
+                centred = (1 - centre) * near + centre * (size * (floor + 1) - far)
+                depth = max((limit - floor - 1) * centre, 1.0)
+                bets = self._bets(centred - 4 * ROUNDING * size, -depth)
+                members.append((share, bets.given(1.0 * (self._sums.skipped == 0))))
+        return self._terms.game(_shared(*members), floor)
+
+    def _bets(self, totals: np.ndarray, floor: float) -> Bets:
+        depth = -floor or 1.0
+        atoms = self._terms.atoms(totals / depth, floor / depth)
+        return self._plain_bets(atoms.at(atoms.values * depth), floor, self._terms.counts)
+
+    def _distances(self, buckets: dict[str, np.ndarray], side: str) -> np.ndarray:
+        unit = self._metric.unit if side == "worst" else -self._metric.unit
+        return (buckets["ips"] - getattr(self._metric, side) * buckets["weight"]) * (_SHRINK / unit)
+
+    @staticmethod
+    def _buckets(sums: Sums) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        if sums.is_whole_log and sums.has(FineBuckets):
+            totals = sums[FineBuckets.totals]
+            return np.zeros(totals["size"].size, np.intp), totals
+        owners, _, lanes = sums[ClusterBuckets.cells].channel("terms")
+        return owners, dict(zip(BUCKET_TERMS, lanes.T, strict=False))

@@ -1,0 +1,190 @@
+"""Bets on centred terms, which are tight on both sides where weights have a limit or can get one.
+
+Let ρ be the target's weight less the baseline's: 1 for the logger, and 0 for a plain value. For any
+prediction q of the gain u, the term ρ (u − q) + Σₖ (tₖ − bₖ) qₖ has the difference as its mean. It
+has a floor if |ρ| ≤ τ. Either `max_weight` says so, or on a full log ρ is clipped to ±τ, and the
+probability that clipping removes is charged at its worst.
+
+The charge h is known before the action is drawn. A mean is at least −1, so a row's factor
+(1 + θ x) exp(−θ h / (1 − θ)) has a mean of at most 1 + θ μ, which is all that a bet needs.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.accumulators.centred import CLIPS, HIGHEST_OCTAVE, PREDICTION_SLACK
+from fastope.accumulators.stores import Channel
+from fastope.kernels.layout import ROUNDING
+from fastope.stats.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
+
+_BETS = 2 * CLIPS
+# Each τ serves the two largest bets that it allows.
+TAUS = 2.0 ** (np.arange(_BETS)[:, None] // 2)
+
+
+class Products(NamedTuple):
+    """Cells of rows with like ρ, in order of owner. Sums are by lane and cell."""
+
+    owners: np.ndarray
+    edge: np.ndarray  # ρ is between 0 and this
+    least: np.ndarray  # u is between these
+    most: np.ndarray
+    first: np.ndarray  # 1, u, u², ρ, ρ u, ρ², ρ² u and ρ² u², weighted for a sum
+    second: np.ndarray  # the same, weighted for a sum of squares
+
+    @classmethod
+    def of(cls, first: Channel, second: Channel, lowest: int) -> "Products":
+        """The last digit of a bin is ρ's octave from `lowest`, and its sign."""
+        octave, negative = np.divmod((first.bins - 1) % (2 * (HIGHEST_OCTAVE - lowest + 1)), 2)
+        size = np.where(octave + lowest < HIGHEST_OCTAVE, 2.0 ** (octave + lowest), 1e101)
+        ends = np.zeros(size.size), np.ones(size.size)
+        return cls(
+            first.owners, size * (1 - 2 * negative), *ends, first.moments.T, second.moments.T
+        )
+
+    def mapped(self, offset: np.ndarray | float, slope: np.ndarray | float) -> "Products":
+        """With offset + slope u in place of u."""
+
+        def line(one: np.ndarray, u: np.ndarray) -> np.ndarray:
+            return offset * one + slope * u
+
+        def powers(one: np.ndarray, u: np.ndarray, uu: np.ndarray) -> list[np.ndarray]:
+            return [one, line(one, u), line(line(one, u), line(u, uu))]
+
+        first, second = (
+            np.array([*powers(*lanes[:3]), lanes[3], line(*lanes[3:5]), *powers(*lanes[5:])])
+            for lanes in (self.first, self.second)
+        )
+        ends = offset + slope * self.least, offset + slope * self.most
+        return Products(self.owners, self.edge, np.minimum(*ends), np.maximum(*ends), first, second)
+
+    def joined(self, other: "Products") -> "Products":
+        order = np.concatenate([self.owners, other.owners]).argsort(kind="stable")
+        return Products(*(np.hstack(both)[..., order] for both in zip(self, other, strict=True)))
+
+
+class Clipping(NamedTuple):
+    """The limit on |ρ| for each bet, and by bet and segment the probability that it removes."""
+
+    tau: np.ndarray
+    gained: np.ndarray | float = 0.0  # where the target plays more than the baseline
+    lost: np.ndarray | float = 0.0
+    declared: bool = False
+
+
+def declared_limit(limit: float) -> Clipping:
+    return Clipping(np.full(TAUS.shape, limit), declared=True)
+
+
+@dataclass(frozen=True)
+class CentredTerms:
+    """The terms of one end of an interval."""
+
+    clipping: Clipping
+    level: float  # Σₖ (tₖ − bₖ): 1 for a value and 0 for a lift
+    rows: np.ndarray
+    skipped: np.ndarray
+    # If rows were downsampled, every term is multiplied by s / S, after this is taken from it.
+    sampled: bool = False
+    shift: float = 0.0
+
+    def about(self, cells: Products, centre: float | None) -> Bets:
+        """With a constant q. If it is None, q has a uniform prior of its own.
+
+        Wealth over a window of centres is at least the window's width times the exponential of
+        its average logarithm, so the best window stands in for that whole mixture.
+        """
+        (tau, gained, lost, declared), level, owners = self.clipping, self.level, cells.owners
+        bets, rate, of_skipped = self._bets(tau, 1.0)
+        edge = cells.edge.clip(-tau, tau)
+        kept = declared | (edge == cells.edge)
+        one, u, _, rho, rho_u = cells.first[:5]
+        rho, rho_u = np.where(kept, rho, edge * one), np.where(kept, rho_u, edge * u)
+        plain, unclipped = cells.second[:3], cells.second[3:]
+        clipped = edge * plain[0], edge * plain[1], *(edge**2 * lane for lane in plain)
+        by_rho, by_rho_u, square, square_u, square_uu = (
+            np.where(kept, *both) for both in zip(unclipped, clipped, strict=True)
+        )
+        # A term is ρ u − q (ρ − level) − shift.
+        spread = square - level * (2 * by_rho - plain[0])
+        crossed = square_u - level * by_rho_u - self.shift * (by_rho - level * plain[0])
+        outer = square_uu - self.shift * (2 * by_rho_u - plain[0] * self.shift)
+        if centre is None:
+            curvature = np.maximum(self._totals(cells, spread), 1e-30)
+            slope = self._totals(cells, rho - level * one) + gained - lost
+            best = ((self._totals(cells, crossed) - slope / bets) / curvature).clip(0, 1)
+            half = np.maximum(np.sqrt(3 / curvature) / bets, 1e-9)
+            low, high = np.maximum(best - half, 0), np.minimum(best + half, 1)
+        else:
+            low = high = np.full((1, self.rows.size), centre)
+        q, width = (low + high) / 2, high - low
+        at, variance = q.take(owners, axis=1), (width**2 / 12).take(owners, axis=1)
+        totals = rho_u - at * (rho - level * one) - self.shift * one
+        squares = outer - 2 * at * crossed + (at**2 + variance) * spread
+        low, high = low.take(owners, axis=1), high.take(owners, axis=1)
+        floor = np.minimum(edge * (cells.least - high), edge * (cells.most - low)).clip(None, 0)
+        floor = np.maximum(floor + level * low, level - tau) - self.shift
+        charge = q * gained + (1 - q) * lost + 2 * ROUNDING * self._totals(cells, one)
+        # A value is never negative, which allows a larger bet.
+        size = rate if level and not self.sampled else bets
+        growth = self._growth(cells, size, totals, squares, floor) + of_skipped - rate * charge
+        whole_rho, whole_rho_u = self._totals(cells, cells.first[3:5])
+        found = bets_of(size, LOG_PRIOR[:_BETS], growth, whole_rho_u - q * whole_rho)
+        return found.given(width) if centre is None else found
+
+    def modelled(self, cells: Products, mirrored: bool) -> Bets:
+        """With a reward model. The lanes are 1, y, y², e, e², d, d² and e d, where e is its
+        error, d its own estimate of the difference, and y = ρ e + d.
+        """
+        tau, gained, lost, declared = self.clipping
+        error = 1 + PREDICTION_SLACK
+        bets, rate, of_skipped = self._bets(error * tau + error + PREDICTION_SLACK, 2 * error)
+        edge = cells.edge.clip(-tau, tau)
+        kept = declared | (edge == cells.edge)
+        first, second = (
+            np.where(kept, lanes[1], edge * lanes[3] + lanes[5])
+            for lanes in (cells.first, cells.second)
+        )
+        one, _, yy, _, ee, _, dd, ed = cells.second
+        squares = np.where(kept, yy, edge * (edge * ee + 2 * ed) + dd)
+        offset, sign = (self.level - self.shift, -1) if mirrored else (-self.shift, 1)
+        totals = offset * cells.first[0] + sign * first
+        squares += offset * (offset * one + 2 * sign * second)
+        floor = -error * (np.abs(edge) + 1) - PREDICTION_SLACK
+        charge = error * (gained + lost + 2 * ROUNDING * self._totals(cells, cells.first[0]))
+        growth = self._growth(cells, bets, totals, squares, floor) + of_skipped - rate * charge
+        return bets_of(bets, LOG_PRIOR[:_BETS], growth, sign * self._totals(cells, cells.first[1]))
+
+    def _bets(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For terms above −`depth` with charges up to `most`: the bets, what a unit of charge
+        costs each in log wealth, and the least growth that the skipped rows can have.
+        """
+        declared = self.clipping.declared
+        stakes = STAKES[:_BETS] * (1.0 if declared else TAUS)
+        most = 0.0 if declared else most
+        if self.sampled and most:
+            # Only kept rows show their charge h. Each has the factor 1 − θ h / (1 − θ depth).
+            bets = stakes / (depth + most)
+            rate = -np.log1p(-bets * most / (1 - bets * depth)) / most
+        else:
+            bets = stakes / depth
+            rate = bets / (1 - bets)
+        return bets, rate, self.skipped * (np.log1p(-bets * depth) - rate * most)
+
+    def _growth(
+        self,
+        cells: Products,
+        bets: np.ndarray,
+        totals: np.ndarray,
+        squares: np.ndarray,
+        floor: np.ndarray,
+    ) -> np.ndarray:
+        count = cells.first[0]
+        if self.sampled:  # a cell's rows are not counted, but further terms of 0 change nothing
+            count, floor = self.rows[cells.owners], np.minimum(floor, 0.0)
+        return self._totals(cells, least_growth(bets, count, totals, squares, floor))
+
+    def _totals(self, cells: Products, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, cells.owners.searchsorted(np.arange(self.rows.size)), -1)
