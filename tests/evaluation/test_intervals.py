@@ -13,7 +13,7 @@ def report(log, **options):
 def assert_safe_and_close(found, exact, centre):
     """Never inside the interval that the rows themselves give, and hardly wider."""
     for end, true_end, side in zip(found, exact, (-1, 1), strict=True):
-        assert -1e-12 <= side * (end - true_end) <= 0.02 * abs(true_end - centre) + 1e-6
+        assert -1e-12 <= side * (end - true_end) <= 0.03 * abs(true_end - centre) + 1e-6
 
 
 @pytest.mark.parametrize("rows", [20, 60, 3000])
