@@ -20,7 +20,7 @@ def learn(path: Path) -> Path:
     """Not sharpened, so that a peer's exp cannot overflow, and it need not seek the top score."""
     if not path.exists():
         log = _TRAINING.make(path.parent, 20_000)
-        fastope.learn(log, context=LOG.context, sharpen=False).policy.save(path)
+        fastope.learn(log, context=LOG.context, sharpen=False, explore=0).policy.save(path)
     return path
 
 

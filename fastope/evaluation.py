@@ -213,15 +213,9 @@ def _empty(
     from fastope.targets.arguments import make_targets
 
     events = event_options(defaults, options)
-    targets = make_targets(options, defaults, events.action, _load_policy)
+    targets = make_targets(options, defaults, events.action)
     settings = make_settings(events, [each.identity() for each in targets], options, parameters)
     return Summary(settings, State(), Summarizer(settings, targets))
-
-
-def _load_policy(path: FilePath) -> Any:
-    from fastope.policies.loading import load_policy
-
-    return load_policy(path)
 
 
 def _from_saved(

@@ -63,9 +63,17 @@ def narrow_ids(column: str, faults: Faults) -> np.ndarray:
     return codes
 
 
-def id_lists(column: str, faults: Faults) -> Lists:
+def id_lists(column: str, faults: Faults, id_field: str = "id") -> Lists:
     values, starts, stops = list_parts(column, faults)
-    return Lists(id_codes(values, column), starts, stops)
+    return Lists(id_codes(split_ids(values, id_field)[0], column), starts, stops)
+
+
+def split_ids(entries: pa.Array, id_field: str) -> tuple[pa.Array, dict[str, pa.Array]]:
+    """Ids and any other fields. In a struct the id is `id_field`, or else "id", or the first."""
+    if not (pa.types.is_struct(entries.type) and entries.type.num_fields):
+        return entries, {}
+    fields = dict(zip(entries.type.names, entries.flatten(), strict=True))
+    return fields.pop(next(name for name in (id_field, "id", *fields) if name in fields)), fields
 
 
 def places_in(lists: Lists, codes: np.ndarray) -> np.ndarray:

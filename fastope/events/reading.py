@@ -78,7 +78,8 @@ class Events:
         self.recognised: dict[str, tuple[bool, int]] = {}
         self._action: np.ndarray | None = None
         self._place: np.ndarray | None = None
-        self.candidates = id_lists(options.candidates, faults) if options.candidates else None
+        offered = options.candidates
+        self.candidates = id_lists(offered, faults, options.action) if offered else None
         # The number of actions in each row and the column that showed it, once a list has.
         self._widths: tuple[np.ndarray, str] | None = None
         if self.candidates and options.candidates:

@@ -1,4 +1,4 @@
-"""A log's context columns: what each holds, and their checked values."""
+"""Columns of contexts or of items' features: what each holds, and their checked values."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ from fastope.events.arrays import (
     primitives,
 )
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.events.ids import id_codes
+from fastope.events.ids import NULL_CODE, id_codes
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.kernels.contexts import magnitude
 from fastope.logs.batch import Batch, Kind
@@ -71,6 +71,22 @@ def describe(
 def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
     """A bad row holds zeros."""
     return [_read(column, faults) for column in columns]
+
+
+def labels_of(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:
+    """The text of the ids in these rows, by code."""
+    distinct, places = np.unique(codes[rows], return_index=True)
+    return {
+        code: id_text(array[row].as_py())
+        for code, row in zip(distinct.tolist(), rows[places].tolist(), strict=True)
+        if code != NULL_CODE
+    }
+
+
+def id_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(int(value) if isinstance(value, bool | np.bool_) else value)
 
 
 def _describe(batch: Batch, name: str) -> FeatureColumn:

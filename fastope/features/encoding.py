@@ -1,16 +1,16 @@
-"""From context columns to the unit-length features that a policy scores."""
+"""From columns to the features that a model scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
 from fastope.features.columns import Contexts, FeatureColumn
-from fastope.kernels.contexts import standardise, unit_columns, unit_rows
+from fastope.kernels.contexts import encode_row, standardise, unit_columns
 from fastope.logs.arrays import pooled
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
@@ -18,6 +18,14 @@ _LEAST_COUNT = 3
 _WIDEST = 4.0  # standard deviations
 _TAIL = 0.005
 _BLOCK_VALUES = 2**18
+
+
+class SparseRows(NamedTuple):
+    """A matrix in compressed sparse row form."""
+
+    offsets: np.ndarray
+    places: np.ndarray
+    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,87 +57,116 @@ class Encoding:
                 names.append(column.name)
         return names if self.tables is None else [*names, "intercept"]
 
-    def with_columns(self, columns: Sequence[FeatureColumn]) -> "Encoding":
-        return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
-
-    def features(self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        """The features of these rows. An all-zero row stays so."""
-        if any(index is not None for index in self._indexes):
-            return self._mostly_zeros(contexts, rows, dtype)
-        out = np.empty((len(rows), self.width), dtype)
-        if self._is_one_list(contexts):
-            unit_rows(frozen(contexts[0], contexts[0].dtype), frozen(rows, np.int64), out)
-            return out
-        for some in blocks(len(rows), self.width):
-            out[some] = self.block(contexts, rows[some])
+    def features(
+        self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64, *, unit: bool = True
+    ) -> np.ndarray:
+        """(rows, width). With `unit`, each row that is not all zeros is scaled to unit length."""
+        out = np.zeros((len(rows), self.width), dtype)
+        for some in blocks(len(rows), len(self._first_places)):
+            self._spread(*self._compact(contexts, rows[some], unit), out[some])
         return out
 
-    def block(self, contexts: Contexts, rows: np.ndarray | slice) -> np.ndarray:
+    def block(self, contexts: Contexts, rows: np.ndarray | slice, unit: bool = True) -> np.ndarray:
         """As `features`, for rows that fit in cache, in whichever memory order is the quicker."""
-        if isinstance(rows, slice):
-            count, parts = rows.stop - rows.start, [part[rows] for part in contexts]
-        else:
-            count, parts = len(rows), [part.take(rows, axis=0) for part in contexts]
-        if self._is_one_list(parts):
-            return self.features(parts, np.arange(count))
-        values = pooled((self.width, count))
-        self._fill_unscaled(parts, values)
-        unit_columns(values, pooled(count))
-        return values.T
+        values, categories = self._compact(contexts, rows, unit)
+        if not categories:
+            return values.T
+        return self._spread(values, categories, np.zeros((values.shape[1], self.width)))
 
-    def _mostly_zeros(self, contexts: Contexts, rows: np.ndarray, dtype: Any) -> np.ndarray:
-        """Scale the numbers with one flag for each category column, then put each in its place."""
-        out, tables = np.zeros((len(rows), self.width), dtype), self.tables or ()
-        starts = np.cumsum([0, *(table.shape[-1] for table in tables)])
-        widths = [1 if table.ndim == 1 else table.shape[1] for table in tables]
-        for some in blocks(len(rows), sum(widths) + 1):
-            values = pooled((sum(widths) + 1, some.stop - some.start))
-            pieces, places = np.split(values, np.cumsum(widths)), {}
-            for k, (part, index) in enumerate(zip(contexts, self._indexes, strict=True)):
-                taken = part.take(rows[some], axis=0)
-                if index is None:
-                    _standardise(taken, tables[k], pieces[k])
-                else:
-                    places[k] = index.find(taken)
-                    pieces[k][0] = places[k] >= 0
-            values[-1] = 1.0
-            unit_columns(values, pooled(values.shape[1]))
-            for k, (start, piece) in enumerate(zip(starts, pieces, strict=True)):
-                if k in places:
-                    known = np.flatnonzero(places[k] >= 0)
-                    out[some][known, start + places[k][known]] = piece[0, known]
-                else:
-                    out[some, start : start + len(piece)] = piece.T
+    def sparse(self, contexts: Contexts, count: int) -> SparseRows:
+        """The first `count` rows, not scaled to unit length."""
+        values, categories = self._compact(contexts, slice(0, count), unit=False)
+        rows, lines = np.nonzero(values.T)
+        places = self._first_places[lines]
+        for line, found in categories.items():
+            places[lines == line] += found[found >= 0]
+        offsets = np.searchsorted(rows, np.arange(count + 1))
+        return SparseRows(offsets, places.astype(np.int32), values[lines, rows].astype(np.float32))
+
+    def row(self, numbers: np.ndarray, codes: Sequence[int]) -> np.ndarray:
+        """As `features`, for one request: all its numbers in order, and its categories' codes."""
+        table, places, categories, blank = self._row_layout
+        out = blank.copy()
+        for code, known in zip(codes, categories, strict=True):
+            if code in known:
+                out[known[code]] = 1.0
+        encode_row(numbers, table, self._widest, places, out)
         return out
 
-    def _is_one_list(self, contexts: Contexts) -> bool:
-        return self.tables is None and len(contexts) == 1
+    def _compact(
+        self, contexts: Contexts, rows: np.ndarray | slice, unit: bool
+    ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        """Features as (lines, rows), so that loops over rows vectorise. A column of categories has
+        one line, and by that line's number come its rows' places among the categories, or −1.
+        """
+        sliced = isinstance(rows, slice)
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        values, categories, line = pooled((len(self._first_places), count)), {}, 0
+        for k, whole in enumerate(contexts):
+            part = whole[rows] if sliced else whole.take(rows, axis=0)  # type: ignore[arg-type]
+            if part.ndim == 1:
+                categories[line] = self._indexes[k].find(part)
+                values[line] = categories[line] >= 0
+                line += 1
+                continue
+            table = self.tables[k] if self.tables else _identity(part.shape[1])
+            out = values[line : line + part.shape[1]]
+            standardise(frozen(part.ravel(), part.dtype), frozen(table), self._widest, out)
+            line += len(out)
+        values[line:] = 1.0
+        if unit:
+            unit_columns(values, pooled(count))
+        return values, categories
 
-    def _fill_unscaled(self, contexts: Contexts, values: np.ndarray) -> None:
-        """`values` is (features, rows), so that loops over rows vectorise."""
-        if self.tables is None:
-            np.concatenate([part.T for part in contexts], out=values)
-            return
+    def _spread(
+        self, values: np.ndarray, categories: dict[int, np.ndarray], zeros: np.ndarray
+    ) -> np.ndarray:
         start = 0
-        for part, table, index in zip(contexts, self.tables, self._indexes, strict=True):
-            own = values[start : start + table.shape[-1]]
-            if index is None:
-                _standardise(part, table, own)
-            else:
-                places = index.find(part)
-                known = np.flatnonzero(places >= 0)
-                own.fill(0.0)
-                own[places[known], known] = 1.0
-            start += len(own)
-        values[-1] = 1.0
+        for line in (*categories, len(values)):
+            if start < line:
+                first = self._first_places[start]
+                zeros[:, first : first + line - start] = values[start:line].T
+            if line in categories:
+                known = np.flatnonzero(categories[line] >= 0)
+                places = self._first_places[line] + categories[line][known]
+                zeros[known, places] = values[line, known]
+            start = line + 1
+        return zeros
+
+    @property
+    def _widest(self) -> float:
+        return np.inf if self.tables is None else _WIDEST
 
     @cached_property
-    def _indexes(self) -> list[Index | None]:
-        return [Index(table) if table.ndim == 1 else None for table in self.tables or ()]
+    def _first_places(self) -> np.ndarray:
+        """Where each line of the compact form starts among the features."""
+        if self.tables is None:
+            return np.arange(self.width)
+        widths = [[len(each)] if each.ndim == 1 else [1] * each.shape[1] for each in self.tables]
+        return np.cumsum([0, *(width for each in widths for width in each)])
+
+    @cached_property
+    def _indexes(self) -> dict[int, Index]:
+        return {k: Index(table) for k, table in enumerate(self.tables or ()) if table.ndim == 1}
+
+    @cached_property
+    def _row_layout(self) -> tuple[np.ndarray, np.ndarray, list[dict[int, int]], np.ndarray]:
+        """The numbers' table and places, the categories' places, and a row of the intercept."""
+        tables, categories, start = [np.empty((2, 0))], [], 0
+        places: list[int] = []
+        for table in (_identity(self.width),) if self.tables is None else self.tables:
+            own = range(start, start := start + table.shape[-1])
+            if table.ndim == 1:
+                categories.append(dict(zip(table.tolist(), own, strict=True)))
+            else:
+                tables.append(table)
+                places += own
+        blank = (np.arange(self.width) >= start).astype(float)
+        return np.hstack(tables), np.array(places, np.int64), categories, blank
 
 
-def _standardise(part: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
-    standardise(frozen(part.ravel(), part.dtype), frozen(table), _WIDEST, out)
+def _identity(width: int) -> np.ndarray:
+    return np.repeat([[0.0], [1.0]], width, axis=1)
 
 
 def blocks(rows: int, width: int) -> list[slice]:
@@ -142,20 +179,29 @@ def blocks(rows: int, width: int) -> list[slice]:
 
 
 def fit_encoding(
-    columns: Sequence[FeatureColumn], sample: Contexts, labels: Mapping[int, str]
+    columns: Sequence[FeatureColumn],
+    sample: Contexts,
+    labels: Mapping[int, str],
+    *,
+    keep_zeros: bool = False,
 ) -> Encoding:
-    tables = tuple(_common(part) if part.ndim == 1 else _moments(part) for part in sample)
+    """With `keep_zeros`, numbers that are mostly 0 are not centred, so that they stay sparse."""
+    tables = tuple(
+        commonest(part) if part.ndim == 1 else _moments(part, keep_zeros) for part in sample
+    )
     codes = [code for table in tables if table.ndim == 1 for code in table.tolist()]
-    return Encoding(tuple(columns), tables, {code: labels[code] for code in codes})
+    return Encoding(tuple(columns), tables, {code: labels.get(code, str(code)) for code in codes})
 
 
-def _common(codes: np.ndarray) -> np.ndarray:
+def commonest(
+    codes: np.ndarray, limit: int = MAX_CATEGORIES, least: int = _LEAST_COUNT
+) -> np.ndarray:
     distinct, counts = np.unique(codes[codes != NULL_CODE], return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]
-    return distinct[commonest[counts[commonest] >= _LEAST_COUNT]]
+    order = np.argsort(-counts, kind="stable")[:limit]
+    return distinct[order[counts[order] >= least]]
 
 
-def _moments(values: np.ndarray) -> np.ndarray:
+def _moments(values: np.ndarray, keep_zeros: bool) -> np.ndarray:
     """Centres and scales that a few wild values do not move. A constant's scale is infinite."""
     ordered = np.sort(np.ascontiguousarray(values.T), axis=1).astype(np.float64)
     cut = int(_TAIL * len(values) + 0.5)
@@ -164,4 +210,5 @@ def _moments(values: np.ndarray) -> np.ndarray:
     tamed = np.where(low < high, np.clip(ordered, low, high), ordered)
     scale = tamed.std(axis=1)
     varies = (ordered[:, 0] < ordered[:, -1]) & (scale > 1e-150)
-    return np.stack([tamed.mean(axis=1), np.where(varies, scale, np.inf)])
+    centre = np.where(keep_zeros & ((ordered == 0).mean(axis=1) > 0.5), 0, tamed.mean(axis=1))
+    return np.stack([centre, np.where(varies, scale, np.inf)])

@@ -1,32 +1,29 @@
-"""Deals a log's events at random to roles, such as training and certifying.
+"""Assigns a log's events at random to folds, such as training and hold-out.
 
-The deal depends on the seed and on a row's place in the log, or on its cluster: never on its action
-or reward, on batches or on threads. The events of a row with a count are dealt one by one.
+An event's fold depends on the seed and on its unit: its cluster, or else its context and
+candidates, so that the copies of a row share a fold. It never depends on the action or the reward,
+on batches or on threads. A context that many rows have would be missing from the other folds, so
+each of its rows is a unit, and so is each event of a row with a count.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastope.events.arrays import taken
+from fastope.events.ids import Index, hashed
 from fastope.events.options import EventOptions
 from fastope.events.reading import Events, Outcomes, event_request
-from fastope.features.columns import Contexts, FeatureColumn, kinds, read_contexts
+from fastope.features.hashing import row_hashes
+from fastope.features.inputs import InputColumns, Inputs
 from fastope.folds.draws import Purpose, uniforms
 from fastope.folds.splits import NumberedSplit
 from fastope.logs.batch import Request
 
 _BATCH_VALUES = 2**18
-
-
-class Role(IntEnum):
-    HOLDOUT = 0  # the hold-out, or what a PAC-Bayes bound leaves out to fit its prior
-    VALIDATION = 1
-    TUNING = 2
-    REST = 3
 
 
 class Subset(NamedTuple):
@@ -40,18 +37,20 @@ class Subset(NamedTuple):
 class AssignedBatch(NamedTuple):
     first: int  # the number of rows before this batch
     events: Events
-    contexts: Contexts
-    outcomes: Outcomes  # of skipped rows too
-    # Each outcome's role or, where its count is shared out, the counts as (outcomes, roles).
-    roles: np.ndarray
+    inputs: Inputs
+    places: np.ndarray | None  # of the logged actions among their rows' candidates
+    units: np.ndarray  # a key for each row, which decides its fold
+    outcomes: Outcomes  # of the first metric, for skipped rows too
+    # Each outcome's fold or, where its count is shared out, the counts as (outcomes, folds).
+    folds: np.ndarray
 
-    def subset(self, *roles: Role, with_skipped: bool = False) -> Subset:
+    def subset(self, *folds: int, with_skipped: bool = False) -> Subset:
         rows, values, count = self.outcomes
-        if self.roles.ndim == 2:
-            count = self.roles[:, list(roles)].sum(axis=1, dtype=float)
+        if self.folds.ndim == 2:
+            count = self.folds[:, list(folds)].sum(axis=1, dtype=float)
             held = count > 0
         else:
-            held = np.isin(list(Role), roles)[self.roles]
+            held = np.isin(np.arange(128), folds)[self.folds]
         if (bad := self.events.faults.bad) is not None and not with_skipped:
             held &= ~(bad if rows is None else bad[rows])
         mine = np.flatnonzero(held)
@@ -59,37 +58,65 @@ class AssignedBatch(NamedTuple):
         return Subset(mine if rows is None else rows[mine], taken(values, mine), count)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FoldAssigner:
     options: EventOptions
-    columns: tuple[FeatureColumn, ...]
-    shares: tuple[float, ...]  # by role
+    columns: InputColumns
+    shares: tuple[float, ...]  # by fold
     seed: int
+    # The `context_hashes` that are too common to be units. None makes every row a unit.
+    common: np.ndarray | None = None
 
     @property
     def request(self) -> Request:
-        request = event_request(self.options, kinds(self.columns), needs_action=True)
+        request = event_request(self.options, self.columns.kinds(), needs_action=True)
         # Several copies of a batch's contexts are alive at once, on every thread.
-        rows = max(1024, _BATCH_VALUES // max(sum(column.width for column in self.columns), 1))
+        columns = (*self.columns.context, *self.columns.source.fields)
+        rows = max(1024, _BATCH_VALUES // max(sum(column.width for column in columns), 1))
         return replace(request, batch_rows=min(rows, request.batch_rows))
 
-    def assign(self, part: NumberedSplit) -> Iterator[AssignedBatch]:
-        random = np.random.default_rng([Purpose.FOLDS, self.seed, part.first])
-        for first, batch in part.numbered(self.request):
+    def assign(self, split: NumberedSplit) -> Iterator[AssignedBatch]:
+        random = np.random.default_rng([Purpose.FOLDS, self.seed, split.first])
+        for first, batch in split.numbered_batches(self.request):
             events = Events(batch, self.options)
-            contexts = read_contexts(self.columns, events.faults)
-            _ = events.action  # checked now, so that its faults are known to every hand
-            outcomes = events.outcomes(0)
+            inputs, places = self.columns.read(events.faults), None
+            _ = events.action  # checked now, so that every subset knows its faults
+            if inputs.candidates is not None:
+                places = events.place(inputs.candidates.lengths, str(self.columns.source.column))
+            units, outcomes = self.units(first, events, inputs), events.outcomes(0)
             if outcomes.repeats is not None and events.cluster is None:
-                roles = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
+                folds = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
             else:
-                keys = first + np.arange(batch.rows) if events.cluster is None else events.cluster
-                roles = self._roles(taken(keys, outcomes.rows))
-            yield AssignedBatch(first, events, contexts, outcomes, roles)
+                folds = self.folds_of(taken(units, outcomes.rows))
+            yield AssignedBatch(first, events, inputs, places, units, outcomes, folds)
 
-    def _roles(self, keys: np.ndarray) -> np.ndarray:
-        draws = uniforms(Purpose.FOLDS, self.seed, keys)
-        roles = np.zeros(len(keys), np.int8)
+    def folds_of(self, units: np.ndarray) -> np.ndarray:
+        draws = uniforms(Purpose.FOLDS, self.seed, units)
+        folds = np.zeros(len(units), np.int8)
         for cut in np.cumsum(self.shares)[:-1]:
-            roles += draws >= cut
-        return roles
+            folds += draws >= cut
+        return folds
+
+    def units(self, first: int, events: Events, inputs: Inputs) -> np.ndarray:
+        if events.cluster is not None:
+            return events.cluster
+        if self.common is None:
+            return first + np.arange(inputs.rows)
+        hashes = context_hashes(inputs)
+        if not self.common.size:
+            return hashes
+        return np.where(self._common.find(hashes) >= 0, first + np.arange(inputs.rows), hashes)
+
+    @cached_property
+    def _common(self) -> Index:
+        assert self.common is not None
+        return Index(self.common)
+
+
+def context_hashes(inputs: Inputs) -> np.ndarray:
+    """Of the context and the set of candidates, whose order may show the logged action."""
+    parts = inputs.contexts
+    if (offered := inputs.candidates) is not None:
+        sums = np.append(0, hashed([offered.codes], len(offered.codes)).cumsum())
+        parts = [*parts, np.diff(sums[offered.offsets])]
+    return row_hashes(parts, inputs.rows)

@@ -8,7 +8,7 @@ import numpy as np
 from fastope.errors import whole_number
 from fastope.events.arrays import frozen
 from fastope.events.ids import hashed
-from fastope.kernels.softmax import draw_places
+from fastope.kernels.softmax import draw_entries
 
 
 class Purpose(IntEnum):
@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     SAMPLING = 2
     ACTING = 3
     LOGGING = 4
+    REPEATS = 5
 
 
 def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
@@ -28,9 +29,15 @@ def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
 
 def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """Each row's place of an action, for draws in [0, 1). It is never one without a chance."""
-    places = np.empty(len(draws), np.int64)
-    draw_places(frozen(probabilities), frozen(draws), places)
-    return places
+    offsets = np.arange(len(draws) + 1) * probabilities.shape[1]
+    return draw_from_lists(probabilities.ravel(), offsets, draws) - offsets[:-1]
+
+
+def draw_from_lists(values: np.ndarray, offsets: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """As `draw`, for lists laid end to end: an index into `values`, or −1 for a list of zeros."""
+    entries = np.empty(len(draws), np.int64)
+    draw_entries(frozen(values), frozen(offsets, np.int64), frozen(draws), entries)
+    return entries
 
 
 def checked_seed(seed: Any) -> int:

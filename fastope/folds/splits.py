@@ -51,7 +51,7 @@ class NumberedSplit:
         """Only in the pass that counts the rows: a fold need check them for copies just once."""
         return () if self.rows else self.split.files()
 
-    def numbered(self, request: Request) -> Iterator[tuple[int, Batch]]:
+    def numbered_batches(self, request: Request) -> Iterator[tuple[int, Batch]]:
         """The batches that have rows, each with the number of rows before it in the log."""
         first = self.first
         for batch in self.split.batches(request):
@@ -70,10 +70,11 @@ class NumberedLog(Log):
     def __init__(self, log: Log, threads: int | None, executor: Any) -> None:
         self.name, self.portable, self.weight = log.name, log.portable, log.weight
         self.threads, self.executor = threads, executor
-        self.parts = [NumberedSplit(split) for split in log.splits()]
+        self.numbered = [NumberedSplit(split) for split in log.splits()]
+        self.ignored: set[str] = set()  # the reasons why some lines were not events
 
     def splits(self) -> Iterable[Any]:
-        return self.parts
+        return self.numbered
 
     def fold(
         self,
@@ -90,19 +91,19 @@ class NumberedLog(Log):
 
     @property
     def rows(self) -> int:
-        return sum(part.rows for part in self.parts)
+        return sum(split.rows for split in self.numbered)
 
     @property
     def events(self) -> float:
-        return sum(part.events for part in self.parts)
+        return sum(split.events for split in self.numbered)
 
     @property
     def files(self) -> tuple[FileId, ...]:
-        return tuple(file for part in self.parts for file in part.file_ids)
+        return tuple(file for split in self.numbered for file in split.file_ids)
 
     def first_batch(self, request: Request) -> Batch:
-        for part in self.parts:
-            with closing(part.numbered(request)) as batches:  # type: ignore[type-var]
+        for split in self.numbered:
+            with closing(split.numbered_batches(request)) as batches:  # type: ignore[type-var]
                 for _, batch in batches:
                     return batch
         raise _no_rows(self.name)
@@ -124,16 +125,17 @@ def open_numbered(
         yield _counted(NumberedLog(log, threads, executor), options, None)
         return
     with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
-        copy = Path(folder, "log.parquet")
-        write_batches(copy, _records(log, request))
-        parts = NumberedLog(open_log(copy), threads, None)
-        parts.name = log.name
-        yield _counted(parts, options, log.name)
+        path, ignored = Path(folder, "log.parquet"), set[str]()
+        write_batches(path, _records(log, request, ignored))
+        copy = NumberedLog(open_log(path), threads, None)
+        copy.name, copy.ignored = log.name, ignored
+        yield _counted(copy, options, log.name)
 
 
-def _records(log: Log, request: Request) -> Iterator[pa.RecordBatch]:
+def _records(log: Log, request: Request, ignored: set[str]) -> Iterator[pa.RecordBatch]:
     empty = True
     for batch in log.batches(request):
+        ignored.update(batch.ignored)
         if batch.rows:
             empty = False
             yield pa.record_batch(dict(batch.columns))
@@ -141,30 +143,31 @@ def _records(log: Log, request: Request) -> Iterator[pa.RecordBatch]:
         raise _no_rows(log.name)
 
 
-def _counted(parts: NumberedLog, options: EventOptions, alias: str | None) -> NumberedLog:
-    sizes: Sequence[Any] = parts.parts and parts.fold(partial(_size, options), iadd, "Counting")
+def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> NumberedLog:
+    sizes: Sequence[Any] = log.numbered and log.fold(partial(_size, options), iadd, "Counting")
     first = 0
-    for i, (rows, events, files) in enumerate(sizes):
-        parts.parts[i] = NumberedSplit(
-            parts.parts[i].split, first, rows, events, () if alias else files, alias
-        )
+    for i, (rows, events, files, ignored) in enumerate(sizes):
+        split = log.numbered[i].split
+        log.numbered[i] = NumberedSplit(split, first, rows, events, () if alias else files, alias)
+        log.ignored |= ignored
         first += rows
     if not first:
-        raise _no_rows(parts.name)
-    return parts
+        raise _no_rows(log.name)
+    return log
 
 
 def _size(
-    options: EventOptions, part: NumberedSplit
-) -> list[tuple[int, float, tuple[FileId, ...]]]:
+    options: EventOptions, split: NumberedSplit
+) -> list[tuple[int, float, tuple[FileId, ...], set[str]]]:
     counted = options.count or options.trials
     columns = {options.action: Kind.ID, counted or options.metrics[0].name: Kind.NUMBER}
-    rows, events = 0, 0.0
-    for batch in part.split.batches(Request(columns)):
+    rows, events, ignored = 0, 0.0, set[str]()
+    for batch in split.batches(Request(columns)):
         rows += batch.rows
+        ignored.update(batch.ignored)
         is_counted = counted and batch.rows
         events += counts(str(counted), Faults(batch, "skip")).sum() if is_counted else batch.rows
-    return [(rows, events, part.split.files())]
+    return [(rows, events, split.split.files(), ignored)]
 
 
 def _no_rows(name: str) -> InputError:

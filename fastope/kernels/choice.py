@@ -21,6 +21,7 @@ from fastope.kernels.lanes import LANES
 CDF, HAZARD, SLOPE = range(3)
 CELLS = 8  # in a step of the grid
 COARSE_TERMS, FINE_TERMS = 3, 9
+NEVER = -1e30  # the score of an action that cannot be played
 
 _inlined = kernel(forceinline=True, _nrt=False)
 
@@ -255,15 +256,32 @@ def fill_probabilities(scores: np.ndarray, grid: Grid, out: np.ndarray) -> None:
     _fill(scores, grid, _scratch(scores.shape[1], grid), out)
 
 
+@kernel(_nrt=False)
+def _keep_offered(scores: np.ndarray, offsets: np.ndarray, places: np.ndarray, spare: Any) -> None:
+    for i in range(len(scores)):
+        for k in range(scores.shape[1]):
+            spare[k], scores[i, k] = scores[i, k], NEVER
+        for entry in range(offsets[i], offsets[i + 1]):
+            if places[entry] >= 0:
+                scores[i, places[entry]] = spare[places[entry]]
+
+
 @kernel()
 def sweep(
-    features: np.ndarray, weights: np.ndarray, grid: Grid, rows: Any, gradient: np.ndarray
+    features: np.ndarray,
+    weights: np.ndarray,
+    grid: Grid,
+    rows: Any,
+    offered: Any,
+    gradient: np.ndarray,
 ) -> float:
     """On a coarse grid, add the gradient in `weights` to `gradient`, and return the Laplacian.
 
     `rows` is (action, payoff, bend, payoffs, logged, chances). With t = π(action), which goes to
     `logged`, a row is worth payoff · ln(1 + bend t)/bend. If `payoffs` has rows, it is also worth
     Σ payoffs·π, and π goes to `chances`. An action of −1 is never played.
+
+    `offered` is (offsets, places) of each row's candidates, or two empty arrays for all actions.
     """
     actions, width = weights.shape
     # A block stays in cache from one product to the next, and BLAS need not repack a small one.
@@ -275,6 +293,8 @@ def sweep(
         inputs = features[start : start + block]
         scores = products[: len(inputs)]
         np.dot(inputs, transposed, scores)
+        if offered[0].size:
+            _keep_offered(scores, offered[0][start:], offered[1], spare[0])
         if grid.table.size:
             laplacian += _slopes(scores, start, grid, scratch, rows, spare)
         else:

@@ -16,18 +16,6 @@ def magnitude(values: np.ndarray) -> float:
     return total
 
 
-@kernel(fastmath=REORDER)
-def unit_rows(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """These rows at unit length. One of zeros stays so."""
-    for i, row in enumerate(rows):
-        square = 0.0
-        for j in range(out.shape[1]):
-            square += np.float64(values[row, j]) ** 2
-        scale = 1 / max(np.sqrt(square), 1e-150)
-        for j in range(out.shape[1]):
-            out[i, j] = values[row, j] * scale
-
-
 @kernel(_nrt=False)
 def standardise(values: np.ndarray, table: np.ndarray, widest: float, out: np.ndarray) -> None:
     """`values` is (rows, width) laid flat, `table` centres over scales, `out` (width, rows)."""
@@ -58,6 +46,21 @@ def unit_columns(features: np.ndarray, spare: np.ndarray) -> None:
     for j in range(width):
         for i in range(rows):
             features[j, i] *= spare[i]
+
+
+@kernel(_nrt=False)
+def encode_row(
+    values: np.ndarray, table: np.ndarray, widest: float, places: np.ndarray, out: np.ndarray
+) -> None:
+    """Standardise one row's numbers into their places in `out`, and scale it to unit length."""
+    for j in range(values.size):
+        out[places[j]] = min(max((values[j] - table[0, j]) / table[1, j], -widest), widest)
+    square = 0.0
+    for j in range(out.size):
+        square += out[j] * out[j]
+    scale = 1 / max(np.sqrt(square), 1e-150)
+    for j in range(out.size):
+        out[j] *= scale
 
 
 @kernel(forceinline=True, _nrt=False)

@@ -104,3 +104,21 @@ def chances_of_choice(
 ) -> None:
     for row in range(out.size):
         out[row] = top * (chosen[row] == logged[row]) + (0.0 if floor is None else floor[row])
+
+
+@kernel()
+def mark_repeats(codes: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Whether each list holds some code twice."""
+    slots = np.empty(0, np.int32)
+    for row in range(out.size):
+        keys, size = codes[offsets[row] : offsets[row + 1]], 8
+        while size < 4 * keys.size:
+            size *= 2
+        if size > slots.size:
+            slots = np.empty(size, np.int32)
+        table, out[row] = slots[:size], False
+        table[:] = -1
+        for place in range(keys.size):
+            slot = _probe(table, keys, keys[place])
+            out[row] |= table[slot] >= 0
+            table[slot] = place

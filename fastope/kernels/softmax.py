@@ -63,14 +63,62 @@ def pick_odds(odds: np.ndarray, shares: np.ndarray, places: np.ndarray, out: np.
         out[i] = odds[place, i] * shares[i] if place < np.uint64(len(odds)) else 0.0
 
 
+@kernel(_nrt=False, fastmath={"contract"})
+def softmax_lists(scores: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Row i is `scores[offsets[i]:offsets[i + 1]]`. A score of −∞ or NaN gets no probability."""
+    for row in range(offsets.size - 1):
+        start, stop, top = np.uint64(offsets[row]), np.uint64(offsets[row + 1]), -np.inf
+        for k in range(start, stop):
+            top = scores[k] if scores[k] > top else top
+        for k in range(start, stop):
+            out[k] = max(scores[k] - top, _LOWEST) if scores[k] > -np.inf else _LOWEST
+    for k in range(out.size):
+        out[k] = _exp(out[k]) * (scores[k] > -np.inf)
+    for row in range(offsets.size - 1):
+        start, stop, total = np.uint64(offsets[row]), np.uint64(offsets[row + 1]), 0.0
+        for k in range(start, stop):
+            total += out[k]
+        share = 1 / total if total > 0 else 0.0
+        for k in range(start, stop):
+            out[k] *= share
+
+
 @kernel(_nrt=False)
-def draw_places(probabilities: np.ndarray, draws: np.ndarray, out: np.ndarray) -> None:
+def mix_in_uniform(
+    scores: np.ndarray, offsets: np.ndarray, share: float, probabilities: np.ndarray
+) -> None:
+    """Spread `share` over the entries whose score is not NaN; or all, if none is above −∞."""
+    for row in range(offsets.size - 1):
+        start, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        offered, playable = 0, False
+        for k in range(start, stop):
+            offered += not np.isnan(scores[k])
+            playable |= scores[k] > -np.inf
+        uniform = share if playable else 1.0
+        each = uniform / max(offered, 1)
+        for k in range(start, stop):
+            mixed = (1 - uniform) * probabilities[k] + each
+            probabilities[k] = 0.0 if np.isnan(scores[k]) else mixed
+
+
+@kernel(_nrt=False)
+def draw_entry(probabilities: np.ndarray, draw: float) -> int:
+    """For a draw in [0, 1), the place of an entry that has a probability; −1 if none has."""
+    total = 0.0
+    for k in range(probabilities.size):
+        total += probabilities[k]
+    mark, total, passed = draw * total, 0.0, 0
+    for k in range(probabilities.size):
+        total += probabilities[k]
+        passed += total <= mark
+    return passed if total > 0 else -1
+
+
+@kernel(_nrt=False)
+def draw_entries(
+    probabilities: np.ndarray, offsets: np.ndarray, draws: np.ndarray, out: np.ndarray
+) -> None:
+    """`draw_entry` in each row, as an index into `probabilities`."""
     for row in range(out.size):
-        total = 0.0
-        for k in range(probabilities.shape[1]):
-            total += probabilities[row, k]
-        mark, total, passed = draws[row] * total, 0.0, 0
-        for k in range(probabilities.shape[1]):
-            total += probabilities[row, k]
-            passed += total <= mark
-        out[row] = passed
+        place = draw_entry(probabilities[offsets[row] : offsets[row + 1]], draws[row])
+        out[row] = offsets[row] + place if place >= 0 else -1

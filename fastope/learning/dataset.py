@@ -1,28 +1,45 @@
 """The first full pass: it checks every row, and gathers what must be known before training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.ids import NULL_CODE, Index, value_codes
+from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
-from fastope.features.columns import Contexts
-from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role
+from fastope.features.catalogue import MAX_ITEMS
+from fastope.features.columns import Contexts, labels_of
+from fastope.features.inputs import CandidateSource, Inputs
+from fastope.folds.assignment import AssignedBatch, FoldAssigner, context_hashes
 from fastope.folds.draws import Purpose, uniforms
+from fastope.folds.repeats import Repeats
 from fastope.folds.splits import NumberedLog, NumberedSplit
-from fastope.policies.fingerprint import HashedColumns, RowSample
-from fastope.policies.linear import MAX_POLICY_ACTIONS, ActionId, Policy
+from fastope.policies.archive import ActionId
+from fastope.policies.base import MAX_POLICY_ACTIONS
+from fastope.policies.fingerprint import HashedColumns, RowSample, TrainingHistory
+
+
+class Role(IntEnum):
+    """The folds of learning."""
+
+    HOLDOUT = 0  # or what a PAC-Bayes bound leaves out to fit its prior
+    VALIDATION = 1
+    TUNING = 2
+    REST = 3
+
+
+TRAINING = (Role.VALIDATION, Role.TUNING, Role.REST)
 
 
 @dataclass(frozen=True)
 class ScanPlan:
     roles: tuple[Role, ...]  # of the rows that may shape the policy's form
     rate: float  # at which those rows are sampled
+    rows: int  # in the log
     actions: tuple[ActionId, ...] | None  # if declared
-    prior: Policy | None
+    history: TrainingHistory  # of the prior
 
 
 @dataclass
@@ -31,7 +48,7 @@ class DatasetStats:
     total_weight: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
     total: float = 0.0  # of the metric, without sampling weights
     skipped: int = 0
-    first_skipping: int | None = None  # the first part with a skipped row
+    first_skipping: int | None = None  # the first split with a skipped row
     first_fault: str | None = None
     skipped_for_metric: bool = False
     weighted: bool = False
@@ -39,11 +56,13 @@ class DatasetStats:
     widths: set[int] = field(default_factory=set)  # the shortest and longest of the batches' lists
     prior_saw_rows: bool = False
     row_sample: RowSample = field(default_factory=RowSample)
-    # These are of the questions' roles alone.
+    repeats: Repeats = field(default_factory=Repeats)
+    # These are of the plan's roles alone.
     actions: dict[int, str] = field(default_factory=dict)  # by code
+    item_codes: list[np.ndarray] = field(default_factory=list)  # in their place, for items
     text_actions: bool = False
     places: int = 0  # the length of the longest list over actions
-    samples: list[Contexts] = field(default_factory=list)
+    samples: list[Contexts] = field(default_factory=list)  # contexts, logged items, row numbers
     labels: dict[int, str] = field(default_factory=dict)
 
     def merge(self, other: "DatasetStats") -> "DatasetStats":
@@ -57,17 +76,27 @@ class DatasetStats:
             setattr(self, flag, getattr(self, flag) or getattr(other, flag))
         self.widths |= other.widths
         self.row_sample = self.row_sample.merge(other.row_sample)
+        self.repeats = self.repeats.merge(other.repeats)
         self.actions |= other.actions
+        self.add_items(other.item_codes)
         self.places = max(self.places, other.places)
         self.samples += other.samples
         self.labels |= other.labels
         _require_few(len(self.actions))
         return self
 
+    def add_items(self, codes: list[np.ndarray]) -> None:
+        self.item_codes += codes
+        if sum(map(len, self.item_codes)) > 2 * MAX_ITEMS:
+            self.item_codes = [self.logged_items()]
+
+    def logged_items(self) -> np.ndarray:
+        return np.unique(np.concatenate(self.item_codes))[:MAX_ITEMS]
+
     def sample(self) -> tuple[Contexts, int]:
-        """The sampled rows' contexts, and their number."""
-        *contexts, rows = (np.concatenate(pieces) for pieces in zip(*self.samples, strict=True))
-        return contexts, len(rows)
+        """The sampled rows' contexts and then their logged items' features, and their number."""
+        *parts, rows = (np.concatenate(pieces) for pieces in zip(*self.samples, strict=True))
+        return parts, len(rows)
 
     def action_ids(self, options: EventOptions) -> tuple[ActionId, ...]:
         if self.places and not options.candidates:
@@ -86,26 +115,48 @@ def hashed_columns(options: EventOptions) -> HashedColumns:
     return HashedColumns(options.action, options.count or options.trials, options.metrics[0].name)
 
 
-def scan(parts: NumberedLog, assigner: FoldAssigner, plan: ScanPlan) -> DatasetStats:
-    found = parts.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
+def logged_inputs(assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource) -> Inputs:
+    """These rows, each with its logged action as the only candidate."""
+    codes, offered = assigned.events.action[rows], assigned.inputs.candidates
+    if offered is not None and assigned.places is not None:
+        logged = offered.take_entries(offered.offsets[rows] + assigned.places[rows])
+    else:
+        found = source.catalogue.find(codes) if source.catalogue else np.zeros(len(rows), int)
+        logged = source.candidates(np.arange(len(rows) + 1), codes, found, [])
+        logged = logged.take_entries(np.arange(len(rows)))
+    return assigned.inputs._replace(candidates=None).take(rows)._replace(candidates=logged)
+
+
+def scan(
+    log: NumberedLog, assigner: FoldAssigner, plan: ScanPlan
+) -> tuple[FoldAssigner, DatasetStats]:
+    """A log that turns out to have common contexts is scanned again, with an assigner for them."""
+    found = log.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
+    if assigner.common is not None and (common := found.repeats.common()).size:
+        assigner = replace(assigner, common=common)
+        found = log.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
     if found.first_skipping is not None:
-        # Only this fault is shown. Placing one in every part would reread a text file for each.
+        # Only this fault is shown. Placing one in every split would reread a text file for each.
         faults = (
-            assigned.events.faults
-            for assigned in assigner.assign(parts.parts[found.first_skipping])
+            each.events.faults for each in assigner.assign(log.numbered[found.first_skipping])
         )
         found.first_fault = next((each.first for each in faults if each.skipped), None)
-    return found
+    return assigner, found
 
 
-def _scan_split(assigner: FoldAssigner, plan: ScanPlan, part: NumberedSplit) -> DatasetStats:
-    found = DatasetStats()
-    for assigned in assigner.assign(part):
+def _scan_split(assigner: FoldAssigner, plan: ScanPlan, split: NumberedSplit) -> DatasetStats:
+    found, source = DatasetStats(), assigner.columns.source
+    for assigned in assigner.assign(split):
+        rows = assigned.subset(*plan.roles).rows
         _note_rows(found, assigned)
-        _note_fingerprint(found, assigned, assigner, plan.prior)
-        _note_actions(found, assigned, plan)
-        _note_sample(found, assigned, assigner, plan)
-    found.first_skipping = part.index if found.skipped else None
+        _note_hashes(found, assigned, assigner, plan)
+        if source.has_items:
+            _note_items(found, assigned, rows, source)
+        else:
+            _note_actions(found, assigned, rows, plan.actions)
+        drawn = uniforms(Purpose.SAMPLING, assigner.seed, assigned.first + rows) < plan.rate
+        _note_sample(found, assigned, rows[drawn], assigner)
+    found.first_skipping = split.index if found.skipped else None
     return found
 
 
@@ -114,11 +165,10 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
     for role in Role:
         rows, values, count = assigned.subset(role)
         count = np.ones(len(values)) if count is None else count
+        weights = count if events.weight is None else count * events.weight[rows]
         found.events[role] += count.sum()
         found.total += float((count * values).sum())
-        found.total_weight[role] += (
-            count if events.weight is None else count * events.weight[rows]
-        ).sum()
+        found.total_weight[role] += weights.sum()
     found.skipped += events.faults.skipped
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
@@ -129,30 +179,50 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
         found.widths |= {int(widths.min()), int(widths.max())} if widths.size else set()
 
 
-def _note_fingerprint(
-    found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, prior: Policy | None
+def _note_hashes(
+    found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, plan: ScanPlan
 ) -> None:
-    batch, named = assigned.events.batch, hashed_columns(assigner.options)
-    hashes = named.hashes(batch, assigned.contexts)
-    found.row_sample = found.row_sample.seeing(hashes, named.digest(batch, hashes))
-    if prior and not found.prior_saw_rows:
-        found.prior_saw_rows, _ = prior.recognise(batch, assigned.contexts, named.action)
+    events, contexts, common = assigned.events, assigned.inputs.contexts, assigner.common
+    named = hashed_columns(assigner.options)
+    hashes = named.hashes(events.batch, contexts)
+    found.row_sample = found.row_sample.seeing(hashes, named.digest(events.batch, hashes))
+    if not found.prior_saw_rows:
+        found.prior_saw_rows, _ = plan.history.recognise(events.batch, contexts, named.action)
+    if events.cluster is None and events.count is None:
+        are_units = common is not None and not common.size
+        hashes = assigned.units if are_units else context_hashes(assigned.inputs)
+        found.repeats.add(hashes, events, assigned.first, plan.rows, common)
 
 
-def _note_actions(found: DatasetStats, assigned: AssignedBatch, plan: ScanPlan) -> None:
+def _note_items(
+    found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource
+) -> None:
+    events = assigned.events
+    if source.catalogue:
+        unknown = source.catalogue.find(events.action) < 0
+        events.faults.refuse(unknown, events.options.action, "That is not among the items.")
+    found.add_items([np.unique(events.action[rows])])
+
+
+def _note_actions(
+    found: DatasetStats,
+    assigned: AssignedBatch,
+    rows: np.ndarray,
+    declared: tuple[ActionId, ...] | None,
+) -> None:
     events, name = assigned.events, assigned.events.options.action
-    if plan.actions is not None:
-        shown = ", ".join(map(repr, plan.actions[:5])) + ", …" * (len(plan.actions) > 5)
+    if declared is not None:
+        shown = ", ".join(map(repr, declared[:5])) + ", …" * (len(declared) > 5)
         events.faults.refuse(
-            Index(value_codes(plan.actions)).find(events.action) < 0,
+            Index(value_codes(declared)).find(events.action) < 0,
             name,
-            f"That is none of the policy's {len(plan.actions):,} actions ({shown}), which "
-            "come from --actions or from the prior.",
+            f"That is none of the policy's {len(declared):,} actions ({shown}), which come from "
+            "--actions or from the prior.",
         )
         return
-    rows, array = assigned.subset(*plan.roles).rows, events.batch.columns[name]
+    array = events.batch.columns[name]
     new = rows[Index(np.fromiter(found.actions, np.int64)).find(events.action[rows]) < 0]
-    found.actions |= _labels(array, events.action, new)
+    found.actions |= labels_of(array, events.action, new)
     _require_few(len(found.actions))
     found.text_actions |= name not in events.batch.untyped and "string" in str(array.type)
     if events.logger is not None:
@@ -160,34 +230,34 @@ def _note_actions(found: DatasetStats, assigned: AssignedBatch, plan: ScanPlan) 
 
 
 def _note_sample(
-    found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, plan: ScanPlan
+    found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, assigner: FoldAssigner
 ) -> None:
-    rows = assigned.subset(*plan.roles).rows
-    rows = rows[uniforms(Purpose.SAMPLING, assigner.seed, assigned.first + rows) < plan.rate]
-    found.samples.append([*(part[rows] for part in assigned.contexts), rows])
-    for column, codes in zip(assigner.columns, assigned.contexts, strict=True):
-        if column.is_category:
-            new = rows[Index(np.fromiter(found.labels, np.int64)).find(codes[rows]) < 0]
-            found.labels |= _labels(assigned.events.batch.columns[column.name], codes, new)
-
-
-def _labels(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:
-    distinct, places = np.unique(codes[rows], return_index=True)
-    return {
-        code: _text(array[row].as_py())
-        for code, row in zip(distinct.tolist(), rows[places].tolist(), strict=True)
-        if code != NULL_CODE
-    }
-
-
-def _text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return str(int(value) if isinstance(value, bool) else value)
+    source, events, offered = assigner.columns.source, assigned.events, assigned.inputs.candidates
+    _, contexts, logged = logged_inputs(assigned, rows, source)
+    assert logged is not None
+    found.samples.append([*contexts, *(part[logged.item_rows] for part in logged.items), rows])
+    labelled = [
+        (events.batch.columns[column.name], codes, rows)
+        for column, codes in zip(assigner.columns.context, assigned.inputs.contexts, strict=True)
+        if column.is_category
+    ]
+    if source.fields and offered is not None and assigned.places is not None:
+        fields, entries = (
+            source.entries(events.faults)[2],
+            offered.offsets[rows] + assigned.places[rows],
+        )
+        own = zip(source.fields, offered.items[-len(source.fields) :], strict=True)
+        labelled += [
+            (fields[c.name], codes, entries) for c, codes in own if c.is_category and rows.size
+        ]
+    for array, codes, some in labelled:
+        new = some[Index(np.fromiter(found.labels, np.int64)).find(codes[some]) < 0]
+        found.labels |= labels_of(array, codes, new)
 
 
 def _require_few(actions: int) -> None:
     if actions > MAX_POLICY_ACTIONS:
         raise InputError(
-            f"The log has over {MAX_POLICY_ACTIONS:,} actions, the limit for a policy."
+            f"The log has over {MAX_POLICY_ACTIONS:,} actions, the limit for a policy with weights "
+            "for each. For more, describe them with --items."
         )

@@ -6,7 +6,8 @@ from typing import Any
 
 from fastope.events.options import Metric
 from fastope.formatting import amount, confidence, interval
-from fastope.policies.linear import Policy
+from fastope.policies.base import Policy
+from fastope.policies.linear import GaussianPolicy, MixedLogitPolicy
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Training:
     passes: int
     details: dict[str, float]  # the penalty, α, λ, KL and the bound, as far as they apply
     prior: Policy | None = None  # that KL is measured from
+    objective: str | None = None  # if training chose it
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Certificate:
     lift: dict[str, Any] | None = None
     logging: dict[str, Any] | None = None
     absent: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    estimated_lift: float | None = None  # without a hold-out, on the training rows
 
 
 @dataclass(frozen=True)
@@ -67,12 +71,19 @@ class Fit:
     def certified_better(self) -> bool:
         return self.certified_lift is not None and self.certified_lift * self.metric.unit > 0
 
+    @property
+    def looks_worse(self) -> bool:
+        """Whether the policy's estimated value is worse than the logger's."""
+        lift = self.result.estimated_lift
+        return lift is not None and lift / self.metric.unit < -1e-12 and not self.certified_better
+
     def to_dict(self) -> dict[str, Any]:
         policy, result = self.policy, self.result
         return {
             "certified": self.certified,
             "certified_lift": self.certified_lift,
             "certified_better": self.certified_better,
+            "looks_worse": self.looks_worse,
             "certificate": self.certificate,
             "delta": self.delta,
             "metric": self.metric.name,
@@ -85,10 +96,13 @@ class Fit:
             "certifying_rows": int(result.events),
             "skipped": self.skipped,
             "policy": policy.family,
-            "actions": len(policy.actions),
-            "features": policy.mean.shape[1],
+            "explore": policy.explore,
+            "actions": len(policy.source.catalogue or policy.actions) or None,
+            "features": policy.encoding.width,
             "categorical": self._categorical(),
-            "sigma": None if policy.family == "softmax" else policy.sigma,
+            "sigma": policy.sigma
+            if isinstance(policy, GaussianPolicy | MixedLogitPolicy)
+            else None,
             "objective": self.objective,
             **dict.fromkeys(("penalty", "alpha", "lam", "kl", "bound")),
             **{name: float(value) for name, value in self.training.details.items()},
@@ -105,14 +119,14 @@ class Fit:
     __repr__ = __str__
 
     def _categorical(self) -> list[str]:
-        return [
-            column.name for column in self.policy.encoding_for(None).columns if column.is_category
-        ]
+        columns = (*self.policy.encoding.columns, *self.policy.source.item_columns)
+        return [column.name for column in columns if column.is_category]
 
     def _headline(self) -> str:
         if self.certified_better:
             return "The policy is certified better than the logger."
-        return "The policy is NOT certified better than the logger."
+        worse = ": it looks worse" * self.looks_worse
+        return f"The policy is NOT certified better than the logger{worse}."
 
     def _figures(self) -> list[str]:
         result, worst = self.result, "at least" if self.metric.higher_is_better else "at most"
@@ -136,13 +150,19 @@ class Fit:
         return lines
 
     def _method(self) -> list[str]:
-        actions, features = self.policy.mean.shape
+        policy = self.policy
+        count, noun = (
+            len(policy.source.catalogue or policy.actions),
+            "items" if policy.source.has_items else "actions",
+        )
+        plays = f"{count:,} {noun}" if count else "the rows' own items"
         details = "".join(f", {name} {value:.3g}" for name, value in self.training.details.items())
         judged = f"Judged on {self.result.events:,.0f} other events, held out"
         categories = ", ".join(map(repr, self._categorical()))
         return [
-            f"A {self.policy.family} policy of {actions:,} actions and {features:,} features"
-            + f" (categories from {categories})" * bool(categories),
+            f"A {policy.family} policy of {plays} and {policy.encoding.width:,} features"
+            + f" (categories from {categories})" * bool(categories)
+            + f", which explores in {100 * policy.explore:g}% of rows" * bool(policy.explore),
             f"Trained on {self.training_rows:,} events: objective {self.objective}{details}",
             judged if self.certificate == "holdout" else "Judged on the same events, by PAC-Bayes",
         ]

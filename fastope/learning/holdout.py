@@ -1,135 +1,116 @@
-"""The hold-out certificate: `evaluate`'s own sums and bounds, on rows that training never saw."""
+"""The hold-out certificate: what `evaluate` says of the rows that training never saw."""
 
-import math
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from fastope.accumulators.state import State, merged
-from fastope.events.ids import Index, value_codes
-from fastope.events.options import EventOptions
-from fastope.folds.assignment import AssignedBatch, FoldAssigner, Role
+from fastope.evaluation import Summary, summarize
+from fastope.folds.assignment import AssignedBatch, FoldAssigner
 from fastope.folds.splits import NumberedSplit
-from fastope.learning.blocks import chance_of
+from fastope.learning.dataset import Role
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
-from fastope.logs.memory import require_frame
-from fastope.options.evaluation import SummaryOptions
-from fastope.options.reporting import ReportOptions
-from fastope.policies.linear import Policy
-from fastope.stats.intervals import WEIGHTED, Bounds, why_no_guarantee
-from fastope.stats.reasons import CROSSED
-from fastope.stats.sums import Sums
-from fastope.stats.target import TargetAnalysis
-from fastope.stats.warnings import weight_warnings
-from fastope.summary.settings import make_settings
-from fastope.summary.summarizer import Summarizer
-from fastope.targets.columns import Probabilities
+from fastope.logs.arrays import to_arrow
+from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.log import Log
+from fastope.policies.base import Policy
 
-_PROBABILITIES_AT_ONCE = 2**20
+_UNIT = "(unit)"  # the column of the keys that decided the rows' folds
+_BOTH = ("certified", "certified_lift")
+_NOTHING_HELD = "The log is so small that nothing was held out."
+_OPEN_END = "A certificate needs a finite worst end in --range."
 
 
-def certify_on_holdout(setup: Setup, policy: Policy) -> tuple[Certificate, list[str]]:
-    """Also gives the warnings of that evaluation."""
-    events, delta = setup.events(Role.HOLDOUT), setup.settings.delta
+def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
+    events, metric = setup.events(Role.HOLDOUT), setup.settings.events.metrics[0]
     if not events:
-        return Certificate(0, absent=_both("The log is so small that nothing was held out.")), []
-    sums = _sums(setup, policy)
-    with np.errstate(all="ignore"):
-        report = TargetAnalysis(sums, ReportOptions(delta=delta))
-        (logger,), (target,) = report.logger(), report.target()
-    crossed = CROSSED if report.guarantees.crossed[0] else None
-    # Asked of the whole log, since the hold-out may happen to have no weight but 1.
-    undeclared = setup.stats.weighted and not sums.settings.events.max_sampling_weight
-    weighted = WEIGHTED if undeclared else None
-    if why := setup.why_uncertifiable or why_no_guarantee(sums)[0] or weighted or crossed:
-        certificate = Certificate(events, absent=_both(why))
-    else:
-        certificate = _bounded(setup, report.guarantees.bounds)
+        return Certificate(0, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
+    summary, delta = summarize_role(setup, policy, Role.HOLDOUT), setup.settings.delta
+    report: Any = summary.report(delta=delta)
+    target = report.targets["policy"]
     value, lift, logging = (
         {key: getattr(estimate, key) for key in ("value", "stderr", "ci")}
-        for estimate in (target.estimates["ips"], target.lift, logger)
+        for estimate in (target.estimates["ips"], target.lift, report.logging)
     )
-    if setup.why_uncertifiable:
+    warnings = [f"On the hold-out: {text}" for text in target.warnings]
+    certificate = Certificate(events, None, None, value, lift, logging, {}, warnings, lift["value"])
+    if why := setup.why_uncertifiable:
         value["ci"] = lift["ci"] = None
-    found = [crossed] if crossed else []
-    found += weight_warnings(sums, report.weights, [target.diagnostics])[0]
-    warnings = [f"On the hold-out: {text}" for text in found]
-    return replace(certificate, value=value, lift=lift, logging=logging), warnings
+        return replace(certificate, absent=dict.fromkeys(_BOTH, why))
+    # A certificate is one end of an interval, which has half of the interval's δ.
+    bounded: Any = summary.report(delta=2 * delta).targets["policy"]
+    worst, absent = 0 if metric.higher_is_better else 1, {}
+    ends = [each and each[worst] for each in (bounded.interval, bounded.lift.interval)]
+    for name, key, end in zip(_BOTH, ("interval", "lift.interval"), ends, strict=True):
+        if end is None:
+            absent[name] = bounded.absent.get(key, _OPEN_END)
+    return replace(certificate, certified=ends[0], certified_lift=ends[1], absent=absent)
 
 
-def _bounded(setup: Setup, bounds: Bounds) -> Certificate:
-    metric, events = setup.settings.events.metrics[0], setup.events(Role.HOLDOUT)
-    if not math.isfinite(metric.worst):
-        return Certificate(
-            events, absent=_both("A certificate needs a finite worst end in --range.")
-        )
-    names = ("value", "lift") if metric.bounded else ("value",)
-    with np.errstate(all="ignore"):
-        worst = {name: bounds.end(name, "worst", setup.settings.delta).item() for name in names}
-    value = min(max(worst["value"], metric.low), metric.high)
-    if not metric.bounded:
-        why = "A certified lift needs a range with two finite ends."
-        return Certificate(events, value, absent={"certified_lift": why})
-    width = abs(metric.unit)
-    return Certificate(events, value, min(max(worst["lift"], -width), width))
+def estimated_lift(setup: Setup, policy: Policy, role: Role) -> float | None:
+    lift = summarize_role(setup, policy, role).report().targets["policy"].lift
+    return None if lift is None else lift.value
 
 
-def _both(why: str) -> dict[str, str]:
-    return dict.fromkeys(("certified", "certified_lift"), why)
+def summarize_role(setup: Setup, policy: Policy, role: Role) -> Summary:
+    """Evaluate a policy, under the name "policy", on the events that have a role."""
+    settings, log = setup.settings, setup.log
+    # The rows have already been through `where` and `derive`.
+    reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
+    if setup.stats.weighted:  # these rows may happen to have no weight but 1
+        reading["weight"] = settings.events.weight
+    if setup.copies[0]:
+        reading |= {"cluster": _UNIT, "independent_draws": False}
+    target = {"policy": policy}
+    rows = _RoleLog(setup, role)
+    return summarize(rows, target=target, threads=log.threads, executor=log.executor, **reading)
 
 
-def _sums(setup: Setup, policy: Policy) -> Sums:
-    """Of a scalar log that holds the held-out events and the policy's chance of each."""
-    logged = setup.settings.events
-    options = EventOptions(
-        (replace(logged.metrics[0], name="metric"),),
-        count="count" if logged.count or logged.trials else None,
-        exact_rewards=True,
-        weight="weight" if setup.stats.weighted or logged.max_sampling_weight else None,
-        max_sampling_weight=logged.max_sampling_weight,
-        weight_is_optional=True,
-        cluster=logged.cluster and "cluster",
-        independent_draws=logged.independent_draws,
-        on_invalid=logged.on_invalid,
-    )
-    target = Probabilities("policy", "target")
-    settings = make_settings(options, [target.identity()], SummaryOptions(), {})
-    work = partial(_summarize, setup.assigner, policy, Summarizer(settings, [target]))
-    return Sums(settings, setup.parts.fold(work, merged, "Certifying"), np.arange(1), 0, 0)
+class _RoleLog(Log):
+    def __init__(self, setup: Setup, role: Role) -> None:
+        self.name, self.portable, self.weight = setup.log.name, setup.log.portable, setup.log.weight
+        self.defaults = setup.settings.defaults
+        self._splits = [
+            _RoleSplit(each.index, each, setup.assigner, role) for each in setup.log.numbered
+        ]
+
+    def splits(self) -> Iterable[Split]:
+        return self._splits
 
 
-def _summarize(
-    assigner: FoldAssigner, policy: Policy, summarizer: Summarizer, part: NumberedSplit
-) -> State:
-    state, index = State(), Index(value_codes(policy.actions))
-    for assigned in assigner.assign(part):
-        frame = require_frame(_held_out(assigned, policy, index))
-        if frame.rows:
-            batches = frame.batches(summarizer.request, "the hold-out", range(frame.rows))
-            state = merged(state, *chain.from_iterable(map(summarizer.summarize, batches)))
-    return state
+@dataclass
+class _RoleSplit:
+    index: int
+    whole: NumberedSplit
+    assigner: FoldAssigner
+    role: Role
 
+    @property
+    def weight(self) -> float:
+        return self.whole.weight
 
-def _held_out(assigned: AssignedBatch, policy: Policy, index: Index) -> dict[str, np.ndarray]:
-    events, (rows, values, count) = (
-        assigned.events,
-        assigned.subset(Role.HOLDOUT, with_skipped=True),
-    )
-    pieces = np.array_split(rows, 1 + len(rows) * len(policy.actions) // _PROBABILITIES_AT_ONCE)
-    chances = [
-        chance_of(
-            index.find(events.action[some]), policy.row_probabilities(assigned.contexts, some)
-        )
-        for some in pieces
-    ]
-    columns = {"metric": values, "target": np.concatenate(chances), "count": count}
-    by_row = {"propensity": events.propensity, "weight": events.weight, "cluster": events.cluster}
-    columns |= {name: array[rows] for name, array in by_row.items() if array is not None}
-    if (
-        events.faults.bad is not None
-    ):  # skipped there too, where the bounds assume the worst of them
-        columns["target"] = np.where(events.faults.bad[rows], np.nan, np.concatenate(chances))
-    return {name: array for name, array in columns.items() if array is not None}
+    def files(self) -> tuple[FileId, ...]:
+        return ()
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for assigned in self.assigner.assign(self.whole):
+            # Skipped rows are skipped there too, where the bounds assume the worst of them.
+            rows, values, counts = assigned.subset(self.role, with_skipped=True)
+            for start in range(0, len(rows), request.batch_rows):
+                some = slice(start, start + request.batch_rows)
+                own = None if counts is None else counts[some]
+                yield self._batch(assigned, rows[some], values[some], own)
+
+    def _batch(
+        self, assigned: AssignedBatch, rows: np.ndarray, values: np.ndarray, counts: Any
+    ) -> Batch:
+        batch, options, places = assigned.events.batch, self.assigner.options, to_arrow(rows)
+        columns = {name: column.take(places) for name, column in batch.columns.items()}
+        columns[_UNIT] = to_arrow(assigned.units[rows])
+        if counted := options.count or options.trials:
+            columns[counted] = to_arrow(counts)
+        if options.trials:
+            columns[options.metrics[0].name] = to_arrow(counts * values)
+        return Batch(columns, len(rows), lambda row: batch.locate(int(rows[row])), batch.untyped)

@@ -1,16 +1,18 @@
 """`fastope.learn`."""
 
-from fastope.events.options import event_options
+from dataclasses import replace
+
 from fastope.events.reading import event_request
 from fastope.events.rewriting import event_rewrite
 from fastope.execution.threads import thread_count
-from fastope.folds.assignment import Role
 from fastope.folds.splits import open_numbered
-from fastope.learning.fit import Fit
+from fastope.learning.dataset import TRAINING, Role
+from fastope.learning.fit import Fit, Training
 from fastope.learning.holdout import certify_on_holdout
+from fastope.learning.items import fit_items
 from fastope.learning.pac_bayes import train_and_certify
 from fastope.learning.settings import make_settings
-from fastope.learning.setup import TRAINING, Setup, prepare, unknown_kinds
+from fastope.learning.setup import Setup, prepare, unknown_kinds
 from fastope.learning.tuning import tune
 from fastope.logs.sources import open_log
 from fastope.options.base import takes
@@ -32,44 +34,52 @@ def learn(options: LearnOptions) -> Fit:
     threads, executor = options.threads, options.executor
     thread_count(threads)
     log = open_log(options.source, **options.values(SourceOptions))
-    settings = make_settings(event_options(log.defaults, options), options)
+    settings = make_settings(log.defaults, options)
     log = event_rewrite(settings.events).of_log(log)
     request = event_request(settings.events, unknown_kinds(settings), needs_action=True)
-    with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as parts:
-        return _fit(prepare(parts, settings))
+    with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as rows:
+        return _fit(prepare(rows, settings))
 
 
 def _fit(setup: Setup) -> Fit:
-    settings, warnings = setup.settings, _warnings(setup)
+    settings = setup.settings
     if settings.certificate == "holdout":
-        training = tune(setup)
-        certificate, more = certify_on_holdout(setup, training.policy)
-        warnings += more
+        training = _train(setup)
+        policy = setup.as_served(training.policy)
+        certificate = certify_on_holdout(setup, policy)
     else:
         training, certificate = train_and_certify(setup)
+        policy = training.policy
+    prior = training.prior and training.prior.changed(history=setup.history)
     return Fit(
         settings.events.metrics[0],
-        settings.objective,
+        training.objective or settings.objective,
         settings.certificate,
         settings.delta,
         settings.seed,
         rows=int(setup.events(*Role)),
         training_rows=int(setup.events(*TRAINING)),
         skipped=setup.stats.skipped,
-        warnings=warnings,
-        training=training,
+        warnings=_warnings(setup) + certificate.warnings,
+        training=replace(training, policy=policy.changed(history=setup.history), prior=prior),
         result=certificate,
     )
 
 
+def _train(setup: Setup) -> Training:
+    """On the training rows alone. The policy neither explores nor knows its history yet."""
+    return fit_items(setup) if setup.source.has_items else tune(setup)
+
+
 def _warnings(setup: Setup) -> list[str]:
-    stats, encoding, warnings = setup.stats, setup.prior.encoding_for(None), []
+    stats, encoding, warnings = setup.stats, setup.encoding, []
     if stats.skipped:
         warnings.append(f"{stats.skipped:,} rows were skipped. The first: {stats.first_fault}")
-    if min(stats.widths, default=len(setup.prior.actions)) < len(setup.prior.actions):
+    if not setup.source.column and len(stats.widths) > 1:
         warnings.append(
-            "Some rows offer only some of the actions, and the policy chooses among them all. A "
-            "choice that a row does not offer counts as the worst outcome."
+            "The rows' lists differ in length, and the policy chooses among all actions. A choice "
+            "that a row does not offer counts as the worst outcome, unless --candidates names "
+            "those on offer."
         )
     for column, table in zip(encoding.columns, encoding.tables or (), strict=False):
         if not table.size:

@@ -6,7 +6,7 @@ gives every gradient. `value` takes complex numbers too, which is how it is diff
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Terms(NamedTuple):
 
 
 class Form(NamedTuple):
-    """A block's terms, and those of their derivatives in the knobs that they depend on."""
+    """A block's terms, and those of their derivatives in α and λ if they depend on them."""
 
     terms: Terms
     by_alpha: Terms | None = None
@@ -82,12 +82,26 @@ class Advantage(Objective):
 
     name = "advantage"
 
+    def for_events(self, events: float) -> "Advantage":
+        smoothing = self.smoothing * math.sqrt(self.n / events)
+        return replace(self, n=events, smoothing=min(smoothing, 0.3))
+
     def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
         advantage = (block.gain - self.baseline) * ((1 + self.smoothing) / self.scale)
         below = advantage < 0
         # The floor only spares the coarse grid chances that it cannot resolve.
         inverse = 1 / (np.maximum(block.propensity, 1e-7) + self.smoothing * below)
         return Form(Terms(advantage * inverse), bend=inverse * (self.smoothing * ~below + 1e-12))
+
+
+@dataclass(frozen=True)
+class Validation(Objective):
+    """The advantage over a baseline, by implicit exploration."""
+
+    baseline: float
+
+    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+        return Form(Terms((block.gain - self.baseline) / (block.propensity + self.n**-0.5)))
 
 
 @dataclass(frozen=True)
@@ -121,14 +135,14 @@ class Bound(Objective):
         return Hyperparameters(alpha, self.lam or min(0.5, 20 / math.sqrt(self.n)))
 
     def choices(self, near: Hyperparameters) -> list[Hyperparameters]:
-        """The knobs around `near` that the bound has paid for."""
+        """The hyperparameters around `near` that the bound has paid for."""
         free = self.free_hyper()
         alphas = _nearest(ALPHAS, near.alpha) if "alpha" in free else [near.alpha]
         lams = _nearest(LAMBDAS, near.lam) if "lam" in free else [near.lam]
         return [Hyperparameters(alpha, lam) for alpha in alphas for lam in lams]
 
     def polished(self, hyper: Hyperparameters, mean: float, kl: float) -> Hyperparameters:
-        """Better knobs, where the mean does not depend on them and the choice costs nothing."""
+        """Better ones, where the mean does not depend on them and the choice costs nothing."""
         return hyper
 
     def bias(self, block: TrainingBlock, hyper: Hyperparameters) -> Terms:

@@ -1,4 +1,4 @@
-"""Maximises an objective over a policy's mean, its σ and the objective's knobs, by L-BFGS."""
+"""Maximises an objective over a linear policy's mean and σ, and over α and λ, by L-BFGS."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +11,11 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
-from fastope.folds.assignment import Role
 from fastope.kernels.choice import Grid, sweep
 from fastope.learning.blocks import Passes, TrainingBlock
+from fastope.learning.dataset import Role
 from fastope.learning.objectives import Hyperparameters, Objective
-from fastope.policies.linear import Policy
+from fastope.policies.linear import LinearPolicy
 from fastope.stats.pac_bayes import LAMBDAS
 
 _WHITENED_FEATURES = 2048  # beyond which features are only scaled
@@ -35,7 +35,7 @@ class Slopes(NamedTuple):
     log_lam: float
 
 
-def divergence(mean: np.ndarray, sigma: float, prior: Policy) -> float:
+def divergence(mean: np.ndarray, sigma: float, prior: LinearPolicy) -> float:
     """KL(N(mean, σ² I) ‖ N(prior.mean, prior.sigma² I))."""
     log_ratio = 2 * math.log(sigma / prior.sigma)
     distance = np.square((mean - prior.mean) / prior.sigma).sum()
@@ -55,7 +55,7 @@ def second_moments(features: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Problem:
     objective: Objective
-    prior: Policy  # of the family to be learned
+    prior: LinearPolicy  # of the family to be learned
     passes: Passes
     total_weight: float
     roles: Sequence[Role] = ()
@@ -239,7 +239,8 @@ def _block_sums(
     )
     bend, chances = np.zeros(rows) if form.bend is None else form.bend, np.empty_like(payoffs)
     by_row = block.action, terms.logged * block.row_weights, bend, payoffs, logged, chances
-    sums[3] = sweep(block.matrix, weights, grid, by_row, sums[4:].reshape(weights.shape))
+    gradient = sums[4:].reshape(weights.shape)
+    sums[3] = sweep(block.matrix, weights, grid, by_row, block.offered[:2], gradient)
     if form.bend is not None:
         logged = np.log1p(bend * logged) / bend
     for i, each in enumerate(form[:3]):

@@ -6,14 +6,16 @@ from functools import partial
 import numpy as np
 
 from fastope.execution.progress import progress_bar
-from fastope.folds.assignment import Role
 from fastope.learning.blocks import BlockReader, Passes, TrainingBlock, chance_of
 from fastope.learning.cache import Cache
+from fastope.learning.dataset import Role
 from fastope.learning.fit import Certificate, Training
+from fastope.learning.holdout import estimated_lift
+from fastope.learning.linear import IMITATION_PASSES, LinearStart
 from fastope.learning.objectives import Bound, Hyperparameters, Terms
 from fastope.learning.optimiser import Point, Problem, divergence, maximise
-from fastope.learning.setup import IMITATION_PASSES, Setup
-from fastope.policies.linear import Policy
+from fastope.learning.setup import Setup
+from fastope.policies.base import Policy
 from fastope.policies.noise import RELATIVE_ERROR
 
 _PASSES, _TOLERANCE = 100, 1e-4
@@ -25,28 +27,30 @@ _IMPOSSIBLE = (
 
 
 def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
-    bound, prior, count = setup.settings.bound(setup.events(Role.REST)), setup.prior, 0
+    linear = LinearStart.of(setup)
+    bound, prior, count = setup.settings.bound(setup.events(Role.REST)), linear.prior, 0
     with progress_bar(
         "Training", _PASSES + IMITATION_PASSES * (not setup.settings.prior)
     ) as advance:
         if not setup.settings.prior:
-            passes = setup.passes((Role.HOLDOUT,))
-            prior, count = setup.imitate_logger(passes, Role.HOLDOUT, advance), passes.count
+            passes = setup.passes(prior, (Role.HOLDOUT,))
+            prior, count = linear.imitate_logger(passes, Role.HOLDOUT, advance), passes.count
         passes = setup.passes(
-            (Role.REST,), with_logger=bound.needs_logger, rewarded_only=bound.rewarded_only
+            prior, (Role.REST,), with_logger=bound.needs_logger, rewarded_only=bound.rewarded_only
         )
         start = Point(prior.mean, prior.sigma, bound.start())
         problem = Problem(bound, prior, passes, bound.n)
         point = maximise(
-            problem, start, setup.moments, _PASSES, advance, _TOLERANCE, fit_sigma=True
+            problem, start, linear.moments, _PASSES, advance, _TOLERANCE, fit_sigma=True
         )
     passes.cache.clear()
-    policy = prior.with_mean(point.mean, point.sigma)
+    policy = setup.as_served(prior.with_mean(point.mean, point.sigma))
     kl = divergence(point.mean, point.sigma, prior)
     hyper, objective, certified = _best(setup, passes.reader, bound, policy, kl, point.hyper)
     details = {name: getattr(hyper, name) for name in bound.hyper} | {"kl": kl, "bound": objective}
     training = Training(policy, count + passes.count, details, prior)
-    return training, _certificate(setup, certified, bound.n)
+    lift = estimated_lift(setup, policy, Role.REST)
+    return training, replace(_certificate(setup, certified, bound.n), estimated_lift=lift)
 
 
 def _best(
@@ -57,12 +61,13 @@ def _best(
     kl: float,
     near: Hyperparameters,
 ) -> tuple[Hyperparameters, float, float]:
-    """The knobs with the highest objective, that objective, and the certificate.
+    """The hyperparameters with the highest objective, that objective, and the certificate.
 
     The log is read afresh, for the policy's exact probabilities in place of those of training.
+    They include its exploring: mixing the same uniform play into posterior and prior adds no KL.
     """
     choices = bound.choices(near)
-    exact = Passes(setup.parts, replace(reader, policy=policy, exact=True), Cache(budget=0))
+    exact = Passes(setup.log, replace(reader, policy=policy, exact=True), Cache(budget=0))
     sums = exact.total(partial(_sums, bound, choices)) + np.zeros((len(choices), 3))
     results = []
     for hyper, (mean, bias, gross) in zip(choices, sums / bound.n, strict=True):

@@ -1,20 +1,23 @@
 """`fastope.predict`: a policy's probabilities for each row of a table, and an action drawn."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import matrix_lists
 from fastope.events.faults import Faults
 from fastope.execution.progress import progress_bar
 from fastope.execution.threads import map_in_order, thread_count
-from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
-from fastope.logs.arrays import strings, to_arrow
+from fastope.features.hashing import row_hashes
+from fastope.features.inputs import InputColumns
+from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
+from fastope.logs.arrays import strings, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.derived import Rewrite
 from fastope.logs.log import Log
@@ -25,8 +28,8 @@ from fastope.options.base import takes
 from fastope.options.checks import names
 from fastope.options.learning import PredictOptions
 from fastope.options.reading import SourceOptions
-from fastope.policies.fingerprint import row_hashes
-from fastope.policies.linear import Policy
+from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.lists import draw_lists
 from fastope.policies.loading import as_policy
 
 COLUMNS = ("action", "propensity", "probabilities")
@@ -35,8 +38,8 @@ _BATCH_VALUES = 2**19
 
 @takes(PredictOptions)
 def predict(options: PredictOptions) -> pa.Table | int:
-    """For each row in order: the columns in `keep`, a drawn action, its propensity, and all
-    probabilities in the order of `policy.actions`.
+    """For each row in order: the columns in `keep`, a drawn action, its propensity, and the
+    probabilities of the row's candidates or else of `policy.actions`.
 
     Returns an Arrow table or, with `out`, streams to that file and returns the number of rows.
 
@@ -47,20 +50,26 @@ def predict(options: PredictOptions) -> pa.Table | int:
     ['action', 'propensity', 'probabilities']
     """
     source, out = options.source, options.out
-    chosen, kept = as_policy(options.policy), names("keep", options.keep)
-    named = None if options.context is None else names("context", options.context)
+    policy, kept = as_policy(options.policy), names("keep", options.keep)
     if clash := set(kept) & set(COLUMNS):
         raise InputError(f"Cannot keep {clash.pop()!r}: predict writes a column of that name.")
-    log = open_log(chosen.as_table(source, named), **options.values(SourceOptions))
+    if options.items is not None:
+        policy = policy.with_items(options.items, filesystem=options.filesystem)
+    columns = policy.input_columns(options.context, options.candidates or policy.source.column)
+    log = open_log(policy.as_table(source, columns), **options.values(SourceOptions))
     if out is not None:
         refuse_own_source(source, log, out)
     log = Rewrite(options).of_log(log)
+    if not options.candidates and not policy.source.fields and "candidates" in log.defaults:
+        columns = policy.input_columns(options.context, log.defaults["candidates"])
+    usual = columns.kinds().keys() & {columns.source.column} - {options.candidates, *kept}
     request = Request(
-        dict.fromkeys(kept, Kind.ID) | chosen.columns(named),
-        batch_rows=max(96, min(2**15, _BATCH_VALUES // len(chosen.actions))),
+        dict.fromkeys(kept, Kind.ID) | columns.kinds(),
+        optional=frozenset(usual),
+        batch_rows=_batch_rows(policy, options.candidates),
     )
-    seed = checked_seed(options.seed)
-    work: Any = partial(_predictions, chosen, named, kept, seed, options.on_invalid)
+    seed = secrets.randbits(63) if options.seed is None else checked_seed(options.seed)
+    work: Any = _Predictor(policy, columns, kept, options.k, seed, options.on_invalid)
     threads = thread_count(options.threads)
     results = map_in_order(work, _numbered(log, request), threads)
     with closing(results):
@@ -84,34 +93,60 @@ def _numbered(log: Log, request: Request) -> Iterator[Any]:
         raise InputError(f"There are no rows in {log.name}.")
 
 
-def _predictions(
-    policy: Policy,
-    context: Sequence[str] | None,
-    kept: Sequence[str],
-    seed: int,
-    on_invalid: str,
-    numbered: tuple[int, Batch],
-) -> pa.RecordBatch:
-    first, batch = numbered
-    faults, rows = Faults(batch, on_invalid), np.arange(batch.rows)
-    contexts = policy.contexts_of(context, faults)
-    chances = policy.row_probabilities(contexts, batch.rows)
-    # The context joins the row's place, so that two files with one seed do not share their draws.
-    places = draw(
-        chances, uniforms(Purpose.ACTING, seed, first + rows, row_hashes(contexts, batch.rows))
-    )
-    valid = None if faults.bad is None else ~faults.bad
-    offsets = to_arrow(np.arange(0, chances.size + 1, chances.shape[1], dtype=np.int32))
-    mask = None if valid is None else to_arrow(~valid)
-    made = (
-        _ids(policy.actions, places, valid),
-        to_arrow(matrix_lists(chances).at(places), valid),
-        pa.ListArray.from_arrays(offsets, to_arrow(chances.ravel()), mask=mask),
-    )
-    return pa.record_batch([*(batch.columns[name] for name in kept), *made], [*kept, *COLUMNS])
+def _batch_rows(policy: Policy, candidates: str | None) -> int:
+    """Without candidates, a row has a probability for every action."""
+    actions = len(policy.source.catalogue or policy.actions)
+    listed = candidates or not 0 < actions <= MAX_POLICY_ACTIONS
+    return 2**13 if listed else max(96, min(2**15, _BATCH_VALUES // actions))
 
 
-def _ids(actions: Sequence[Any], places: np.ndarray, valid: np.ndarray | None) -> pa.Array:
-    if isinstance(actions[0], int):
-        return to_arrow(np.array(actions, np.int64).take(places), valid)
-    return strings(actions).take(to_arrow(places, valid))
+@dataclass(frozen=True)
+class _Predictor:
+    policy: Policy
+    columns: InputColumns
+    kept: Sequence[str]
+    k: int | None
+    seed: int
+    on_invalid: str
+
+    def __call__(self, numbered: tuple[int, Batch]) -> pa.RecordBatch:
+        (first, batch), policy, columns = numbered, self.policy, self.columns
+        if columns.source.column not in batch.columns:
+            columns = policy.input_columns([each.name for each in columns.context], None)
+        faults = Faults(batch, self.on_invalid)
+        inputs = columns.read(faults)
+        offsets, chances = policy.offsets(inputs), policy.batch_probabilities(inputs)
+        valid = np.ones(batch.rows, bool) if faults.bad is None else ~faults.bad
+        # The context joins the row's place, or two files with one seed would share their draws.
+        keys = first + np.arange(batch.rows), row_hashes(inputs.contexts, batch.rows)
+        if self.k is None:
+            entries = draw_from_lists(chances, offsets, uniforms(Purpose.ACTING, self.seed, *keys))
+            entries = entries[valid]
+            made = [self._ids(columns, faults, entries), to_arrow(chances[entries])]
+            if faults.bad is not None:
+                made = [each.take(to_arrow(valid.cumsum() - 1, valid)) for each in made]
+        else:
+            slots = (np.full(batch.rows, slot) for slot in range(self.k))
+            draws = (uniforms(Purpose.ACTING, self.seed, *keys, slot) for slot in slots)
+            entries, propensities = draw_lists(policy, inputs, draws)
+            filled = (entries >= 0) & valid[:, None]
+            drawn = self._ids(columns, faults, entries[filled]), to_arrow(propensities[filled])
+            made = [to_lists(filled.sum(axis=1), each, valid) for each in drawn]
+        made.append(to_lists(np.diff(offsets), to_arrow(chances), valid))
+        return pa.record_batch(
+            [*(batch.columns[name] for name in self.kept), *made], [*self.kept, *COLUMNS]
+        )
+
+    def _ids(self, columns: InputColumns, faults: Faults, entries: np.ndarray) -> pa.Array:
+        if columns.source.column is None:
+            return self._actions.take(to_arrow(entries % len(self._actions)))
+        return columns.source.entries(faults)[1].take(to_arrow(entries))
+
+    @cached_property
+    def _actions(self) -> pa.Array:
+        actions: Any = self.policy.actions
+        return (
+            to_arrow(np.array(actions, np.int64))
+            if isinstance(actions[0], int)
+            else strings(actions)
+        )

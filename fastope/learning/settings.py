@@ -1,29 +1,38 @@
 """The checked options of one call to `learn`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fastope.errors import InputError, require_choice, whole_number
-from fastope.events.options import EventOptions
+from fastope.events.options import EventOptions, event_options
+from fastope.features.catalogue import Catalogue, load_catalogue
 from fastope.folds.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
 from fastope.logs.names import plain_name
 from fastope.options.checks import names, require_distinct
 from fastope.options.learning import LearnOptions, TrainingOptions
-from fastope.policies.linear import FAMILIES, MAX_POLICY_ACTIONS, ActionId, Policy, action_ids
+from fastope.options.reading import LogOptions
+from fastope.policies.archive import ActionId, action_ids
+from fastope.policies.base import MAX_POLICY_ACTIONS
+from fastope.policies.fingerprint import TrainingHistory
+from fastope.policies.linear import FAMILIES, LinearPolicy
 from fastope.policies.loading import as_policy
 
 
 @dataclass(frozen=True, kw_only=True)
 class LearningSettings(TrainingOptions):
     events: EventOptions
+    # What `events` was made from: the user's options, and the format's own columns.
+    reading: Mapping[str, Any]
+    defaults: Mapping[str, str]
     context: tuple[str, ...]
     categorical: tuple[str, ...]
     actions: tuple[ActionId, ...] | None
-    prior: Policy | None
+    prior: LinearPolicy | None
     fresh: bool
-    family: type[Policy]
+    family: str
+    catalogue: Catalogue | None
     objective: str
 
     @property
@@ -31,12 +40,21 @@ class LearningSettings(TrainingOptions):
         """In bytes."""
         return 1e6 * self.memory_mb
 
+    @property
+    def history(self) -> TrainingHistory:
+        return self.prior.history if self.prior else TrainingHistory()
+
     def bound(self, events: float) -> Bound:
         return BOUNDS[self.objective](events, self.delta, self.alpha, self.lam)
 
 
-def make_settings(events: EventOptions, given: LearnOptions) -> LearningSettings:
-    prior = None if given.prior is None else as_policy(given.prior, "prior")
+def make_settings(defaults: Mapping[str, str], given: LearnOptions) -> LearningSettings:
+    events, prior, catalogue = event_options(defaults, given), _prior(given.prior), None
+    categorical = names("categorical", given.categorical)
+    if given.items is not None:
+        catalogue = load_catalogue(
+            given.items, events.action, categorical=categorical, filesystem=given.filesystem
+        )
     usual = Advantage.name if given.certificate == "holdout" and given.lam is None else "ls"
     objective = given.objective or (usual if given.alpha is None else "smoothed")
     require_choice("objective", objective, (Advantage.name, *BOUNDS))
@@ -44,27 +62,50 @@ def make_settings(events: EventOptions, given: LearnOptions) -> LearningSettings
     training |= {"objective": objective, "seed": checked_seed(given.seed)}
     settings = LearningSettings(
         events=events,
+        reading=given.given_of(LogOptions),
+        defaults=defaults,
+        catalogue=catalogue,
         context=_context(given.context, prior),
-        categorical=names("categorical", given.categorical),
+        categorical=categorical,
         actions=_actions(given.actions, prior, events),
         prior=prior,
         fresh=given.fresh,
         family=_family(given.policy, prior, given.certificate),
         **training,
     )
-    _check_columns(settings)
+    check_columns(settings)
     _check_objective(settings)
     return settings
 
 
-def _context(given: Any, prior: Policy | None) -> tuple[str, ...]:
+def require_shared_weights(settings: LearningSettings) -> None:
+    """Refuses what only a policy with weights for each action has."""
+    conflicts = {
+        "--certificate pac-bayes": settings.certificate != "holdout",
+        "--prior": settings.prior is not None,
+        "--actions": settings.actions is not None,
+        f"--policy {settings.family}": settings.family in ("gaussian", "mixed-logit"),
+        f"--objective {settings.objective}": settings.objective in BOUNDS,
+    }
+    if option := next((name for name, is_given in conflicts.items() if is_given), None):
+        raise InputError(f"A policy that scores the features of items takes no {option}.")
+
+
+def _prior(given: Any) -> LinearPolicy | None:
+    prior = None if given is None else as_policy(given, "prior")
+    if prior is None or isinstance(prior, LinearPolicy):
+        return prior
+    raise InputError(f"A prior is a {', '.join(FAMILIES)} policy, not a {prior.family} one.")
+
+
+def _context(given: Any, prior: LinearPolicy | None) -> tuple[str, ...]:
     if given is not None:
         return names("context", given)
-    return tuple(prior.columns(None)) if prior else ("context",)
+    return tuple(column.name for column in prior.encoding.columns) if prior else ("context",)
 
 
 def _actions(
-    given: int | Sequence[ActionId] | None, prior: Policy | None, events: EventOptions
+    given: int | Sequence[ActionId] | None, prior: LinearPolicy | None, events: EventOptions
 ) -> tuple[ActionId, ...] | None:
     if isinstance(given, int):
         count = whole_number("actions", given, 1, MAX_POLICY_ACTIONS)
@@ -82,7 +123,7 @@ def _actions(
     return declared or tuple(range(events.one_based, count + events.one_based))
 
 
-def _family(name: str | None, prior: Policy | None, certificate: str) -> type[Policy]:
+def _family(name: str | None, prior: LinearPolicy | None, certificate: str) -> str:
     if name is None:
         name = prior.family if prior else "softmax"  # the quickest, and as good once sharpened
         name = "gaussian" if name == "softmax" and certificate == "pac-bayes" else name
@@ -92,16 +133,14 @@ def _family(name: str | None, prior: Policy | None, certificate: str) -> type[Po
             "A softmax policy has no finite KL, so no PAC-Bayes certificate. Use --certificate "
             "holdout, or --policy mixed-logit."
         )
-    return FAMILIES[name]
+    return name
 
 
-def _check_columns(settings: LearningSettings) -> None:
+def check_columns(settings: LearningSettings) -> None:
     events = settings.events
     if len(events.metrics) > 1:
         raise InputError("A policy is learned for one reward or cost, not several.")
     require_distinct("context column", settings.context)
-    for name in settings.categorical:
-        require_choice("context column in categorical:", name, settings.context)
     later = (events.metrics[0].name, events.action, events.propensity)
     sizes = (events.count, events.trials, events.weight)
     known_later = {plain_name(name) for name in later + sizes if name}
@@ -115,9 +154,12 @@ def _check_columns(settings: LearningSettings) -> None:
 
 def _check_objective(settings: LearningSettings) -> None:
     name, events = settings.objective, settings.events
-    for knob in ("alpha", "lam"):
-        if getattr(settings, knob) is not None and knob not in BOUNDS.get(name, Advantage).hyper:
-            raise InputError(f"The objective {name!r} has no {knob}.")
+    for option in ("alpha", "lam"):
+        if (
+            getattr(settings, option) is not None
+            and option not in BOUNDS.get(name, Advantage).hyper
+        ):
+            raise InputError(f"The objective {name!r} has no {option}.")
     if name in BOUNDS and not events.metrics[0].bounded:
         raise InputError(f"The objective {name!r} needs a range with two finite ends.")
     if settings.certificate != "pac-bayes":
@@ -131,5 +173,5 @@ def _check_objective(settings: LearningSettings) -> None:
 def dependent_rows() -> InputError:
     return InputError(
         "A PAC-Bayes certificate does not hold under sampling weights or clusters. Use "
-        "--certificate holdout, which then reports a confidence interval."
+        "--certificate holdout."
     )

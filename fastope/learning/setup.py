@@ -1,51 +1,62 @@
-"""What is known of a log once it has been surveyed, and all that training starts from."""
+"""What is known of a log once it has been scanned, and all that training starts from."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from fastope.errors import InputError
-from fastope.features.columns import Contexts, FeatureColumn, describe
+from fastope.errors import InputError, require_choice
+from fastope.features.columns import Contexts, FeatureColumn, describe, kinds
 from fastope.features.encoding import Encoding, fit_encoding
-from fastope.folds.assignment import FoldAssigner, Role
+from fastope.features.inputs import CandidateSource, InputColumns
+from fastope.folds.assignment import FoldAssigner
 from fastope.folds.splits import NumberedLog
 from fastope.learning.blocks import BlockReader, Passes
 from fastope.learning.cache import Cache
-from fastope.learning.dataset import DatasetStats, ScanPlan, hashed_columns, scan
-from fastope.learning.objectives import BOUNDS, Hyperparameters, Imitation
-from fastope.learning.optimiser import Point, Problem, maximise, second_moments
-from fastope.learning.settings import LearningSettings, dependent_rows
-from fastope.logs.batch import Kind, Request
-from fastope.logs.identity import shared_files
-from fastope.policies.fingerprint import fingerprint_of
-from fastope.policies.linear import Policy, require_size
+from fastope.learning.dataset import TRAINING, DatasetStats, Role, ScanPlan, hashed_columns, scan
+from fastope.learning.objectives import BOUNDS
+from fastope.learning.settings import (
+    LearningSettings,
+    check_columns,
+    dependent_rows,
+    require_shared_weights,
+)
+from fastope.logs.batch import EXCLUDED_BY_OUTCOME, Kind, Request
+from fastope.logs.fields import leaves
+from fastope.policies.archive import ActionId
+from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.fingerprint import TrainingHistory, fingerprint_of
+from fastope.policies.linear import require_size
 
-TRAINING = (Role.VALIDATION, Role.TUNING, Role.REST)
-IMITATION_PASSES = 20
 TUNING_ROWS = 400_000  # at most; fewer where they are wide
 
 _PRIOR_SHARE = 0.1
-_VALIDATING_SHARE = 0.18  # of the rows that tuning sees
-_REMEMBERED_LOGS = 64
+_VALIDATION_SHARE = 0.18  # of the rows that tuning sees
 
 
 @dataclass(frozen=True)
 class Setup:
+    """Nothing here but `stats` and `history` depends on the held-out rows."""
+
     settings: LearningSettings
-    parts: NumberedLog
+    log: NumberedLog
     assigner: FoldAssigner
     stats: DatasetStats
-    # The given prior, or one of zeros, in the family, encoding and actions of the policy to be.
-    prior: Policy
-    sample: np.ndarray  # of features
-    moments: np.ndarray
+    encoding: Encoding
+    actions: tuple[ActionId, ...] | None  # None where there are items
+    item_encoding: Encoding | None
+    sample: Contexts  # of training rows
+    sampled_rows: int
 
-    def passes(self, *groups: tuple[Role, ...], **how: bool) -> Passes:
-        reader = BlockReader(self.assigner, self.prior, groups, **how)
+    @property
+    def source(self) -> CandidateSource:
+        return self.assigner.columns.source
+
+    def passes(self, policy: Policy, *groups: tuple[Role, ...], **how: bool) -> Passes:
+        reader = BlockReader(self.assigner, policy, groups, **how)
         # Rows that are few whatever the log's size are not worth reading all of it again for.
         few = all(Role.REST not in group for group in groups)
-        return Passes(self.parts, reader, Cache(self.settings.budget, spills=few))
+        return Passes(self.log, reader, Cache(self.settings.budget, spills=few))
 
     def events(self, *roles: Role) -> float:
         return float(self.stats.events[list(roles)].sum())
@@ -53,73 +64,115 @@ class Setup:
     def total_weight(self, *roles: Role) -> float:
         return float(self.stats.total_weight[list(roles)].sum())
 
-    def imitate_logger(
-        self, passes: Passes, role: Role, advance: Callable[[float], None]
-    ) -> Policy:
-        objective = Imitation(self.events(role))
-        problem = Problem(
-            objective, self.prior, passes, self.total_weight(role), (role,), penalty=0.1
-        )
-        start = Point(self.prior.mean, self.prior.sigma, Hyperparameters())
-        point = maximise(problem, start, self.moments, IMITATION_PASSES, advance, 5e-3)
-        return self.prior.with_mean(point.mean)
+    def as_served(self, policy: Policy) -> Policy:
+        """It explores, and remembers the column of candidates if that made a difference."""
+        offers_all = self.actions and self.stats.widths == {len(self.actions)}
+        source = replace(self.source, column=None) if offers_all else self.source
+        return policy.changed(explore=self.settings.explore, source=source)
+
+    @cached_property
+    def history(self) -> TrainingHistory:
+        columns = hashed_columns(self.settings.events)
+        latest = fingerprint_of(self.stats.row_sample, self.log.files, columns)
+        return self.settings.history.extended(latest)
+
+    @cached_property
+    def copies(self) -> tuple[bool, bool]:
+        """Whether rows were copied within a fold, and across folds. Downsampling hides that."""
+        hidden = self.stats.weighted
+        return (False, False) if hidden else self.stats.repeats.copies(self.assigner.common)
 
     @property
     def why_uncertifiable(self) -> str | None:
-        given, found = self.settings.prior, self.stats
+        history, found = self.settings.history, self.stats
         if found.skipped_for_metric:
             return "Rows were skipped for their metric, count or weight, which biases every result."
+        if EXCLUDED_BY_OUTCOME in self.log.ignored:
+            return "`where` chose rows by their action or reward, which biases every result."
         if found.skipped and self.settings.certificate == "pac-bayes":
             return "A PAC-Bayes bound needs every row, and some were skipped."
-        if given is None:
-            return None
-        seen = found.prior_saw_rows or shared_files(given.training_files, self.parts.files)
-        if seen or any(
-            fingerprint.found_in_whole(found.row_sample) for fingerprint in given.fingerprints
-        ):
+        seen = found.prior_saw_rows or history.has_file(self.log.files)
+        if seen or any(each.found_in_whole(found.row_sample) for each in history.fingerprints):
             return "The prior was fitted to rows of this log. Learn from rows that it has not seen."
-        if not (given.knows_its_rows or self.settings.fresh):
+        if not (history.rows_are_distinct or self.settings.fresh):
             return (
                 "The prior was learned from rows too alike to be told from these, and may have "
                 "seen them. If it saw none of this log's events, say so with --fresh."
             )
+        if self.copies[1]:
+            return (
+                "Rows with one context repeat their actions more often than the propensities "
+                "allow, so an assumption is broken. Remove rows that were delivered twice, name "
+                "the event's or user's id with --cluster, or check the propensities."
+            )
         return None
 
 
-def prepare(parts: NumberedLog, settings: LearningSettings) -> Setup:
-    columns = _columns(parts, settings)
-    width = sum(column.width for column in columns)
-    require_size(len(settings.actions or "1"), width)
-    shares, plan = _plan(parts, settings, max(width, 1))
-    assigner = FoldAssigner(settings.events, columns, shares, settings.seed)
-    found = scan(parts, assigner, plan)
-    _check(found, settings, parts.name)
-    contexts, rows = found.sample()
-    prior = _prior(parts, settings, columns, contexts, found)
-    kept = np.arange(0, rows, max(1, rows * prior.mean.shape[1] // 2**21))
-    sample = prior.encoding_for(None).features(contexts, kept, np.float32)
+def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
+    settings = _with_fields(log, settings)
+    columns = InputColumns(_context_columns(log, settings), _source(log, settings))
+    context, source = columns.context, columns.source
+    for name in settings.categorical:
+        known = [column.name for column in (*context, *source.item_columns)]
+        require_choice("context column in categorical:", name, known)
+    require_size(len(settings.actions or "1"), sum(column.width for column in context))
+    shares, plan = _plan(log, settings, columns)
+    # A PAC-Bayes bound needs its rows to be a random share of all, whatever their contexts.
+    common = np.empty(0, np.int64) if settings.certificate == "holdout" else None
+    assigner = FoldAssigner(settings.events, columns, shares, settings.seed, common)
+    assigner, found = scan(log, assigner, plan)
+    _check(found, settings, log.name)
+    parts, rows = found.sample()
+    sample, items = parts[: len(context)], parts[len(context) :]
+    if prior := settings.prior:
+        encoding = replace(prior.encoding, columns=context)
+    else:
+        encoding = fit_encoding(context, sample, found.labels)
+    actions, item_encoding = None, None
+    if source.has_items:
+        labels = {**found.labels, **(source.catalogue.labels if source.catalogue else {})}
+        item_encoding = fit_encoding(source.item_columns, items, labels, keep_zeros=True)
+    else:
+        actions = settings.actions or found.action_ids(settings.events)
     found = replace(found, samples=[], labels={})
-    return Setup(settings, parts, assigner, found, prior, sample, second_moments(sample))
+    return Setup(settings, log, assigner, found, encoding, actions, item_encoding, sample, rows)
 
 
 def unknown_kinds(settings: LearningSettings) -> dict[str, Kind]:
     """How to ask for the context before anything is known of it."""
-    if settings.prior and settings.prior.encoding:
-        return settings.prior.columns(settings.context)
-    wanted = {name: Kind.NUMBER if "*" in name else Kind.ANY for name in settings.context}
-    return wanted | dict.fromkeys(settings.categorical, Kind.ID)
+    if settings.prior and not settings.prior.takes_any_columns:
+        return kinds(settings.prior.input_columns(settings.context, None).context)
+    return {
+        name: Kind.ID if name in settings.categorical else Kind.NUMBER if "*" in name else Kind.ANY
+        for name in settings.context
+    }
 
 
-def _columns(parts: NumberedLog, settings: LearningSettings) -> tuple[FeatureColumn, ...]:
+def _with_fields(log: NumberedLog, settings: LearningSettings) -> LearningSettings:
+    """A struct or a JSON object in the context stands for its fields."""
+    if not settings.context or settings.prior:
+        return settings
+    columns = log.first_batch(Request(unknown_kinds(settings), batch_rows=2**12)).columns
+    names = tuple(
+        leaf
+        for name in settings.context
+        for leaf in ([name] if name in settings.categorical else leaves(name, columns[name]))
+    )
+    settings = replace(settings, context=names)
+    check_columns(settings)
+    return settings
+
+
+def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[FeatureColumn, ...]:
     names, prior = settings.context, settings.prior
-    if prior and prior.encoding:
-        return prior.encoding_for(names).columns
+    if prior and not prior.takes_any_columns:
+        return prior.input_columns(names, None).context
     if not names and not prior:
         return ()
-    batch = parts.first_batch(Request(unknown_kinds(settings), batch_rows=2**12))
+    batch = log.first_batch(Request(unknown_kinds(settings), batch_rows=2**12))
     text = [name for name in names if "string" in str(batch.columns[name].type)]
     if text:  # asked for as ids, columns say whether they are text only for want of types
-        again = parts.first_batch(Request(dict.fromkeys(text, Kind.ID), batch_rows=2**12))
+        again = log.first_batch(Request(dict.fromkeys(text, Kind.ID), batch_rows=2**12))
         batch = replace(batch, untyped=again.untyped)
     columns = describe(batch, names, settings.categorical)
     if prior and any(column.is_category for column in columns):
@@ -132,23 +185,39 @@ def _columns(parts: NumberedLog, settings: LearningSettings) -> tuple[FeatureCol
     return tuple(columns)
 
 
+def _source(log: NumberedLog, settings: LearningSettings) -> CandidateSource:
+    events, catalogue = settings.events, settings.catalogue
+    source = CandidateSource(events.candidates, events.action, catalogue=catalogue)
+    if source.column:
+        batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=2**12))
+        source = replace(source, fields=tuple(source.describe_fields(batch, settings.categorical)))
+    elif len(catalogue or ()) > MAX_POLICY_ACTIONS:
+        raise InputError(
+            f"With over {MAX_POLICY_ACTIONS:,} items, name those on offer with --candidates."
+        )
+    if source.has_items:
+        require_shared_weights(settings)
+    return source
+
+
 def _plan(
-    parts: NumberedLog, settings: LearningSettings, width: int
+    log: NumberedLog, settings: LearningSettings, columns: InputColumns
 ) -> tuple[tuple[float, ...], ScanPlan]:
     """The roles' shares, and what to ask of the rows that may shape the policy's form."""
+    width = max(sum(column.width for column in (*columns.context, *columns.source.item_columns)), 1)
     sampled = np.clip(2**21 // width, 200, 100_000)
+    plan = ScanPlan(TRAINING, 1.0, log.rows, settings.actions, settings.history)
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
-        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / parts.rows)
-        validating = _VALIDATING_SHARE * tuned
-        shares = (settings.holdout, validating, tuned - validating, training - tuned)
+        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / log.rows)
+        validation = _VALIDATION_SHARE * tuned
+        shares = (settings.holdout, validation, tuned - validation, training - tuned)
     else:
-        for_prior = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(parts.events, 1))
+        for_prior = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(log.events, 1))
         shares = (for_prior, 0.0, 0.0, 1 - for_prior)
         if for_prior:  # all of them, since a sample would depend on where the other rows stand
-            return shares, ScanPlan((Role.HOLDOUT,), 1.0, settings.actions, None)
-    rate = sampled / parts.rows / (1 - shares[Role.HOLDOUT])
-    return shares, ScanPlan(TRAINING, rate, settings.actions, settings.prior)
+            return shares, replace(plan, roles=(Role.HOLDOUT,))
+    return shares, replace(plan, rate=sampled / log.rows / (1 - shares[Role.HOLDOUT]))
 
 
 def _check(found: DatasetStats, settings: LearningSettings, name: str) -> None:
@@ -168,34 +237,9 @@ def _check(found: DatasetStats, settings: LearningSettings, name: str) -> None:
             f"over all actions in {settings.events.propensity!r}. With one number a row, use "
             "--objective ls."
         )
-    listed = max(found.widths, default=0)
-    if (
-        settings.prior
-        and not settings.events.candidates
-        and listed not in (0, len(settings.prior.actions))
-    ):
+    listed, prior = max(found.widths, default=0), settings.prior
+    if prior and not settings.events.candidates and listed not in (0, len(prior.actions)):
         raise InputError(
-            f"The prior has {len(settings.prior.actions)} actions, but the lists in "
+            f"The prior has {len(prior.actions)} actions, but the lists in "
             f"{settings.events.propensity!r} cover {listed}."
         )
-
-
-def _prior(
-    parts: NumberedLog,
-    settings: LearningSettings,
-    columns: tuple[FeatureColumn, ...],
-    sample: Contexts,
-    found: DatasetStats,
-) -> Policy:
-    given, actions = settings.prior, settings.actions or found.action_ids(settings.events)
-    fingerprint = fingerprint_of(found.row_sample, parts.files, hashed_columns(settings.events))
-    if given:
-        encoding = given.encoding.with_columns(columns) if given.encoding else Encoding(columns)
-        history = (*given.fingerprints, fingerprint)[-_REMEMBERED_LOGS:]
-        return settings.family(
-            given.mean, given.sigma, actions=actions, encoding=encoding, fingerprints=history
-        )
-    encoding = fit_encoding(columns, sample, found.labels)
-    require_size(len(actions), encoding.width)
-    mean = np.zeros((len(actions), encoding.width))
-    return settings.family(mean, actions=actions, encoding=encoding, fingerprints=[fingerprint])

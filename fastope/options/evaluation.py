@@ -13,6 +13,7 @@ from fastope.options.reporting import ReportOptions
 from fastope.options.spellings import (
     PYTHON_ONLY,
     REPEATED,
+    TEXT,
     Column,
     Columns,
     ColumnsByMetric,
@@ -54,6 +55,11 @@ class TargetOptions(Options):
     """A policy's context columns, if they are named otherwise than in training.
 
     For a function, the columns that it needs; by default it gets them all."""
+    items: Annotated[Any, TEXT] = None
+    """A file of items: ids in the column named as the action's, or else in the first, and features
+    in the others. They join a policy's own items, or replace those with the same ids.
+
+    Also a frame."""
     target_version: Annotated[str | None, PYTHON_ONLY] = None
     """A tag for a function's behaviour. With it, its summaries can be merged and checkpointed."""
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastope.options.base import Options
-from fastope.options.checks import within
+from fastope.options.checks import whole, within
 from fastope.options.reading import (
     EngineOptions,
     LogOptions,
@@ -15,17 +15,17 @@ from fastope.options.reading import (
     SqlOptions,
     ThreadOptions,
 )
-from fastope.options.spellings import TEXT, ManyColumns, OptionalPath, Spelling, Typed
+from fastope.options.spellings import TEXT, Column, ManyColumns, OptionalPath, Spelling, Typed
 from fastope.storage import FilePath
 
 if TYPE_CHECKING:
-    from fastope.policies.linear import Policy
+    from fastope.policies.base import Policy
 
 
 def _count_or_ids(names: list[str], _: Typed) -> Any:
-    whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
-    ids = [int(name) for name in names] if whole else names
-    return ids[0] if whole and len(ids) == 1 else ids
+    are_whole = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    ids = [int(name) for name in names] if are_whole else names
+    return ids[0] if are_whole and len(ids) == 1 else ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,12 @@ class PolicyOptions(Options):
     context: ManyColumns = None
     """One list column ('context' by default), or plain columns of numbers, booleans and text."""
     categorical: ManyColumns = None
-    """Context columns whose numbers are names of categories."""
+    """Columns of the context or of the items whose numbers are names of categories."""
+    items: Annotated[Any, TEXT] = None
+    """A file of items: ids in the column named as the action's, or else in the first, and features
+    in the others. The policy then scores those features, and so can rank new items.
+
+    Also a frame."""
     actions: Annotated[int | Sequence[int | str] | None, Spelling(list[str], _count_or_ids)] = None
     """The number of actions, or each one's id. By default, the log's actions."""
     policy: str | None = None
@@ -65,8 +70,11 @@ class TrainingOptions(Options):
     """The error probability of each certificate."""
     holdout: Annotated[float, within(0, 0.9, "(]")] = 0.15
     """The share of the log that is held out to certify."""
+    explore: Annotated[float, within(0, 1)] = 0.05
+    """The share of rows in which the policy plays any offered action with equal probability, so
+    that its log can judge a successor."""
     sharpen: bool = True
-    """Make a hold-out policy play its best action nearly always."""
+    """Make a hold-out policy play its best action nearly whenever it does not explore."""
     seed: int = 0
     """Decides which rows are held out."""
     memory_mb: Annotated[float, within(0, math.inf)] = 1000
@@ -102,7 +110,17 @@ class PredictOptions(SqlOptions, SourceOptions, ThreadOptions):
     """The context columns, if they are named otherwise than in training."""
     keep: ManyColumns = None
     """Columns to copy to the output, such as ids."""
-    seed: int = 0
-    """Decides the drawn actions."""
+    candidates: Column = None
+    """A list column of the ids on offer in each row, or of structs of an id and its features. By
+    default the one that the policy was learned with, if the source has it."""
+    items: Annotated[Any, TEXT] = None
+    """A file of items to add to the policy's own, or to replace those with the same ids.
+
+    Also a frame."""
+    k: Annotated[int | None, whole(1, 1000)] = None
+    """Draw a list of up to this many distinct actions, each propensity conditional on those
+    above it."""
+    seed: int | None = None
+    """Repeats the draws, for tests. By default each call draws afresh."""
     on_invalid: Literal["error", "skip"] = "error"
     """Under 'skip', a row with a bad context keeps its place and gets nulls."""

@@ -7,50 +7,34 @@ Where contexts are few, single rows tell nothing, but a sum over all rows knows 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import pdtrc
 
-from fastope.events.arrays import floats, frozen
-from fastope.events.ids import Index, hashed, id_codes
-from fastope.kernels.contexts import hash_rows, hash_runs, sift, up_to
+from fastope.events.arrays import floats
+from fastope.events.ids import Index, id_codes
+from fastope.features.hashing import LARGEST_HASH, row_hashes
+from fastope.kernels.contexts import hash_runs, sift, up_to
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId
+from fastope.logs.identity import shared_files
 
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
 _KEPT = 2**13
 CELLS = 8 * _KEPT
 _SIEVE_BITS = 32 * _KEPT
 _FALSE_ALARM = 1e-10  # for a batch
-_TOP = 2**63 - 1
 DIGEST_MODULUS = 2**64
-
-
-def row_hashes(parts: list[np.ndarray], rows: int) -> np.ndarray:
-    """Of matrices of numbers and vectors of codes. Numbers count as float32, as stores round."""
-    hashes = hashed((part if part.ndim == 1 else _matrix_codes(part) for part in parts), rows)
-    return frozen(np.bitwise_and(hashes, _TOP, pooled(rows, np.int64)), np.int64)
-
-
-def _matrix_codes(values: np.ndarray) -> np.ndarray:
-    codes = pooled(len(values), np.int64)
-    hash_rows(frozen(values.ravel(), values.dtype), _salts(values.shape[1]), codes)
-    return codes
-
-
-@lru_cache(64)
-def _salts(width: int) -> np.ndarray:
-    return (hashed([np.arange(width)], width) | 1).view(np.uint64)
+_REMEMBERED_LOGS = 64
 
 
 def _run_hashes(hashes: np.ndarray) -> np.ndarray:
     runs = pooled(hashes.size, np.int64)
     runs = runs[: hash_runs(hashes, _RUN, _RUN_CHANGES, runs)]
-    return np.bitwise_and(runs, _TOP, runs)
+    return np.bitwise_and(runs, LARGEST_HASH, runs)
 
 
 def _kept(choose: Callable[..., int], hashes: np.ndarray, by: object) -> np.ndarray:
@@ -66,7 +50,7 @@ class LowestHashes(NamedTuple):
 
     @property
     def ceiling(self) -> int:
-        return int(self.hashes[-1]) if len(self.hashes) == _KEPT else _TOP
+        return int(self.hashes[-1]) if len(self.hashes) == _KEPT else LARGEST_HASH
 
     def seeing(self, hashes: np.ndarray) -> "LowestHashes":
         return self.merge(
@@ -141,6 +125,8 @@ class TrainingFingerprint:
         return seen.digests[1] in self.digests or self._in_excess(seen.rows.hashes[sampled], rows)
 
     def _in_excess(self, sampled: np.ndarray, rows: float) -> bool:
+        from scipy.special import pdtrc
+
         hit = np.zeros(CELLS, bool)
         hit[_cell(sampled, self.ceiling)] = True
         matches = int(np.count_nonzero(hit[self.cells]))
@@ -152,6 +138,39 @@ class TrainingFingerprint:
         sieve = np.zeros(_SIEVE_BITS, bool)
         sieve[self.runs % _SIEVE_BITS] = True
         return np.packbits(sieve, bitorder="little"), Index(self.runs)
+
+
+@dataclass(frozen=True)
+class TrainingHistory:
+    """The last logs that a policy and the priors before it were fitted to."""
+
+    fingerprints: tuple[TrainingFingerprint, ...] = ()
+
+    def extended(self, latest: TrainingFingerprint) -> "TrainingHistory":
+        return TrainingHistory((*self.fingerprints, latest)[-_REMEMBERED_LOGS:])
+
+    @property
+    def rows_are_distinct(self) -> bool:
+        """Whether a reordered part of those logs would be recognised."""
+        return all(each.distinct for each in self.fingerprints)
+
+    def recognise(self, batch: Batch, contexts: list[np.ndarray], action: str) -> tuple[bool, int]:
+        """Whether the batch evidently holds rows of those logs, and the batch's digest."""
+        if not self.fingerprints:
+            return False, 0
+        named = [each.hashed_columns._replace(action=action) for each in self.fingerprints]
+        hashes = {columns: columns.hashes(batch, contexts) for columns in set(named)}
+        pairs = zip(self.fingerprints, named, strict=True)
+        found = any(each.found_in(hashes[columns]) for each, columns in pairs)
+        return found, named[-1].digest(batch, hashes[named[-1]])
+
+    def has_digest(self, total: int) -> bool:
+        """Whether batches whose digests have this sum are one of those logs, in any order."""
+        return any(total % DIGEST_MODULUS in each.digests for each in self.fingerprints)
+
+    def has_file(self, files: Sequence[FileId]) -> bool:
+        own = [file for each in self.fingerprints for file in each.files]
+        return bool(files and shared_files(own, files))
 
 
 def fingerprint_of(

@@ -1,56 +1,39 @@
-"""Linear policies that play the action with the highest noisy score."""
+"""Policies with a row of weights for each action, which play the highest noisy score."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
-from numbers import Integral
-from operator import iadd
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.arrays import frozen, matrix_lists
-from fastope.events.faults import Faults
-from fastope.events.ids import value_codes
-from fastope.events.options import names, number
-from fastope.execution.fold import fold
-from fastope.features.columns import (
-    MAX_FEATURES,
-    Contexts,
-    FeatureColumn,
-    kinds,
-    read_contexts,
-    renamed,
-)
+from fastope.features.columns import MAX_FEATURES, FeatureColumn
 from fastope.features.encoding import Encoding, blocks
-from fastope.kernels.choice import Grid, fill_probabilities
+from fastope.features.inputs import Candidates, CandidateSource, Inputs
+from fastope.kernels.choice import NEVER, Grid, fill_probabilities
 from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
 from fastope.logs.arrays import pooled
-from fastope.logs.batch import Batch, FileId, Kind, Request, Split
-from fastope.logs.sources import open_log
+from fastope.options.checks import number
 from fastope.policies import noise
+from fastope.policies.archive import ActionId, Arrays, Saved
+from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
 from fastope.policies.blas import serial_blas
-from fastope.policies.fingerprint import TrainingFingerprint
-from fastope.storage import FilePath
+from fastope.policies.fingerprint import TrainingHistory
 
-MAX_POLICY_ACTIONS = 10_000
 MAX_PARAMETERS = 2**22
 _LARGEST = 1e12  # of a mean, of σ and of 1/σ
 
-ActionId = int | str
 # Of the one action in each row whose probability is wanted, or None for all of them.
 Places = np.ndarray | None
 
 
-class Policy:
+class LinearPolicy(Policy):
     """Scores are `mean @ features`, for features of unit length.
 
-    `mean` is (actions, features). `actions` names its rows, and is 0, 1, … unless given.
+    `mean` is (actions, features). `actions` names its rows, and is 0, 1, … unless given. `explore`
+    is the share of uniform play.
     """
 
-    family: ClassVar[str]
     max_sigma: ClassVar[float] = _LARGEST
 
     def __init__(
@@ -59,15 +42,18 @@ class Policy:
         sigma: float = 1.0,
         *,
         actions: Iterable[ActionId] | None = None,
+        explore: float = 0.0,
         encoding: Encoding | None = None,
-        fingerprints: Sequence[TrainingFingerprint] = (),
+        source: CandidateSource | None = None,
+        history: TrainingHistory | None = None,
     ) -> None:
-        self.mean = _checked_mean(mean)
+        self.mean = checked_weights(mean)
         self.sigma = number("sigma", sigma, 1 / _LARGEST, self.max_sigma)
-        self.actions = action_ids(range(len(self.mean)) if actions is None else actions)
-        self.encoding, self.fingerprints = encoding, tuple(fingerprints)
-        shape = len(self.actions), encoding.width if encoding else self.mean.shape[1]
-        if self.mean.shape != shape:
+        self.takes_any_columns = encoding is None
+        encoding = encoding or Encoding((FeatureColumn("context", "list", self.mean.shape[1]),))
+        ids: Any = range(len(self.mean)) if actions is None else actions
+        super().__init__(encoding, actions=ids, source=source, explore=explore, history=history)
+        if self.mean.shape != (shape := (len(self.actions), encoding.width)):
             raise InputError(f"mean is {self.mean.shape}, but (actions, features) is {shape}.")
 
     def __repr__(self) -> str:
@@ -79,147 +65,97 @@ class Policy:
         """The noise's grid, and the unit in which it takes scores."""
         raise NotImplementedError
 
-    def probabilities(self, contexts: Any, *, context: Any = None) -> np.ndarray:
-        """(rows, actions), for a matrix of contexts or for any log that has their columns."""
-        named = None if context is None else names("context", context)
-        log = open_log(self.as_table(contexts, named))
-        pieces = fold(partial(self._split_probabilities, named), log, iadd)
-        return np.concatenate(pieces or [np.empty((0, len(self.actions)))])
+    def model(self) -> Saved:
+        return {"sigma": self.sigma}, {"mean": self.mean}
 
-    def save(self, path: FilePath) -> None:
-        from fastope.policies.loading import save_policy
-
-        save_policy(self, path)
-
-    @property
-    def feature_names(self) -> list[str]:
-        return self.encoding_for(None).feature_names()
-
-    @cached_property
-    def digest(self) -> str:
-        described = [self.family, self.sigma, self.actions, self.mean.shape]
-        content = hashlib.sha256(json.dumps(described).encode())
-        for array in (self.mean, *(self.encoding_for(None).tables or ())):
-            content.update(array.tobytes())
-        return content.hexdigest()[:32]
+    @classmethod
+    def from_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
+        return cls(arrays["mean"], header["sigma"], **common)
 
     def with_mean(self, mean: np.ndarray, sigma: float | None = None) -> Self:
-        sigma = self.sigma if sigma is None else sigma
-        return type(self)(
-            mean,
-            sigma,
-            actions=self.actions,
-            encoding=self.encoding,
-            fingerprints=self.fingerprints,
-        )
+        return self.changed(mean=checked_weights(mean), sigma=sigma or self.sigma)
 
-    def encoding_for(self, context: Sequence[str] | None) -> Encoding:
-        """How to read these columns, or the policy's own."""
-        if self.encoding:
-            own = self.encoding.columns
-            return self.encoding.with_columns(own if context is None else renamed(own, context))
-        context, width = context or ["context"], self.mean.shape[1]
-        if len(context) == 1:
-            return Encoding((FeatureColumn(context[0], "list", width),))
-        if len(context) != width:
+    def scores(self, inputs: Inputs) -> np.ndarray:
+        assert inputs.candidates is not None
+        products = self.encoding.block(inputs.contexts, slice(0, inputs.rows)) @ self.mean.T
+        places = self.action_index.find(inputs.candidates.codes)
+        return np.where(places < 0, -np.inf, products[inputs.candidates.rows, places])
+
+    def batch_probabilities(self, inputs: Inputs) -> np.ndarray:
+        if inputs.candidates is not None:
+            return super().batch_probabilities(inputs)
+        return self._dense(inputs, None).ravel()
+
+    def probabilities_at(self, inputs: Inputs, places: np.ndarray) -> np.ndarray:
+        return self._dense(inputs, frozen(places, np.int64))
+
+    def _dense(self, inputs: Inputs, places: Places) -> np.ndarray:
+        """Where all rows offer the same actions, loops run along the rows and vectorise."""
+        actions = len(self.mean)
+        out = pooled((inputs.rows, actions)) if places is None else pooled(inputs.rows)
+        with serial_blas():
+            for some in blocks(inputs.rows, max(self.mean.shape)):
+                chosen, own = None if places is None else places[some], out[some]
+                self._fill(self.encoding.block(inputs.contexts, some), chosen, own)
+                if self.explore:
+                    offered = True if chosen is None else chosen.view(np.uint64) < actions
+                    own *= 1 - self.explore
+                    own += offered * (self.explore / actions)
+        return out
+
+    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
+        chances = self._integrated(features @ self.mean.T)
+        out[:] = chances if places is None else matrix_lists(chances).at(places)
+
+    def _choose(self, scores: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+        playable = np.flatnonzero(scores > -np.inf)  # no more in a row than there are actions
+        rows = np.searchsorted(offsets, playable, "right") - 1
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        padded = np.full((len(offsets) - 1, places.max(initial=0) + 1), NEVER)
+        padded[rows, places] = scores[playable]
+        out[:] = 0.0
+        out[playable] = self._integrated(padded)[rows, places]
+
+    def _integrated(self, scores: np.ndarray) -> np.ndarray:
+        grid, unit = self.integration(len(self.mean), self.sigma, fine=True)
+        chances = pooled(scores.shape)
+        fill_probabilities(scores / unit, grid, chances)
+        chances /= np.einsum("ik->i", chances)[:, None]
+        return chances
+
+    def _request_scores(self, context: Any, offered: Candidates | None) -> np.ndarray:
+        features = self.encoding.row(*self._row_reader.read(context))
+        if offered is None:
+            return self.mean.dot(features)
+        places = self.action_index.find(offered.codes)
+        return np.where(places < 0, -np.inf, self.mean.take(places, axis=0).dot(features))
+
+    @property
+    def row_width(self) -> int:
+        return sum(self.mean.shape)
+
+    @property
+    def _names_its_columns(self) -> bool:
+        return not self.takes_any_columns
+
+    def _context_columns(self, given: Sequence[str]) -> tuple[FeatureColumn, ...]:
+        if not self.takes_any_columns:
+            return super()._context_columns(given)
+        width = self.mean.shape[1]
+        if len(given) <= 1:
+            return (FeatureColumn(given[0] if given else "context", "list", width),)
+        if len(given) != width:
             raise InputError(
                 f"The policy takes {width} features: name one list column, or {width} plain ones."
             )
-        return Encoding(tuple(FeatureColumn(name, "number") for name in context))
+        return tuple(FeatureColumn(name, "number") for name in given)
 
-    def columns(self, context: Sequence[str] | None) -> dict[str, Kind]:
-        return kinds(self.encoding_for(context).columns)
-
-    def read_batch(
-        self, context: Sequence[str] | None, faults: Faults, action: str, places: Places
-    ) -> tuple[np.ndarray, bool, int]:
-        """The probabilities for the batch of `faults`, then what `recognise` says of it."""
-        contexts, batch = self.contexts_of(context, faults), faults.batch
-        chances = self.row_probabilities(contexts, batch.rows, places)
-        return chances, *self.recognise(batch, contexts, action)
-
-    def contexts_of(self, context: Sequence[str] | None, faults: Faults) -> Contexts:
-        return read_contexts(self.encoding_for(context).columns, faults)
-
-    def row_probabilities(
-        self, contexts: Contexts, rows: np.ndarray | int, places: Places = None
-    ) -> np.ndarray:
-        """For these rows, or for all of this many."""
-        count, encoding = rows if isinstance(rows, int) else len(rows), self.encoding_for(None)
-        out = pooled((count, len(self.actions))) if places is None else pooled(count)
-        with serial_blas():
-            for some in blocks(count, max(self.mean.shape)):
-                features = encoding.block(contexts, some if isinstance(rows, int) else rows[some])
-                self._fill(features, None if places is None else places[some], out[some])
-        return out
-
-    @property
-    def training_files(self) -> tuple[FileId, ...]:
-        return tuple(file for fingerprint in self.fingerprints for file in fingerprint.files)
-
-    def recognise(self, batch: Batch, contexts: Contexts, action: str) -> tuple[bool, int]:
-        """Whether the batch evidently holds rows that this policy, or its prior, was fitted to,
-        and the batch's digest. `action` is the column of logged actions.
-        """
-        if not self.fingerprints:
-            return False, 0
-        named = [
-            fingerprint.hashed_columns._replace(action=action) for fingerprint in self.fingerprints
-        ]
-        hashes = {
-            hashed_columns: hashed_columns.hashes(batch, contexts) for hashed_columns in set(named)
-        }
-        found = any(
-            m.found_in(hashes[each]) for m, each in zip(self.fingerprints, named, strict=True)
-        )
-        return found, named[-1].digest(batch, hashes[named[-1]])
-
-    @property
-    def training_digests(self) -> frozenset[int]:
-        """What the batches' digests sum to, modulo 2⁶⁴, over a whole training log in any order."""
-        return frozenset(
-            digest for fingerprint in self.fingerprints for digest in fingerprint.digests
-        )
-
-    @property
-    def knows_its_rows(self) -> bool:
-        """Whether a reordered part of its training rows would be recognised."""
-        return all(fingerprint.distinct for fingerprint in self.fingerprints)
-
-    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
-        grid, unit = self.integration(len(self.actions), self.sigma, fine=True)
-        chances = out if places is None else pooled((len(out), len(self.actions)))
-        fill_probabilities(features @ self.mean.T / unit, grid, chances)
-        chances /= np.einsum("ik->i", chances)[:, None]
-        if places is not None:
-            out[:] = matrix_lists(chances).at(places)
-
-    def _split_probabilities(self, context: Sequence[str] | None, split: Split) -> list[np.ndarray]:
-        return [
-            self.row_probabilities(self.contexts_of(context, Faults(batch)), batch.rows)
-            for batch in split.batches(Request(self.columns(context)))
-            if batch.rows
-        ]
-
-    def as_table(self, contexts: Any, context: Sequence[str] | None) -> Any:
-        """A matrix as a table of the policy's columns."""
-        columns = self.encoding_for(context).columns
-        if isinstance(contexts, list) and contexts and isinstance(contexts[0], _ROW_TYPES):
-            if len(columns) == 1:
-                return {columns[0].name: contexts}
-            contexts = np.array(contexts, object)
-        if not isinstance(contexts, np.ndarray) or contexts.dtype.names:
-            return contexts
-        ends = np.cumsum([0, *(column.width for column in columns)])
-        if contexts.shape[1:] != (ends[-1],):
-            raise InputError(f"contexts must be (rows, {ends[-1]}), not {contexts.shape}.")
-        return {
-            column.name: contexts[:, start:stop] if column.holds == "list" else contexts[:, start]
-            for column, start, stop in zip(columns, ends, ends[1:], strict=False)
-        }
+    def _digested(self) -> tuple[list[Any], tuple[np.ndarray, ...]]:
+        """Saved summaries hold digests, so this cannot change."""
+        return [self.family, self.sigma, self.actions, self.mean.shape], (self.mean,)
 
 
-class GaussianPolicy(Policy):
+class GaussianPolicy(LinearPolicy):
     """Each score gets N(0, σ²) noise, as if the weights were drawn from N(mean, σ² I)."""
 
     family = "gaussian"
@@ -229,7 +165,7 @@ class GaussianPolicy(Policy):
         return noise.gaussian_grid(actions, fine=fine), sigma
 
 
-class MixedLogitPolicy(Policy):
+class MixedLogitPolicy(LinearPolicy):
     """The softmax of the scores, averaged over weights drawn from N(mean, σ² I)."""
 
     family = "mixed-logit"
@@ -240,26 +176,26 @@ class MixedLogitPolicy(Policy):
         return noise.mixed_logit_grid(actions, sigma, fine=fine), 1.0
 
 
-class SoftmaxPolicy(Policy):
+class SoftmaxPolicy(LinearPolicy):
     """The softmax of the scores. `sigma` counts only when this is a prior, as its spread."""
 
     family = "softmax"
+    _choose = Policy._choose
 
     @classmethod
     def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
         return noise.GUMBEL, 1.0
 
     def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
-        odds, shares = pooled((len(self.actions), len(out))), pooled(len(out))
+        odds, shares = pooled((len(self.mean), len(out))), pooled(len(out))
         exponentiate(np.matmul(self.mean, features.T, odds), shares)
         if places is None:
             spread_odds(odds, shares, out)
         else:
-            pick_odds(odds, shares, frozen(places, np.int64), out)
+            pick_odds(odds, shares, places, out)
 
 
 FAMILIES = {kind.family: kind for kind in (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)}
-_ROW_TYPES = (list, tuple, np.ndarray)
 
 
 def require_size(actions: int, features: int) -> None:
@@ -275,20 +211,7 @@ def require_size(actions: int, features: int) -> None:
         )
 
 
-def action_ids(given: Iterable[Any]) -> tuple[ActionId, ...]:
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
-    if listed and all(isinstance(each, Integral) and abs(int(each)) < 2**63 for each in listed):
-        actions: tuple[ActionId, ...] = tuple(map(int, listed))
-    elif listed and all(isinstance(each, str) for each in listed):
-        actions = tuple(map(str, listed))
-    else:
-        raise InputError(f"actions takes a list of integers or of strings, not {given!r:.60}.")
-    if len(np.unique(value_codes(actions))) < len(actions):
-        raise InputError("actions names an action twice.")
-    return actions
-
-
-def _checked_mean(given: Any) -> np.ndarray:
+def checked_weights(given: Any) -> np.ndarray:
     try:
         mean = np.array(given, np.float64)
     except (TypeError, ValueError):

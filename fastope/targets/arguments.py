@@ -1,7 +1,7 @@
 """From the user's arguments to targets."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,29 +10,30 @@ from fastope.logs.sources import Log, open_log
 from fastope.logs.uris import public_name
 from fastope.options.checks import names, require_distinct
 from fastope.options.evaluation import EvaluateOptions
+from fastope.policies.base import Policy
+from fastope.policies.loading import load_policy
 from fastope.storage import is_path
 from fastope.targets.base import Target
 from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
-from fastope.targets.computed import Context, Function, Policy, PolicyTarget
+from fastope.targets.computed import Function, PolicyTarget
 from fastope.targets.table import Table
 
 MAX_TARGETS = 1000
-Loader = Callable[[Any], Policy]
 
 
 def make_targets(
-    given: EvaluateOptions, defaults: Mapping[str, str], action: str, load_policy: Loader
+    given: EvaluateOptions, defaults: Mapping[str, str], action: str
 ) -> tuple[Target, ...]:
     for option, owner in (("epsilon", "target_action"), ("temperature", "target_scores")):
         if getattr(given, option) is not None and not (getattr(given, owner) or owner in defaults):
             raise InputError(
                 f"--{option} applies to --{owner.replace('_', '-')}, which is not given."
             )
-    targets = list(_targets(given, action, load_policy))
+    targets = list(_targets(given, defaults, action))
     if not targets:
         key = "target_action" if "target_action" in defaults else "target"
         fallback: dict[str, Any] = {key: defaults.get(key, key)}
-        targets = list(_targets(replace(given, **fallback), action, load_policy))
+        targets = list(_targets(replace(given, **fallback), defaults, action))
     if len(targets) > MAX_TARGETS:
         raise InputError(f"The limit is {MAX_TARGETS:,} targets in one pass.")
     require_distinct("target", [target.name for target in targets])
@@ -56,17 +57,15 @@ def _stem(item: Any) -> str:
     return os.path.basename(path).partition(".")[0]
 
 
-def _targets(given: EvaluateOptions, action: str, load_policy: Loader) -> Iterator[Target]:
-    context = names("context", given.context) or None
-    version = given.target_version
+def _targets(given: EvaluateOptions, defaults: Mapping[str, str], action: str) -> Iterator[Target]:
     listed = given.target
     for name, item in _named(listed, "policy"):
         if not isinstance(listed, Mapping):
             name = item if isinstance(item, str) else getattr(item, "__name__", name)
-        yield _target(name, item, context, None if version is None else str(version))
+        yield _target(name, item, given, defaults)
     for name, item in _named(given.target_policy, "policy"):
         policy = load_policy(item) if is_path(item) else item
-        yield _target(name, policy, context, None)
+        yield _target(name, policy, given, defaults)
     if (uniform := _count("target_uniform", given.target_uniform)) is not None:
         yield Uniform("uniform", uniform)
     for column in names("target_action", given.target_action):
@@ -80,13 +79,18 @@ def _targets(given: EvaluateOptions, action: str, load_policy: Loader) -> Iterat
         yield Table(name, _open_table(table, given.filesystem), action)
 
 
-def _target(name: str, item: Any, context: Context, version: str | None) -> Target:
+def _target(name: str, item: Any, given: EvaluateOptions, defaults: Mapping[str, str]) -> Target:
+    context, version = names("context", given.context) or None, given.target_version
     if isinstance(item, str):
         return Probabilities(name, item)
     if isinstance(item, Policy):
-        return PolicyTarget(name, item, context)
+        if given.items is not None and item.source.catalogue:
+            item = item.with_items(given.items, filesystem=given.filesystem)
+        # Only the policy's own column has the features that it scores.
+        usual = None if item.source.fields else defaults.get("candidates")
+        return PolicyTarget(name, item, context, given.candidates or usual or item.source.column)
     if callable(item):
-        return Function(name, item, context, version)
+        return Function(name, item, context, None if version is None else str(version))
     hint = " Pass its .policy." if isinstance(getattr(item, "policy", None), Policy) else ""
     raise InputError(
         f"A target is a column's name, a policy or a function, not {type(item).__name__}.{hint}"

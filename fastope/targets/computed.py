@@ -2,83 +2,64 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import Lists, frozen, matrix_lists
-from fastope.events.faults import Faults
-from fastope.events.ids import Index, value_codes
+from fastope.events.arrays import Lists, constant, frozen, matrix_lists
+from fastope.events.ids import places_in
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
+from fastope.features.inputs import Candidates
 from fastope.logs.arrays import places_within
 from fastope.logs.batch import FileId, Kind
-from fastope.logs.identity import shared_files
+from fastope.policies.base import Policy
 from fastope.targets.base import Target
 from fastope.targets.columns import Probabilities, packed
 
 Context = Sequence[str] | None
 
 
-@runtime_checkable
-class Policy(Protocol):
-    @property
-    def actions(self) -> Sequence[int | str]: ...
-
-    @property
-    def digest(self) -> str: ...
-
-    @property
-    def training_files(self) -> Sequence[FileId]: ...
-
-    @property
-    def training_digests(self) -> frozenset[int]: ...
-
-    @property
-    def knows_its_rows(self) -> bool: ...
-
-    def columns(self, context: Context) -> dict[str, Kind]: ...
-
-    def read_batch(
-        self, context: Context, faults: Faults, action: str, places: np.ndarray | None
-    ) -> tuple[np.ndarray, bool, int]:
-        """Each row's probabilities, or the one at its place; then as `Events.recognised`."""
-        ...
-
-
 class PolicyTarget(Target):
     is_costly = True
 
-    def __init__(self, name: str, policy: Policy, context: Context) -> None:
-        self.name, self.policy, self._context = name, policy, context
-        self.width = len(policy.actions)
-        self._codes = value_codes(policy.actions)
-        self._actions = Index(self._codes)
+    def __init__(self, name: str, policy: Policy, context: Context, candidates: str | None) -> None:
+        self.name, self.policy = name, policy
+        self._columns = policy.input_columns(context, candidates)
+        self.width = 1 if candidates else len(policy.actions)
 
     def columns(self) -> dict[str, Kind]:
-        return self.policy.columns(self._context)
+        return self._columns.kinds()
 
     def identity(self) -> dict[str, Any]:
+        offered = self._columns.source.column
         return {
             "kind": "policy",
             "name": self.name,
-            "wary": not self.policy.knows_its_rows,
-            "context": list(self.columns()),
+            "wary": not self.policy.history.rows_are_distinct,
+            "context": [column.name for column in self._columns.context],
             "hash": self.policy.digest,
+            **({"candidates": offered} if offered else {}),
         }
 
     def trained_on_all(self, digest: int) -> bool:
-        return digest % 2**64 in self.policy.training_digests
+        return self.policy.history.has_digest(digest)
 
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
-        return bool(files and shared_files(self.policy.training_files, files))
+        return self.policy.history.has_file(files)
 
     def read(self, events: Events) -> np.ndarray | Distribution:
+        inputs, history = self._columns.read(events.faults), self.policy.history
+        events.recognised[self.name] = history.recognise(
+            events.batch, inputs.contexts, events.options.action
+        )
+        if inputs.candidates is not None:
+            return self._among(inputs.candidates, self.policy.batch_probabilities(inputs), events)
         if events.widths is None:
-            return frozen(self._read(events, self._places(events)))
-        matrix = self._read(events, None)
+            return frozen(self.policy.probabilities_at(inputs, self._places(events)))
+        matrix = self.policy.batch_probabilities(inputs).reshape(inputs.rows, -1)
         lists = self._in_list_order(matrix, events, events.widths)
         totals = totals_of(lists)
         # Where the policy plays an action that a row does not list, no list describes it.
@@ -87,35 +68,50 @@ class PolicyTarget(Target):
             return Distribution(*lists, totals)
         return matrix_lists(matrix).at(self._places(events))
 
-    def _read(self, events: Events, places: np.ndarray | None) -> np.ndarray:
-        asked = self._context, events.faults, events.options.action, places
-        chances, trained, digest = self.policy.read_batch(*asked)
-        events.recognised[self.name] = trained, digest
-        return chances
+    def _among(
+        self, offered: Candidates, chances: np.ndarray, events: Events
+    ) -> np.ndarray | Distribution:
+        lists, column = (
+            offered.lists._replace(values=frozen(chances)),
+            str(self._columns.source.column),
+        )
+        if column == events.options.candidates or (
+            events.widths is not None
+            and np.array_equal(events.widths, offered.lengths)
+            and np.array_equal(_listed_codes(events, events.widths), offered.codes)
+        ):
+            events.place(lists.lengths, self.name)
+            return Distribution(*lists, constant(1.0, events.batch.rows))
+        places = places_in(offered.lists, events.action)
+        events.faults.flag(
+            places < 0, events.options.action, f"That is not in the row's {column!r}."
+        )
+        return lists.at(places)
 
     def _places(self, events: Events) -> np.ndarray:
         """Of the logged actions among the policy's, or outside them."""
         if not self._are_places():
-            return self._actions.find(events.action)
+            return self.policy.action_index.find(events.action)
         return events.action - 1 if events.options.one_based else events.action
 
     def _are_places(self) -> bool:
-        return np.array_equal(self._codes, np.arange(self.width))
+        return np.array_equal(self.policy.action_codes, np.arange(self.width))
 
     def _in_list_order(self, matrix: np.ndarray, events: Events, widths: np.ndarray) -> Lists:
-        if not events.candidates and self._are_places() and (widths == self.width).all():
+        if self._are_places() and (widths == self.width).all():
             return matrix_lists(matrix)
+        codes = places_within(widths) if self._are_places() else _listed_codes(events, widths)
+        places = self.policy.action_index.find(codes)
         rows = np.repeat(np.arange(widths.size), widths)
-        codes = places_within(widths)
-        if events.candidates:
-            codes = events.candidates.values[events.candidates.starts[rows] + codes]
-        elif not self._are_places():
-            codes += events.options.one_based
-        return packed(self._chances(matrix, rows, codes), widths)
+        return packed(np.where(places < 0, 0.0, matrix[rows, places]), widths)
 
-    def _chances(self, matrix: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        places = self._actions.find(codes)
-        return np.where(places < 0, 0.0, matrix[rows, places])
+
+def _listed_codes(events: Events, widths: np.ndarray) -> np.ndarray:
+    """The ids that the rows' lists run over, laid end to end."""
+    places = places_within(widths)
+    if not events.candidates:
+        return places + events.options.one_based
+    return events.candidates.values[events.candidates.starts.repeat(widths) + places]
 
 
 @dataclass

@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import binom
 
 import fastope
-from fastope.folds.assignment import FoldAssigner, Role
+from fastope.folds.assignment import FoldAssigner
+from fastope.learning.dataset import Role
 from fastope.learning.objectives import BOUNDS
 from tests.learning import oracle
 
@@ -54,6 +55,7 @@ def held_out(monkeypatch):
     rows, assigned = set(), FoldAssigner.assign
 
     def watched(self, part):
+        rows.clear()  # of any earlier pass over this one split
         for each in assigned(self, part):
             rows.update(each.first + each.subset(Role.HOLDOUT).rows)
             yield each
@@ -71,9 +73,14 @@ def test_the_holdout_shapes_nothing_and_alone_gives_the_certificate(held_out):
     report = fastope.evaluate(rows, delta=0.1).to_dict()["targets"]["target"]
     assert fit.certified == pytest.approx(report["interval"][0])
     assert fit.certified_lift == pytest.approx(report["lift"]["interval"][0])
-    other["context"], other["action"] = other["context"] * 100, other["action"] + 2
-    for name, values in log.items():
-        values[held] = other[name][held]
+    other["action"] += 2
+    for name in ("action", "propensity", "reward"):
+        log[name][held] = other[name][held]
+    assert fastope.learn(log, **options).policy.digest == fit.policy.digest
+    # Where contexts decide no role, the held-out ones shape nothing either.
+    log["id"], options["cluster"] = np.arange(3000), "id"
+    fit, held = fastope.learn(log, **options), held_out()
+    log["context"][held], log["user"][held] = 100 * other["context"][held], 1000
     assert fastope.learn(log, **options).policy.digest == fit.policy.digest
 
 
@@ -146,9 +153,9 @@ def test_counts_give_the_bound_of_the_repeated_rows():
     repeated = {name: values.repeat(count, axis=0) for name, values in log.items()}
     options = {"prior": PRIOR, "certificate": "pac-bayes", "objective": "smoothed"}
     counted = fastope.learn(log | {"n": count}, count="n", **options)
-    assert counted.certified == pytest.approx(
-        fastope.learn(repeated, **options).certified, abs=1e-4
-    )
+    copied = fastope.learn(repeated, **options)
+    assert counted.to_dict()["bound"] == pytest.approx(copied.to_dict()["bound"], abs=1e-4)
+    assert counted.certified > 0
 
 
 @pytest.mark.parametrize("certificate", ["holdout", "pac-bayes"])
@@ -193,7 +200,7 @@ def test_a_prior_of_few_contexts_is_known_in_any_order_or_else_doubted():
 def test_a_reordered_part_of_a_priors_rows_is_found_over_many_small_batches(monkeypatch):
     log = distinct(oracle.make_log(3000), 0)
     prior = fastope.learn(log).policy
-    monkeypatch.setattr(type(prior), "recognise", lambda *_: (False, 0))
+    monkeypatch.setattr(type(prior.history), "recognise", lambda *_: (False, 0))
     part = picked(log, np.random.default_rng(0).permutation(3000)[:500])
     assert "prior was fitted" in str(fastope.learn(part, prior=prior))
 

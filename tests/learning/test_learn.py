@@ -28,7 +28,7 @@ def table_of(log):
 @pytest.mark.parametrize("objective", ["advantage", *BOUNDS])
 def test_every_policy_and_objective_beats_the_logger(policy, objective):
     fit = fastope.learn(
-        oracle.make_log(9000, full=True), policy=policy, objective=objective, holdout=0.5
+        oracle.make_log(9000, full=True), policy=policy, objective=objective, holdout=0.5, explore=0
     )
     value = oracle.true_value(fit.policy)
     assert fit.policy.family == policy
@@ -53,7 +53,7 @@ def test_a_cost_is_certified_in_its_own_units(certificate):
 
 def test_an_open_range_gets_what_can_be_certified():
     log = LOG | {"reward": LOG["reward"] * 1e6}
-    half, whole = (fastope.learn(log, range=(low, np.inf)) for low in (0, -np.inf))
+    half, whole = (fastope.learn(log, range=(low, np.inf), explore=0) for low in (0, -np.inf))
     assert 0.5e6 < half.certified < 1e6 * oracle.true_value(half.policy)
     assert (half.certified_lift, whole.certified) == (None, None)
     assert oracle.true_value(whole.policy) > BEST - 0.02
@@ -82,7 +82,7 @@ MIXED = ["income", "tiny", "member", "shop", "constant"]
 def test_plain_columns_of_any_scale_and_named_actions():
     (log, _), (fresh, best) = mixed(6000), mixed(2000, 1)
     log["income"][5] = 1e30
-    policy = fastope.learn(log, context=MIXED).policy
+    policy = fastope.learn(log, context=MIXED, explore=0).policy
     assert policy.actions == ("call", "mail", "wait")
     assert {"shop=007", "member", "intercept"} < set(policy.feature_names)
     assert policy.probabilities(fresh)[np.arange(2000), best].mean() > 0.93
@@ -113,7 +113,7 @@ def test_a_stray_word_among_numbers_is_an_error_not_a_category(tmp_path):
 @pytest.mark.parametrize("context", [[], "zeros"])
 def test_without_a_telling_context_it_learns_the_best_action(context):
     log = LOG | {"zeros": np.zeros((4000, 2)), "reward": LOG["action"] == 2}
-    assert fastope.learn(log, context=context).policy.probabilities(log)[:, 2].min() > 0.99
+    assert fastope.learn(log, context=context).policy.probabilities(log)[:, 2].min() > 0.96
 
 
 def test_candidates_in_any_order_and_one_based_actions_are_the_same_log():
@@ -153,7 +153,7 @@ def test_threads_and_the_memory_budget_change_no_bit(files, options, monkeypatch
 
 def test_a_large_log_is_tuned_on_a_part_and_then_fitted_whole(monkeypatch):
     monkeypatch.setattr("fastope.learning.setup.TUNING_ROWS", 500)
-    fit = fastope.learn(oracle.make_log(30_000))
+    fit = fastope.learn(oracle.make_log(30_000), explore=0)
     assert oracle.true_value(fit.policy) > BEST - 0.005
 
 
@@ -174,7 +174,7 @@ def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
     batches, tune = table_of(LOG).to_batches(), learner.tune
 
     def grow(setup):
-        setup.parts.parts[0].split.pieces.append(setup.parts.parts[0].split.pieces[0])
+        setup.log.numbered[0].split.pieces.append(setup.log.numbered[0].split.pieces[0])
         return tune(setup)
 
     monkeypatch.setattr(learner, "tune", grow)

@@ -15,7 +15,9 @@ LOG = oracle.make_log(3000, full=True)
 
 
 def certify(log=LOG, **options):
-    return fastope.learn(log, **{"prior": PRIOR, "certificate": "pac-bayes"} | options)
+    return fastope.learn(
+        log, **{"prior": PRIOR, "certificate": "pac-bayes", "explore": 0} | options
+    )
 
 
 @pytest.fixture(scope="module")

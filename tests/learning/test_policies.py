@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 import fastope
 from fastope import GaussianPolicy, InputError, MixedLogitPolicy, SoftmaxPolicy
-from fastope.policies import linear as policies
+from fastope.features import inputs
 from fastope.policies.fingerprint import HashedColumns
 from fastope.policies.noise import RELATIVE_ERROR, SMALLEST
 from tests.learning import oracle
@@ -103,6 +103,7 @@ def test_a_learned_policy_is_evaluated_by_its_formula(family):
         expected = softmax(features @ policy.mean.T, axis=1)
     else:
         expected = GaussianPolicy(policy.mean, policy.sigma).probabilities(features)
+    expected = 0.95 * expected + 0.05 / 4
     np.testing.assert_allclose(policy.probabilities(log), expected, rtol=1e-9)
     log["action"][::7] = np.resize([-1, 4, 2**40], 8572)  # which the policy never plays
     chances = (expected * (log["action"][:, None] == np.arange(4))).sum(axis=1)
@@ -114,7 +115,7 @@ def test_a_learned_policy_is_evaluated_by_its_formula(family):
 def test_a_batch_is_read_and_hashed_once_however_many_logs_a_policy_remembers(monkeypatch):
     prior = fastope.learn(oracle.make_log(500)).policy
     policy, calls = fastope.learn(oracle.make_log(500, 1), prior=prior).policy, []
-    for home, name in [(policies, "read_contexts"), (HashedColumns, "hashes")]:
+    for home, name in [(inputs, "read_contexts"), (HashedColumns, "hashes")]:
         real = getattr(home, name)
         monkeypatch.setattr(home, name, lambda *a, real=real: calls.append(real) or real(*a))
     targets = {"learned": policy, "plain": SoftmaxPolicy(oracle.HABIT)}

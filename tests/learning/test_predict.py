@@ -16,7 +16,10 @@ TABLE = pa.table({"id": np.arange(40_000), "context": CONTEXTS.tolist()})
 
 
 def test_actions_are_drawn_with_their_propensities():
-    found, expected = fastope.predict(POLICY, CONTEXTS).to_pydict(), POLICY.probabilities(CONTEXTS)
+    found, expected = (
+        fastope.predict(POLICY, CONTEXTS, seed=0).to_pydict(),
+        POLICY.probabilities(CONTEXTS),
+    )
     places = np.array([POLICY.actions.index(action) for action in found["action"]])
     np.testing.assert_allclose(found["probabilities"], expected, rtol=1e-12)
     np.testing.assert_allclose(found["propensity"], expected[np.arange(40_000), places], rtol=1e-12)
@@ -29,8 +32,9 @@ def test_the_seed_alone_decides_the_draws():
     def actions(source, **options):
         return fastope.predict(POLICY, source, **options)["action"].to_pylist()
 
-    assert actions(TABLE, threads=1) == actions(iter(TABLE.to_batches(17_001)), threads=3)
-    assert actions(TABLE) != actions(TABLE, seed=1)
+    batches = iter(TABLE.to_batches(17_001))
+    assert actions(TABLE, threads=1, seed=0) == actions(batches, threads=3, seed=0)
+    assert actions(TABLE, seed=0) != actions(TABLE, seed=1)
 
 
 def test_a_bad_row_is_refused_or_keeps_its_place():
@@ -78,7 +82,7 @@ def test_named_labels_are_logged_uniformly_and_can_be_learned():
     log = fastope.bandit_log(oracle.POPULATION, labels)
     assert (log["propensity"] == 0.5).all()
     policy = fastope.learn(log, candidates="candidates").policy
-    assert np.mean(fastope.predict(policy, log)["action"].to_numpy() == labels) > 0.9
+    assert np.mean(fastope.predict(policy, log, seed=0)["action"].to_numpy() == labels) > 0.9
     with pytest.raises(InputError, match="none of the logger's actions"):
         fastope.bandit_log(oracle.POPULATION, labels, POLICY)
 

@@ -1,0 +1,156 @@
+"""A catalogue: the ids of items, and their features."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.faults import Faults
+from fastope.events.ids import Index, id_codes, ids
+from fastope.features.columns import (
+    Contexts,
+    FeatureColumn,
+    describe,
+    kinds,
+    labels_of,
+    read_contexts,
+)
+from fastope.features.encoding import commonest
+from fastope.logs.arrays import to_arrow
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.fields import leaves
+from fastope.logs.log import Log
+from fastope.logs.names import plain_name
+from fastope.logs.sources import open_log
+
+MAX_ITEMS = 2_000_000
+MAX_ITEM_VALUES = 120_000_000  # as float64, what a saved policy can hold
+_LABELLED = 5000  # categories in a column
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    ids: pa.Array  # int64 or string
+    columns: tuple[FeatureColumn, ...]
+    values: Contexts
+    labels: Mapping[int, str] = field(default_factory=dict)  # of the commonest categories
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return id_codes(self.ids, "items")
+
+    def find(self, codes: np.ndarray) -> np.ndarray:
+        """The row of each id's code, or −1."""
+        return self._index.find(codes)
+
+    def updated(self, other: "Catalogue") -> "Catalogue":
+        """With the other's items added, in place of any that have the same ids."""
+        found = self.find(other.codes)
+        _require_size(len(self) + int((found < 0).sum()), self.columns)
+        rows = np.append(np.arange(len(self)), len(self) + np.flatnonzero(found < 0))
+        rows[found[found >= 0]] = len(self) + np.flatnonzero(found >= 0)
+        values = [
+            np.concatenate(pair)[rows] for pair in zip(self.values, other.values, strict=True)
+        ]
+        return replace(self, ids=_joined([self.ids, other.ids]).take(to_arrow(rows)), values=values)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.codes)
+
+
+def load_catalogue(
+    source: Any,
+    action: str,
+    *,
+    categorical: Collection[str] = (),
+    columns: Sequence[FeatureColumn] | None = None,
+    filesystem: Any = None,
+) -> Catalogue:
+    """From a file or frame. Ids are in the column named `action`, or else in the first.
+
+    The features are all the other columns, unless `columns` says which to read.
+    """
+    if isinstance(source, Catalogue):
+        return source
+    log = open_log(source, filesystem=filesystem)
+    batches = _batches(log, Request({}, everything=True), first_only=log.repeatable)
+    names = list(batches[0].columns)
+    id_name = next((name for name in names if plain_name(name) == plain_name(action)), names[0])
+    if log.repeatable and columns is None:  # a struct stands for its fields
+        names = [leaf for name in names for leaf in leaves(name, batches[0].columns[name])]
+        batches = _batches(log, Request(dict.fromkeys(names, Kind.ANY)), first_only=True)
+    if columns is None:
+        columns = describe(batches[0], [name for name in names if name != id_name], categorical)
+    if log.repeatable:  # now that the ids are known, a text file gives "007" for them and not 7
+        batches = _batches(log, Request({id_name: Kind.ID} | kinds(columns)))
+    elif missing := [column.name for column in columns if column.name not in names]:
+        raise InputError(f"The items have no column {missing[0]!r}.")
+    _require_size(sum(batch.rows for batch in batches), columns)
+    pieces = [read_contexts(columns, Faults(batch)) for batch in batches]
+    catalogue = Catalogue(
+        _joined([_plain_ids(batch, id_name) for batch in batches]),
+        tuple(columns),
+        [np.concatenate(each) for each in zip(*pieces, strict=True)],
+        _labels(columns, batches, pieces),
+    )
+    repeated = np.flatnonzero(catalogue.find(catalogue.codes) != np.arange(len(catalogue)))
+    if repeated.size:
+        twice = catalogue.ids[int(repeated[0])].as_py()
+        raise InputError(
+            f"The item {twice!r} stands twice in column {id_name!r} of the items. Ids are taken "
+            f"from the column named {action!r}, or else from the first."
+        )
+    return catalogue
+
+
+def _batches(log: Log, request: Request, first_only: bool = False) -> list[Batch]:
+    batches, rows = [], 0
+    for batch in log.batches(request):
+        batches += [batch] * bool(batch.rows)
+        _require_size(rows := rows + batch.rows, ())
+        if rows and first_only:
+            break
+    if not batches:
+        raise InputError(f"There are no items in {log.name}.")
+    return batches
+
+
+def _plain_ids(batch: Batch, name: str) -> pa.Array:
+    """Integers where the ids are whole numbers, and otherwise text."""
+    array, codes = batch.columns[name], to_arrow(ids(name, Faults(batch)))
+    text = array.cast(pa.string())
+    is_typed_text = "string" in str(array.type) and name not in batch.untyped
+    return codes if not is_typed_text and codes.cast(pa.string()).equals(text) else text
+
+
+def _joined(arrays: list[pa.Array]) -> pa.Array:
+    same = len({array.type for array in arrays}) == 1
+    return pa.concat_arrays(arrays if same else [array.cast(pa.string()) for array in arrays])
+
+
+def _labels(
+    columns: Sequence[FeatureColumn], batches: list[Batch], pieces: list[Contexts]
+) -> dict[int, str]:
+    labels: dict[int, str] = {}
+    for batch, piece in zip(batches, pieces, strict=True):
+        for column, codes in zip(columns, piece, strict=True):
+            if column.is_category:
+                rows = np.flatnonzero(Index(commonest(codes, _LABELLED, 1)).find(codes) >= 0)
+                labels |= labels_of(batch.columns[column.name], codes, rows)
+    return labels
+
+
+def _require_size(items: int, columns: Sequence[FeatureColumn]) -> None:
+    if items > MAX_ITEMS or items * sum(column.width for column in columns) > MAX_ITEM_VALUES:
+        raise InputError(
+            f"There are too many items. The limits are {MAX_ITEMS:,} items, and "
+            f"{MAX_ITEM_VALUES:,} for items times features."
+        )

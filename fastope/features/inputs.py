@@ -1,0 +1,170 @@
+"""What is known before a choice: each row's context, and the candidates that it offers."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fastope.errors import InputError
+from fastope.events.arrays import Lists, frozen, list_parts
+from fastope.events.faults import SKIP_HINT, Faults
+from fastope.events.ids import NULL_CODE, id_codes, split_ids
+from fastope.features.catalogue import Catalogue
+from fastope.features.columns import Contexts, FeatureColumn, describe, kinds, read_contexts
+from fastope.kernels.ids import mark_repeats
+from fastope.logs.arrays import places_within, to_arrow
+from fastope.logs.batch import Batch, Kind
+
+
+class Candidates(NamedTuple):
+    """Lists laid end to end: row i offers the entries from `offsets[i]` up to `offsets[i + 1]`."""
+
+    offsets: np.ndarray
+    codes: np.ndarray  # of the entries' ids
+    # Entry e has the features `part[item_rows[e]]` for each part of `items`, which may be none.
+    items: Contexts
+    item_rows: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def lists(self) -> Lists:
+        offsets = frozen(self.offsets, np.int64)
+        return Lists(frozen(self.codes, np.int64), offsets[:-1], offsets[1:])
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+
+    def take(self, rows: np.ndarray) -> "Candidates":
+        """Some rows. The result holds no more items than it has entries."""
+        lengths = self.offsets[rows + 1] - self.offsets[rows]
+        entries = np.repeat(self.offsets[rows], lengths) + places_within(lengths)
+        return self.take_entries(entries)._replace(offsets=np.append(0, lengths.cumsum()))
+
+    def take_entries(self, entries: np.ndarray) -> "Candidates":
+        """Each of these entries as a row of its own."""
+        items, item_rows = self.items, self.item_rows[entries]
+        if items and len(items[0]) > len(entries):
+            items, item_rows = [part[item_rows] for part in items], np.arange(len(entries))
+        return Candidates(np.arange(len(entries) + 1), self.codes[entries], items, item_rows)
+
+
+class Inputs(NamedTuple):
+    rows: int
+    contexts: Contexts
+    candidates: Candidates | None = None  # None where every action is offered
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        offered = None if self.candidates is None else self.candidates.take(rows)
+        return Inputs(len(rows), [part.take(rows, axis=0) for part in self.contexts], offered)
+
+
+@dataclass(frozen=True)
+class CandidateSource:
+    """Where candidates and their features come from."""
+
+    column: str | None = None  # of lists of ids, or of structs
+    id_name: str = "action"  # the id's field in a struct, or its column in a catalogue
+    fields: tuple[FeatureColumn, ...] = ()  # of the structs
+    catalogue: Catalogue | None = None
+
+    @property
+    def has_items(self) -> bool:
+        return bool(self.catalogue or self.fields)
+
+    @property
+    def item_columns(self) -> tuple[FeatureColumn, ...]:
+        return (*(self.catalogue.columns if self.catalogue else ()), *self.fields)
+
+    def entries(self, faults: Faults) -> tuple[np.ndarray, pa.Array, dict[str, pa.Array]]:
+        """The column's offsets, its ids, and the other fields of its structs."""
+        assert self.column is not None
+        values, starts, stops = list_parts(self.column, faults)
+        lengths = stops - starts
+        if (starts[1:] != stops[:-1]).any():
+            values = values.take(to_arrow(np.repeat(starts, lengths) + places_within(lengths)))
+        return np.append(0, lengths.cumsum()), *split_ids(values, self.id_name)
+
+    def describe_fields(self, batch: Batch, categorical: Collection[str]) -> list[FeatureColumn]:
+        offsets, _, fields = self.entries(Faults(batch))
+        return describe(self._entry_batch(batch, offsets, fields), list(fields), categorical)
+
+    def read(self, faults: Faults) -> Candidates:
+        offsets, ids, fields = self.entries(faults)
+        name, repeats = str(self.column), np.empty(faults.batch.rows, bool)
+        codes = id_codes(ids, name)
+        lists = Lists(codes, offsets[:-1], offsets[1:])
+        mark_repeats(codes, offsets, repeats)
+        unusable = repeats | (lists.lengths == 0) | lists.rows_with(codes == NULL_CODE)
+        faults.flag(unusable, name, f"Candidates are one or more distinct ids. {SKIP_HINT}")
+        item_rows = self.catalogue.find(codes) if self.catalogue else np.arange(len(codes))
+        faults.flag(
+            lists.rows_with(item_rows < 0),
+            name,
+            lambda row: (
+                f"The item {ids[offsets[row] + item_rows[offsets[row] :].argmin()]} is not among "
+                f"the items. Add it with --items. {SKIP_HINT}"
+            ),
+        )
+        own = self._read_fields(faults, lists, offsets, fields) if self.fields else []
+        return self.candidates(offsets, codes, np.maximum(item_rows, 0), own)
+
+    def candidates(
+        self, offsets: np.ndarray, codes: np.ndarray, item_rows: np.ndarray, own: Contexts
+    ) -> Candidates:
+        """From the entries' rows in the catalogue, and their own fields."""
+        items = self.catalogue.values if self.catalogue else []
+        if own:
+            items, item_rows = [*(part[item_rows] for part in items), *own], np.arange(len(codes))
+        return Candidates(offsets, codes, items, item_rows)
+
+    def every(self, codes: np.ndarray, rows: int) -> Candidates:
+        """Every row offers all these ids, which are the catalogue's if there is one."""
+        places = np.tile(np.arange(len(codes)), rows)
+        return self.candidates(np.arange(rows + 1) * len(codes), codes[places], places, [])
+
+    def _read_fields(
+        self, faults: Faults, lists: Lists, offsets: np.ndarray, fields: dict[str, pa.Array]
+    ) -> Contexts:
+        if not offsets[-1]:
+            return [np.zeros(0 if c.is_category else (0, c.width), int) for c in self.fields]
+        if missing := [column.name for column in self.fields if column.name not in fields]:
+            raise InputError(
+                f"{faults.batch.locate(0)}: the candidates in {self.column!r} must be structs "
+                f"with the field {missing[0]!r}, which the policy scores."
+            )
+        entries = self._entry_batch(faults.batch, offsets, fields)
+        inner = Faults(entries, "skip" if faults.skipping else "error")
+        values = read_contexts(self.fields, inner)
+        if inner.bad is not None:
+            cause = "A candidate's features must be finite numbers, in lists of one length."
+            faults.flag(lists.rows_with(inner.bad), str(self.column), cause)
+        return values
+
+    def _entry_batch(self, batch: Batch, offsets: np.ndarray, fields: dict[str, pa.Array]) -> Batch:
+        def locate(entry: int) -> str:
+            row = int(np.searchsorted(offsets, entry, "right")) - 1
+            return f"{batch.locate(row)}, candidate {entry - offsets[row] + 1} of {self.column!r}"
+
+        return Batch(fields, int(offsets[-1]), locate)
+
+
+@dataclass(frozen=True)
+class InputColumns:
+    context: tuple[FeatureColumn, ...]
+    source: CandidateSource = CandidateSource()
+
+    def kinds(self) -> dict[str, Kind]:
+        return kinds(self.context) | ({self.source.column: Kind.ID} if self.source.column else {})
+
+    def read(self, faults: Faults) -> Inputs:
+        """A bad row is marked in `faults`, and holds harmless values."""
+        contexts = read_contexts(self.context, faults)
+        offered = self.source.read(faults) if self.source.column else None
+        return Inputs(faults.batch.rows, contexts, offered)

@@ -1,0 +1,98 @@
+"""Contexts that recur, and whether their rows are independent draws or copies.
+
+The test for copies bets that a row's action repeats one already logged in its context. After N
+such rows, of which m had this row's action, the bet pays (c + m/p)/(c + N). If the action was
+drawn afresh with the propensity p, that has a mean of at most 1, whatever the logger.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastope.events.ids import Index, hashed
+from fastope.events.reading import Events
+from fastope.folds.draws import Purpose, uniforms
+
+_COMMON_FROM = 5  # rows in the sample
+_SAMPLED_ROWS, _TESTED_ROWS, _TESTED_COMMON = 2**18, 2**14, 2**10
+_CONCENTRATIONS = (0.1, 0.5, 3.0, 15.0, 100.0, 1000.0)  # c, over the context's number of rows
+_FALSE_ALARM = 1e-4
+_NONE = np.empty(0, np.int64)
+
+
+class Cells(NamedTuple):
+    """For each pair of a context and an action: its number of rows, and their top propensity."""
+
+    contexts: np.ndarray = _NONE
+    actions: np.ndarray = _NONE
+    counts: np.ndarray = np.empty(0)
+    propensities: np.ndarray = np.empty(0)
+
+    def merge(self, other: "Cells") -> "Cells":
+        both = Cells(*map(np.concatenate, zip(self, other, strict=True)))
+        keys, cells = np.unique(hashed(both[:2], len(both.counts)), return_inverse=True)
+        one, top = np.empty(len(keys), np.int64), np.zeros(len(keys))
+        one[cells] = np.arange(len(cells))
+        np.maximum.at(top, cells, both.propensities)
+        return Cells(both.contexts[one], both.actions[one], np.bincount(cells, both.counts), top)
+
+    def show_copies(self, among: np.ndarray) -> bool:
+        """Whether the cells in this mask are too full for independent draws."""
+        from scipy.special import gammaln
+
+        _, contexts = np.unique(self.contexts[among], return_inverse=True)
+        counts, p = self.counts[among], self.propensities[among]
+        rows = np.bincount(contexts, counts)
+        total = np.bincount(contexts, p)[contexts]
+        p = np.where(total > 0.99, p / np.minimum(total, 1), p)  # so that 0.333 means a third
+        recurring = rows[contexts] > 1
+        counts, p, own, rows = (
+            counts[recurring],
+            p[recurring],
+            rows[contexts][recurring],
+            rows[rows > 1],
+        )
+        log_wealth = max(
+            (gammaln(c * own * p + counts) - gammaln(c * own * p) - counts * np.log(p)).sum()
+            - (gammaln(c * rows + rows) - gammaln(c * rows)).sum()
+            for c in _CONCENTRATIONS
+        )
+        return bool(log_wealth > math.log(len(_CONCENTRATIONS) / _FALSE_ALARM))
+
+
+class Repeats:
+    """Gathered over the batches of a log, from their `context_hashes`."""
+
+    def __init__(self) -> None:
+        self._sample: list[np.ndarray] = []
+        self._cells = Cells()
+
+    def add(
+        self, hashes: np.ndarray, events: Events, first: int, rows: int, common: np.ndarray | None
+    ) -> None:
+        """The batch starts at row `first` of `rows`. Contexts in `common` are tested as well."""
+        draws = uniforms(Purpose.REPEATS, 0, first + np.arange(len(hashes)))
+        self._sample.append(hashes[draws < _SAMPLED_ROWS / rows])
+        tested = hashes < int(min(_TESTED_ROWS / rows, 1) * (2**63 - 1024))
+        if common is not None and common.size:
+            tested |= Index(common[:_TESTED_COMMON]).find(hashes) >= 0
+        some, bad = np.flatnonzero(tested), events.faults.bad
+        p = events.propensity[some] if bad is None else np.where(bad, 1.0, events.propensity)[some]
+        cells = Cells(hashes[some], events.action[some], np.ones(len(some)), p)
+        self._cells = self._cells.merge(cells)
+
+    def merge(self, other: "Repeats") -> "Repeats":
+        self._sample += other._sample
+        self._cells = self._cells.merge(other._cells)
+        return self
+
+    def common(self) -> np.ndarray:
+        hashes, counts = np.unique(np.concatenate([_NONE, *self._sample]), return_counts=True)
+        return hashes[counts >= _COMMON_FROM]
+
+    def copies(self, common: np.ndarray | None) -> tuple[bool, bool]:
+        """Whether there evidently are copies among rows that share a fold, and among the rest."""
+        contexts = self._cells.contexts
+        apart = np.ones(len(contexts), bool) if common is None else np.isin(contexts, common)
+        return self._cells.show_copies(~apart), self._cells.show_copies(apart)
