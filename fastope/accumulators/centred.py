@@ -1,6 +1,6 @@
 """Sums for the centred terms of `stats.centred`, and for a metric under any cap."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,39 @@ if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms, RowTerms
     from fastope.summary.settings import Settings
 
-CLIPS = 20  # ρ may be clipped at 1, 2, 4, …
-LOWEST_OCTAVE, HIGHEST_OCTAVE = -3, CLIPS  # of ρ; the end cells hold all that lies beyond
-REWARD_OCTAVES = -26, 53
+
+class Grid(NamedTuple):
+    """Bins by sign and size. Step 0 ends at 1, and the end steps hold all that lies beyond."""
+
+    split: int  # 1 for two steps in an octave, which end at 1, 1.5, 2, 3, 4, 6, …
+    lowest: int
+    highest: int
+
+    @property
+    def size(self) -> int:
+        return 2 * (self.highest - self.lowest + 1)
+
+    def edges(self, steps: np.ndarray) -> np.ndarray:
+        return 2.0 ** (steps >> self.split) * (1 + (steps & self.split) / 2)
+
+    def bins(self, values: np.ndarray, outer: np.ndarray | None = None) -> np.ndarray:
+        """With `outer` bins, those are divided further, in place."""
+        if outer is None:
+            outer = pooled(values.size, np.int64)
+            outer[:] = 0
+        kernels.centred.append_digit(values, *self, outer)
+        return outer
+
+    def outer_edges(self, bins: np.ndarray) -> np.ndarray:
+        """With their signs."""
+        steps, negative = np.divmod(bins % self.size, 2)
+        steps += self.lowest
+        return np.where(steps < self.highest, self.edges(steps), 1e101) * (1 - 2 * negative)
+
+
+# For ρ; for ρ within each of the metric's octaves; and for those.
+FINE, COARSE, REWARD_OCTAVES = Grid(1, -4, 40), Grid(0, 0, 20), Grid(0, -26, 53)
+CLIPS = FINE.edges(np.arange(FINE.highest))
 CAP_BUCKETS = 32
 # A model's predictions may leave the range by this share of its width.
 PREDICTION_SLACK = 0.25
@@ -25,7 +55,7 @@ _CHANNELS = "value", "value squared", "lift", "lift squared"
 
 
 class CentredProducts(Accumulator):
-    """Products of ρ and the gain, by ρ's octave. For a value ρ is the weight itself."""
+    """Products of ρ and the gain, by ρ's bin. For a value, ρ is w but the bin is that of w − 1."""
 
     name = "centred_products"
     cells = Cells(*_CHANNELS)
@@ -38,9 +68,9 @@ class CentredProducts(Accumulator):
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             if rows.metric.bounded and (rows.distributions or self.settings.max_weight):
                 gain = _scaled(rows.reward, rows.metric.origin, rows.metric.unit)
-                for name, rho in ("value", rows.weight), ("lift", _difference(rows, baseline)):
-                    terms = _octaves(rho, LOWEST_OCTAVE, HIGHEST_OCTAVE), rho, gain, None
-                    _sketch(sketcher, pair, name, _weights(rows, self.settings), *terms)
+                weights = _weights(rows, self.settings)
+                for name, (bins, rho) in _binned(rows, baseline).items():
+                    _sketch(sketcher, pair, name, weights, bins, rho, gain, None)
         return sketcher.sums()
 
 
@@ -65,14 +95,11 @@ class ModelProducts(Accumulator):
             predicted = rows.reward - rows.error
             usual = baseline.expected if baseline else rows.logger_expected
             # The prediction for the logged action has the logger's expectation as its mean.
-            lift = _scaled(rows.expected, predicted if usual is None else usual, metric.unit)
-            error = _scaled(rows.error, 0.0, metric.unit)
-            for name, rho, direct in (
-                ("value", rows.weight, _scaled(rows.expected, metric.origin, metric.unit)),
-                ("lift", _difference(rows, baseline), lift),
-            ):
-                terms = _octaves(rho, LOWEST_OCTAVE, HIGHEST_OCTAVE), rho, error, direct
-                _sketch(sketcher, pair, name, _weights(rows, self.settings), *terms)
+            against = {"value": metric.origin, "lift": predicted if usual is None else usual}
+            error, weights = _scaled(rows.error, 0.0, metric.unit), _weights(rows, self.settings)
+            for name, (bins, rho) in _binned(rows, baseline).items():
+                direct = _scaled(rows.expected, against[name], metric.unit)
+                _sketch(sketcher, pair, name, weights, bins, rho, error, direct)
             middle, starts = metric.origin + metric.unit / 2, batch.starts[:-1]
             for values in predicted, rows.expected:
                 ends = [extreme.reduceat(values, starts) for extreme in (np.minimum, np.maximum)]
@@ -82,13 +109,13 @@ class ModelProducts(Accumulator):
 
 
 class ClippedMass(Accumulator):
-    """On a full log, the probability that each clip removes: from the target, and from what it
-    plays more and less than the baseline.
+    """On a full log, the probability that each clip removes: from what the target plays more than
+    the logger, and from what it plays more and less than a baseline target.
     """
 
     name = "clipped_mass"
     totals = Totals(
-        *(f"{part} {clip}" for part in ("played", "gained", "lost") for clip in range(CLIPS)),
+        *(f"{part} {clip}" for part in ("played", "gained", "lost") for clip in range(CLIPS.size)),
         "events",
         scope=EACH_TARGET,
     )
@@ -105,15 +132,15 @@ class ClippedMass(Accumulator):
             if not rows.distributions:
                 continue
             logger, target = map(tuple, rows.distributions)
-            parts: list[tuple[object, object]] = [(target, None)]
+            parts: list[tuple[object, object, np.ndarray]] = [(target, None, CLIPS + 1)]
             if baseline and baseline.distributions:
                 other = tuple(baseline.distributions[1])
-                parts += (target, other), (other, target)
+                parts += (target, other, CLIPS), (other, target, CLIPS)
             weights = _weights(rows, self.settings)[0]
-            for part, policies in enumerate(parts):
-                masses = np.zeros((batch.segments, CLIPS))
-                kernels.centred.clipped_mass(batch.starts, logger, *policies, weights, masses)
-                totals[:, place, part * CLIPS : (part + 1) * CLIPS] = masses
+            masses = np.zeros((3, batch.segments, CLIPS.size))
+            for (*policies, taus), out in zip(parts, masses, strict=False):
+                kernels.centred.clipped_mass(batch.starts, logger, *policies, weights, taus, out)
+            totals[:, place, :-1] = np.hstack(list(masses))
             counts = rows.row_weights
             totals[:, place, -1] = batch.total(counts[0]) if counts else np.diff(batch.starts)
         return {self.totals: totals}
@@ -136,7 +163,7 @@ class CapProducts(Accumulator):
             if rows.metric.bounded:
                 continue
             distance = _scaled(rows.reward, rows.metric.anchor, 1.0)
-            weights, bins = _weights(rows, self.settings), _octaves(distance, *REWARD_OCTAVES)
+            weights, bins = _weights(rows, self.settings), REWARD_OCTAVES.bins(distance)
             if self.takes_skipped_rows:  # with a weight of 0, and the largest sampling weight
                 name, rho = "skipped", constant(-1.0, distance.size)
                 weights = [rows.row_weights and rows.row_weights[0]]
@@ -145,8 +172,7 @@ class CapProducts(Accumulator):
             if rows.cluster is not None and name == "lift":
                 buckets = bins * CAP_BUCKETS + (rows.cluster & CAP_BUCKETS - 1).astype(np.int64)
                 _sketch(sketcher, pair, "buckets", weights[:1], buckets, rho, distance, None)
-            kernels.centred.append_octaves(rho, 0, HIGHEST_OCTAVE, bins)
-            _sketch(sketcher, pair, name, weights, bins, rho, distance, None)
+            _sketch(sketcher, pair, name, weights, COARSE.bins(rho, bins), rho, distance, None)
         return sketcher.sums()
 
 
@@ -166,11 +192,12 @@ def _scaled(values: np.ndarray, origin: np.ndarray | float, unit: float) -> np.n
     return frozen(scaled)
 
 
-def _octaves(values: np.ndarray, lowest: int, highest: int) -> np.ndarray:
-    bins = pooled(values.size, np.int64)
-    bins[:] = 0
-    kernels.centred.append_octaves(values, lowest, highest, bins)
-    return bins
+def _binned(rows: "RowTerms", baseline: "RowTerms | None") -> dict[str, tuple[np.ndarray, ...]]:
+    """Bins and ρ. One clip serves both the value and the lift over the logger."""
+    excess = _difference(rows, None)
+    lift = _difference(rows, baseline) if baseline else excess
+    bins = FINE.bins(excess)
+    return {"value": (bins, rows.weight), "lift": (FINE.bins(lift) if baseline else bins, lift)}
 
 
 def _weights(rows: "RowTerms", settings: "Settings") -> list[np.ndarray | None]:

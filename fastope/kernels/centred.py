@@ -12,12 +12,14 @@ _BLOCK = 512
 
 
 @kernel(_nrt=False)
-def append_octaves(values: np.ndarray, lowest: int, highest: int, bins: np.ndarray) -> None:
-    """Add a digit to each bin: k with 2^(k − 1) < |value| ≤ 2^k, cut to a range, and the sign."""
+def append_digit(
+    values: np.ndarray, split: int, lowest: int, highest: int, bins: np.ndarray
+) -> None:
+    """Add a digit to each bin, as `accumulators.centred.Grid` describes it."""
     for i in range(values.size):
         bits = np.float64(values[i]).view(np.int64)
-        octave = ((bits & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT) + 1
-        digit = 2 * (min(max(octave, lowest), highest) - lowest) + (values[i] < 0)
+        step = ((bits & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT - split) + 1
+        digit = 2 * (min(max(step, lowest), highest) - lowest) + (values[i] < 0)
         bins[i] = bins[i] * 2 * (highest - lowest + 1) + digit
 
 
@@ -58,9 +60,10 @@ def clipped_mass(
     target: Distribution,
     baseline: Distribution | None,
     weights: np.ndarray | None,
+    taus: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """For each run and τ = 1, 2, 4, …: the sum over rows and actions of max(t − b − τ p, 0)."""
+    """For each run and τ, which increase: the sum over rows and actions of max(t − b − τ p, 0)."""
     p, d = np.empty(_BLOCK), np.empty(_BLOCK)
     for run in range(starts.size - 1):
         gathered = np.int64(0)
@@ -80,15 +83,16 @@ def clipped_mass(
                         d[at + k] -= baseline[0][b_start + k] * b_scale
                 done, gathered = done + np.int64(size), gathered + np.int64(size)
                 if gathered == _BLOCK:
-                    _add_clipped(p, d, gathered, totals[run])
+                    _add_clipped(p, d, gathered, taus, totals[run])
                     gathered = 0
-        _add_clipped(p, d, gathered, totals[run])
+        _add_clipped(p, d, gathered, taus, totals[run])
 
 
 @helper(fastmath=REORDER)
-def _add_clipped(p: np.ndarray, d: np.ndarray, size: int, totals: np.ndarray) -> None:
-    tau = 1.0
-    for level in range(totals.size):
+def _add_clipped(
+    p: np.ndarray, d: np.ndarray, size: int, taus: np.ndarray, totals: np.ndarray
+) -> None:
+    for level, tau in enumerate(taus):
         mass = 0.0
         for k in range(np.uint64(size)):
             excess = d[k] - tau * p[k]
@@ -96,7 +100,6 @@ def _add_clipped(p: np.ndarray, d: np.ndarray, size: int, totals: np.ndarray) ->
         if not mass:
             break
         totals[level] += mass
-        tau *= 2
 
 
 @kernel(_nrt=False)

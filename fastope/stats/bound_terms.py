@@ -14,7 +14,7 @@ import numpy as np
 from fastope.accumulators.bounds import BoundTerms, FineBuckets
 from fastope.accumulators.centred import (
     CLIPS,
-    LOWEST_OCTAVE,
+    FINE,
     PREDICTION_SLACK,
     CentredProducts,
     ClippedMass,
@@ -39,6 +39,10 @@ from fastope.stats.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
 from fastope.stats.sums import Sums
 
 _SHRINK = 1 - ROUNDING
+# Shares of the prior, beside the plain term's half. The first centre suits rewards that are rare,
+# or nearly sure, and None stands for any other.
+_CENTRES = {1.0: 0.29, 0.5: 0.1, None: 0.11}
+_MODEL_SHARE = 0.175  # taken from those
 
 
 def _shared(*members: tuple[float, Bets]) -> Bets:
@@ -103,12 +107,14 @@ class RowBets(_Bets):
             cells, skipped = cells.mapped(1.0, -1.0), skipped.mapped(1.0, -1.0)
         members = []
         if clipping := self.clipping("lift"):
-            terms = CentredTerms(clipping, 0.0, sums.n, sums.skipped, self._sampled)
-            members = [(0.35, terms.about(cells, 1.0)), (0.15, terms.about(cells, None))]
+            terms = CentredTerms(clipping.coarse(), 0.0, sums.n, sums.skipped, self._sampled)
+            members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
         if self._settings.baseline is None:  # so ρ u is at least −1 without any clip
             terms = CentredTerms(declared_limit(1.0), 0.0, self._n, 0 * self._n, self._sampled)
             cells = cells.joined(skipped)
-        return self._game(_shared(*members, (0.5, terms.about(cells, 0.0))).given(capped.prior))
+        return self._game(
+            _shared(*members, (0.5, next(terms.about(cells, 0.0)))).given(capped.prior)
+        )
 
     def clipping(self, name: str) -> Clipping | None:
         """What limits ρ, if anything does."""
@@ -119,12 +125,11 @@ class RowBets(_Bets):
         counted = [totals, *(sums.at(ClippedMass.totals, place) for place in places)]
         if not (sums.has(ClippedMass) and all((c["events"] == sums.n).all() for c in counted)):
             return declared_limit(limit) if limit else None
-        # Against the logger, clipping w − 1 removes no more than clipping w does.
         gained, lost = (
-            np.repeat([totals[f"{part} {clip}"] for clip in range(CLIPS)], 2, axis=0)
+            np.array([totals[f"{part} {clip}"] for clip in range(CLIPS.size)])
             for part in ("gained" if paired else "played", "lost")
         )
-        return Clipping(TAUS, gained, lost if paired else 0.0)
+        return Clipping(TAUS + (name == "value"), gained, lost * paired)
 
     def _game(self, bets: Bets, shift: float = 0.0) -> Game:
         if not self._settings.events.sampling_limit:
@@ -147,18 +152,20 @@ class RowBets(_Bets):
         terms = CentredTerms(clipping, level, sums.n, sums.skipped, self._sampled, shift)
         cells = self._products(CentredProducts.cells, name)
         cells = cells.mapped(1.0, -1.0) if side == "best" else cells
-        members = [(0.33, terms.about(cells, 1.0)), (0.17, terms.about(cells, None))]
+        members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
         if not (sums.has_model and sums.has(ModelProducts)):
             return members
         bets = terms.modelled(self._products(ModelProducts.cells, name), side == "best")
         in_range = sums[ModelProducts.maxima]["prediction"] <= 0.5 + PREDICTION_SLACK
-        members = [(0.65 * share, each) for share, each in members]
-        return [*members, (0.175, bets.given(1.0 * in_range))]
+        members = [((1 - 2 * _MODEL_SHARE) * share, each) for share, each in members]
+        return [*members, (_MODEL_SHARE, bets.given(1.0 * in_range))]
 
     def _products(self, store: Cells, name: str) -> Products:
         sketch = self._sums[store]
-        second = f"{name} squared" if self._settings.events.weight else name
-        return Products.of(sketch.channel(name), sketch.channel(second), LOWEST_OCTAVE)
+        first = sketch.channel(name)
+        second = sketch.channel(f"{name} squared") if self._settings.events.weight else first
+        edge = FINE.outer_edges(first.bins - 1)
+        return Products.of(first, second, np.maximum(edge, 0) + 1 if name == "value" else edge)
 
     def _summed(self, channel: str) -> Atoms:
         return pessimistic_atoms(self._sums[BoundTerms.cells].channel(channel), OCTAVE_SHIFT)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastope.accumulators.centred import (
     CAP_BUCKETS,
-    HIGHEST_OCTAVE,
+    COARSE,
     REWARD_OCTAVES,
     CapProducts,
 )
@@ -20,14 +20,13 @@ from fastope.stats.centred import Products
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.sums import Sums
 
-_OCTAVES = np.arange(REWARD_OCTAVES[0], REWARD_OCTAVES[1] + 1)
+_OCTAVES = np.arange(REWARD_OCTAVES.lowest, REWARD_OCTAVES.highest + 1)
 _PRIOR = np.where((_OCTAVES >= -2) & (_OCTAVES <= 20), 10.0, 1.0)
 _PRIOR /= _PRIOR.sum()
 # At most so many rows lie beyond the cap, and at most this share of those with any reward.
 _ROWS_BEYOND, _SHARE_BEYOND = 30, 0.1
 # While it cuts off more than this share of the total, it is doubled, unless so few rows are beyond.
 _TOTAL_BEYOND, _OUTLIERS = 0.05, 5
-_WEIGHT_BINS = 2 * (HIGHEST_OCTAVE + 1)
 
 
 class Capped:
@@ -38,7 +37,7 @@ class Capped:
         self._sketch = sums[CapProducts.cells]
         first = self._sketch.channel("lift")
         second = self._sketch.channel("lift squared") if sums.settings.events.weight else first
-        octaves = (first.bins - 1) // _WEIGHT_BINS // 2
+        octaves = (first.bins - 1) // COARSE.size // 2
         count, sizes = first.moments[:, 0], np.abs(first.moments[:, 1])
         table = np.zeros((sums.size, _OCTAVES.size, 3))
         effective = count**2 / second.moments[:, 0]
@@ -60,12 +59,12 @@ class Capped:
         self.high = self.low + self._width
         self.cap = self.high if math.isinf(metric.high) else self.low
         self.unit = math.copysign(1, metric.unit) * self._width
-        self.products = self._capped(first, second, _WEIGHT_BINS)
+        self.products = self._capped(first, second, COARSE.size)
 
     @property
     def skipped(self) -> Products:
         cells = self._sketch.channel("skipped")
-        return self._capped(cells, cells, _WEIGHT_BINS)
+        return self._capped(cells, cells, COARSE.size)
 
     @property
     def baseline_gain(self) -> np.ndarray:
@@ -115,7 +114,7 @@ class Capped:
         owners = first.owners
         octave, negative = np.divmod((first.bins - 1) // later_bins, 2)
         sign, outer = 1 - 2 * negative, 2.0 ** _OCTAVES[octave]
-        cells = Products.of(first, second, 0)._replace(
+        cells = Products.of(first, second, COARSE.outer_edges(first.bins - 1))._replace(
             least=sign * outer / 2 * (octave > 0), most=sign * outer
         )
         within, width = octave <= self._chosen[owners], self._width[owners]

@@ -9,19 +9,20 @@ The charge h is known before the action is drawn. A mean is at least −1, so a 
 (1 + θ x) exp(−θ h / (1 − θ)) has a mean of at most 1 + θ μ, which is all that a bet needs.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fastope.accumulators.centred import CLIPS, HIGHEST_OCTAVE, PREDICTION_SLACK
+from fastope.accumulators.centred import CLIPS, PREDICTION_SLACK
 from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import ROUNDING
 from fastope.stats.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
 
-_BETS = 2 * CLIPS
-# Each τ serves the two largest bets that it allows.
-TAUS = 2.0 ** (np.arange(_BETS)[:, None] // 2)
+# One bet for each clip, as large as it allows.
+TAUS = CLIPS[:, None]
+_LOG_PRIOR = LOG_PRIOR[: TAUS.size] - np.logaddexp.reduce(LOG_PRIOR[: TAUS.size])
 
 
 class Products(NamedTuple):
@@ -35,14 +36,9 @@ class Products(NamedTuple):
     second: np.ndarray  # the same, weighted for a sum of squares
 
     @classmethod
-    def of(cls, first: Channel, second: Channel, lowest: int) -> "Products":
-        """The last digit of a bin is ρ's octave from `lowest`, and its sign."""
-        octave, negative = np.divmod((first.bins - 1) % (2 * (HIGHEST_OCTAVE - lowest + 1)), 2)
-        size = np.where(octave + lowest < HIGHEST_OCTAVE, 2.0 ** (octave + lowest), 1e101)
-        ends = np.zeros(size.size), np.ones(size.size)
-        return cls(
-            first.owners, size * (1 - 2 * negative), *ends, first.moments.T, second.moments.T
-        )
+    def of(cls, first: Channel, second: Channel, edge: np.ndarray) -> "Products":
+        ends = np.zeros(edge.size), np.ones(edge.size)
+        return cls(first.owners, edge, *ends, first.moments.T, second.moments.T)
 
     def mapped(self, offset: np.ndarray | float, slope: np.ndarray | float) -> "Products":
         """With offset + slope u in place of u."""
@@ -69,13 +65,24 @@ class Clipping(NamedTuple):
     """The limit on |ρ| for each bet, and by bet and segment the probability that it removes."""
 
     tau: np.ndarray
-    gained: np.ndarray | float = 0.0  # where the target plays more than the baseline
-    lost: np.ndarray | float = 0.0
+    gained: np.ndarray  # where the target plays more than the baseline
+    lost: np.ndarray
+    stakes: np.ndarray = STAKES[:1]  # each bet, as a share of the largest that its limit allows
     declared: bool = False
+
+    def coarse(self) -> "Clipping":
+        """At powers of two only."""
+        if self.declared:
+            return self
+        ranks = np.arange(TAUS.size)
+        tau, gained, lost = (part[ranks & ~1] for part in self[:3])
+        return Clipping(tau, gained, lost, STAKES[ranks & 1])
 
 
 def declared_limit(limit: float) -> Clipping:
-    return Clipping(np.full(TAUS.shape, limit), declared=True)
+    return Clipping(
+        np.full(TAUS.shape, limit), 0 * TAUS, 0 * TAUS, STAKES[: TAUS.size], declared=True
+    )
 
 
 @dataclass(frozen=True)
@@ -90,55 +97,43 @@ class CentredTerms:
     sampled: bool = False
     shift: float = 0.0
 
-    def about(self, cells: Products, centre: float | None) -> Bets:
-        """With a constant q. If it is None, q has a uniform prior of its own.
-
-        Wealth over a window of centres is at least the window's width times the exponential of
-        its average logarithm, so the best window stands in for that whole mixture.
-        """
-        (tau, gained, lost, declared), level, owners = self.clipping, self.level, cells.owners
-        bets, rate, of_skipped = self._bets(tau, 1.0)
+    def about(self, cells: Products, *centres: float | None) -> Iterator[Bets]:
+        """With each of these constants for q. Under None, q has a uniform prior of its own."""
+        (tau, gained, lost, _, declared), level, owners = self.clipping, self.level, cells.owners
         edge = cells.edge.clip(-tau, tau)
         kept = declared | (edge == cells.edge)
         one, u, _, rho, rho_u = cells.first[:5]
-        rho, rho_u = np.where(kept, rho, edge * one), np.where(kept, rho_u, edge * u)
-        plain, unclipped = cells.second[:3], cells.second[3:]
-        clipped = edge * plain[0], edge * plain[1], *(edge**2 * lane for lane in plain)
-        by_rho, by_rho_u, square, square_u, square_uu = (
-            np.where(kept, *both) for both in zip(unclipped, clipped, strict=True)
-        )
-        # A term is ρ u − q (ρ − level) − shift.
-        spread = square - level * (2 * by_rho - plain[0])
-        crossed = square_u - level * by_rho_u - self.shift * (by_rho - level * plain[0])
-        outer = square_uu - self.shift * (2 * by_rho_u - plain[0] * self.shift)
-        if centre is None:
-            curvature = np.maximum(self._totals(cells, spread), 1e-30)
-            slope = self._totals(cells, rho - level * one) + gained - lost
-            best = ((self._totals(cells, crossed) - slope / bets) / curvature).clip(0, 1)
-            half = np.maximum(np.sqrt(3 / curvature) / bets, 1e-9)
-            low, high = np.maximum(best - half, 0), np.minimum(best + half, 1)
-        else:
-            low = high = np.full((1, self.rows.size), centre)
-        q, width = (low + high) / 2, high - low
-        at, variance = q.take(owners, axis=1), (width**2 / 12).take(owners, axis=1)
-        totals = rho_u - at * (rho - level * one) - self.shift * one
-        squares = outer - 2 * at * crossed + (at**2 + variance) * spread
-        low, high = low.take(owners, axis=1), high.take(owners, axis=1)
-        floor = np.minimum(edge * (cells.least - high), edge * (cells.most - low)).clip(None, 0)
-        floor = np.maximum(floor + level * low, level - tau) - self.shift
-        charge = q * gained + (1 - q) * lost + 2 * ROUNDING * self._totals(cells, one)
-        # A value is never negative, which allows a larger bet.
-        size = rate if level and not self.sampled else bets
-        growth = self._growth(cells, size, totals, squares, floor) + of_skipped - rate * charge
+        # A term is a − q b, with a = ρ u − shift and b = ρ − level.
+        a = np.where(kept, rho_u, edge * u) - self.shift * one
+        b = np.where(kept, rho, edge * one) - level * one
+        aa, ab, bb = self._squares(cells.second, edge, kept)
         whole_rho, whole_rho_u = self._totals(cells, cells.first[3:5])
-        found = bets_of(size, LOG_PRIOR[:_BETS], growth, whole_rho_u - q * whole_rho)
-        return found.given(width) if centre is None else found
+        rounding = 2 * ROUNDING * self._totals(cells, one)
+        for centre in centres:
+            far = 1.0 if centre is None else max(centre, 1 - centre)
+            bets, rate, of_skipped = self._bets(np.maximum(far * (tau - level) + level, 1.0), 1.0)
+            if centre is None:
+                slope = self._totals(cells, ab) - (self._totals(cells, b) + gained - lost) / bets
+                low, high = _best_window(slope, self._totals(cells, bb), bets)
+            else:
+                low = high = np.full((1, self.rows.size), centre)
+            charge = (low + high) / 2 * (gained - lost) + lost + rounding
+            total, share = whole_rho_u - (low + high) / 2 * whole_rho, high - low
+            low, high = low.take(owners, axis=1), high.take(owners, axis=1)
+            q, mean_square = (low + high) / 2, (low * (low + high) + high * high) / 3
+            floor = np.minimum(edge * (cells.least - high), edge * (cells.most - low)).clip(None, 0)
+            floor = np.maximum(floor + level * low, far * (level - tau)) - self.shift
+            # A value is never negative, which allows a larger bet.
+            size = rate if level and not self.sampled else bets
+            growth = self._growth(cells, size, a - q * b, aa - 2 * q * ab + mean_square * bb, floor)
+            found = bets_of(size, _LOG_PRIOR, growth + of_skipped - rate * charge, total)
+            yield found.given(share) if centre is None else found
 
     def modelled(self, cells: Products, mirrored: bool) -> Bets:
         """With a reward model. The lanes are 1, y, y², e, e², d, d² and e d, where e is its
         error, d its own estimate of the difference, and y = ρ e + d.
         """
-        tau, gained, lost, declared = self.clipping
+        tau, gained, lost, _, declared = self.clipping
         error = 1 + PREDICTION_SLACK
         bets, rate, of_skipped = self._bets(error * tau + error + PREDICTION_SLACK, 2 * error)
         edge = cells.edge.clip(-tau, tau)
@@ -155,15 +150,26 @@ class CentredTerms:
         floor = -error * (np.abs(edge) + 1) - PREDICTION_SLACK
         charge = error * (gained + lost + 2 * ROUNDING * self._totals(cells, cells.first[0]))
         growth = self._growth(cells, bets, totals, squares, floor) + of_skipped - rate * charge
-        return bets_of(bets, LOG_PRIOR[:_BETS], growth, sign * self._totals(cells, cells.first[1]))
+        return bets_of(bets, _LOG_PRIOR, growth, sign * self._totals(cells, cells.first[1]))
+
+    def _squares(self, lanes: np.ndarray, edge: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
+        """Sums of a², a b and b²."""
+        one, level, shift = lanes[0], self.level, self.shift
+        clipped = edge * one, edge * lanes[1], *(edge**2 * lane for lane in lanes[:3])
+        rho, rho_u, square, square_u, square_uu = (
+            np.where(kept, *both) for both in zip(lanes[3:], clipped, strict=True)
+        )
+        return [
+            square_uu - shift * (2 * rho_u - shift * one),
+            square_u - level * rho_u - shift * (rho - level * one),
+            square - level * (2 * rho - one),
+        ]
 
     def _bets(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For terms above −`depth` with charges up to `most`: the bets, what a unit of charge
         costs each in log wealth, and the least growth that the skipped rows can have.
         """
-        declared = self.clipping.declared
-        stakes = STAKES[:_BETS] * (1.0 if declared else TAUS)
-        most = 0.0 if declared else most
+        stakes, most = self.clipping.stakes, 0.0 if self.clipping.declared else most
         if self.sampled and most:
             # Only kept rows show their charge h. Each has the factor 1 − θ h / (1 − θ depth).
             bets = stakes / (depth + most)
@@ -188,3 +194,16 @@ class CentredTerms:
 
     def _totals(self, cells: Products, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, cells.owners.searchsorted(np.arange(self.rows.size)), -1)
+
+
+def _best_window(
+    slope: np.ndarray, curvature: np.ndarray, bets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centres that hold most wealth, if log wealth is θ² (slope q − curvature q² / 2).
+
+    Wealth over any window is at least its width times the exponential of its mean logarithm, so
+    one window can stand in for the whole mixture.
+    """
+    curvature = np.maximum(curvature, 1e-30)
+    best, half = (slope / curvature).clip(0, 1), np.maximum(np.sqrt(3 / curvature) / bets, 1e-9)
+    return np.maximum(best - half, 0), np.minimum(best + half, 1)
