@@ -10,18 +10,20 @@ one action lie equally far into their cells of the table (see policies/noise.py)
 are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.kernels import lanes
-from fastope.kernels.jit import REORDER, kernel
+from fastope.kernels.jit import kernel
 from fastope.kernels.lanes import LANES
 
 CDF, HAZARD, SLOPE = range(3)
 CELLS = 8  # in a step of the grid
 COARSE_TERMS, FINE_TERMS = 3, 9
 NEVER = -1e30  # the score of an action that cannot be played
+_EXP_TERMS = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
 _inlined = kernel(forceinline=True, _nrt=False)
 
@@ -198,50 +200,50 @@ def _slopes(
     return laplacian
 
 
-@_inlined
-def _rough_exp(x: float) -> float:
-    """For x ≤ 0, to float32's precision and range. Unlike math.exp, it vectorises."""
-    small, value = max(x, -80.0) / 256, 1.0
-    for power in range(8, 0, -1):
-        value = 1 + value * small * (1 / power)
-    for _ in range(8):
-        value *= value
-    return value if x > -80 else 0.0
+@kernel(forceinline=True, _nrt=False, fastmath={"contract"})
+def _exp32(x: np.float32) -> np.float32:
+    """For x ≤ 0, and 0 where a product could be denormal. Unlike math.exp, it vectorises."""
+    single = np.float32
+    twos = max(x, single(-40)) * single(1 / math.log(2))
+    whole = np.floor(twos + single(0.5))
+    rest, value = (twos - whole) * single(math.log(2)), single(0)
+    for term in _EXP_TERMS:
+        value = value * rest + term
+    scale = np.int32(np.int32(whole) + np.int32(127) << np.int32(23)).view(np.float32)
+    return value * scale if x > single(-40) else single(0)
 
 
 @kernel(_nrt=False, fastmath={"contract"})
-def _exponentiate(values: np.ndarray) -> None:
-    for i in range(len(values)):
-        values[i] = _rough_exp(np.float64(values[i]))
-
-
-@kernel(_nrt=False, fastmath=REORDER)
-def _softmax_slopes(scores: np.ndarray, flat: np.ndarray, start: int, rows: Any) -> None:
-    """As `_slopes`. `flat` is a view of `scores`."""
+def _softmax_slopes(scores: np.ndarray, start: int, rows: Any, spare: Any) -> None:
+    """As `_slopes`, but `scores` is (actions, rows), so that loops over rows vectorise."""
     action, payoff, bend, payoffs, logged, chances = rows
-    actions = scores.shape[1]
-    for i in range(len(scores)):
-        top = np.float32(_top(scores[i]))
-        for k in range(actions):
-            scores[i, k] -= top
-    _exponentiate(flat)
-    for i in range(len(scores)):
-        row, total = start + i, 0.0
-        for k in range(actions):
-            total += scores[i, k]
-        share, own = 1 / total, max(action[row], 0)
-        t = logged[row] = scores[i, own] * share * (action[row] >= 0)
-        expected = earned = t * payoff[row] / (1 + bend[row] * t)
+    (actions, count), (tops, totals, factors, earned) = scores.shape, spare
+    for i in range(count):
+        tops[i], totals[i] = -np.inf, 0.0
+    for k in range(actions):
+        for i in range(count):
+            tops[i] = max(tops[i], scores[k, i])
+    for k in range(actions):
+        for i in range(count):
+            scores[k, i] = _exp32(scores[k, i] - tops[i])
+            totals[i] += scores[k, i]
+    for i in range(count):
+        row, share = start + i, 1 / np.float64(totals[i])
+        t = logged[row] = scores[action[row], i] * share if action[row] >= 0 else 0.0
+        expected = own = t * payoff[row] / (1 + bend[row] * t)
+        earned[i], factors[i] = _single(own), _single(-share * own)
         if len(payoffs):
             for k in range(actions):
-                chances[row, k] = scores[i, k] * share
+                chances[row, k] = scores[k, i] * share
                 expected += chances[row, k] * payoffs[row, k]
             for k in range(actions):
-                scores[i, k] = _single(chances[row, k] * (payoffs[row, k] - expected))
-        else:
-            for k in range(actions):
-                scores[i, k] = _single(-scores[i, k] * share * expected)
-        scores[i, own] += _single(earned)
+                scores[k, i] = _single(chances[row, k] * (payoffs[row, k] - expected))
+            factors[i] = 1.0
+    for k in range(actions):
+        for i in range(count):
+            scores[k, i] *= factors[i]
+    for i in range(count):
+        scores[max(action[start + i], 0), i] += earned[i]
 
 
 @kernel(_nrt=False)
@@ -257,11 +259,12 @@ def fill_probabilities(scores: np.ndarray, grid: Grid, out: np.ndarray) -> None:
 
 
 @kernel(_nrt=False)
-def _keep_offered(scores: np.ndarray, offsets: np.ndarray, places: np.ndarray, spare: Any) -> None:
-    for i in range(len(scores)):
+def _keep_offered(scores: np.ndarray, start: int, offered: Any, spare: np.ndarray) -> None:
+    offsets, places = offered
+    for i in range(len(scores) if offsets.size else 0):
         for k in range(scores.shape[1]):
             spare[k], scores[i, k] = scores[i, k], NEVER
-        for entry in range(offsets[i], offsets[i + 1]):
+        for entry in range(offsets[start + i], offsets[start + i + 1]):
             if places[entry] >= 0:
                 scores[i, places[entry]] = spare[places[entry]]
 
@@ -288,18 +291,24 @@ def sweep(
     block = min(max(10**6 // weights.size, 96), 256)
     scratch, spare = _scratch(actions, grid), np.empty((2, actions))
     products, part = np.empty((block, actions), np.float32), np.empty_like(weights)
+    turned, by_row = np.empty(products.size, np.float32), np.empty(block, np.float32)
+    by_rows = by_row, by_row.copy(), by_row.copy(), by_row.copy()
     laplacian, transposed = 0.0, weights.T.copy()
     for start in range(0, len(features), block):
         inputs = features[start : start + block]
         scores = products[: len(inputs)]
         np.dot(inputs, transposed, scores)
-        if offered[0].size:
-            _keep_offered(scores, offered[0][start:], offered[1], spare[0])
+        _keep_offered(scores, start, offered, spare[0])
         if grid.table.size:
             laplacian += _slopes(scores, start, grid, scratch, rows, spare)
+            np.dot(scores.T, inputs, part)
         else:
-            _softmax_slopes(scores, scores.reshape(-1), start, rows)
-        np.dot(scores.T, inputs, part)
+            by_action = turned[: scores.size].reshape(actions, len(inputs))
+            for k in range(actions):
+                for i in range(len(inputs)):
+                    by_action[k, i] = scores[i, k]
+            _softmax_slopes(by_action, start, rows, by_rows)
+            np.dot(by_action, inputs, part)
         for k in range(actions):
             for j in range(width):
                 gradient[k, j] += part[k, j]

@@ -21,8 +21,8 @@ from fastope.policies.base import Policy
 from fastope.policies.bilinear import BilinearPolicy, EncodedCandidates
 from fastope.policies.blas import serial_blas
 
-_BLOCK_VALUES = 2**20
-_BLOCK_ROWS = 2**14
+_BLOCK_VALUES = 2**21
+_BLOCK_ROWS = 2**15
 _NO_PLACES = np.empty(0, np.int32)
 _NO_ITEMS = SparseRows(np.zeros(1, np.int64), _NO_PLACES, np.empty(0, np.float32))
 _ALL_OFFERED = EncodedCandidates(np.empty(0, np.int64), _NO_PLACES, _NO_PLACES, _NO_ITEMS)
@@ -70,7 +70,7 @@ class BlockReader:
             size = self._block_rows(assigned.inputs)
             for piece in self._pieces(assigned, size):
                 waiting.setdefault(piece.role, []).append(piece)
-                if 2 * sum(len(each.gain) for each in waiting[piece.role]) >= size:
+                if sum(len(each.gain) for each in waiting[piece.role]) >= 0.6 * size:
                     yield _joined(waiting.pop(piece.role))
         yield from map(_joined, waiting.values())
 
@@ -81,7 +81,7 @@ class BlockReader:
             return max(96, min(_BLOCK_ROWS, _BLOCK_VALUES // values))
         entries = 1 if self.logged_only else policy.offsets(inputs)[-1] // inputs.rows
         values = policy.row_width + entries * policy.entry_width
-        return max(16, min(_BLOCK_ROWS, 2 * _BLOCK_VALUES // int(values)))
+        return max(16, min(_BLOCK_ROWS, _BLOCK_VALUES // int(values)))
 
     def _pieces(self, assigned: AssignedBatch, size: int) -> Iterator[TrainingBlock]:
         for roles in self.groups:
