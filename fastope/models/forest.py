@@ -1,0 +1,95 @@
+"""Fitted trees as plain arrays.
+
+LightGBM trusts a model's text, and a damaged one can end the process. These arrays can be checked,
+and need no LightGBM to predict.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastope.events.arrays import frozen
+from fastope.kernels.forest import add_trees
+
+ARRAYS = {"columns": np.int32, "intervals": np.float32, "children": np.int32, "values": np.float64}
+_LARGEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """A tree's nodes are its splits, parents first, and then its leaves. Tree t adds to output
+    t % `outputs`. Arrays that do not fit together raise ValueError.
+    """
+
+    width: int  # of the matrix
+    outputs: int
+    columns: np.ndarray  # (trees, splits)
+    intervals: np.ndarray  # (trees, splits, 2), both ends included
+    children: np.ndarray  # (trees, splits, 2): the nodes for a value inside, and outside
+    values: np.ndarray  # (trees, nodes)
+
+    def __post_init__(self) -> None:
+        trees, splits = self.columns.shape
+        if not (
+            all(getattr(self, name).dtype == dtype for name, dtype in ARRAYS.items())
+            and type(self.width) is type(self.outputs) is int
+            and self.outputs >= 1
+            and self.intervals.shape == self.children.shape == (trees, splits, 2)
+            and self.values.shape == (trees, 2 * splits + 1)
+            and ((self.columns >= 0) & (self.columns < self.width)).all()
+            and ((self.children > np.arange(splits)[:, None]) & (self.children <= 2 * splits)).all()
+            and not np.isnan(self.intervals).any()
+            and (np.abs(self.values) <= _LARGEST).all()
+        ):
+            raise ValueError("its trees do not fit together")
+        for name, dtype in ARRAYS.items():
+            object.__setattr__(self, name, frozen(getattr(self, name), dtype))
+
+    @property
+    def rounds(self) -> int:
+        return len(self.values) // self.outputs
+
+    def predict(self, matrix: np.ndarray) -> np.ndarray:
+        """Raw scores, such as log odds: (rows,) or, with several outputs, (rows, outputs)."""
+        if matrix.shape[1:] != (self.width,):
+            raise ValueError(f"The trees take {self.width} columns, not {matrix.shape}.")
+        out = np.zeros((self.outputs, len(matrix)))
+        arrays = self.columns, self.intervals, self.children, self.values
+        add_trees(frozen(matrix, np.float32), *arrays, out)
+        return out[0] if self.outputs == 1 else out.T
+
+
+def flat_forest(width: int, outputs: int = 1) -> Forest:
+    """It predicts 0."""
+    shapes = (outputs, 0), (outputs, 0, 2), (outputs, 0, 2), (outputs, 1)
+    return Forest(width, outputs, *map(np.zeros, shapes, ARRAYS.values()))
+
+
+def from_lightgbm(model: Mapping[str, Any]) -> Forest:
+    """From `Booster.dump_model()`, if no value is missing and a split names one category."""
+    trees = model["tree_info"]
+    splits = max(tree["num_leaves"] for tree in trees) - 1
+    columns = np.zeros((len(trees), splits), np.int32)
+    intervals = np.zeros((len(trees), splits, 2))
+    children = np.full((len(trees), splits, 2), splits, np.int32)
+    values = np.zeros((len(trees), 2 * splits + 1))
+
+    def add(tree: int, node: Mapping[str, Any]) -> int:
+        if "leaf_value" in node:
+            values[tree, place := splits + node.get("leaf_index", 0)] = node["leaf_value"]
+            return place
+        place, high = node["split_index"], float(node["threshold"])
+        columns[tree, place] = node["split_feature"]
+        intervals[tree, place] = high if node["decision_type"] == "==" else -np.inf, high
+        children[tree, place] = add(tree, node["left_child"]), add(tree, node["right_child"])
+        return place
+
+    for number, tree in enumerate(trees):
+        add(number, tree["tree_structure"])
+    # Rounded down, a threshold parts the float32 values as it did.
+    near = intervals.astype(np.float32)
+    near = np.where(near > intervals, np.nextafter(near, np.float32(-np.inf)), near)
+    width, outputs = model["max_feature_idx"] + 1, model["num_tree_per_iteration"]
+    return Forest(width, outputs, columns, near, children, values)
