@@ -7,14 +7,15 @@ import numpy as np
 
 from fastope import kernels
 from fastope.accumulators.base import BatchSums
-from fastope.accumulators.stores import CellList, Cells
+from fastope.accumulators.stores import CellList, Cells, is_sorted
 from fastope.kernels.layout import BIN_BITS, LANES, SLOT_SHIFT
-from fastope.logs.arrays import concatenated
 
 if TYPE_CHECKING:
     from fastope.kernels.scratch import Scratch
     from fastope.kinds.terms import BatchTerms, RowTerms
 
+# The cells of so many segments can take gigabytes. Sorted in place, they need no copy to merge.
+_SORTED_SEGMENTS = 1000
 _spare_scratch: list["Scratch"] = []
 
 
@@ -23,8 +24,8 @@ class Sketcher:
 
     def __init__(self, store: Cells, batch: "BatchTerms", places: int) -> None:
         self._store, self._starts, self._places = store, batch.starts, places
-        self._keys: list[np.ndarray] = []
-        self._moments: list[np.ndarray] = []
+        # These grow in place, where a list of pieces would have to be copied.
+        self._keys, self._moments = bytearray(), bytearray()
 
     def run(self, kernel: Any, place: int, *arguments: Any, channel: str | None = None) -> None:
         """A kernel's channels count from `channel`, or from the store's first."""
@@ -34,8 +35,8 @@ class Sketcher:
             run, used = kernel(scratch, self._starts, run, *arguments)
             keys = scratch.keys[:used]
             moved = (keys >> SLOT_SHIFT) * (self._places - 1) + place if self._places > 1 else 0
-            self._keys.append(keys + ((moved << SLOT_SHIFT) + shift))
-            self._moments.append(concatenated([scratch.moments[:used]]))
+            self._keys += (keys + ((moved << SLOT_SHIFT) + shift)).data
+            self._moments += scratch.moments[:used].data
         _spare_scratch.append(scratch)  # not after an error, which may leave it unclean
 
     def octaves(self, place: int, channel: str, rows: "RowTerms", terms: np.ndarray) -> None:
@@ -45,10 +46,12 @@ class Sketcher:
     def sums(self) -> BatchSums:
         if not self._keys:
             return {}
-        keys, moments = (
-            parts[0] if len(parts) == 1 else concatenated(parts)
-            for parts in (self._keys, self._moments)
-        )
+        keys = np.frombuffer(self._keys, np.int64)
+        moments = np.frombuffer(self._moments).reshape(-1, LANES)
+        if self._starts.size > _SORTED_SEGMENTS and not is_sorted(keys):
+            order = np.argsort(keys, kind="stable")
+            for column in (keys, *moments.T):
+                column[:] = column[order]
         return {self._store: CellList(keys, moments, self._places)}
 
 

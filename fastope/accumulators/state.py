@@ -16,6 +16,7 @@ from fastope.events.options import MAX_COUNT
 from fastope.logs.batch import FileId
 
 MAX_SEGMENTS = 10_000
+MAX_RESULTS = 300_000  # segments × targets × metrics
 Key = tuple[str | int | float | bool | None, ...]
 
 
@@ -64,6 +65,12 @@ class State:
         return sum(array.nbytes for each in arrays for array in each)
 
     @property
+    def pairs(self) -> int:
+        """Of a metric and a target; 1 if no row has shown it."""
+        tallies = self.sums.get(RewardMoments.tallies.name)
+        return 1 if tallies is None else tallies.shape[1]
+
+    @property
     def segment_rows(self) -> np.ndarray:
         tallies = self.sums.get(RewardMoments.tallies.name)
         return np.zeros(len(self.segments)) if tallies is None else tallies[:, 0, 0]
@@ -85,7 +92,7 @@ def merged(*states: State) -> State:
                 found.setdefault(_spelling(k), (len(found), k))[0] for k in state.segments
             ]
         places.append(known[text])
-    require_few_segments(len(found))
+    require_few_segments(len(found), max((state.pairs for state in states), default=1))
     return _regrouped(states, places, tuple(key for _, key in found.values()))
 
 
@@ -103,11 +110,18 @@ def marginal(state: State, columns: slice) -> State:
     )
 
 
-def require_few_segments(count: int) -> None:
+def require_few_segments(count: int, pairs: int = 1) -> None:
+    """`pairs` is the number of targets times that of metrics."""
     if count > MAX_SEGMENTS:
         raise InputError(
             f"--by and --time give more than {MAX_SEGMENTS:,} segments, which is the limit. Use a "
             "coarser column or a longer --every; for users seen many times, use --cluster."
+        )
+    if count * pairs > MAX_RESULTS:
+        raise InputError(
+            f"{count:,} segments, each with {pairs:,} pairs of a target and a metric, pass the "
+            f"limit of {MAX_RESULTS:,} results. Use coarser segments, or take the targets or "
+            "metrics in several runs."
         )
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 View = TypeVar("View")
 _CELL = np.dtype((np.void, 8 * LANES))  # NumPy copies one item faster than a row of eight
+_CELLS_AT_ONCE = 2**14  # so that a merge needs little memory beside its parts and its result
 
 
 class Scope(NamedTuple):
@@ -267,15 +268,19 @@ class Cells(Store[Sketch]):
     def merged(self, parts: Sequence[Any], regrouping: Regrouping) -> CellList:
         both = [each for each in zip(parts, regrouping.places, strict=True) if each[0] is not None]
         pieces = [piece for each in both for piece in _moved(*each)]
+        if len(pieces) == 1 and is_sorted(pieces[0][0]):
+            return CellList(*pieces[0], both[0][0].places)
         distinct, places = _distinct(concatenated([keys for keys, _ in pieces]))
         totals, start = pooled((distinct.size, LANES)), 0
         totals[:] = 0.0
         for _, moments in pieces:
-            own = places[start : start + len(moments)]
-            sums = totals.take(own, 0, pooled(moments.shape), "clip")
-            sums += moments
-            totals.view(_CELL).put(own, sums.view(_CELL))
-            start += len(moments)
+            for first in range(0, len(moments), _CELLS_AT_ONCE):
+                some = moments[first : first + _CELLS_AT_ONCE]
+                own = places[start : start + len(some)]
+                sums = totals.take(own, 0, pooled(some.shape), "clip")
+                sums += some
+                totals.view(_CELL).put(own, sums.view(_CELL))
+                start += len(some)
         return CellList(distinct, totals, both[0][0].places)
 
     def view(self, data: Any, segments: np.ndarray, place: int) -> Sketch:
@@ -299,6 +304,10 @@ class Cells(Store[Sketch]):
         return CellList(keys, moments, places)
 
 
+def is_sorted(keys: np.ndarray) -> bool:
+    return bool((keys[1:] > keys[:-1]).all())
+
+
 def _require_numbers(array: np.ndarray, shape: tuple[int, ...]) -> None:
     if array.shape != shape or array.dtype != np.float64 or not np.isfinite(array).all():
         raise ValueError("sums that no log could give")
@@ -312,17 +321,21 @@ def _moved(cells: CellList, places: list[int]) -> list[tuple[np.ndarray, np.ndar
         keys = slots.take(keys >> SLOT_SHIFT) | keys & 2**SLOT_SHIFT - 1
     if len(set(places)) == len(places):
         return [(keys, moments)]
-    is_sorted = (cells.keys[1:] > cells.keys[:-1]).all()
-    order = slice(None) if is_sorted else np.argsort(cells.keys, kind="stable")
+    order = slice(None) if is_sorted(cells.keys) else np.argsort(cells.keys, kind="stable")
     cuts = cells.keys[order].searchsorted(np.arange(1, len(places)) * width << SLOT_SHIFT)
     return list(zip(np.split(keys[order], cuts), np.split(moments[order], cuts), strict=True))
 
 
 def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As np.unique with its inverse, but by merging, since the keys come in sorted runs."""
+    """As np.unique with its inverse, but by merging, since the keys come in sorted runs.
+
+    It overwrites `keys`.
+    """
     order = np.argsort(keys, kind="stable")
     ordered, first = keys.take(order), np.ones(keys.size, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-    groups = np.empty_like(order)
-    groups[order] = np.cumsum(first) - 1
-    return ordered[first], groups
+    distinct = ordered[first]
+    # The two arrays of keys are reused, since they can take gigabytes.
+    first[:1] = False
+    keys[order] = np.cumsum(first, out=ordered)
+    return distinct, keys

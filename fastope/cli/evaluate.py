@@ -63,7 +63,7 @@ def evaluate(options: EvaluateOptions, output: Output, scheduler: Scheduler) -> 
     if output.html:
         report.save_html(output.html)
     if output.json:
-        print(report.to_json())
+        report.write_json(sys.stdout)
     else:
         report.show(details=output.details)
     if output.requirement and not report.meeting(output.requirement):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 Bytes = bytes | bytearray | memoryview
+_MOST_POOLED_BYTES = 2**25
 
 
 def to_arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
@@ -75,7 +76,11 @@ def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
 def pooled(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
     """Uninitialised, from Arrow's pool: malloc would fault in fresh pages for every block."""
     size = math.prod(shape) if isinstance(shape, tuple) else shape
-    return np.ndarray(shape, dtype, pa.allocate_buffer(size * np.dtype(dtype).itemsize))
+    size *= np.dtype(dtype).itemsize
+    if size > _MOST_POOLED_BYTES:  # the pool would keep it, on top of what it keeps already
+        pa.default_memory_pool().release_unused()
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 
 def concatenated(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -18,7 +18,7 @@ Locate = Callable[[int], str]
 
 COLUMN_VALUES = 2**19
 BATCH_VALUES = 2**22
-_LARGE_SHARE = 0.2  # of a batch: copying more would cost more than handling it alone
+_LARGE_SHARE = 0.1  # of a batch: copying more would cost more than handling it alone
 _LISTS = (pa.ListArray, pa.LargeListArray)
 
 
@@ -26,8 +26,9 @@ def rows_per_batch(request: Request, widths: Sequence[float]) -> int:
     """`widths` holds the mean number of values in a row, for each column."""
     if not widths:
         return request.batch_rows
-    in_column = max(COLUMN_VALUES, request.batch_rows)
-    fitting = min(in_column / max(*widths, 1), BATCH_VALUES / max(sum(widths), 1))
+    in_column = max(COLUMN_VALUES, 4 * request.batch_rows)
+    in_batch = max(BATCH_VALUES, 16 * request.batch_rows)
+    fitting = min(in_column / max(*widths, 1), in_batch / max(sum(widths), 1))
     return max(1, min(request.batch_rows, int(fitting)))
 
 

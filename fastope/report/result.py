@@ -1,8 +1,8 @@
 """The result of an evaluation."""
 
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
 
 from fastope.errors import InputError, require_choice
 from fastope.stats import ranking
@@ -39,7 +39,12 @@ class Report(MetricResult):
         return to_json(self._root)
 
     def to_json(self) -> str:
-        return json.dumps(self._root, allow_nan=False, default=json_members)
+        return "".join(_json_pieces(self._root))
+
+    def write_json(self, file: TextIO) -> None:
+        """Write `to_json()` and a line end, a segment at a time: the whole may take gigabytes."""
+        file.writelines(_json_pieces(self._root))
+        file.write("\n")
 
     def to_text(self, *, details: bool = False) -> str:
         """One screen or, with `details`, every estimate, bound and segment."""
@@ -106,3 +111,17 @@ class Report(MetricResult):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+
+def _json_pieces(value: Any) -> Iterator[str]:
+    members = json_members(value) if isinstance(value, MetricResult) else value
+    if not (members and isinstance(members, dict | list)):
+        yield json.dumps(value, allow_nan=False, default=json_members)
+        return
+    is_dict = isinstance(members, dict)
+    for place, each in enumerate(members):
+        yield ", " if place else "{" if is_dict else "["
+        if is_dict:
+            yield f"{json.dumps(each)}: "
+        yield from _json_pieces(members[each] if is_dict else each)
+    yield "}" if is_dict else "]"

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastope.accumulators.base import Accumulator
 from fastope.accumulators.moments import UncheckedValue
-from fastope.accumulators.state import NO_NOTES, Notes, State, merged
+from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
 from fastope.events.reading import Events
 from fastope.events.times import period_numbers
 from fastope.kinds.base import Layer
@@ -22,9 +22,9 @@ from fastope.summary.settings import Settings
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# Each segment of a batch costs tens of microseconds, so it should have many rows.
-_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**17, 2**20
-_COMPUTED_PROBABILITIES = 2**21
+# A batch holds the GIL for about 0.1 ms, and each of its segments costs tens of microseconds.
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**19, 2**20
+_COMPUTED_PROBABILITIES, _ROW_TERMS = 2**21, 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_BYTES = 32, 2**24
 
@@ -88,6 +88,7 @@ class Summarizer:
         if trusting and dropped is not None:  # the kernel would not see those rows
             raise UncheckedValue
         valid = segments.without(dropped)
+        require_few_segments(len(set(valid.keys)), self._settings.pairs)
         if valid.keys:
             yield from (self._sum(self._of_valid, layer, valid) for layer in layers)
         if bad is not None:
@@ -125,11 +126,12 @@ class Summarizer:
 
     def _request(self) -> Request:
         request, by = self._kind.request(), self._settings.key_columns
-        most = max(_COMPUTED_PROBABILITIES // sum(target.width for target in self._targets), 16)
+        computed = sum(target.width for target in self._targets if target.width > 1)
+        most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self._targets))
         return replace(
             request,
             columns=dict.fromkeys(by, Kind.ID) | dict(request.columns),
             optional=request.optional.difference(by),
             indexes=request.indexes.difference(by),
-            batch_rows=min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most),
+            batch_rows=min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, max(most, 16)),
         )
