@@ -59,10 +59,10 @@ def test_batches_of_a_stream_give_the_same_bits_and_the_first_error_wins():
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_function_that_runs_out_loses_no_row_quietly(threads):
-    answers = iter([np.ones(50_000)] * 2)
+    answers = iter([np.ones(60_000)] * 2)
     with pytest.raises(RuntimeError, match="StopIteration"):
         fastope.evaluate(
-            events(200_000).to_reader(50_000), target=lambda _: next(answers), threads=threads
+            events(180_000).to_reader(60_000), target=lambda _: next(answers), threads=threads
         )
 
 
