@@ -55,7 +55,10 @@ def values_per_row(array: pa.Array | pa.ChunkedArray) -> float:
         return array.type.list_size
     if isinstance(array, _LISTS) and len(array):
         offsets = array.offsets
-        return (offsets[-1].as_py() - offsets[0].as_py()) / len(array)
+        items = (offsets[-1].as_py() - offsets[0].as_py()) / len(array)
+        return items * values_per_row(array.values)
+    if isinstance(array, pa.StructArray):
+        return sum(values_per_row(array.field(k)) for k in range(array.type.num_fields))
     return 1
 
 
