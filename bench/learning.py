@@ -7,6 +7,7 @@ import csv
 import itertools
 import json
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from fastope.learning.optimiser import divergence
 
 BOUNDS = ("smoothed", "ls", "catoni", "bernstein", "london")
 _COLOURS = ("#1f6fb2", "#d1731a", "#2f8f5b", "#8456a8", "#b8434f", "#8a7a2e")
+# As in the papers, a policy is judged by what it has learned alone.
+learn = partial(fastope.learn, explore=0)
 
 
 def exact_bound(task: data.Task, policy, **options) -> dict[str, float]:
@@ -40,18 +43,16 @@ def authors_rule(task: data.Task):
         lam, before = 2 * math.sqrt(bound["variance"] * (bound["kl"] + math.log(80)) / n), lam
         if abs(lam - before) < 0.1 * lam:
             break
-        policy = fastope.learn(task.log, lam=lam, **fixed, **task.options).policy
+        policy = learn(task.log, lam=lam, **fixed, **task.options).policy
     return policy
 
 
 def fashion_row(eta: float, folder: Path) -> dict[str, list[float]]:
     """For each method, the test reward and any certificate."""
     task = data.fashion(eta, folder)
-    fits = {"default": fastope.learn(task.log, **task.options)}
+    fits = {"default": learn(task.log, **task.options)}
     for name in BOUNDS:
-        fits[name] = fastope.learn(
-            task.log, objective=name, certificate="pac-bayes", **task.options
-        )
+        fits[name] = learn(task.log, objective=name, certificate="pac-bayes", **task.options)
     row = {"logger": [task.logger_value], "authors' rule": [task.value(authors_rule(task))]}
     return row | {name: [task.value(fit.policy), fit.certified] for name, fit in fits.items()}
 
@@ -118,9 +119,7 @@ def others(options) -> None:
     for name, make in makers.items():
         results = []
         for task in map(make, range(options.seeds)):
-            fits = [
-                fastope.learn(task.log, **method, **task.options) for method in methods.values()
-            ]
+            fits = [learn(task.log, **method, **task.options) for method in methods.values()]
             values = [task.value(fit.policy) for fit in fits]
             best = task.rewards.max(axis=1).mean()
             results.append([task.logger_value, best, *values, fits[0].certified])

@@ -1,6 +1,6 @@
 """How fast is learning, and how much memory does it take?
 
-python -m bench.learning_speed [baseline] [passes] [memory] [sizes]
+python -m bench.learning_speed [baseline] [passes] [memory] [sizes] [act]
 """
 
 import json
@@ -8,6 +8,8 @@ import statistics
 from functools import partial
 from pathlib import Path
 from unittest import mock
+
+import numpy as np
 
 import fastope
 from bench import learning_data as data
@@ -42,7 +44,7 @@ def baseline(options, _: Path) -> None:
     from bench import learning_baseline
 
     task = data.fashion(data.ETAS[5], options.fashion_mnist)
-    learn = partial(fastope.learn, task.log, threads=options.threads, **task.options)
+    learn = partial(fastope.learn, task.log, explore=0, threads=options.threads, **task.options)
     contenders = {
         "PyTorch": partial(learning_baseline.fit, task.log, task.options["prior"], options.threads),
         "smoothed, PAC-Bayes": lambda: learn(**SMOOTHED).policy,
@@ -127,6 +129,30 @@ def sizes(options, folder: Path) -> None:
         table.row(f"{rows:,}", features, actions, *times)
 
 
+def act(options, _: Path) -> None:
+    """One request, against NumPy that neither checks nor encodes the context, nor explores."""
+    table, random = (
+        Table("Actions", "Features", "NumPy, µs", "act, µs", "Ratio"),
+        np.random.default_rng(0),
+    )
+
+    def bare(weights: np.ndarray, context: np.ndarray) -> tuple[int, float]:
+        scores = weights @ context
+        chances = np.exp(scores - scores.max())
+        chances /= chances.sum()
+        action = chances.cumsum().searchsorted(random.random())
+        return action, chances[action]
+
+    for actions, features in ((10, 8), (100, 100), (1000, 32)):
+        log = fastope.simulate(2000, actions=actions, features=features)
+        policy, context = fastope.learn(log, actions=actions).policy, random.normal(size=features)
+        calls = partial(bare, policy.mean[:, :-1] / 1e3, context), partial(policy.act, context)
+        runs = {str(i): lambda f=f: [f() for _ in range(1000)] for i, f in enumerate(calls)}
+        peer, own = (1e3 * each.seconds for each in race(runs, 2 * options.repeats).values())
+        ratio = f"{own / peer:.1f}x ({against('3x', own <= 3 * peer)})"
+        table.row(actions, features, figure(peer), figure(own), ratio)
+
+
 def _log(folder: Path, rows: int, features: int, actions: int) -> Path:
     path = folder / f"learn-{rows}-{features}-{actions}.parquet"
     if not path.exists():
@@ -138,7 +164,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--fashion-mnist", type=Path, default=data.FASHION_MNIST)
     options = arguments.parse_args()
-    cases = {case.__name__: case for case in (baseline, passes, memory, sizes)}
+    cases = {case.__name__: case for case in (baseline, passes, memory, sizes, act)}
     with data_folder(options.data) as folder:
         for name in select(cases, options.cases):
             cases[name](options, folder)
