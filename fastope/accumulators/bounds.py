@@ -11,8 +11,10 @@ from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import Cells, WholeLog
 from fastope.events.arrays import constant, frozen
 from fastope.kernels.layout import ROUNDING
+from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
+    from fastope.kernels.bounds import Distance
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 SIDES = "worst", "best"
@@ -37,41 +39,41 @@ class BoundTerms(Accumulator):
         return needed and not settings.events.bets_on_clusters
 
     def add(self, batch: "BatchTerms") -> BatchSums:
-        sketcher, limit = (
-            Sketcher(self.cells, batch, len(batch.pairs)),
-            self.settings.events.sampling_limit,
-        )
+        sketcher = Sketcher(self.cells, batch, len(batch.pairs))
+        limit, targets = self.settings.events.sampling_limit, len(self.settings.targets)
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
-            metric, terms = rows.metric, {}
+            metric, nothing, shares = rows.metric, (rows.logged_reward, 0.0, 0.0), None
+            terms: dict[str, tuple[Distance, Distance, float]] = {}
+            if limit and rows.row_weights:
+                shares = frozen(np.divide(rows.row_weights[1], limit, pooled(rows.reward.size)))
+                sketcher.octaves(pair, "events", rows, shares)
             for side, other in (SIDES, SIDES[::-1]):
                 if not math.isfinite(end := getattr(metric, side)):
                     continue
                 own = self._distance(rows, side)
                 if metric.bounded:
                     against = self._distance(baseline or rows, other, logger=baseline is None)
-                    terms[f"lift {side}"] = own + against - 1
+                    terms[f"lift {side}"] = own, against, 1.0
                 if limit:
                     # Totals count from the low end, near which downsampled rows mostly lie.
-                    shift = metric.bounded and end == metric.high
-                    terms[f"value {side}"] = own - shift
-                    if pair % len(self.settings.targets) == 0:
-                        terms[f"logger {side}"] = self._distance(rows, side, logger=True) - shift
-            if limit and rows.row_weights:
-                share = rows.row_weights[1] / limit
-                terms = {name: each * share for name, each in terms.items()} | {"events": share}
-            for name, each in terms.items():
-                sketcher.octaves(pair, name, rows, frozen(each))
+                    shift = float(metric.bounded and end == metric.high)
+                    terms[f"value {side}"] = own, nothing, shift
+                    if pair % targets == 0:
+                        logger = self._distance(rows, side, logger=True)
+                        terms[f"logger {side}"] = logger, nothing, shift
+            out = pooled(rows.reward.size)
+            for name, parts in terms.items():
+                kernels.bounds.add_distances(*parts, shares, out)
+                sketcher.octaves(pair, name, rows, frozen(out))
         return sketcher.sums()
 
-    def _distance(self, rows: "RowTerms", side: str, *, logger: bool = False) -> np.ndarray:
-        end = getattr(rows.metric, side)
-        unit = rows.metric.unit if side == "worst" else -rows.metric.unit
-        if logger:
-            return (rows.logged_reward - end) / unit
-        if self.takes_skipped_rows:
-            return constant(0.0, rows.reward.size)
+    def _distance(self, rows: "RowTerms", side: str, *, logger: bool = False) -> "Distance":
+        end = float(getattr(rows.metric, side))
+        factor = (1 if side == "worst" else -1) / rows.metric.unit
+        if logger or self.takes_skipped_rows:
+            return rows.logged_reward, end, factor * logger
         term = rows.pessimistic if side == "worst" else rows.optimistic
-        return (term - end) * ((1 - ROUNDING) / unit)
+        return term, end, factor * (1 - ROUNDING)
 
 
 class SkippedBoundTerms(BoundTerms):
@@ -96,7 +98,7 @@ class FineBuckets(Accumulator):
         for pair, rows in enumerate(batch.pairs):
             weight = constant(0.0, rows.reward.size) if self.takes_skipped_rows else rows.weight
             terms = rows.logged_reward, weight, rows.reward
-            kernels.centred.add_to_buckets(rows.cluster, rows.row_weights, *terms, totals[pair])
+            kernels.bounds.add_to_buckets(rows.cluster, rows.row_weights, *terms, totals[pair])
         return {self.totals: totals}
 
 

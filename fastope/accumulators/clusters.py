@@ -32,30 +32,25 @@ class ClusterBuckets(Accumulator):
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         for pair, rows in enumerate(batch.pairs):
-            for channel, terms in zip(self.cells.fields, self._terms(rows), strict=False):
-                arguments = rows.cluster, terms, BUCKET_BITS
-                sketcher.run(kernels.sketch.sketch_buckets, pair, *arguments, channel=channel)
+            columns = rows.logged_reward, rows.weight, rows.reward
+            model = None if rows.error is None else (rows.expected, rows.error)
+            arguments = rows.cluster, rows.row_weights, columns, model, BUCKET_BITS
+            sketcher.run(kernels.bounds.sketch_bucket_terms, pair, *arguments)
+            for channel, terms in zip(self.cells.fields[1:], self._smoothed(rows), strict=False):
+                smoothed = rows.cluster, terms, BUCKET_BITS
+                sketcher.run(kernels.sketch.sketch_buckets, pair, *smoothed, channel=channel)
         return sketcher.sums()
 
-    def _terms(self, rows: "RowTerms") -> np.ndarray:
+    def _smoothed(self, rows: "RowTerms") -> np.ndarray:
         """By channel, lane and row."""
         fixed = self.settings.fixed
-        channels = 1 + -(-len(fixed) // LANES)
-        terms = pooled((channels * LANES, rows.reward.size))
-        size, logger, weight, ips, lift, dm, correction = terms[: len(BUCKET_TERMS)]
-        terms[BUCKET_TERMS.index("dm") :] = 0.0
-        size[:], logger[:] = 1.0, rows.logged_reward
-        np.divide(rows.probability, rows.propensity, out=weight)
-        np.multiply(weight, rows.reward, out=ips)
-        np.subtract(ips, logger, out=lift)
-        if rows.error is not None:
-            dm[:] = rows.expected
-            np.multiply(weight, rows.error, out=correction)
-        for lane, (name, parameter) in enumerate(fixed.items(), LANES):
+        terms = pooled((-(-len(fixed) // LANES) * LANES, rows.reward.size))
+        terms[len(fixed) :] = 0.0
+        for lane, (name, parameter) in enumerate(fixed.items()):
             terms[lane] = _smoothed(TERMS[name], parameter, rows)
-        if rows.row_weights:
+        if rows.row_weights and fixed:
             terms *= rows.row_weights[0] * rows.row_weights[1]
-        return terms.reshape(channels, LANES, -1)
+        return terms.reshape(-1, LANES, rows.reward.size)
 
 
 def _smoothed(term: Term, parameter: float, rows: "RowTerms") -> np.ndarray | float:

@@ -64,24 +64,22 @@ def clipped_mass(
     totals: np.ndarray,
 ) -> None:
     """For each run and τ, which increase: the sum over rows and actions of max(t − b − τ p, 0)."""
-    p, d = np.empty(_BLOCK), np.empty(_BLOCK)
+    p, d, least = np.empty(_BLOCK), np.empty(_BLOCK), taus[0]
     for run in range(starts.size - 1):
         gathered = np.int64(0)
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             weight = 1.0 if weights is None else weights[i]
             p_scale, t_scale = weight / logger[3][i], weight / target[3][i]
-            done, length = 0, logger[2][i] - logger[1][i]
-            while done < length:
-                size, at = np.uint64(min(length - done, _BLOCK - gathered)), np.uint64(gathered)
-                p_start, t_start = np.uint64(logger[1][i] + done), np.uint64(target[1][i] + done)
-                for k in range(size):
-                    p[at + k] = logger[0][p_start + k] * p_scale
-                    d[at + k] = target[0][t_start + k] * t_scale
+            p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
+            if baseline is not None:
+                b_start, b_scale = np.uint64(baseline[1][i]), weight / baseline[3][i]
+            for k in range(np.uint64(logger[2][i] - logger[1][i])):
+                chance, extra = logger[0][p_start + k] * p_scale, target[0][t_start + k] * t_scale
                 if baseline is not None:
-                    b_start, b_scale = np.uint64(baseline[1][i] + done), weight / baseline[3][i]
-                    for k in range(size):
-                        d[at + k] -= baseline[0][b_start + k] * b_scale
-                done, gathered = done + np.int64(size), gathered + np.int64(size)
+                    extra -= baseline[0][b_start + k] * b_scale
+                # Only actions that the least τ clips are kept, without a branch to guess wrong.
+                p[np.uint64(gathered)], d[np.uint64(gathered)] = chance, extra
+                gathered += extra > least * chance
                 if gathered == _BLOCK:
                     _add_clipped(p, d, gathered, taus, totals[run])
                     gathered = 0
@@ -100,22 +98,3 @@ def _add_clipped(
         if not mass:
             break
         totals[level] += mass
-
-
-@kernel(_nrt=False)
-def add_to_buckets(
-    hashes: np.ndarray,
-    row_weights: tuple[np.ndarray, np.ndarray] | None,
-    logged: np.ndarray,
-    w: np.ndarray,
-    r: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
-    for i in range(hashes.size):
-        bucket = np.uint64(hashes[i] & len(totals) - 1)
-        count = 1.0 if row_weights is None else row_weights[0][i]
-        totals[bucket, 0] += count
-        totals[bucket, 1] += count * logged[i]
-        totals[bucket, 2] += count * w[i]
-        totals[bucket, 3] += count * w[i] * r[i]

@@ -2,13 +2,14 @@
 
 from functools import cache
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import fastope
 from tests.saved import cases
 from tests.saved.cases import CASES, FOLDER, ROWS, SAVED_ROOT
-from tests.saved.frozen import CHECKPOINT_FILE, assert_as_released, relocate
+from tests.saved.frozen import CHECKPOINT_FILE, assert_as_released, reference, relocate
 
 log_of = cache(cases.log_of)
 each_case = pytest.mark.parametrize("case", CASES)
@@ -121,3 +122,21 @@ def test_a_saved_policy_plays_as_it_did_even_when_saved_again(name, tmp_path):
 def test_a_saved_policy_gets_no_guarantee_on_its_training_rows(name):
     report = fastope.evaluate(log_of("full", 8), target_policy=FOLDER / f"{name}.policy")
     assert report.to_dict()["targets"][name]["interval"] is None
+
+
+@pytest.mark.parametrize(
+    "case", ["clicks", "continuous", "ratings", "cost", "capped", "max_weight", "skipped"]
+)
+def test_no_interval_is_over_a_twentieth_wider_than_the_released_one(case):
+    both = pa.concat_tables([log_of(case, 1), log_of(case, 2)])
+    saved = fastope.load(FOLDER / f"{case}.summary") + fastope.summarize(
+        log_of(case, 2), **{k: v for k, v in CASES[case].items() if k not in cases.REPORTING}
+    )
+
+    def widths(report):
+        target = report["targets"]["target"]
+        return np.ptp([each["interval"] for each in (report["logging"], target, target["lift"])], 1)
+
+    released = widths(reference()[f"both/{case}"])
+    for report in fastope.evaluate(both, **CASES[case]).to_dict(), reported(saved, case):
+        assert (widths(report) <= 1.05 * released).all()

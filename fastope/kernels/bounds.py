@@ -1,0 +1,64 @@
+"""Loops for the terms of guarantees, and for buckets of clusters."""
+
+import numpy as np
+
+from fastope.kernels.jit import kernel
+from fastope.kernels.layout import LANES
+from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
+
+# Values, where they count from, and the factor for that distance.
+Distance = tuple[np.ndarray, float, float]
+
+
+@kernel(_nrt=False)
+def add_distances(
+    one: Distance, other: Distance, shift: float, shares: np.ndarray | None, out: np.ndarray
+) -> None:
+    for i in range(out.size):
+        term = (one[0][i] - one[1]) * one[2] + (other[0][i] - other[1]) * other[2] - shift
+        out[i] = term if shares is None else term * shares[i]
+
+
+@kernel(_nrt=False)
+def add_to_buckets(
+    hashes: np.ndarray,
+    row_weights: RowWeights,
+    logged: np.ndarray,
+    w: np.ndarray,
+    r: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
+    for i in range(hashes.size):
+        bucket, count = np.uint64(hashes[i] & len(totals) - 1), weigh_row(row_weights, i)[0]
+        totals[bucket, 0] += count
+        totals[bucket, 1] += count * logged[i]
+        totals[bucket, 2] += count * w[i]
+        totals[bucket, 3] += count * w[i] * r[i]
+
+
+@kernel(_nrt=False)
+def sketch_bucket_terms(
+    scratch: Scratch,
+    starts: np.ndarray,
+    run: int,
+    hashes: np.ndarray,
+    row_weights: RowWeights,
+    columns: tuple[np.ndarray, np.ndarray, np.ndarray],
+    model: tuple[np.ndarray, np.ndarray] | None,
+    bits: int,
+) -> tuple[int, int]:
+    """`BUCKET_TERMS`, from the logger's reward, w and r, and the model's mean and error."""
+    (logged, w, r), used = columns, np.int64(0)
+    while has_room(starts, run, used):
+        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            f, ips, dm, correction = weigh_row(row_weights, i)[1], w[i] * r[i], 0.0, 0.0
+            if model is not None:
+                dm, correction = model[0][i], w[i] * model[1][i]
+            plain = f, f * logged[i], f * w[i], f * ips, f * (ips - logged[i])
+            cell = (1 + (hashes[i] & (1 << bits) - 1)) * LANES
+            add_each(scratch.table, 0, cell, (*plain, f * dm, f * correction, 0.0))
+        scratch.ranges[0, 1] = 1 << bits
+        used, run = harvest(scratch, run, used), run + 1
+    return run, used
