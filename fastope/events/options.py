@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,8 @@ class EventOptions(ColumnOptions):
     propensity: str = "propensity"
     action: str = "action"
     weight_is_optional: bool = False  # named by the format, not by the user
+    # It only adds a check, so it is not saved and summaries that differ in it merge.
+    action_is_named: bool = field(default=False, compare=False)
 
     @property
     def sampling_limit(self) -> float | None:
@@ -92,6 +94,7 @@ def event_options(defaults: Mapping[str, str], given: LogOptions) -> EventOption
         raise InputError("--max-sampling-weight needs the sampling weights: give --weight.")
     return EventOptions(
         _metrics(defaults, given, bool(given.trials)),
+        action_is_named=given.action is not None,
         weight_is_optional=not given.weight and "weight" in defaults,
         **{name: value for name, value in filled.items() if value is not None},
     )

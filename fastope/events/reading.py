@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from fastope.events.arrays import (
     taken,
 )
 from fastope.events.faults import Faults
-from fastope.events.ids import hashed, id_lists, ids, places_in
+from fastope.events.ids import hashed, id_codes, id_lists, ids, places_in
 from fastope.events.options import MIN_PROPENSITY, EventOptions
 from fastope.events.probabilities import Distribution, distribution, probabilities
 from fastope.kernels.checks import all_within
@@ -108,9 +109,12 @@ class Events:
             self._action = ids(self.options.action, self.faults)
         return self._action
 
-    @property
+    @cached_property
     def known_action(self) -> np.ndarray | None:
-        """As `action`, if anything has needed it."""
+        """As `action`, if anything has needed it, or else a named column with its nulls."""
+        column = self.options.action
+        if self._action is None and self.options.action_is_named and column in self.batch.columns:
+            return id_codes(self.batch.columns[column], column)
         return self._action
 
     @property

@@ -38,6 +38,7 @@ class SingleAction(LogKind):
         for model in filter(None, self.settings.models):
             columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
         needs_action = any(target.needs_action for target in self.targets)
+        needs_action |= self.settings.events.action_is_named and not self.settings.estimators
         request = event_request(self.settings.events, columns, needs_action=needs_action)
         if any(target.may_need_action for target in self.targets):
             request = replace(request, indexes=frozenset())
@@ -73,6 +74,8 @@ class SingleAction(LogKind):
                             (events.logger, whole) if whole and events.logger else None,
                             events.known_action,
                             usual,
+                            logger=events.logger,
+                            candidates=events.candidates,
                         )
                         for (probability, whole), mean in zip(plays, expected, strict=True)
                     ]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastope.events.arrays import frozen
+from fastope.events.arrays import Lists, frozen
 from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.logs.arrays import pooled
@@ -33,6 +33,8 @@ class RowTerms:
     distributions: tuple[Distribution, Distribution] | None = None  # the logger's, the target's
     action: np.ndarray | None = None  # its id's code, if it was read
     logger_expected: np.ndarray | None = None  # the model's mean under the logger, if known
+    logger: Distribution | None = None  # on a full log
+    candidates: Lists | None = None  # the ids' codes that the distributions run over
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -64,8 +66,8 @@ class RowTerms:
 def _moved(value: Any, move: Callable[[Any], Any]) -> Any:
     if isinstance(value, np.ndarray):
         return move(value)
-    if isinstance(value, Distribution):
-        return Distribution(value.values, *map(move, value[1:]))
+    if isinstance(value, Distribution | Lists):
+        return type(value)(value.values, *map(move, value[1:]))
     return tuple(_moved(part, move) for part in value) if isinstance(value, tuple) else value
 
 

@@ -32,7 +32,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
     target = report.targets["policy"]
     value, lift, logging = (
         {key: getattr(estimate, key) for key in ("value", "stderr", "ci")}
-        for estimate in (target.estimates["ips"], target.lift, report.logging)
+        for estimate in (target, target.lift, report.logging)
     )
     warnings = [f"On the hold-out: {text}" for text in target.warnings]
     certificate = Certificate(events, None, None, value, lift, logging, {}, warnings, lift["value"])

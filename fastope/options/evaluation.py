@@ -92,6 +92,8 @@ class SummaryOptions(SumOptions):
     several metrics, say for which."""
     expected: ColumnsByMetric = None
     """Beside a number in `predicted`: columns of the model's mean under each target in turn."""
+    baseline: Column = None
+    """The target that lifts and verdicts are measured against; the logger by default."""
     estimator: Columns = None
     """Compute only these estimates, with no intervals, lift or verdict."""
 

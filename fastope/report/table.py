@@ -11,6 +11,7 @@ Json = Mapping[str, Any]
 _TYPES = {
     "metric": pa.string(),
     "target": pa.string(),
+    "estimator": pa.string(),
     "verdict": pa.string(),
     "overall": pa.bool_(),
     "recommended": pa.bool_(),
@@ -58,7 +59,8 @@ def _rows(metrics: Sequence[MetricResult]) -> Iterator[tuple[Json, Json]]:
 
 def _measures(target: TargetResult, logging: LoggerResult) -> dict[str, Any]:
     parts = {key: getattr(target, key) for key in ("lift", "lift_dr", "pac_bayes")}
-    row = _flat("", {"interval": target.interval})
+    row = {key: getattr(target, key) for key in ("value", "estimator", "stderr")}
+    row |= _flat("", {"ci": target.ci, "interval": target.interval})
     for name, part in ({"logging": logging} | target.estimates | parts).items():
         row |= _flat(name, json_members(part) if part else {})
     return row | json_members(target.diagnostics) | {"warnings": target.warnings}
@@ -70,6 +72,8 @@ def _flat(prefix: str, part: Json) -> dict[str, Any]:
         name = prefix if key == "value" else f"{prefix}_{key}".lstrip("_")
         if key in ("ci", "interval"):
             row[f"{name}_low"], row[f"{name}_high"] = value or (None, None)
+        elif key == "relative":
+            row |= _flat(name, json_members(value) if value else {})
         elif key != "absent":
             row[name] = value
     return row

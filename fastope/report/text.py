@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fastope.formatting import MISSING, amount, confidence, counted, digits_for, interval, percent
-from fastope.report.wording import SYMBOLS, reading_notes, recommendation, segment_name
+from fastope.report.conclusion import conclusion
+from fastope.report.wording import SYMBOLS, reading_notes, segment_name
 from fastope.stats.results import Estimate, Lift, MetricResult, PacBayes, TargetResult
 
 _COLOURS = {
@@ -19,7 +20,6 @@ _COLOURS = {
     "worse": "bold red",
     "likely worse": "red",
 }
-_MAIN_ESTIMATORS = ("ips", "snips", "smoothed", "dr")
 _SHOWN_SEGMENTS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 6, 10, 4
 _UNWRAPPED_WIDTH = 100
 
@@ -56,11 +56,9 @@ def _blocks(report: MetricResult, details: bool) -> Iterator[RenderableType | No
     yield _text(f"{report.metric} ({direction} is better), {counted(report.rows, 'row')}", "bold")
     if whole:
         yield _answer(report, names)
-        yield _text(recommendation(report))
+        yield Text("\n").join(map(_text, conclusion(report)))
     if details or not whole:
         yield from (_every_estimate(name, report.targets[name]) for name in names)
-    elif not report.groups:
-        yield _main_estimates(report, names)
     if report.groups:
         yield _segments(report, names, whole, details)
     yield Text("\n").join(map(_text, _notes(report, names, whole, details))) or None
@@ -75,12 +73,11 @@ def _answer(report: MetricResult, names: list[str]) -> Table:
     rows = []
     for name in names:
         target = report.targets[name]
-        ips, lift = target.estimates["ips"], target.lift
-        assert ips
+        lift = target.lift
+        assert target.value is not None
         assert lift
         assert target.verdict
-        ends = target.interval if value_key == "interval" else ips.ci
-        shown = _with_interval(ips.value, ends) + _with_interval(
+        shown = _with_interval(target.value, getattr(target, value_key)) + _with_interval(
             lift.value, getattr(lift, lift_key), True
         )
         rows.append([name, *shown, target.verdict])
@@ -92,17 +89,6 @@ def _answer(report: MetricResult, names: list[str]) -> Table:
 
 def _with_interval(value: float, ends: Any, signed: bool = False) -> list[str]:
     return [amount(value, digits_for(ends), signed=signed), interval(ends, signed=signed)]
-
-
-def _main_estimates(report: MetricResult, names: list[str]) -> Table:
-    shown = [name for name in _MAIN_ESTIMATORS if name in report.targets[names[0]].estimates]
-    rows = []
-    for name in names:
-        target = report.targets[name]
-        cells = [_value(target.estimates[estimator]) for estimator in shown]
-        found = target.diagnostics
-        rows.append([name, *cells, amount(found.ess), amount(found.max_weight)])
-    return _table(["target", *shown, "effective rows", "max weight"], rows)
 
 
 def _value(estimate: Estimate | Lift | None) -> str:
@@ -175,7 +161,7 @@ def _notes(report: MetricResult, names: list[str], whole: bool, details: bool) -
         missing = _by_text(pair for item in targets.items() for pair in _missing(*item, details))
         yield from (text.replace(":", f" ({', '.join(of)}):", 1) for text, of in missing.items())
     worst = report.range[not report.higher_is_better]
-    if worst and whole and (details or not report.groups):
+    if worst and whole and details:
         yield f"Smoothing acts on the distance from {amount(worst)}, so at α=1 it differs from ips."
     if details:
         yield from (line for item in targets.items() for line in _technical(*item))
@@ -194,7 +180,7 @@ def _missing(name: str, target: TargetResult, details: bool) -> Iterator[tuple[s
     """Why a reader finds no interval where one is expected."""
     labels = {"interval": "guaranteed interval", "lift.interval": "guaranteed lift"}
     if target.verdict == "undecided" or details:
-        labels |= {"ips.ci": "normal interval", "likely verdict": "likely verdict"}
+        labels |= {"lift.ci": "normal interval", "likely verdict": "likely verdict"}
     if details:
         labels["pac_bayes"] = "PAC-Bayes bound"
     told = set(target.warnings)

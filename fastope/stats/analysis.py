@@ -9,6 +9,7 @@ from fastope.accumulators.state import State, overall
 from fastope.stats.breakdowns import Breakdown, periods_of, segments_of
 from fastope.stats.columns import Column, by_name, results
 from fastope.stats.latest import veto
+from fastope.stats.peers import Peers
 from fastope.stats.ranking import choice
 from fastope.stats.results import MetricResult
 from fastope.stats.sums import Sums
@@ -39,9 +40,10 @@ def _metric_result(
     options: "ReportOptions",
 ) -> MetricResult:
     metric = settings.events.metrics[index]
-    analyses = _analyses(settings, total, np.arange(1), index, options)
-    (logging,), (targets,) = _outcomes(analyses).values()
-    groups, periods = (_groups(settings, each, index, options) for each in breakdowns)
+    whole = Peers(_sums(settings, total, np.arange(1), index))
+    analyses = _analyses(whole, options)
+    (logging,), (targets,) = _outcomes(settings, analyses).values()
+    groups, periods = (_groups(settings, each, index, whole, options) for each in breakdowns)
     veto(targets, periods, metric.higher_is_better)
     return MetricResult(
         rows=total.rows,
@@ -51,6 +53,8 @@ def _metric_result(
         higher_is_better=bool(metric.higher_is_better),
         range=[end if math.isfinite(end) else None for end in (metric.low, metric.high)],
         delta=options.delta,
+        baseline="logger" if settings.baseline is None else list(targets)[settings.baseline],
+        checks=whole.checks,
         logging=logging,
         targets=targets,
         **choice(analyses, targets, options.delta),
@@ -59,26 +63,29 @@ def _metric_result(
     )
 
 
-def _analyses(
-    settings: "Settings", state: State, segments: np.ndarray, metric: int, options: "ReportOptions"
-) -> dict[str, TargetAnalysis]:
+def _sums(settings: "Settings", state: State, segments: np.ndarray, metric: int) -> list[Sums]:
+    return [Sums(settings, state, segments, metric, at) for at in range(len(settings.targets))]
+
+
+def _analyses(peers: Peers, options: "ReportOptions") -> dict[str, TargetAnalysis]:
     return {
-        _plain(target["name"]): TargetAnalysis(Sums(settings, state, segments, metric, at), options)
-        for at, target in enumerate(settings.targets)
+        _plain(sums.target["name"]): TargetAnalysis(sums, options, peers) for sums in peers.sums
     }
 
 
-def _outcomes(analyses: dict[str, TargetAnalysis]) -> dict[str, Column]:
-    logging = next(iter(analyses.values())).logger()
-    targets = by_name({name: analysis.target() for name, analysis in analyses.items()})
-    return {"logging": logging, "targets": targets}
+def _outcomes(settings: "Settings", analyses: dict[str, TargetAnalysis]) -> dict[str, Column]:
+    every, place = list(analyses.values()), settings.baseline
+    baseline = None if place is None else every[place].headline()
+    targets = by_name({name: analysis.target(baseline) for name, analysis in analyses.items()})
+    return {"logging": every[0].logger(), "targets": targets}
 
 
 def _groups(
-    settings: "Settings", breakdown: Breakdown, metric: int, options: "ReportOptions"
+    settings: "Settings", breakdown: Breakdown, metric: int, whole: Peers, options: "ReportOptions"
 ) -> Column:
     groups = []
     for segments, columns in breakdown.batches():
-        outcomes = _outcomes(_analyses(settings, breakdown.state, segments, metric, options))
-        groups += results(breakdown.kind, **columns, **outcomes)
+        sums = _sums(settings, breakdown.state, segments, metric)
+        analyses = _analyses(Peers(sums, whole, len(breakdown.order)), options)
+        groups += results(breakdown.kind, **columns, **_outcomes(settings, analyses))
     return groups

@@ -69,29 +69,29 @@ class Capped:
     @property
     def baseline_gain(self) -> np.ndarray:
         """The logger's mean gain."""
-        return self._total(self.products.first[1]) / self._total(self.products.first[0])
+        return self.total(self.products.first[1]) / self.total(self.products.first[0])
 
     @property
     def carrying_rows(self) -> np.ndarray:
         """In effect, how many rows the lift rests on: the fewer by gains and by misses."""
         both = self.products, self.products.mapped(1.0, -1.0)
-        sums = ((self._total(np.abs(each.first[4])), self._total(each.second[7])) for each in both)
+        sums = ((self.total(np.abs(each.first[4])), self.total(each.second[7])) for each in both)
         return np.minimum(*(effective_count(*each) for each in sums))
 
-    def lift(self) -> Mean:
-        """The mean of ρ (u − ū), in the metric's units."""
-        sums, centre = self._sums, self.baseline_gain
+    def lift(self, gap: np.ndarray | float = 0.0) -> Mean:
+        """The mean of ρ (u − ū), in the metric's units. A gap moves ū by that much."""
+        sums, centre = self._sums, self.baseline_gain + gap / self.unit
         cells = self.products.mapped(-centre[self.products.owners], 1.0)
-        size = self._total(cells.first[0])
-        lift = self._total(cells.first[4]) / size
+        size = self.total(cells.first[0])
+        lift = self.total(cells.first[4]) / size
         if sums.clustered:
             variance, degrees = self._variance_by_buckets(centre, lift)
         else:
-            one, term, square = self._total(cells.second[[0, 4, 7]])
+            one, term, square = self.total(cells.second[[0, 4, 7]])
             variance, degrees = (square - lift * (2 * term - lift * one)) * sums.n, None
             variance /= np.maximum(sums.n - 1, 1)
         # Rounding swamps the spread of values that lie far from the range's end.
-        known = (sums.n > 1) & (variance > 1e-9 * self._total(self.products.second[7]))
+        known = (sums.n > 1) & (variance > 1e-9 * self.total(self.products.second[7]))
         stderr = np.sqrt(np.maximum(variance, 0.0)) / size
         return Mean(self.unit * lift, self._width * stderr, known, degrees)
 
@@ -122,6 +122,6 @@ class Capped:
         cells = cells.mapped(offset / width, within / width)
         return cells if self._sums.metric.higher_is_better else cells.mapped(1.0, -1.0)
 
-    def _total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: np.ndarray) -> np.ndarray:
         starts = self.products.owners.searchsorted(np.arange(self._sums.size))
         return np.add.reduceat(values, starts, -1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
+from fastope.accumulators.clusters import BUCKET_BITS, BUCKET_TERMS, ClusterBuckets
 from fastope.kernels.layout import BIN_BITS, LANES
 from fastope.stats.mean import Mean
 from fastope.stats.sums import Sums
@@ -29,6 +29,18 @@ class Buckets:
 
     def __getitem__(self, term: str) -> np.ndarray:
         return self._totals[term]
+
+    @property
+    def typical_cluster(self) -> np.ndarray:
+        """The size of the average row's cluster. Buckets vary in size by as much as clusters do."""
+        total = self.sum(self["size"])
+        return self.sum(self["size"] ** 2) / total - total / 2**BUCKET_BITS
+
+    @property
+    def largest_cluster(self) -> np.ndarray:
+        """Its size, or somewhat more."""
+        smallest = np.minimum.reduceat(self["size"], self._starts) * (self.counts == 2**BUCKET_BITS)
+        return np.maximum.reduceat(self["size"], self._starts) - smallest
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """From buckets to their segments."""

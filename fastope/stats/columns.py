@@ -47,6 +47,11 @@ def ends(lows: np.ndarray, highs: np.ndarray, reasons: Reasons) -> Column:
     return [None if why else [low, high] for why, low, high in zip(reasons, *both, strict=True)]
 
 
+def as_arrays(intervals: Column) -> np.ndarray:
+    """The low ends and the high ends, with NaN for None."""
+    return np.array([each or (None, None) for each in intervals], np.float64).T
+
+
 def results(kind: type[Result], **columns: Column) -> list[Result]:
     """A result for each entry of the columns."""
     rows = zip(*columns.values(), strict=True)

@@ -44,7 +44,7 @@ def curve_and_bound(
     if not all(reasons):
         terms, given = pac_bayes.terms(sums, pac_bayes.ALPHAS), unopposed(reasons)
         columns += [finite(terms.bias, given), finite(terms.variance, given)]
-        bounds = _bounds(sums, terms, given & guarantees.crossed, given, options, absent)
+        bounds = _bounds(sums, terms, guarantees, given, options, absent)
     curves = [Rows(CurvePoint, table) for table in np.array(columns).T]
     return {"pac_bayes": absent.unless("pac_bayes", reasons, bounds), "curve": curves}
 
@@ -52,7 +52,7 @@ def curve_and_bound(
 def _bounds(
     sums: Sums,
     terms: pac_bayes.Terms,
-    crossed: np.ndarray,
+    guarantees: Guarantees,
     given: np.ndarray,
     options: "ReportOptions",
     absent: Absent,
@@ -62,7 +62,10 @@ def _bounds(
         alphas = np.array([options.parameters["smoothed"]])
         terms = pac_bayes.terms(sums, alphas)
     bound = pac_bayes.best_bound(terms, alphas, options.lam, options.kl, sums.n, options.delta)
-    reasons = first_reasons(sums.size, (crossed, CROSSED), (given & (sums.skipped > 0), _SKIPPED))
+    reasons = first_reasons(
+        sums.size, guarantees.failed, (guarantees.crossed, CROSSED), (sums.skipped > 0, _SKIPPED)
+    )
+    reasons = [why if has_bound else None for why, has_bound in zip(reasons, given, strict=True)]
     absent.note("pac_bayes.interval", reasons)
     interval = Interval(*(metric.origin + metric.unit * end for end in bound.ends))
     return results(

@@ -54,8 +54,8 @@ ESTIMATORS = {
     "snips": Estimator((RewardMoments,), _exact("snips"), "snips", divides_by_weight=True),
     **_smoothed(RewardSketch),
     "dm": Estimator((ModelMoments,), _exact("dm")),
-    "dr": Estimator((ModelMoments,), _exact("dr"), "snips"),
-    "sndr": Estimator((ModelMoments,), Means.sndr, "snips", divides_by_weight=True),
+    "dr": Estimator((ModelMoments,), _exact("dr"), "dr"),
+    "sndr": Estimator((ModelMoments,), Means.sndr, "dr", divides_by_weight=True),
     **_smoothed(ModelMoments, ModelSketch),
 }
 

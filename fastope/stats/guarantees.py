@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastope.events.options import MAX_COUNT
-from fastope.stats.columns import Absent, Column, counts, ends, numbers, results
+from fastope.stats.columns import Absent, Column, as_arrays, counts, ends, numbers, results
 from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
 from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import (
@@ -20,25 +20,26 @@ from fastope.stats.reasons import (
     first_reasons,
     unopposed,
 )
-from fastope.stats.results import Cap, Lift
-from fastope.stats.sums import Sums
+from fastope.stats.results import Cap, Difference
+from fastope.stats.verdicts import directions
 from fastope.stats.weights import Weights
 
 _NO_RANGE = "It needs a range with at least one finite end."
-_SURPLUS = "The mean weight is above 1, so the propensities are not the true ones."
 _LOGGER_CROSSED = "Its ends cross, by chance or because an assumption is broken."
 
 
 class Guarantees:
-    def __init__(self, sums: Sums, weights: Weights, delta: float) -> None:
-        self._weights = weights
-        self._sums, self._metric, self._delta = sums, sums.metric, delta
-        self.bounds = Bounds(sums)
+    def __init__(self, policies: Sequence[Weights], failed: Reasons, delta: float) -> None:
+        """`policies` holds the target's weights, and a baseline's. `failed` is from the checks."""
+        self._policies, self._weights, sums = policies, policies[0], policies[0].means.sums
+        self._sums, self._metric, self._delta, self.failed = sums, sums.metric, delta, failed
+        self.bounds = Bounds(self._weights)
         self.broken_assumption = why_no_guarantee(sums)
 
     @cached_property
     def crossed(self) -> np.ndarray:
-        return (self._crosses("value") | self._crosses("lift")) & (not self._sums.trained)
+        crossed = self._crosses("value") | self._crosses("lift")
+        return crossed & unopposed(self.failed) & (not self._sums.trained)
 
     def logger(self, absent: Absent) -> Column:
         rules = self.broken_assumption, (self._crosses("logger"), _LOGGER_CROSSED)
@@ -50,30 +51,35 @@ class Guarantees:
     def lift(self, absent: Absent) -> Column:
         width = abs(self._metric.unit)
         rule = not self._metric.bounded, OPEN_RANGE
-        reasons = first_reasons(self._sums.size, *self._rules, rule)
+        reasons = first_reasons(self._sums.size, *self._lift_rules, rule)
         absent.note("lift.interval", reasons)
         return listed(self._intervals.get("lift"), -width, width, reasons)
 
     def caps(self, absent: Absent) -> Column:
         """For a metric with an open range."""
-        sums, weights, capped = self._sums, self._weights, self.bounds.capped
+        sums, capped = self._sums, self.bounds.capped
         if capped is None:
             return absent.everywhere("cap", NOT_SUMMED)
-        mean, missing = capped.lift(), weights.mean_is_off | (weights.unsupported_mass > 1e-9)
+        mean = capped.lift()
+        lacking = sum(each.missing for each in self._policies) + sums.skipped_share
+        typical = np.abs(capped.unit) * np.sqrt(capped.baseline_gain)
         no_ci = first_reasons(
             sums.size,
-            (sums.trained, TRAINED),
+            (self._is_either_trained, TRAINED),
+            self.failed,
             (~mean.known, "There is no spread to build a normal interval on."),
             (capped.carrying_rows < MIN_CARRYING_ROWS, "Too few rows carry the estimate."),
             (capped.rows_near_cap < MIN_CARRYING_ROWS / 2, "Too few rows come near the cap."),
-            (missing, "The log lacks some of the target's weight, or has too much."),
+            (3 * typical * lacking > mean.stderr, "The log lacks some of the target's weight."),
         )
-        no_interval = first_reasons(sums.size, *self._rules, [self.bounds.why_no_lift] * sums.size)
+        no_interval = first_reasons(
+            sums.size, *self._lift_rules, [self.bounds.why_no_lift] * sums.size
+        )
         absent.note("cap.lift.ci", no_ci)
         absent.note("cap.lift.interval", no_interval)
         radius, width = 0.0 if all(no_ci) else mean.half_width(self._delta), np.abs(capped.unit)
         lifts = results(
-            Lift,
+            Difference,
             value=numbers(mean.value),
             stderr=numbers(mean.stderr, mean.known),
             ci=ends(mean.value - radius, mean.value + radius, no_ci),
@@ -81,15 +87,25 @@ class Guarantees:
         )
         return results(Cap, value=numbers(capped.cap), share=numbers(capped.share), lift=lifts)
 
-    def rows_needed(self, lifts: Sequence[Lift], absent: Absent) -> Column:
-        """For a guaranteed verdict on these lifts, where their intervals give none yet."""
-        size, intervals = self._sums.size, [lift.interval or [None, None] for lift in lifts]
-        low, high = np.array(intervals, np.float64).T
-        wanted, rows = (low <= 0) & (high >= 0), np.full(size, np.inf)
+    def directions(self, lifts: Sequence[Difference], among: int) -> np.ndarray:
+        """1 for better, −1 for worse, or 0, with δ shared among so many lifts."""
+        unit = self._metric.unit
+        found = directions([lift.interval for lift in lifts], unit)
+        if among == 1 or not found.any():
+            return found
+        worst, best = self.bounds.interval("lift", self._delta / among)
+        return found * np.where(found > 0, worst * unit > 0, best * unit < 0)
+
+    def rows_needed(
+        self, lifts: Sequence[Difference], undecided: np.ndarray, among: int, absent: Absent
+    ) -> Column:
+        """For a guaranteed verdict on these lifts, where there is none yet."""
+        size, (low, _) = self._sums.size, as_arrays([lift.interval for lift in lifts])
+        wanted, rows = undecided & ~np.isnan(low), np.full(size, np.inf)
         if wanted.any():
             is_sound = ~self._weights.mean_is_off & (self._weights.unsupported_mass <= 1e-9)
             values = np.array([lift.value for lift in lifts])
-            rows = self.bounds.rows_needed(values, self._delta, is_sound)
+            rows = self.bounds.rows_needed(values, self._delta / among, is_sound)
         reasons = first_reasons(
             size,
             (np.isnan(low), "The lift has no guaranteed interval."),
@@ -100,9 +116,21 @@ class Guarantees:
 
     @property
     def _rules(self) -> tuple[Rule, ...]:
-        surplus = self._weights.mean_is_off & (self._weights.mean.value > 1)
-        doubts = (self.crossed, CROSSED), (surplus, _SURPLUS)
+        doubts = self.failed, (self.crossed, CROSSED)
         return (self._sums.trained, TRAINED), self.broken_assumption, *doubts
+
+    @property
+    def _lift_rules(self) -> tuple[Rule, ...]:
+        is_baseline = self._sums.target_index == self._sums.settings.baseline
+        return (
+            (is_baseline, "It is the baseline."),
+            (self._is_either_trained, TRAINED),
+            *self._rules,
+        )
+
+    @property
+    def _is_either_trained(self) -> bool:
+        return any(each.means.sums.trained for each in self._policies)
 
     @cached_property
     def _intervals(self) -> dict[str, Interval]:

@@ -15,6 +15,7 @@ from fastope.stats.caps import Capped
 from fastope.stats.games import Delta, Game
 from fastope.stats.reasons import NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
+from fastope.stats.weights import Weights
 
 WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
 _AFRESH = "If each row's action was drawn afresh, give --independent-draws."
@@ -60,8 +61,9 @@ class Bounds:
     the lift is that of the capped metric. Once an interval is known, it is quick at any other δ.
     """
 
-    def __init__(self, sums: Sums) -> None:
-        self._sums, self._metric = sums, sums.metric
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._sums = weights, weights.means.sums
+        self._metric = self._sums.metric
         self._games: dict[tuple[str, str], Game] = {}
 
     @cached_property
@@ -92,10 +94,10 @@ class Bounds:
         """The "worst" or the "best" end, which has all of this δ."""
         sign = 1 if side == "worst" else -1
         if name == "lift":
-            return sign * self._lift_unit * np.maximum(self._game(name, side).bound(delta), -1.0)
+            return sign * self._lift_unit * np.maximum(self._bound(name, side, delta), -1.0)
         if math.isinf(end := getattr(self._metric, side)):
             return np.full(self._sums.size, end)
-        return end + sign * self._metric.unit * np.maximum(self._game(name, side).bound(delta), 0.0)
+        return end + sign * self._metric.unit * np.maximum(self._bound(name, side, delta), 0.0)
 
     def rows_needed(self, lift: np.ndarray, delta: Delta, is_sound: np.ndarray) -> np.ndarray:
         """About how many rows would decide a lift of this size, or inf if none would.
@@ -110,6 +112,20 @@ class Bounds:
         )
         times = np.where(hopeless | (gain == 0), np.inf, np.where(gain > 0, better, worse))
         return np.ceil(np.maximum(times, 1.0) * self._sums.n)
+
+    def _bound(self, name: str, side: str, delta: Delta) -> np.ndarray:
+        """In gains, less what weights that were rounded in storage could add to it."""
+        bound, metric = self._game(name, side).bound(delta), self._metric
+        if name == "logger" or not self._weights.rounding.any():
+            return bound
+        if name == "lift" and self.capped:
+            distance = np.abs(self.capped.baseline_gain - (side == "best"))
+        else:
+            distance = np.abs(
+                (self._weights.means.mean("snips") - getattr(metric, side)) / metric.unit
+            )
+        # A centred term lies about twice that far from its centre.
+        return bound - 2 * self._weights.rounding * np.nan_to_num(distance)
 
     @property
     def _lift_unit(self) -> np.ndarray | float:

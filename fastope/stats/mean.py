@@ -20,6 +20,11 @@ class Mean(NamedTuple):
 
         return -stdtrit(self.degrees_of_freedom, delta / 2) * self.stderr
 
+    def where(self, chosen: np.ndarray, other: "Mean") -> "Mean":
+        """This in the chosen segments, and the other in the rest."""
+        both = zip(self, other, strict=True)
+        return Mean._make(a if a is None or b is None else np.where(chosen, a, b) for a, b in both)
+
 
 def normal_quantile(delta: float) -> float:
     return -NormalDist().inv_cdf(delta / 2)

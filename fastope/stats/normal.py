@@ -1,6 +1,7 @@
 """Standard errors and normal intervals as results, and when such an interval can be believed."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,13 +12,19 @@ from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
 
 MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
+# One more event on the heaviest row may move an estimate by so many standard errors before the
+# headline's interval is widened for it, and before another estimator's is withheld.
+_NEGLIGIBLE_EVENT, _DECISIVE_EVENT = 0.55, 1.5
 
 
 class NormalIntervals:
     """Gives columns by key. A `prefix` starts their paths in `absent`."""
 
-    def __init__(self, means: Means, weights: Weights, delta: float) -> None:
-        self._means, self._sums, self._weights, self._delta = means, means.sums, weights, delta
+    def __init__(
+        self, weights: Weights, delta: float, failed: Reasons, long_tail: np.ndarray | bool
+    ) -> None:
+        self._weights, self._means, self._sums = weights, weights.means, weights.means.sums
+        self._delta, self._failed, self._long_tail = delta, failed, long_tail
 
     def with_stderr(
         self, mean: Mean, absent: Absent, prefix: str, why: str = "It needs two clusters or more."
@@ -33,18 +40,62 @@ class NormalIntervals:
     ) -> dict[str, Column]:
         """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
         columns, reasons = self.with_stderr(mean, absent, prefix), self._why_no_ci(mean, carrier)
-        half_width = 0.0 if all(reasons) else mean.half_width(self._delta)
         absent.note(f"{prefix}ci", reasons)
-        return columns | {"ci": ends(mean.value - half_width, mean.value + half_width, reasons)}
+        return columns | {"ci": self.ci(mean, reasons)}
+
+    def ci(
+        self,
+        mean: Mean,
+        reasons: Reasons,
+        slack: np.ndarray | float = 0.0,
+        event: np.ndarray | float = 0.0,
+        limits: tuple[float, float] = (-math.inf, math.inf),
+    ) -> Column:
+        """Each end, low then high, takes its `event` as one more term and moves by its `slack`."""
+        if all(reasons):
+            return [None] * len(reasons)
+        event = event * (event > _NEGLIGIBLE_EVENT * mean.stderr)
+        radius = mean._replace(stderr=np.hypot(mean.stderr, event)).half_width(self._delta)
+        lows, highs = (mean.value + np.array([[-1], [1]]) * radius + slack).clip(*limits)
+        return ends(lows, highs, reasons)
+
+    def why_no_widened_ci(
+        self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights]
+    ) -> Reasons:
+        """For an interval that a bounded range widens by what the log lacks."""
+        sums = self._sums
+        lacking = sum(each.missing for each in policies) + sums.skipped_share
+        return self._reasons(mean, rows, policies, lacking * (not sums.metric.bounded))
 
     def _why_no_ci(self, mean: Mean, carrier: str | None) -> Reasons:
-        sums, means = self._sums, self._means
+        sums, weights = self._sums, self._weights
         if carrier is None:
             return ["The estimator has a bias of unknown size."] * sums.size
         if sums.settings.estimators:
             return [ESTIMATES_ONLY] * sums.size
-        rows, of_target = carrying_rows(means, carrier), carrier != "logger"
-        typical = np.sqrt(means.squares_about("logger", 0.0) / sums.n)
+        is_robust = carrier == "dr"
+        rows = carrying_rows(self._means, "snips" if is_robust else carrier)
+        if carrier == "logger":
+            return self._reasons(mean, rows, [], 0.0)
+        surplus = weights.mean_is_off * np.maximum(weights.mean.value - 1, 0.0)
+        event = sums.maxima["weight"] * event_sizes(self._means).max(0)
+        event *= np.sqrt(self._means.unexplained) if is_robust else 1.0
+        return first_reasons(
+            sums.size,
+            self._reasons(mean, rows, [weights], weights.missing + surplus),
+            (
+                event > _DECISIVE_EVENT * mean.stderr,
+                "One more reward, or one fewer, on the heaviest row would outweigh the rest.",
+            ),
+        )
+
+    def _reasons(
+        self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights], lacking: np.ndarray | float
+    ) -> Reasons:
+        """`policies` is empty for the logger. `lacking` is weight that the interval ignores."""
+        sums, means = self._sums, self._means
+        typical = np.sqrt(means.squares_about("logger", 0.0) / sums.squared_n)
+        reach = np.maximum(typical, abs(sums.metric.unit) * sums.metric.bounded)
 
         def too_few(at: int) -> str:
             return (
@@ -54,22 +105,41 @@ class NormalIntervals:
 
         return first_reasons(
             sums.size,
-            (of_target and sums.trained, TRAINED),
-            (of_target and ~sums.overlaps, NO_OVERLAP),
+            *((each.means.sums.trained, TRAINED) for each in policies),
+            *((~each.means.sums.overlaps, NO_OVERLAP) for each in policies),
+            *[self._failed] * bool(policies),
             (
                 ~(mean.known & (mean.stderr > 0)),
                 "There is no spread to build a normal interval on.",
             ),
             (rows < MIN_CARRYING_ROWS * (1 - 1e-9), too_few),
             (
-                _few_clusters_carry(means, "ips" if of_target else "logger"),
+                _few_clusters_carry(means, "ips" if policies else "logger"),
                 "Too few of the clusters carry the estimate.",
             ),
             (
-                of_target and 3 * typical * self._weights.unsupported_mass > mean.stderr,
-                "The estimate leaves out actions that the logger never plays.",
+                3 * reach * lacking > mean.stderr,
+                "The weights do not add up: rows were skipped, the propensities are off, or the "
+                "target plays actions that the logger rarely or never does.",
+            ),
+            (
+                self._long_tail,
+                "The metric has a long tail, so larger values than these are likely to be missing.",
             ),
         )
+
+
+def event_sizes(means: Means) -> np.ndarray:
+    """How far one low and one high reward move the mean, on a row of weight 1.
+
+    Heavy rows are few, so they often lack such a reward, and then the standard error is too small.
+    A reward lies a deviation from the mean or, if it is rare, as far as the variance requires.
+    """
+    sums, mean = means.sums, means.mean("logger")
+    variance = means.squares("logger") / sums.squared_n
+    room = np.array([mean - sums.metric.low, sums.metric.high - mean])
+    sizes = np.minimum(np.fmax(np.sqrt(variance), variance / room[::-1]), room)
+    return sizes / np.maximum(sums.weighted_n, sums.n)
 
 
 def carrying_rows(means: Means, statistic: str) -> np.ndarray:

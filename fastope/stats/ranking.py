@@ -17,22 +17,30 @@ def choice(
     """Rank by worst ends that hold for all targets at once, then by estimate."""
     sign = math.copysign(1, next(iter(analyses.values())).sums.metric.unit)
     bounds = {
-        name: _worst_ends(analysis, targets[name], delta, len(targets))
+        name: _worst_ends(analysis, targets[name], delta, analysis.peers.comparisons)
         for name, analysis in analyses.items()
     }
 
     def standing(name: str) -> tuple[float, float]:
-        worst = bounds[name].value
-        estimate = next(filter(None, targets[name].estimates.values()), None)
+        target, worst = targets[name], bounds[name].value
+        estimates = (each.value for each in (target, *target.estimates.values()) if each)
+        estimate = next((each for each in estimates if each is not None), None)
         return (
             math.inf if worst is None else -sign * worst,
-            -sign * estimate.value if estimate else math.inf,
+            math.inf if estimate is None else -sign * estimate,
         )
 
     ranking = sorted(targets, key=standing)
-    proven = (name for name in ranking if sign * (bounds[name].lift or 0.0) > 0)
-    allowed = (name for name in proven if not targets[name].vetoed_by)
-    return {"ranking": ranking, "recommended": next(allowed, None), "shared_bounds": bounds}
+    recommended, likely_best = (
+        next((name for name in ranking if _meets(targets[name], requirement)), None)
+        for requirement in REQUIREMENTS
+    )
+    return {
+        "ranking": ranking,
+        "recommended": recommended,
+        "likely_best": likely_best,
+        "shared_bounds": bounds,
+    }
 
 
 def meeting(metrics: Sequence[MetricResult], requirement: str) -> list[str]:
@@ -40,9 +48,12 @@ def meeting(metrics: Sequence[MetricResult], requirement: str) -> list[str]:
     return [
         name
         for name in metrics[0].ranking
-        if all(each.targets[name].verdict in REQUIREMENTS[requirement] for each in metrics)
-        and not any(each.targets[name].vetoed_by for each in metrics)
+        if all(_meets(each.targets[name], requirement) for each in metrics)
     ]
+
+
+def _meets(target: TargetResult, requirement: str) -> bool:
+    return target.verdict in REQUIREMENTS[requirement] and not target.vetoed_by
 
 
 def _worst_ends(

@@ -69,8 +69,8 @@ class Estimate:
 
 
 @dataclass(slots=True)
-class Lift:
-    """The target's value minus the logger's."""
+class Difference:
+    """The target's value minus the baseline's."""
 
     value: float
     stderr: float | None
@@ -79,12 +79,25 @@ class Lift:
 
 
 @dataclass(slots=True)
+class Relative:
+    """As a share of the size of the baseline's value."""
+
+    value: float
+    ci: Ends | None
+
+
+@dataclass(slots=True)
+class Lift(Difference):
+    relative: Relative | None
+
+
+@dataclass(slots=True)
 class Cap:
     """With an open range, the verdict is about the metric cut at `value`."""
 
     value: float
     share: float  # of the logged total, that the cut removes
-    lift: Lift
+    lift: Difference
 
 
 @dataclass(slots=True)
@@ -141,6 +154,10 @@ class Diagnostics:
 class TargetResult:
     """`absent` gives the reason for each None, under a path such as "ips.ci"."""
 
+    value: float | None = None
+    estimator: str | None = None
+    stderr: float | None = None
+    ci: Ends | None = None
     estimates: dict[str, Estimate | None]
     interval: OpenEnds | None = None
     lift: Lift | None = None
@@ -156,6 +173,14 @@ class TargetResult:
     diagnostics: Diagnostics
     warnings: list[str]
     absent: dict[str, str]
+
+
+@dataclass(slots=True)
+class Checks:
+    """Of the propensities. Action counts are None unless the action column was read."""
+
+    mean_weight: Literal["passed", "failed"]
+    action_counts: Literal["passed", "failed"] | None
 
 
 @dataclass(slots=True)
@@ -188,10 +213,13 @@ class MetricResult:
     higher_is_better: bool
     range: OpenEnds
     delta: float
+    baseline: str
+    checks: Checks
     logging: LoggerResult
     targets: dict[str, TargetResult]
     ranking: list[str]
     recommended: str | None
+    likely_best: str | None
     shared_bounds: dict[str, SharedBound]
     groups: list[Group]
     periods: list[Period]

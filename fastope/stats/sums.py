@@ -12,6 +12,7 @@ from fastope.accumulators.sketches import ActionSketch, RewardSketch
 from fastope.accumulators.state import State
 from fastope.accumulators.stores import Sketch, Store, View
 from fastope.kernels.layout import OCTAVE_SHIFT
+from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Sums:
         self._state, self._segments, self._pair = state, segments, (metric, target)
         self._views: dict[Store[Any], Any] = {}
         self.has_model = settings.models[metric] is not None
+        self.target_index = target
         self.has_logger = target == 0  # the logger's rows are sketched once for each metric
         self.trained = self.target["name"] in state.notes.trained_on
         self.clustered = settings.events.cluster is not None
@@ -88,6 +90,15 @@ class Sums:
     @property
     def skipped(self) -> np.ndarray:
         return self[SkippedRows.totals]["events"]
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether rows were left out for what came of them."""
+        return self.notes.skipped_for_metric or EXCLUDED_BY_OUTCOME in self.notes.ignored
+
+    @property
+    def skipped_share(self) -> np.ndarray:
+        return self.skipped / (self.n + self.skipped)
 
     @property
     def skipped_gain(self) -> np.ndarray:

@@ -1,82 +1,120 @@
 """All results for one metric and target, for each segment of a batch."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fastope.stats.columns import Absent, Column, results
+from fastope.stats.comparisons import OnCappedMetric
 from fastope.stats.curve import curve_and_bound
 from fastope.stats.estimators import Estimates
 from fastope.stats.guarantees import Guarantees
+from fastope.stats.lift import guarded_value, value_and_lift
+from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
+from fastope.stats.peers import Peers
 from fastope.stats.reasons import CROSSED, ESTIMATES_ONLY
-from fastope.stats.results import Estimate, Lift, LoggerResult, TargetResult
+from fastope.stats.results import Estimate, LoggerResult, TargetResult
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
-from fastope.stats.verdicts import verdicts
+from fastope.stats.verdicts import VERDICTS, likely_directions, why_not_guaranteed
 from fastope.stats.warnings import warnings_for
-from fastope.stats.weights import Weights
 
 if TYPE_CHECKING:
     from fastope.options.reporting import ReportOptions
 
 
+_NOT_ESTIMATES = (
+    *("value", "estimator", "stderr", "ci", "interval"),
+    *("lift", "pac_bayes", "curve", "verdict", "rows_needed"),
+)
+
+
 class TargetAnalysis:
-    def __init__(self, sums: Sums, options: "ReportOptions") -> None:
-        self.sums, self._options = sums, options
-        self.means = Means(sums)
-        self.weights = Weights(self.means)
-        self._normal = NormalIntervals(self.means, self.weights, options.delta)
-        self._estimates = Estimates(self.means, self._normal, options)
+    def __init__(self, sums: Sums, options: "ReportOptions", peers: Peers) -> None:
+        self.sums, self._options, self.peers = sums, options, peers
+        self.comparison = self.peers.comparison(sums.target_index)
+        self.means, self.weights = self.comparison.means, self.comparison.headline.weights
+        self._failed = peers.failures(sums.target_index)
         self._is_whole = sums.settings.estimators is None
+        long_tail = self._is_whole and self.peers.long_tail
+        self._normal = NormalIntervals(self.weights, options.delta, self._failed, long_tail)
+        self._estimates = Estimates(self.means, self._normal, options)
 
     @cached_property
     def guarantees(self) -> Guarantees:
-        return Guarantees(self.sums, self.weights, self._options.delta)
+        policies = [each.weights for each in self.comparison.policies]
+        return Guarantees(policies, self._failed, self._options.delta)
+
+    def headline(self) -> Mean:
+        """As it is reported if this target is the baseline."""
+        headline, intervals = (
+            self.comparison.headline,
+            self.guarantees.value(Absent(self.sums.size)),
+        )
+        return headline.value._replace(value=guarded_value(headline, intervals))
 
     def logger(self) -> list[LoggerResult]:
         """The logger's own result, from a metric's first target."""
         absent = Absent(self.sums.size)
-        columns = self._normal.with_ci(self.means.estimate("logger"), "logger", absent, "")
+        columns = self._normal.with_ci(self.means.logger(), "logger", absent, "")
         if self._is_whole:
             interval = self.guarantees.logger(absent)
         else:
             interval = absent.everywhere("interval", ESTIMATES_ONLY)
         return results(LoggerResult, **columns, interval=interval, absent=absent.column)
 
-    def target(self) -> list[TargetResult]:
+    def target(self, baseline: Mean | None = None) -> list[TargetResult]:
+        """`baseline` is that target's headline, or None for the logger."""
         sums, absent = self.sums, Absent(self.sums.size)
         diagnostics = self.weights.diagnostics()
         warnings = warnings_for(sums, self.weights, diagnostics)
         columns = {"estimates": self._estimates.all(absent), "diagnostics": diagnostics}
         if self._is_whole:
             smoothing, guarantees = self._estimates.smoothing, self.guarantees
-            columns |= self._comparison(absent)
+            columns |= self._comparison(baseline or self.means.logger(), absent)
             columns |= curve_and_bound(sums, smoothing, guarantees, self._options, absent)
             columns["weights"] = self.weights.histograms()
             for at in guarantees.crossed.nonzero()[0]:
                 warnings[at].insert(0, CROSSED)
         else:
-            for key in ("interval", "lift", "pac_bayes", "curve", "verdict", "rows_needed"):
+            for key in _NOT_ESTIMATES:
                 absent.everywhere(key, ESTIMATES_ONLY)
+        for texts, failure in zip(warnings, self._failed, strict=True):
+            texts[:0] = [failure] if failure else []
         return results(TargetResult, **columns, warnings=warnings, absent=absent.column)
 
-    def _comparison(self, absent: Absent) -> dict[str, Column]:
-        """The guaranteed interval, the lift and the verdict."""
+    def _comparison(self, base: Mean, absent: Absent) -> dict[str, Column]:
+        """The headline, its lift and the verdict."""
         sums, means, guarantees = self.sums, self.means, self.guarantees
-        columns = {"interval": guarantees.value(absent)}
-        lift = self._normal.with_ci(means.estimate("lift"), "lift", absent, "lift.")
-        columns["lift"] = lifts = results(Lift, **lift, interval=guarantees.lift(absent))
-        if sums.has_model:
-            robust = self._normal.with_ci(means.estimate("lift_dr"), "snips", absent, "lift_dr.")
+        intervals = guarantees.value(absent), guarantees.lift(absent)
+        columns = value_and_lift(self.comparison, base, self._normal, intervals, absent)
+        columns["interval"] = intervals[0]
+        if sums.has_model and sums.settings.baseline is None:
+            robust = self._normal.with_ci(means.estimate("lift_dr"), "dr", absent, "lift_dr.")
             columns["lift_dr"] = results(Estimate, **robust)
         if not sums.metric.bounded:
-            columns["cap"] = caps = guarantees.caps(absent)
-            lifts = [
-                replace(lift, interval=cap.lift.interval) if cap else lift
-                for lift, cap in zip(lifts, caps, strict=True)
-            ]
-        columns["rows_needed"] = guarantees.rows_needed(lifts, absent)
-        may_be_likely = ~guarantees.crossed & (not sums.notes.skipped_for_metric)
-        found = verdicts(means, self.weights, lifts, may_be_likely, self._options.delta, absent)
-        return columns | {"verdict": found}
+            columns["cap"] = guarantees.caps(absent)
+        return columns | self._verdicts(columns["lift"], columns.get("cap"), absent)
+
+    def _verdicts(self, lifts: Column, caps: Column | None, absent: Absent) -> dict[str, Column]:
+        sums, guarantees, comparison = self.sums, self.guarantees, self.comparison
+        delta, among, capped = self._options.delta, self.peers.comparisons, guarantees.bounds.capped
+        decisive = [cap.lift for cap in caps] if caps and capped else lifts
+        sure = guarantees.directions(decisive, among)
+        undecided = sure == 0
+        wanted = undecided & ~guarantees.crossed & (not sums.is_biased)
+        likely = np.zeros(sums.size, int)
+        if capped:
+            on_cap = OnCappedMetric(comparison.policies, capped)
+            likely = likely_directions(on_cap, decisive, wanted, delta, among, absent)
+            # The whole metric has a `ci` only if its tail is light, and then may know more.
+            has_no_ci = np.array([lift.ci is None for lift in decisive])
+            wanted &= (likely == 0) & (comparison.headline.uses_model | has_no_ci)
+        likely += likely_directions(comparison, lifts, wanted, delta, among, absent)
+        absent.note("guaranteed verdict", why_not_guaranteed(sums, decisive, undecided))
+        absent.note("verdict", self._failed)
+        return {
+            "verdict": [VERDICTS[2 + strength] for strength in 2 * sure + likely],
+            "rows_needed": guarantees.rows_needed(decisive, undecided, among, absent),
+        }

@@ -68,11 +68,51 @@ class Means:
         if not (buckets := self.buckets):
             spread = np.sqrt(self.squares(statistic) * self._bessel)
             return Mean(value, spread / self._records[statistic].total, self.has_stderr)
-        totals = np.sum([buckets[term] for term in _BUCKET_TERMS.get(statistic, [statistic])], 0)
-        if statistic == "lift_dr":
-            totals = totals - buckets["logger"]
         per = "weight" if statistic == "snips" else "size"
-        return buckets.estimate(value, buckets.influence(totals, per))
+        return buckets.estimate(value, buckets.influence(self.bucket_totals(statistic), per))
+
+    def bucket_totals(self, statistic: str) -> np.ndarray:
+        buckets = self.buckets
+        assert buckets
+        totals = np.sum([buckets[term] for term in _BUCKET_TERMS.get(statistic, [statistic])], 0)
+        return totals - buckets["logger"] if statistic == "lift_dr" else totals
+
+    def with_weight(self, statistic: str) -> np.ndarray:
+        """Σ (x − its mean)(w − its mean), weighted as for a variance, for an estimate or a lift."""
+        if statistic == "lift":
+            return self.covariation("lift with weight", "lift", "weight")
+        if statistic == "lift_dr":
+            return self.with_weight("dr") - self.with_weight("ips") + self.with_weight("lift")
+        weighed = "error variance" if statistic == "dr" else "snips variance"
+        products = self._total(weighed) + (self._total("dm with error") if statistic == "dr" else 0)
+        mean, weight = self.mean(statistic), self.mean("weight")
+        drift = self._total(f"{statistic} variance") - mean * self.sums.squared_n
+        return products - mean * self._total("weight variance") - weight * drift
+
+    @property
+    def unexplained(self) -> np.ndarray | float:
+        """The share of the rewards' variance that a reward model leaves in its errors."""
+        if not self.sums.has_model:
+            return 1.0
+        return np.fmin(self.squares("error") / self.squares("snips"), 1.0)
+
+    def logger(self) -> Mean:
+        """Over skipped rows too, whose rewards are known, as its guaranteed interval is."""
+        sums, valid = self.sums, self.estimate("logger")
+        share = sums.skipped_share * ~sums.downsampled * (not sums.notes.skipped_for_metric)
+        if not share.any():
+            return valid
+        metric, gain = sums.metric, np.nan_to_num(sums.skipped_gain / sums.skipped)
+        gap = metric.origin + metric.unit * gain - valid.value
+        # The skipped rows' own spread is not kept, but a bounded range limits it.
+        spread = metric.unit**2 * gain * (1 - gain) if metric.bounded else valid.stderr**2 * sums.n
+        added = share * (np.maximum(spread, 0) + (1 - share) * gap**2) / (sums.n + sums.skipped)
+        stderr = np.sqrt(np.square((1 - share) * valid.stderr) + added)
+        return valid._replace(value=valid.value + share * gap, stderr=stderr)
+
+    def _total(self, name: str) -> np.ndarray:
+        record = self._records[name]
+        return record.total * record.x_pivot + record.x_sum
 
     def sndr(self) -> Mean:
         """Where the target overlaps the log."""

@@ -1,4 +1,4 @@
-"""Whether a target beats the logger.
+"""Whether a target beats its baseline.
 
 A normal interval for the lift errs one way: actions that the logger rarely plays are often missing
 from the log, and then neither the estimate nor its error knows of them. So a likely verdict must
@@ -13,136 +13,128 @@ import numpy as np
 from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
-from fastope.stats.columns import Absent
-from fastope.stats.mean import Mean
-from fastope.stats.normal import MIN_CARRYING_ROWS, carrying_rows
+from fastope.stats.columns import Absent, Column, as_arrays
+from fastope.stats.comparisons import Comparison, Rewards
+from fastope.stats.mean import Mean, normal_quantile
+from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
-from fastope.stats.results import Lift, Verdict
+from fastope.stats.results import Difference, Verdict
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
-from fastope.stats.weights import Weights
+from fastope.stats.weights import DIGIT_ROUNDING, MIN_EFFECTIVE_SIZE
 
 VERDICTS: tuple[Verdict, ...] = "worse", "likely worse", "undecided", "likely better", "better"
-MIN_EFFECTIVE_SIZE = 100
 # Rewarded rows to be expected in a sample of the effective size.
 _MIN_EFFECTIVE_EVENTS = 10
-# Missing weight is credited with at most this multiple of the logger's mean gain or, where the
-# range has no worst end, with a value this many standard deviations from the logger's mean.
-_GAIN_MULTIPLE, _DEVIATIONS = 5, 3
-# How far the estimate's skewness may lean away from the verdict.
+# Missing weight earns at most this multiple of the logger's mean gain. It is also within so many
+# deviations of that mean, or of the model's prediction; the second is for no worst end.
+_GAIN_MULTIPLE, _DEVIATIONS, _OPEN_DEVIATIONS = 5, 5, 3
+# If the estimate's skewness leans against the verdict by more, the lift must be twice as clear.
 _MAX_SKEWNESS = 0.1
 # Multiples of δ for two-sided radii. Equal policies err both ways, so the lift's own test leaves
 # room for the normal approximation. Missing weight errs one way.
 _OWN_SHARE, _MISSING_SHARE = 0.6, 1.5
+# A guaranteed end is about two normal radii from the estimate, when the log limits the weights.
+_USELESS_RADII = 4
+
+_LIMIT_WEIGHTS = (
+    "Declare the largest possible weight with --max-weight, or log every action's probability."
+)
 
 
-def verdicts(
-    means: Means,
-    weights: Weights,
-    lifts: Sequence[Lift],
-    may_be_likely: np.ndarray,
+def likely_directions(
+    comparison: Comparison,
+    lifts: Sequence[Difference],
+    wanted: np.ndarray,
     delta: float,
+    among: int,
     absent: Absent,
-) -> list[Verdict]:
-    unit = means.sums.metric.unit
-    sure = [_direction(lift.interval, unit) for lift in lifts]
-    likely = [_direction(lift.ci, unit) * (not at) for lift, at in zip(lifts, sure, strict=True)]
-    hopeful = may_be_likely & np.array(likely, bool)
-    reasons = _why_not_likely(means, weights, delta) if hopeful.any() else [None] * len(lifts)
-    reasons = [why if asked else None for why, asked in zip(reasons, hopeful, strict=True)]
+) -> np.ndarray:
+    """1 for likely better, −1 for likely worse, or 0. δ is shared `among` so many verdicts."""
+    likely = directions([lift.ci for lift in lifts], comparison.sums.metric.unit) * wanted
+    if not likely.any():
+        return likely
+    reasons = _why_not_likely(comparison, lifts, delta, among)
+    reasons = [why if asked else None for why, asked in zip(reasons, likely, strict=True)]
     absent.note("likely verdict", reasons)
-    strengths = 2 * np.array(sure) + np.array(likely) * (hopeful & unopposed(reasons))
-    return [VERDICTS[2 + strength] for strength in strengths]
+    return likely * unopposed(reasons)
 
 
-def _direction(ends: Sequence[float | None] | None, unit: float) -> int:
-    """1 if an interval for the lift is all on the better side of 0, −1 if on the worse, or 0."""
-    low, high = ends or (None, None)
-    if low is None or high is None or low <= 0 <= high:
-        return 0
-    return 1 if (low > 0) == (unit > 0) else -1
+def directions(intervals: Column, unit: float) -> np.ndarray:
+    """1 where an interval for the lift is all on the better side of 0, −1 on the worse, or 0."""
+    lows, highs = as_arrays(intervals)
+    return ((lows > 0) * 1 - (highs < 0)) * (1 if unit > 0 else -1)
 
 
-def _why_not_likely(means: Means, weights: Weights, delta: float) -> Reasons:
+def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.ndarray) -> Reasons:
+    """Where the guaranteed end that faces 0 is far beyond the normal one."""
+    values = np.array([lift.value for lift in lifts])
+    guaranteed, normal = (
+        np.abs(np.where(values > 0, *as_arrays(ends)) - values)
+        for ends in ([lift.interval for lift in lifts], [lift.ci for lift in lifts])
+    )
+    useless = undecided & (guaranteed > _USELESS_RADII * normal)
+    why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
+    return first_reasons(sums.size, (useless & ~sums.full & (not sums.settings.max_weight), why))
+
+
+def _why_not_likely(
+    comparison: Comparison, lifts: Sequence[Difference], delta: float, among: int
+) -> Reasons:
     """What speaks against a lift whose normal interval excludes 0, if anything."""
-    sums, lift = means.sums, means.mean("lift")
-    gained, events = lift * sums.metric.unit, weights.ess * carrying_rows(means, "logger") / sums.n
-    half_width = _HalfWidth(means, 0.0)
+    sums, lift, rewards = comparison.sums, comparison.lift, comparison.rewards
+    ess = np.min([each.weights.ess for each in comparison.policies], 0)
+    events = ess * rewards.carrying_rows / sums.n
+    # The lift's size, less what its interval was widened by and what rounding could fake.
+    margin = np.abs(as_arrays([each.ci for each in lifts])).min(0) + lift.half_width(delta)
+    margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
+    radius = _radius(comparison, lift, 0.0, _OWN_SHARE * delta / among)
+    leans = -comparison.skewness * np.sign(lift.value * sums.metric.unit) > _MAX_SKEWNESS
+    shared = f" once δ is shared among {among:,} comparisons" * (among > 1)
     return first_reasons(
         sums.size,
         (
-            (weights.ess < MIN_EFFECTIVE_SIZE) | (events < _MIN_EFFECTIVE_EVENTS),
+            (ess < MIN_EFFECTIVE_SIZE) | (events < _MIN_EFFECTIVE_EVENTS),
             "The effective sample is too small to trust the lift's normal interval.",
         ),
+        (margin <= radius, f"The lift's normal interval only just excludes 0{shared}."),
         (
-            weights.mean_is_off,
-            "The mean weight is too far from 1 to trust the lift's normal interval.",
-        ),
-        (
-            _skewness(sums) * np.sign(gained) < -_MAX_SKEWNESS,
+            leans & (margin <= 2 * radius),
             "A few large values, too rare for this log to weigh, pull against the lift.",
         ),
         (
-            np.abs(lift) <= half_width(_OWN_SHARE * delta),
-            "The lift's normal interval only just excludes 0.",
-        ),
-        (
-            ~_survives_missing_weight(means, gained > 0, half_width, delta),
-            "Actions too rare to show in this log could reverse a lift this small.",
+            ~_survives_missing_weight(comparison, margin, delta),
+            f"Actions too rare to show in this log could reverse so small a lift. {_LIMIT_WEIGHTS}",
         ),
     )
 
 
-class _HalfWidth:
-    """The radius for the mean of (w − 1)(r − credit): as seen, or as if w and r were unrelated.
+def _radius(
+    comparison: Comparison, lift: Mean, gap: np.ndarray | float, delta: float
+) -> np.ndarray:
+    """As seen, or as if weights and rewards were unrelated.
 
     The second guards against heavy rows that happen to hold no reward.
     """
-
-    def __init__(self, means: Means, credit: np.ndarray | float) -> None:
-        lift, known = means.mean("lift"), means.has_stderr
-        if buckets := means.buckets:
-            credited = buckets.spread(credit + np.zeros(lift.size)) * buckets["weight"]
-            influence = buckets.influence(buckets["lift"] - credited)
-            self._seen = buckets.estimate(lift, influence)
-        else:
-            together = means.covariation("lift with weight", "lift", "weight")
-            rest = credit * (credit * means.squares("weight") - 2 * together)
-            self._seen = Mean(lift, means.stderr(means.squares("lift") + rest), known)
-        squares = means.squares_about("weight", 1.0)
-        squares *= means.squares_about("logger", credit)
-        squares /= means.sums.squared_n
-        self._unrelated = Mean(lift, means.stderr(squares), known)
-
-    def __call__(self, delta: float) -> np.ndarray:
-        return np.maximum(self._seen.half_width(delta), self._unrelated.half_width(delta))
-
-
-def _skewness(sums: Sums) -> np.ndarray:
-    """Of the mean of (w − 1) u. The atoms have the rows' first three moments."""
-    atoms = sums.octaves["lift gain"].filled(sums.n)
-    largest = np.zeros(sums.size) + layout.FLOOR
-    np.maximum.at(largest, atoms.owners, np.abs(atoms.values))
-    values = atoms.values / largest[atoms.owners]
-    centred = values - (atoms.total(values, sums.size) / sums.n)[atoms.owners]
-    squares = centred**2
-    spread = np.maximum(atoms.total(squares, sums.size), 1e-100)
-    return atoms.total(squares * centred, sums.size) / spread**1.5
+    squares = comparison.squared_differences * (comparison.rewards.variance + np.square(gap))
+    unrelated = normal_quantile(delta) * comparison.means.stderr(squares)
+    return np.maximum(lift.half_width(delta), unrelated)
 
 
 def _survives_missing_weight(
-    means: Means, better: np.ndarray, half_width: _HalfWidth, delta: float
+    comparison: Comparison, margin: np.ndarray, delta: float
 ) -> np.ndarray:
-    sums, metric, lift = means.sums, means.sums.metric, means.mean("lift")
-    credit, sign = np.where(better, *_credits(means)), np.sign(lift)
-    # Skipped rows count with weight 0.
-    skipped = sums.skipped * (credit - metric.origin) - sums.skipped_gain * metric.unit
-    margin = abs(lift) + sign * skipped / sums.n
-    margin -= layout.ROUNDING * (abs(means.mean("ips")) + abs(credit))
-    # Either estimate the missing weight, which adds noise, or use what is known to limit it.
-    missing = 1 - means.mean("weight")
-    estimated = margin + sign * credit * missing > _HalfWidth(means, credit)(_MISSING_SHARE * delta)
-    return estimated | (margin - abs(credit) * _rare_mass(sums) > half_width(delta))
+    """Either estimate the missing weight, which adds noise, or use what is known to limit it."""
+    lift, sign = comparison.lift, np.sign(comparison.lift.value)
+    down, up = _gaps(comparison.rewards, comparison.sums.metric.higher_is_better)
+    # The target's missing weight earns what suits the verdict least, and so does a baseline's.
+    gaps = np.where(sign > 0, down, up), np.where(sign > 0, up, down)
+    estimated, at_stake = np.ones(sign.size, bool), np.zeros(sign.size)
+    for policy, gap in zip(comparison.policies, gaps, strict=False):
+        credited = comparison.crediting(gap)
+        radius = _radius(comparison, credited, gap, _MISSING_SHARE * delta)
+        estimated &= sign * credited.value > radius
+        at_stake += np.abs(gap) * _rare_mass(policy.sums)
+    return estimated | (margin - at_stake > _radius(comparison, lift, 0.0, delta))
 
 
 def _rare_mass(sums: Sums) -> np.ndarray:
@@ -156,13 +148,13 @@ def _rare_mass(sums: Sums) -> np.ndarray:
     return np.where((sums.settings.max_weight or math.inf) <= heavy, 0.0, mass)
 
 
-def _credits(means: Means) -> tuple[np.ndarray | float, np.ndarray]:
-    """The worst and the best reward that missing weight is taken to earn."""
-    metric, mean = means.sums.metric, means.mean("logger")
-    if math.isfinite(metric.worst):
-        least, most = metric.worst, metric.worst + _GAIN_MULTIPLE * (mean - metric.worst)
-    else:
-        variance = means.squares("logger") / means.sums.squared_n
-        distance = _DEVIATIONS * metric.unit * np.sqrt(variance)
-        least, most = mean - distance, mean + distance
-    return least, most.clip(metric.low, metric.high)
+def _gaps(rewards: Rewards, higher_is_better: bool) -> tuple[np.ndarray, np.ndarray]:
+    """How far below and above the logger's mean the missing weight is taken to earn, at most."""
+    room = rewards.mean - rewards.low, rewards.high - rewards.mean
+    (gain, miss), deviation = room if higher_is_better else room[::-1], np.sqrt(rewards.variance)
+    farthest = np.where(np.isfinite(gain), _DEVIATIONS, _OPEN_DEVIATIONS) * deviation
+    worse, better = (
+        np.minimum(gain, farthest),
+        np.min([miss, (_GAIN_MULTIPLE - 1) * gain, farthest], 0),
+    )
+    return (-worse, better) if higher_is_better else (-better, worse)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from fastope.formatting import amount, counted, percent
+from fastope.stats.checks import TREATED
 from fastope.stats.reasons import TRAINED
 from fastope.stats.results import Diagnostics
 from fastope.stats.sums import Sums
-from fastope.stats.verdicts import MIN_EFFECTIVE_SIZE
-from fastope.stats.weights import Weights
+from fastope.stats.weights import MIN_EFFECTIVE_SIZE, Weights
 
 _HEAVY_SHARE = 0.1
 _FEW_REWARDED = 20
@@ -39,11 +39,13 @@ def warnings_for(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list
 
 def weight_warnings(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list[list[str]]:
     n, randomised = sums.n.tolist(), sums.maxima["randomised"].tolist()
-    texts = map(_of_weights, shown, n, randomised, weights.mean_is_off.tolist())
+    texts = map(_of_weights, shown, n, randomised, weights.falls_short.tolist())
     return list(map(list, texts))
 
 
-def _of_weights(found: Diagnostics, n: float, randomised: float, is_off: bool) -> Iterator[str]:
+def _of_weights(
+    found: Diagnostics, n: float, randomised: float, falls_short: bool
+) -> Iterator[str]:
     if not randomised:
         yield (
             "Every propensity is 1: a logger that never explores says nothing about other "
@@ -70,13 +72,9 @@ def _of_weights(found: Diagnostics, n: float, randomised: float, is_off: bool) -
             f"The target puts {percent(found.unsupported_mass)} of its probability on actions "
             "that the logger never plays. Estimates leave those out; intervals allow for them."
         )
-    if is_off:
-        causes = (
-            "the target's column is for the logged action and not for its own choice"
-            if found.mean_weight > 1
-            else "the target plays no actions that the logger rarely or never does"
-        )
+    if falls_short:
         yield (
-            f"The mean weight is {amount(found.mean_weight, 5)}, further from 1 than chance "
-            f"allows. Check the propensities, that action ids are not 1-based, and that {causes}."
+            f"The mean weight is only {amount(found.mean_weight, 5)}, so intervals allow for "
+            "weight that the log lacks. Probably the target plays actions that the logger rarely "
+            f"or never does, the propensities are floored, or action ids are 1-based. {TREATED}"
         )

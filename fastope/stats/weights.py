@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from fastope.kernels.layout import OCTAVE_SHIFT
+from fastope.kernels.layout import OCTAVE_SHIFT, ROUNDING
 from fastope.stats.bins import STEP_EDGES, edges
 from fastope.stats.columns import counts, cut, finite, numbers, results
 from fastope.stats.mean import effective_count
 from fastope.stats.results import Diagnostics, Rows, WeightBin
 from fastope.stats.unsmoothed import Means
 
-# The mean weight is taken to be wrong beyond this many standard errors from 1, plus rounding.
-_WEIGHT_ERRORS, _WEIGHT_ROUNDING = 3.5, 1e-5
+MIN_EFFECTIVE_SIZE = 100
+# The relative error of a weight whose probabilities were stored with six digits; and with six
+# decimals, if they are 0.001 or more.
+DIGIT_ROUNDING, STORED_ROUNDING = 1e-5, 5e-4
+# The mean weight differs from 1 beyond this many standard errors, and by up to so many more.
+_EVIDENT, _PLAUSIBLE = 3, 2
 # The histogram's bins (low, high]: weight 0, small weights, octaves, and large weights.
 _BIN_HIGHS = np.append(0.0, 2.0 ** np.arange(np.log2(STEP_EDGES[1]), np.log2(STEP_EDGES[-2]) + 2))
 _BIN_LOWS = np.append(0.0, _BIN_HIGHS[:-1])
@@ -18,13 +22,22 @@ _BIN_LOWS = np.append(0.0, _BIN_HIGHS[:-1])
 
 class Weights:
     def __init__(self, means: Means) -> None:
-        self._sums = sums = means.sums
+        self.means, self._sums, sums = means, means.sums, means.sums
         self._total = means.record("snips").total
         self.ess = effective_count(self._total, means.record("snips variance").total)
         self.mean = mean = means.estimate("weight")
         self.unsupported_mass = sums.unsupported * sums.full / sums.n  # 0 if unknown
-        error = np.abs(mean.value + self.unsupported_mass - 1.0)
-        self.mean_is_off = mean.known & (error > _WEIGHT_ERRORS * mean.stderr + _WEIGHT_ROUNDING)
+        shortfall = 1 - self.unsupported_mass - mean.value
+        is_evident = mean.known & (np.abs(shortfall) > _EVIDENT * mean.stderr + ROUNDING)
+        self.mean_is_off = is_evident & (np.abs(shortfall) > DIGIT_ROUNDING)
+        self.falls_short = is_evident & (shortfall > STORED_ROUNDING)
+        # At most this much of the target's probability is in no row.
+        lacking = np.where(
+            self.mean_is_off & (shortfall > 0), shortfall + _PLAUSIBLE * mean.stderr, 0
+        )
+        self.missing = np.minimum(self.unsupported_mass + lacking, 1.0)
+        # Where the weights show rounding, which the checks let pass: how large it may be.
+        self.rounding = STORED_ROUNDING * (is_evident & ~self.falls_short)
 
     def diagnostics(self) -> list[Diagnostics]:
         sums, largest = self._sums, self._sums.maxima["weight"]

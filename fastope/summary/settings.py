@@ -84,6 +84,8 @@ class Settings(SumOptions):
         names("target", settings.untagged_functions)
         if not settings.pairs or len(settings.models) != len(metrics):
             raise ValueError("no metric or no target")
+        if settings.baseline not in (None, *range(len(settings.targets))):
+            raise ValueError("a baseline that is no target")
         return settings
 
     def limited_to(self, estimator: Any) -> "Settings":
@@ -118,6 +120,7 @@ def make_settings(
         models=models,
         estimators=_estimators(given.estimator, all(models)),
         fixed={name: parameters[name] for name in TERMS if events.cluster and name in parameters},
+        baseline=_baseline([target["name"] for target in targets], given),
         **given.values(SumOptions),
     )
 
@@ -139,7 +142,8 @@ def _by_name(settings: Any) -> dict[str, Any]:
     return {
         field.name: list(value) if isinstance(value, tuple) else value
         for field, value in values
-        if field.name in _ALWAYS_SAVED or field.default is MISSING or value != field.default
+        if field.compare
+        and (field.name in _ALWAYS_SAVED or field.default is MISSING or value != field.default)
     }
 
 
@@ -166,6 +170,15 @@ def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
         if ESTIMATORS[name].uses_model and not has_model:
             raise InputError(f"The estimator {name!r} needs a reward model: give --predicted.")
     return tuple(name for name in ESTIMATORS if name in wanted) or None
+
+
+def _baseline(targets: list[str], given: SummaryOptions) -> int | None:
+    if given.baseline is None or (given.baseline == "logger" and "logger" not in targets):
+        return None
+    require_choice("baseline", given.baseline, [*targets, "logger"])
+    if given.estimator:
+        raise InputError("--estimator computes no lifts, so it takes no --baseline.")
+    return targets.index(given.baseline)
 
 
 def _models(

@@ -85,8 +85,8 @@ def estimate(name, x, p, t, r, q=None, m=None, s=None, cluster=None, **scale):
         value, influence = ratio(r, s * w)
     elif name == "sndr":
         value, influence = (a + b for a, b in zip(ratio(m, s), ratio(r - q, s * w), strict=True))
-    elif name.startswith("lift"):
-        value, influence = ratio(row_terms(name[5:] or "ips", x, p, t, r, q, m) - r, s)
+    elif name == "lift_dr":
+        value, influence = ratio(row_terms("dr", x, p, t, r, q, m) - r, s)
     else:
         value, influence = ratio(row_terms(name, x, p, t, r, q, m, **scale), s)
     if cluster is not None:

@@ -9,6 +9,7 @@ import pytest
 import fastope
 
 DELTA, RUNS = 0.05, 300
+pytestmark = pytest.mark.usefixtures("unshared")
 
 
 class World(NamedTuple):

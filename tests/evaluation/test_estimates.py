@@ -23,7 +23,7 @@ def columns(log):
 
 
 def assert_matches_the_formulas(target, log, **extra):
-    found = target["estimates"] | {name: target[name] for name in ("lift", "lift_dr")}
+    found = target["estimates"] | {"lift_dr": target["lift_dr"]}
     for name, each in found.items():
         if each is not None:
             expected = oracle.estimate(name, oracle.parameter(each), *columns(log), **extra)
@@ -139,9 +139,9 @@ def test_thresholds_are_exact_at_the_tau_reported(tau):
 @pytest.mark.parametrize("alpha", [0, 0.333, 0.8, 1])
 def test_the_pac_bayes_bound_matches_its_formula(alpha, sharpness):
     log = full_log(sharpness=sharpness)
-    unplayed = (log["action"] != 0) & (np.arange(2000) % 3 == 0)
-    log["propensity"][unplayed, 0] = 0
+    log["propensity"][::3, 0] = 0
     log["propensity"] /= log["propensity"].sum(1, keepdims=True)
+    log["action"] = np.random.default_rng(1).multinomial(1, log["propensity"]).argmax(1)
     rounded = log | {"target": log["target"] * 1.0005}
     bound = result(rounded, alpha=alpha, lam=0.05, kl=3, delta=0.1)["pac_bayes"]
     terms = oracle.pac_bayes_terms(log, alpha)

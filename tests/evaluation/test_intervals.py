@@ -100,13 +100,14 @@ def test_twenty_billion_rows_certify_no_lift_between_equal_policies(stored):
     assert np.ptp(target["lift"]["interval"]) < 1e-6
 
 
-def test_crossing_ends_give_no_interval_and_no_verdict():
+def test_crossing_ends_give_no_interval_and_no_verdict(monkeypatch):
+    monkeypatch.setattr("fastope.stats.checks._LEVEL", 1e-300)  # else the check comes first
     log = scalar_log()
     target, _ = report(log | {"propensity": log["propensity"] / 2})
     assert (target["interval"], target["lift"]["interval"]) == (None, None)
     assert target["verdict"] == "undecided"
     assert "cross" in target["absent"]["interval"]
-    assert any("mean weight" in warning for warning in target["warnings"])
+    assert any("cross" in warning for warning in target["warnings"])
 
 
 def test_without_overlap_the_interval_is_the_whole_range():
@@ -154,10 +155,11 @@ def test_bounds_take_skipped_rows_for_rows_of_weight_zero():
         assert one["lift"]["interval"] == pytest.approx(other["lift"]["interval"])
 
 
-def test_a_known_unsupported_action_leaves_no_normal_interval():
+def test_a_known_unsupported_action_widens_or_withholds_normal_intervals():
     log = full_log()
     log["propensity"] = np.column_stack([log["propensity"], np.zeros(2000)])
     log["target"] = np.column_stack([0.8 * log["target"], np.full(2000, 0.2)])
     target, _ = report(log)
     assert target["diagnostics"]["unsupported_mass"] == pytest.approx(0.2)
-    assert (target["estimates"]["ips"]["ci"], target["lift"]["ci"]) == (None, None)
+    assert target["estimates"]["ips"]["ci"] is None
+    assert 0.2 < np.ptp(target["lift"]["ci"]) < 0.25

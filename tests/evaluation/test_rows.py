@@ -18,6 +18,7 @@ def evaluate(log, **options):
     return fastope.evaluate(log, **options).to_dict()
 
 
+@pytest.mark.usefixtures("unshared")
 def test_each_segment_equals_its_own_rows():
     log = full_log(900)
     log |= {"other": log["propensity"], "country": ["FR", None, "DE"] * 300}
@@ -74,7 +75,10 @@ def test_skipping_leaves_the_other_rows(good, segmented):
     spoiled = log | {"target": np.where(good, log["target"], 2.0)}
     found = evaluate(spoiled, on_invalid="skip", **options)
     assert found["skipped"] == good.count(False)
-    assert_same(found | {"skipped": 0}, evaluate(sliced(log, np.array(good)), **options))
+    assert found["logging"]["value"] == pytest.approx(log["reward"].mean())
+    clean = evaluate(sliced(log, np.array(good)), **options)
+    for one, other in zip([found, *found["groups"]], [clean, *clean["groups"]], strict=True):
+        assert_same([one["rows"], one["targets"]], [other["rows"], other["targets"]])
 
 
 def test_a_csv_and_a_table_share_their_segments(tmp_path):
@@ -139,9 +143,9 @@ def test_cluster_errors_come_from_cluster_sums():
     params = {"smoothed": 0.8, "clipped": 1.7, "ls": 0.1, "harmonic": 1, "shrunk_dr": 3}
     summary = fastope.summarize(log, cluster="user", predicted="q", expected="m", params=params)
     target = summary.report().to_dict()["targets"]["target"]
-    found = target["estimates"] | {name: target[name] for name in ("lift", "lift_dr")}
+    found = target["estimates"] | {"lift_dr": target["lift_dr"]}
     columns = [log[name] for name in ("propensity", "target", "reward", "q", "m")]
-    for name in (*params, "ips", "snips", "dm", "dr", "sndr", "lift", "lift_dr"):
+    for name in (*params, "ips", "snips", "dm", "dr", "sndr", "lift_dr"):
         expected = oracle.estimate(name, params.get(name), *columns, cluster=log["user"])
         assert (found[name]["value"], found[name]["stderr"]) == pytest.approx(expected), name
     reach = found["ips"]["ci"][1] - found["ips"]["value"]

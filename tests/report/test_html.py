@@ -9,7 +9,7 @@ import pytest
 
 import fastope
 from fastope.formatting import interval
-from fastope.report import wording
+from fastope.report.conclusion import conclusion
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -56,7 +56,7 @@ def html(report):
 
 def test_the_page_shows_the_answer_and_every_chart(report, html):
     page = Page(html)
-    assert wording.recommendation(report) in page.texts["p"]
+    assert " ".join(conclusion(report)) in page.texts["p"]
     for target in report.targets.values():
         assert interval(target.interval) in page.texts["td"]
         assert interval(target.lift.interval, signed=True) in page.texts["td"]

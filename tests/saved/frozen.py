@@ -23,12 +23,25 @@ CHANGED: tuple[str, ...] = (
         for case in _NOW_GUARANTEED
         for key in ("*verdict", "*recommended", "*absent")
     ),
-    # Their counts multiply the error in the mean weight, which now withholds the guarantee.
+    # Their mean weight is above 1, which now fails a check.
     *(
         f"{case}.{key}"
-        for case in ("counts", "trials")
-        for key in ("*verdict", "rec*", "*warnings")
+        for case in ("*counts", "trials", "parquet", "csv")
+        for key in ("*verdict", "rec*", "*warnings", "targets.*.ci", "targets.*.absent")
     ),
+    # The lift is measured from the headline estimate.
+    *(f"*.lift.{key}" for key in ("value", "stderr", "ci")),
+    # A long tail, a heavy row, or weight that the log lacks withholds a normal interval.
+    *(
+        f"{case}.ci"
+        for case in ("*open*", "*.revenue.*", "segments.groups.#1.*", "*weights*.targets.*")
+    ),
+    "*weights*.warnings",
+    # The logger's value is over skipped rows too, as its interval is.
+    "skipped.logging",
+    # Segments share δ, and a lift that is twice as clear as needed outweighs its skewness.
+    "*.groups.*.verdict",
+    "table.*verdict",
 )
 # These differ for a log that is read today, and must stay for sums that the release saved.
 CHANGED_UNLESS_SAVED: tuple[str, ...] = ()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,6 +10,7 @@ from markupsafe import Markup
 
 from fastope import formatting
 from fastope.report import wording
+from fastope.report.conclusion import conclusion
 from fastope.report.html import charts
 from fastope.report.html.charts import Row
 from fastope.stats.results import Group, MetricResult, TargetResult, to_json
@@ -45,6 +45,7 @@ def environment() -> Environment:
         charts=charts,
         formatting=formatting,
         wording=wording,
+        conclusion=conclusion,
         cautions=cautions,
         ranked=ranked,
         verdict_counts=verdict_counts,
@@ -115,10 +116,7 @@ def path_in_words(path: str) -> str:
 
 
 def value_chart(report: MetricResult) -> Markup:
-    rows = [
-        replace(_row(name, target.estimates["ips"]), interval=target.interval)
-        for name, target in ranked(report)
-    ]
+    rows = [_row(name, target) for name, target in ranked(report)]
     logger = _row("(logger)", report.logging, charts.GREY)
     return charts.intervals(report.metric, [*rows, logger], logger.value, "value")
 

@@ -1,0 +1,141 @@
+"""Tests of the propensities against the log. A failure withholds every claim that rests on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastope.accumulators.actions import BUCKETS, CODES, DECIMAL_ROUNDING, ActionCounts
+from fastope.formatting import amount, percent
+from fastope.stats.clusters import Buckets
+from fastope.stats.mean import Mean, normal_quantile
+from fastope.stats.reasons import Reasons, first_reasons
+from fastope.stats.unsmoothed import Means
+from fastope.stats.weights import STORED_ROUNDING, Weights
+
+# The chance of a false alarm from each of three: the mean weights of the whole log, those of its
+# segments, and the action counts.
+_LEVEL, _LEVEL_IN_DOUBT = 5e-4, 0.05
+# A larger id is taken for a hash, which would name no action.
+_NAMED_IDS = 2**40
+
+TREATED = (
+    "If a two-action log holds the chance of treatment e in every row, give --derive "
+    '"p=if(treated, e, 1 - e)" --propensity p, and likewise for the target.'
+)
+_SAMPLING = (
+    "Rows that were sampled by action or reward need --weight, and rows that share one draw need "
+    "--cluster."
+)
+
+
+def check_mean_weights(targets: Sequence[Weights], segments: int | None) -> list[Reasons]:
+    """For each target. `segments` is how many share the level, or None for the whole log.
+
+    One failure may be that target's own fault, but it puts the propensities in doubt. So another
+    target then fails too, unless its mean weight would pass a far stricter test.
+    """
+    level, size = _LEVEL / len(targets) / (segments or 1), targets[0].means.sums.size
+    own = [_check_mean_weight(each, level, segments is not None) for each in targets]
+    if not any(map(any, own)):
+        return own
+    anyone = first_reasons(size, *own)
+    doubted = (_check_mean_weight(each, _LEVEL_IN_DOUBT, False) for each in targets)
+    return [
+        first_reasons(size, mine, [leans and why for leans, why in zip(each, anyone, strict=True)])
+        for mine, each in zip(own, doubted, strict=True)
+    ]
+
+
+def _check_mean_weight(weights: Weights, level: float, in_segment: bool) -> Reasons:
+    means, sums = weights.means, weights.means.sums
+    by_row = Mean(weights.mean.value, means.stderr(means.squares("weight")), means.has_stderr)
+    mean = weights.mean if _shared_draws(means) else by_row
+    limit, skipped = sums.settings.max_weight, sums.skipped_share
+    # Skipped rows have a weight of at least 0, and at most `limit`.
+    least = mean.value * (1 - skipped)
+    threshold = mean._replace(stderr=np.ones(sums.size)).half_width(level * (1 if limit else 2))
+
+    def rejects(excess: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        score = _score((excess - STORED_ROUNDING) / unit, np.square(mean.stderr / unit))
+        # A policy that was fitted to these rows favours their actions.
+        return mean.known & (score > threshold) & (not sums.trained)
+
+    def start(at: int) -> str:
+        return (
+            f"The propensities fail a check{' in this segment' * in_segment}: the mean weight of "
+            f"{sums.target['name']} is {amount(mean.value[at], 5)}"
+        )
+
+    def too_high(at: int) -> str:
+        segments = "A segment must not depend on the action or the reward. " * in_segment
+        return (
+            f"{start(at)}, and true ones keep it at 1 or less. {segments}They are probably too low "
+            "or rounded, or the target's column is not its probability of the logged action. "
+            f"{_SAMPLING} {TREATED}"
+        )
+
+    def too_low(at: int) -> str:
+        return (
+            f"{start(at)}, and under --max-weight it must be 1. They are probably floored, or the "
+            f"target plays actions beyond that limit: check them, or drop --max-weight. {TREATED}"
+        )
+
+    unit = sums.squared_n / sums.weighted_n  # what one draw weighs
+    if buckets := _shared_draws(means):
+        unit = np.maximum(unit, buckets.typical_cluster)
+    unit = unit / sums.weighted_n
+    return first_reasons(
+        sums.size,
+        (rejects(least - 1, unit), too_high),
+        (rejects(1 - least - skipped * limit, unit * limit) if limit else False, too_low),
+    )
+
+
+def _shared_draws(means: Means) -> Buckets | None:
+    return means.buckets if means.sums.settings.events.bets_on_clusters else None
+
+
+def has_action_counts(means: Means) -> bool:
+    return means.sums.has(ActionCounts) and means.sums[ActionCounts.table]["rows"].size > 0
+
+
+def check_action_counts(means: Means) -> str | None:
+    """What the counts of the whole log say against its propensities, if anything."""
+    sums, table = means.sums, means.sums[ActionCounts.table]
+    first, last = CODES - table["ids from first"], table["last id"]
+    ids = np.maximum(last // BUCKETS - first // BUCKETS + 1, 1)  # at most so many share a bucket
+    # A scalar log limits each action's Σ 1/p from above. A full log gives its expected count.
+    observed = np.array([table["inverse"], table["observed"]])
+    expected = np.array([ids * table["rows"].sum(), table["expected"]])
+    variance = np.array([table["inverse variance"], table["variance"]])
+    row = sums.squared_n / sums.weighted_n
+    allowed = STORED_ROUNDING * expected + DECIMAL_ROUNDING * sums.weighted_n
+    allowed += sums.skipped * row * np.array([ids, np.ones(ids.size)])
+    excess = np.array([observed[0] - expected[0], np.abs(observed[1] - expected[1])]) - allowed
+    # Where a cluster shares one draw, the variance is up to its number of rows times as large.
+    buckets = _shared_draws(means)
+    rows = np.maximum(buckets.largest_cluster / row, 1) if buckets else 1
+    scores = _score(excess / (row * rows), variance / (row * row * rows))
+    tests = np.count_nonzero(observed[0]) + 2 * np.count_nonzero(expected[1])
+    if scores.max() <= normal_quantile(2 * _LEVEL / max(int(tests), 1)):
+        return None
+    kind, bucket = np.unravel_index(scores.argmax(), scores.shape)
+    is_named = first[bucket] == last[bucket] < _NAMED_IDS
+    name = f"Action {first[bucket]:.0f}" if is_named else "One action"
+    change = observed[kind, bucket] / np.maximum(expected[kind, bucket], 1.0) - 1
+    return (
+        f"The propensities fail a check. {name} was logged {percent(abs(change), 2)} "
+        f"{'more' if change > 0 else 'less'} often than they allow. Probably a rule, such as a "
+        "pinned item or a fallback, overrides the logger: record the chance after that rule, or "
+        f"leave the traffic that it may act on out with --where. {_SAMPLING} {TREATED}"
+    )
+
+
+def _score(excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The z-score of a sum of terms that are at least −1, and 0 unless the sum is positive.
+
+    In a large log it is excess / √variance. A small one may lack the rare terms at −1, and so show
+    no variance. So one such term is added, and the score is a Poisson deviance.
+    """
+    excess, variance = np.maximum(excess - 1, 0), variance + 1
+    return np.sqrt(2 * np.maximum(excess - variance * np.log1p(excess / variance), 0))

@@ -1,0 +1,105 @@
+"""The headline estimate of a target's value.
+
+The mean weight should be 1, so what it lacks is credited with some reward β, and the estimate is
+mean(w r) + β (1 − mean(w)). That is a control variate on w − 1. With a reward model, the same is
+done to the doubly robust estimate, and β is then an error of the model.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from fastope.stats.mean import Mean
+from fastope.stats.weights import Weights
+
+# Where weight is missing, β leans to the self-normalised estimate as if that were so many rows of
+# the largest weight.
+_PRIOR_ROWS = 10
+# A sum of squares under these shares of its parts is lost to rounding, as on rewards of 1e9 ± 1.
+# The value has a close substitute, and the lift only a rough one.
+_VALUE_RESOLUTION, _LIFT_RESOLUTION = 1e-9, 1e-14
+
+
+class Headline:
+    """A form is "plain" (False) or "robust" (True), and each segment takes its better one."""
+
+    def __init__(self, weights: Weights, baseline: "Headline | None" = None) -> None:
+        self.weights, self.means, self.sums = weights, weights.means, weights.means.sums
+        self.lacking = 1 - weights.mean.value
+        self._baseline = baseline
+
+    @cached_property
+    def uses_model(self) -> np.ndarray:
+        if not self.sums.has_model:
+            return np.zeros(self.sums.size, bool)
+        if self._baseline:  # so that the model's errors cancel between the two
+            return self._baseline.uses_model
+        # A model can sharpen the value and yet blur the lift of a target that is near the logger.
+        plain, robust = (self._value(form).stderr ** 2 for form in (False, True))
+        if self.sums.settings.baseline is None:
+            plain = plain * self.lift(False, self.credit(False)).stderr
+            robust = robust * self.lift(True, self.credit(True)).stderr
+        return robust < plain
+
+    def chosen(self, of_form: Callable[[bool], Mean]) -> Mean:
+        if self.uses_model.all() or not self.uses_model.any():
+            return of_form(bool(self.uses_model[0]))
+        return of_form(True).where(self.uses_model, of_form(False))
+
+    @cached_property
+    def value(self) -> Mean:
+        return self.chosen(self._value)
+
+    def credit(self, robust: bool, gap: np.ndarray | None = None) -> np.ndarray:
+        """β: the mean under w², which is near the coefficient of least variance. Or, with a gap,
+        that much more than the logger earns or the model predicts.
+        """
+        means, sums, name = self.means, self.sums, "error" if robust else "snips"
+        neutral = np.zeros(sums.size) if robust else means.mean("logger")
+        if gap is not None:
+            return neutral + gap
+        heavy = means.record(f"{name} variance").total / sums.squared_n * sums.n
+        heavy /= sums.maxima["weight"] ** 2
+        lean = (self.lacking > 0) * _PRIOR_ROWS / (heavy + _PRIOR_ROWS)
+        by_square = means.mean(f"{name} variance")
+        credit = by_square + lean * (means.mean(name) - by_square)
+        return np.where(np.isfinite(credit), credit, neutral)
+
+    def lift(self, robust: bool, credit: np.ndarray) -> Mean:
+        """Over the logger."""
+        means = self.means
+        rough = means.squares_about("weight", 1.0) * means.squares_about("logger", credit)
+        statistic = "lift_dr" if robust else "lift"
+        return self._credited(statistic, credit, rough / self.sums.squared_n, _LIFT_RESOLUTION)
+
+    @property
+    def unexplained(self) -> np.ndarray:
+        return np.where(self.uses_model, self.means.unexplained, 1.0)
+
+    def influence(self, statistic: str, credit: np.ndarray) -> np.ndarray:
+        """Each bucket's share of the error, under clusters."""
+        buckets = self.means.buckets
+        assert buckets
+        totals = self.means.bucket_totals(statistic) - buckets.spread(credit) * buckets["weight"]
+        return buckets.influence(totals)
+
+    def _value(self, robust: bool) -> Mean:
+        means, credit, name = self.means, self.credit(robust), "error" if robust else "snips"
+        # Where the target plays none of the logged actions, this is 0 times an undefined mean.
+        gap = np.nan_to_num(self.weights.mean.value * (means.mean(name) - credit))
+        rough = means.squares_about(name, credit) - self.sums.squared_n * gap**2
+        rough += means.squares("dm") if robust else 0.0
+        return self._credited("dr" if robust else "ips", credit, rough, _VALUE_RESOLUTION)
+
+    def _credited(
+        self, statistic: str, credit: np.ndarray, rough: np.ndarray, resolution: float
+    ) -> Mean:
+        means = self.means
+        value = means.mean(statistic) + credit * self.lacking
+        if means.buckets:
+            return means.buckets.estimate(value, self.influence(statistic, credit))
+        own = means.squares(statistic)
+        rest = credit * (credit * means.squares("weight") - 2 * means.with_weight(statistic))
+        squares = np.where(own + rest >= resolution * own, own + rest, rough)
+        return Mean(value, means.stderr(squares), means.has_stderr)

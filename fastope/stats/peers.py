@@ -1,0 +1,66 @@
+"""What the targets of one metric have in common, in a batch of segments."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fastope.stats.checks import check_action_counts, check_mean_weights, has_action_counts
+from fastope.stats.comparisons import OverLogger, OverTarget
+from fastope.stats.headline import Headline
+from fastope.stats.reasons import Reasons, first_reasons
+from fastope.stats.results import Checks
+from fastope.stats.sums import Sums
+from fastope.stats.tails import has_long_tail
+from fastope.stats.unsmoothed import Means
+from fastope.stats.weights import Weights
+
+
+class Peers:
+    """The checks, the baseline, and how many verdicts share δ.
+
+    For segments, give the peers of the `whole` log and the number of all its `segments`.
+    """
+
+    checks: Checks
+    failed: list[Reasons]
+
+    def __init__(
+        self, sums: Sequence[Sums], whole: "Peers | None" = None, segments: int = 1
+    ) -> None:
+        self.sums, self.weights = sums, [Weights(Means(each)) for each in sums]
+        place, first = sums[0].settings.baseline, self.weights[0].means
+        self.baseline = None if place is None else Headline(self.weights[place])
+        self.comparisons = max(len(sums) - (place is not None), 1) * segments
+        by_weight = check_mean_weights(self.weights, segments if whole else None)
+        if whole:
+            self.checks, failures = whole.checks, [each[0] for each in whole.failed]
+        else:
+            counted = has_action_counts(first)
+            failures = [check_action_counts(first) if counted else None] * len(sums)
+            self.checks = Checks(
+                mean_weight="failed" if any(map(any, by_weight)) else "passed",
+                action_counts=("failed" if failures[0] else "passed") if counted else None,
+            )
+        # For each target. What fails in the whole log fails in all its segments.
+        self.failed = [
+            [failure or why for why in reasons]
+            for failure, reasons in zip(failures, by_weight, strict=True)
+        ]
+
+    @cached_property
+    def long_tail(self) -> np.ndarray:
+        return has_long_tail(self.sums[0])
+
+    def failures(self, target: int) -> Reasons:
+        """A target's failed checks, and those of the baseline that it is measured against."""
+        place = self.sums[0].settings.baseline
+        both = self.failed[target], self.failed[target if place is None else place]
+        return first_reasons(self.sums[0].size, *both)
+
+    def comparison(self, target: int) -> OverLogger | OverTarget:
+        weights, baseline = self.weights[target], self.baseline
+        if baseline is None:
+            return OverLogger([Headline(weights)])
+        own = baseline if baseline.weights is weights else Headline(weights, baseline)
+        return OverTarget([own, baseline])
