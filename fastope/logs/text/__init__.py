@@ -9,11 +9,11 @@ TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")
 def text_format(name: str, predictions: LogFile | None = None) -> Format:
     require_choice("format", name, TEXT_FORMATS)
     if name == "vw":
-        from fastope.logs.text.vw import VowpalWabbit
+        from fastope.logs.text.vw.cb_text import VowpalWabbit
 
         return VowpalWabbit(predictions)
     if name == "dsjson":
-        from fastope.logs.text.dsjson import DecisionService
+        from fastope.logs.text.vw.dsjson import DecisionService
 
         return DecisionService(predictions)
     if predictions is not None:

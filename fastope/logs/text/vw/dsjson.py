@@ -15,9 +15,9 @@ from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import missing_column
 from fastope.logs.text.blocks import Part, TextFile, cut_into_parts, excerpt, sliced
-from fastope.logs.text.hashing import hashed_contexts, json_features
 from fastope.logs.text.jsonl import read_objects
-from fastope.logs.text.predictions import (
+from fastope.logs.text.vw.hashing import hashed_contexts, json_features
+from fastope.logs.text.vw.predictions import (
     Predictions,
     in_place_order,
     reading_predictions,

@@ -26,9 +26,9 @@ from fastope.logs.text.blocks import (
     sliced,
 )
 from fastope.logs.text.cells import CellReader
-from fastope.logs.text.hashing import hashed_contexts, vw_features
-from fastope.logs.text.labels import Labels
-from fastope.logs.text.predictions import Predictions, reading_predictions, refuse_other_widths
+from fastope.logs.text.vw.hashing import hashed_contexts, vw_features
+from fastope.logs.text.vw.labels import Labels
+from fastope.logs.text.vw.predictions import Predictions, reading_predictions, refuse_other_widths
 
 _BLANK_LINE = re.compile(rb"(?>\r\n?|\n)[ \t]*+(?>\r\n?|\n)(?!\Z)")
 _LINES_TO_TELL = 2000
