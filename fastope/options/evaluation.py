@@ -48,7 +48,7 @@ class TargetOptions(Options):
     temperature: Annotated[float | None, within(0, math.inf, "()")] = None
     """Divides `target_scores`; 1 by default."""
     target_table: Annotated[Any, REPEATED] = None
-    """Files of probabilities, keyed by columns of the log.
+    """Files of probabilities or of chosen actions, keyed by columns of the log.
 
     Also frames, or a dict of either by name."""
     context: ManyColumns = None

@@ -1,4 +1,4 @@
-"""A target given as a table of probabilities, keyed by columns of the log."""
+"""A target given as a table of probabilities or of choices, keyed by columns of the log."""
 
 import hashlib
 import re
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen, numbers, taken
+from fastope.events.arrays import floats, frozen, is_text, numbers, taken
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
@@ -16,6 +17,7 @@ from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
+from fastope.logs.names import plain_name
 from fastope.targets.base import Target
 from fastope.targets.instants import holds_instants, instant_codes
 
@@ -37,16 +39,24 @@ class Table(Target):
         first = next(_batches(log, Request({}, everything=True)), None)
         if first is None:
             raise InputError(f"The target table {name!r} has no rows.")
-        self._keys, column = _roles(name, first)
+        # A table may spell the action's column in another case, as a log may.
+        action = next(
+            (key for key in first.columns if plain_name(key) == plain_name(action)), action
+        )
+        self._keys, column = _roles(name, first, action)
         self._instants = [key for key in self._keys if holds_instants(first.columns[key])]
         self._context = [key for key in self._keys if key != action]
-        as_written, rows, contexts, self._values = self._read(log, column)
+        as_written, rows, contexts, self._values, *codes = self._read(log, column)
+        if column and plain_name(column) not in _VALUE_NAMES:
+            self._require_distributions(column, codes)
         self._rows = Index(rows)
-        repeated = self._rows.find(rows) != np.arange(rows.size)
+        # A context has one choice, or one probability for each action.
+        unique, index = (rows, self._rows) if column else (contexts, Index(contexts))
+        repeated = index.find(unique) != np.arange(rows.size)
         if repeated.any():
             raise InputError(
                 f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
-                f"{', '.join(self._keys)} as a later row."
+                f"{', '.join(self._keys if column else self._context)} as a later row."
             )
         hashes = as_written if len(self._keys) > 1 else hashed([as_written], rows.size)
         order = np.argsort(hashes)
@@ -84,12 +94,15 @@ class Table(Target):
         )
         return frozen(np.where(absent, 0.0, self._values.take(places)))
 
-    def _read(self, log: Any, column: str) -> list[np.ndarray]:
+    def _read(self, log: Any, column: str | None) -> list[np.ndarray]:
         """For each row: the code of its keys as written, which saved summaries know the table by;
-        that code as it is looked up; the hash of its context alone; and its probability.
+        that code as it is looked up; the hash of its context alone; its probability; and, where
+        the column's name leaves its meaning open, each key's own code.
         """
         parts, count = [], 0
-        for batch in _batches(log, Request(self.columns() | {column: Kind.NUMBER})):
+        is_declared = column is None or plain_name(column) in _VALUE_NAMES
+        wanted = self.columns() | ({column: Kind.NUMBER} if column else {})
+        for batch in _batches(log, Request(wanted)):
             count += batch.rows
             if count > MAX_TABLE_ROWS:
                 raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
@@ -99,9 +112,31 @@ class Table(Target):
             codes = self._with_instants(codes, batch)
             rows = _joined(list(codes.values()))
             contexts = hashed([codes[key] for key in self._context], batch.rows)
-            values = probabilities(numbers(column, faults), column, faults)
-            parts.append((as_written, rows, contexts, values))
+            values = numbers(column, faults) if column else np.ones(batch.rows)
+            if column and (is_declared or all_within(values, 0.0, 1 + SUM_TOLERANCE)):
+                values = probabilities(values, column, faults)
+            parts.append(
+                (as_written, rows, contexts, values, *([] if is_declared else codes.values()))
+            )
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    def _require_distributions(self, column: str, codes: list[np.ndarray]) -> None:
+        """Scores and ids can lie between 0 and 1 too, but do not sum to 1 over a key."""
+        values = self._values
+
+        def sums_to_one(over: int) -> bool:
+            contexts = hashed(codes[:over] + codes[over + 1 :], values.size)
+            totals = np.bincount(np.unique(contexts, return_inverse=True)[1], values)
+            return bool((np.abs(totals - 1) <= SUM_TOLERANCE).all())
+
+        has_fractions = ((values > 0) & (values < 1)).any()
+        if not (has_fractions and values.min() >= 0 and any(map(sums_to_one, range(len(codes))))):
+            raise InputError(
+                f"The last column of the target table {self.name!r}, {column!r}, is not plainly a "
+                "probability for each action. If it is one, name it 'probability'. If it holds "
+                "the chosen actions, name it as the log's action column, and give --action. "
+                "Scores must first become probabilities or choices."
+            )
 
     def _with_instants(self, codes: dict[str, np.ndarray], batch: Batch) -> dict[str, np.ndarray]:
         return codes | {k: instant_codes(batch.columns[k], codes[k]) for k in self._instants}
@@ -130,10 +165,24 @@ def _batches(log: Any, request: Request) -> Iterator[Batch]:
     return (batch for batch in log.batches(request) if batch.rows)
 
 
-def _roles(name: str, batch: Batch) -> tuple[list[str], str]:
-    """The key columns, and the one of probabilities: known by its name, or else the last."""
+def _roles(name: str, batch: Batch, action: str) -> tuple[list[str], str | None]:
+    """The key columns, and that of probabilities, which a table of choices does not have."""
     columns = [key for key in batch.columns if not _INDEX.fullmatch(key)]
     if len(columns) < 2:
-        raise InputError(f"The target table {name!r} needs key columns and a 'probability' column.")
-    value = next((key for key in columns if key.strip().lower() in _VALUE_NAMES), columns[-1])
+        raise InputError(
+            f"The target table {name!r} needs key columns, and a column of probabilities or of "
+            "the chosen actions."
+        )
+    value = next(
+        (key for key in columns if plain_name(key) in _VALUE_NAMES and key != action), None
+    )
+    if value is None and not (action in columns and _holds_ids(batch, columns[-1], action)):
+        value = columns[-1]
     return sorted(key for key in columns if key != value), value
+
+
+def _holds_ids(batch: Batch, column: str, action: str) -> bool:
+    array = batch.columns[column]
+    if column == action or is_text(array.type):
+        return column == action or floats(array, column)[1] is not None
+    return pa.types.is_integer(array.type) and bool((floats(array, column)[0] > 1).any())
