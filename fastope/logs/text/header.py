@@ -22,6 +22,7 @@ _SNIFFED_CHARACTERS = 300
 _SEARCHED_BYTES = 2**21
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
 _QUOTED = rb'"(?:[^"]++|"")*+"'
+_SPACED_CELLS = rb"[^ ,\t;|]++(?: [^ ,\t;|]++)++"
 
 
 class CsvFraming(Framing):
@@ -110,12 +111,15 @@ def find_header(text: TextFile, request: Request, usual_delimiter: str) -> Heade
     header = best or _likeliest(lines)
     if b"\0" in header.line or (most < max(len(wanted), 1) and not is_utf8(header.line)):
         raise not_utf8(text.name)
-    names = _with_unnamed_column(header, head)
+    names = _with_unnamed_column(header, _first_rows(head, header.end))
     return header._replace(names=[n if n.strip() else f"unnamed_{k}" for k, n in enumerate(names)])
 
 
 def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
     """Each line that is not blank, as the header that it would be."""
+    # R's write.table puts spaces between cells.
+    bare = [re.sub(_QUOTED, b"x", row).strip() for row in _first_rows(head, 0)]
+    has_only_spaces = bool(bare) and all(re.fullmatch(_SPACED_CELLS, row) for row in bare)
     sniffer = csv.Sniffer()
     sniffer.preferred = [usual_delimiter, *_DELIMITERS]
     end = searched = 0
@@ -130,6 +134,8 @@ def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Heade
             sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
             dialect = sniffer.sniff(sample, _DELIMITERS)
             delimiter, spaced = dialect.delimiter, bool(dialect.skipinitialspace)
+        if has_only_spaces:
+            delimiter, spaced = " ", False
         if line.count(delimiter.encode()) >= MAX_COLUMNS:
             if searched:  # more likely a row of long lists
                 return
@@ -149,8 +155,21 @@ def _likeliest(lines: Sequence[Header]) -> Header:
     return lines[0]
 
 
-def _with_unnamed_column(header: Header, head: bytes) -> list[str]:
-    """Some exports end each row, but not the header, with a delimiter."""
-    row = re.match(rb"[\r\n]*([^\r\n]*)", head[header.end :])
-    cells = header.split(row[1][: 64 * MAX_COLUMNS]) if row else []
-    return [*header.names, ""] if cells[len(header.names) :] == [""] else header.names
+def _first_rows(head: bytes, start: int) -> list[bytes]:
+    lines = islice(re.finditer(rb"[^\r\n]+", head[start:]), MAX_TITLE_LINES + 2)
+    return [line[0][: 64 * MAX_COLUMNS] for line in lines]
+
+
+def _with_unnamed_column(header: Header, rows: list[bytes]) -> list[str]:
+    """Some exports end each row with a delimiter, and R starts each with its name."""
+    cells = header.split(rows[0]) if rows else []
+    if len(cells) != len(header.names) + 1:
+        return header.names
+    # After a comma, one cell too many is more likely a decimal comma.
+    is_from_r = header.delimiter != "," and all(
+        (row[:1] == header.line[:1] == b'"') or header.split(row)[0] == str(number)
+        for number, row in enumerate(rows[:3], 1)
+    )
+    if not cells[-1] and (not is_from_r or all(not header.split(row)[-1] for row in rows)):
+        return [*header.names, ""]
+    return ["", *header.names] if is_from_r else header.names
