@@ -68,7 +68,8 @@ def convert(options: ConvertOptions) -> Conversion:
 def _write(log: Log, out: FilePath, types: Types | None, threads: int) -> Conversion:
     ignored: Counter[str] = Counter()
     # The format's own columns, such as DSJSON's weight, stay the defaults of the new file.
-    metadata = {DEFAULTS_KEY: json.dumps(dict(log.defaults))} if log.defaults else None
+    defaults = {key: name for key, name in log.defaults.items() if key != "item_candidates"}
+    metadata = {DEFAULTS_KEY: json.dumps(defaults)} if defaults else None
 
     def fitted(batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
         nonlocal types

@@ -91,6 +91,11 @@ def _why_no_probability(value: float, column: str) -> str:
 def _why_no_list(values: np.ndarray, column: str) -> str:
     if not values.size or not np.isfinite(values).all():
         return f"A probability for each action is needed here. {where_hint(column)} {SKIP_HINT}"
+    if values.size == 1:
+        return (
+            "That is no distribution. If each list holds only the logged action's value, take it "
+            f"out with {derive_hint(column, '{}[1]')}, and likewise for the reward and the action."
+        )
     scores = "For a target's scores, use --target-scores."
     if values.min() < 0:
         return f"{_why_no_probability(values.min(), column)} {scores}"

@@ -49,7 +49,12 @@ def event_request(
     optional = {options.weight} if options.weight and options.weight_is_optional else set()
     indexes = set() if needs_action or options.action in wanted else {options.action}
     wanted.setdefault(options.action, Kind.ID)
-    return Request(wanted, optional=frozenset(optional | indexes), indexes=frozenset(indexes))
+    return Request(
+        wanted,
+        optional=frozenset(optional | indexes),
+        indexes=frozenset(indexes),
+        skip_invalid=options.on_invalid == "skip",
+    )
 
 
 def layers(

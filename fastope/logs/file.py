@@ -64,9 +64,9 @@ class File:
             return self.store.open(self.path)
         return pa.BufferReader(self.content)
 
-    def start(self) -> bytes:
+    def start(self, size: int = _START_BYTES) -> bytes:
         with self.open() as stream:
-            return stream.read(_START_BYTES)
+            return stream.read(size)
 
     def identify(self) -> FileId:
         if self.known_id is None:
@@ -154,8 +154,8 @@ class Pipe:
         self._raw: _Replay | None = None
         self._opened = False
 
-    def start(self) -> bytes:
-        return self._replay().start
+    def start(self, size: int = _START_BYTES) -> bytes:
+        return self._replay().start(size)
 
     def open(self) -> pa.NativeFile:
         if self._opened:
@@ -176,7 +176,13 @@ class _Replay(io.RawIOBase):
 
     def __init__(self, stream: IO[bytes], own: bool) -> None:
         self._stream, self._own = cast(io.BufferedReader, stream), own
-        self.start = self._unread = stream.read(_START_BYTES)
+        self._start = self._unread = b""
+
+    def start(self, size: int) -> bytes:
+        if size > len(self._start):
+            more = self._stream.read(size - len(self._start))
+            self._start, self._unread = self._start + more, self._unread + more
+        return self._start[:size]
 
     def readable(self) -> bool:
         return True

@@ -26,15 +26,19 @@ class LogFile(Protocol):
         """Whether it can be opened more than once."""
         ...
 
+    def start(self, size: int) -> bytes:
+        """The first bytes, which `open` gives again even for a pipe."""
+        ...
+
     def open(self) -> pa.NativeFile:
         """The decompressed bytes from the start; seekable where `size` is known."""
         ...
 
 
 class Format(Protocol):
-    # The format's own column for an option that the user left unset, such as {"cost": "cost"}.
-    @property
-    def defaults(self) -> Mapping[str, str]: ...
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        """What a log that begins with this file gives to options left unset: {"cost": "cost"}."""
+        ...
 
     def parts(self, file: LogFile) -> Sequence[Any]:
         """Picklable pieces of a large file that can be read side by side, in order."""

@@ -18,6 +18,7 @@ from fastope.logs.file import File, Partitions, Pipe
 from fastope.logs.formats import Format
 from fastope.logs.names import Selection, plain_name
 from fastope.logs.projection import select_in
+from fastope.logs.stores import reading
 from fastope.logs.text import TEXT_FORMATS, text_format
 
 
@@ -33,14 +34,17 @@ class ReadOptions:
         return self.format or format_by_suffix(file.name) or format_by_content(file)
 
     def text(self, name: str) -> Format:
-        return text_format(name, self.predictions)
+        return text_format(name, self.predictions, self.defaults)
 
     def with_defaults(self, files: Sequence[File | Pipe]) -> "ReadOptions":
         """Those of each text format among the files, and those that the first file declares."""
-        names = {self.format or format_by_suffix(file.name) for file in files}
+        filled = [file for file in files if isinstance(file, Pipe) or file.stored_bytes]
+        firsts = {self.format or format_by_suffix(file.name): file for file in reversed(filled)}
         defaults: dict[str, str] = {}
-        for name in filter(names.__contains__, TEXT_FORMATS):
-            defaults |= self.text(name).defaults
+        for name in filter(firsts.__contains__, TEXT_FORMATS):
+            file = firsts[name]
+            with reading(file.name, file.store.secrets if isinstance(file, File) else ()):
+                defaults |= self.text(name).defaults(file)
         for file in islice((f for f in files if isinstance(f, File) and f.stored_bytes), 1):
             name = self.format_of(file)
             defaults |= {} if name in TEXT_FORMATS else declared_by(file, name)

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastope import InputError
-from tests.text.reading import UNWEIGHTED, columns, in_blocks, means, refused_at, report, table
+from tests.text.reading import UNWEIGHTED, columns, in_blocks, ips, means, refused_at, report, table
 
 
 def lines(key, cells):
@@ -48,6 +48,14 @@ def test_the_last_value_of_a_repeated_key_counts():
         1: 3,
         2: 4,
     }
+
+
+@pytest.mark.parametrize(
+    "line", ['{"id": 9, "r": 1, "p": 1, "r": 5}', '{"id": 9, "r": 5, "p": 1,}']
+)
+def test_an_odd_line_after_many_plain_ones(line):
+    with in_blocks(300):
+        assert means(lines("r", ["1"] * 9) + line, "jsonl")[9] == 5
 
 
 def test_half_an_emoji_or_a_raw_tab_does_no_harm():
@@ -136,3 +144,24 @@ def test_what_the_json_module_writes_is_read_back(rows, escape, size):
     with in_blocks(size):
         found = columns(text, "jsonl")
     assert all(found[key] == [known[key] for _, known in rows] for key in KNOWN)
+
+
+def test_a_cut_line_can_be_skipped():
+    text = lines("r", ["1", "0"]) + '{"id": 2, "p": 1, "r\n'
+    found = report(text, "jsonl", reward="r", on_invalid="skip", missing_reward=0, **UNWEIGHTED)
+    assert (found["rows"], found["skipped"]) == (2, 1)
+
+
+def test_fields_of_nested_objects():
+    text = lines("user", ['{"tier": "gold"}', '{"age": 3, "tier": "basic"}', '{"tier": "gold"}'])
+    assert means(text, "jsonl", by="user.tier") == {"gold": 1, "basic": 1}
+
+
+def test_lists_of_one_point_to_derive():
+    rows = [(0, 1, 0.4), (1, 0, 0.6), (1, 1, 0.6)]
+    text = "".join(f'{{"actions": [{a}], "rewards": [{r}], "prob": [{p}]}}\n' for a, r, p in rows)
+    options = {"reward": "rewards", "propensity": "prob", "action": "actions", "target_uniform": 2}
+    with pytest.raises(InputError, match=r"--derive .*prob\W*\[1\]"):
+        ips(text, "jsonl", **options)
+    derive = {name: f"{name}[1]" for name in ("rewards", "prob", "actions")}
+    assert ips(text, "jsonl", derive=derive, **options) == pytest.approx((1.25 + 0.5 / 0.6) / 3)

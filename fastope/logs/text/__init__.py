@@ -1,21 +1,20 @@
 """Logs held as text: CSV, TSV, JSON Lines, and Vowpal Wabbit's formats."""
 
+from collections.abc import Mapping
+
 from fastope.errors import InputError, require_choice
 from fastope.logs.formats import Format, LogFile
 
 TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")
 
 
-def text_format(name: str, predictions: LogFile | None = None) -> Format:
+def text_format(name: str, predictions: LogFile | None, log_defaults: Mapping[str, str]) -> Format:
+    """Each is imported on first use, since a Parquet log needs none of Arrow's text functions."""
     require_choice("format", name, TEXT_FORMATS)
-    if name == "vw":
-        from fastope.logs.text.vw.cb_text import VowpalWabbit
+    if name in ("vw", "dsjson"):
+        from fastope.logs.text.vw import VowpalWabbit
 
-        return VowpalWabbit(predictions)
-    if name == "dsjson":
-        from fastope.logs.text.vw.dsjson import DecisionService
-
-        return DecisionService(predictions)
+        return VowpalWabbit(name == "dsjson", predictions, log_defaults)
     if predictions is not None:
         raise InputError(f"A predictions file goes with --format vw or dsjson, not {name}.")
     if name == "jsonl":

@@ -29,6 +29,7 @@ BLOCK_BYTES = 2**22
 PARTS = 8
 PART_BYTES = range(2**21, 2**24)
 LINE_END = re.compile(rb"\r\n?|\n")
+_BLANK_LINE = re.compile(rb"(?>\r\n?|\n)[ \t]*+(?>\r\n?|\n)(?!\Z)")
 
 T = TypeVar("T")
 
@@ -48,7 +49,22 @@ class Framing:
         return end.end() if end and end.end() < len(data) else None
 
 
-LINES = Framing()
+class _Paragraphs(Framing):
+    """A blank line ends each record."""
+
+    too_long = "the example is longer than"
+
+    def last_end(self, data: Bytes) -> int:
+        return search_back(
+            data, lambda tail: max((blank.end() for blank in _BLANK_LINE.finditer(tail)), default=0)
+        )
+
+    def next_start(self, data: Bytes) -> int | None:
+        blank = _BLANK_LINE.search(data)
+        return blank.end() if blank else None
+
+
+LINES, PARAGRAPHS = Framing(), _Paragraphs()
 
 
 @dataclass(frozen=True)
@@ -112,8 +128,9 @@ class Block:
 class TextFile:
     """An open file. `is_small` says that `head` gives all of it."""
 
-    def __init__(self, file: LogFile, stream: Any = None) -> None:
+    def __init__(self, file: LogFile, stream: Any = None, block_bytes: int | None = None) -> None:
         self.name, self._file = file.name, file
+        self._block_bytes = block_bytes or BLOCK_BYTES
         self._resources = ExitStack()
         self._stream = stream or self._resources.enter_context(file.open())
         self._spool: str | None = None
@@ -202,7 +219,7 @@ class TextFile:
         while data or left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
-            size = int(min(left, max(BLOCK_BYTES, len(data)), room))
+            size = int(min(left, max(self._block_bytes, len(data)), room))
             buffer, filled = arrow_copy(data, spare=size), len(data)
             data = _view(buffer)
             while filled < len(data) and (count := self._stream.readinto(data[filled:])):
@@ -228,6 +245,15 @@ class TextFile:
                 raise _too_long(f"{self.name}, around byte {offset:,}", framing)
             wanted *= 2
         return offset + found
+
+
+def first_lines(file: LogFile) -> Block:
+    """A look at a file, which leaves a pipe unread."""
+    for size in (2**18, MAX_LINE_BYTES):
+        data = file.start(size)
+        if end := len(data) if len(data) < size else LINES.last_end(data):
+            break
+    return Block(arrow_copy(data[:end].removeprefix(codecs.BOM_UTF8)), Position(file.name))
 
 
 def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) -> T:

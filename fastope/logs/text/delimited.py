@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, compress
 
@@ -49,7 +49,9 @@ Lines = Sequence[int] | np.ndarray  # the line of its block on which each row st
 @dataclass(frozen=True)
 class Delimited:
     usual_delimiter: str
-    defaults: Mapping[str, str] = field(default_factory=dict)
+
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        return {}
 
     def parts(self, file: LogFile) -> Sequence[Part | None]:
         return cut_into_parts(file)

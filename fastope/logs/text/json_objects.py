@@ -1,6 +1,7 @@
 """The keys and values of JSON objects, parsed by DuckDB."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -30,19 +31,34 @@ def object_keys(objects: pa.Array) -> tuple[list[str], np.ndarray]:
     return keys, irregular
 
 
-def object_values(objects: pa.Array, types: Mapping[str, str]) -> dict[str, pa.Array]:
-    """Each key's values as its SQL type, or null. The type JSON gives them as they are written."""
+def object_values(
+    objects: pa.Array, types: Mapping[str, str], *, strict: bool = False
+) -> dict[str, pa.Array]:
+    """Each key's values as its SQL type. The type JSON gives them as they are written.
+
+    A value that is missing or does not fit is null. If `strict`, that or a repeated key is refused.
+    """
     # The fields of a SQL struct need names, which must differ by more than case.
     alike = Counter(key.lower() for key in types)
     fields = {key: kind for key, kind in types.items() if key and alike[key.lower()] == 1}
     others = [key for key in types if key not in fields]
+    if strict and (others or not fields):
+        raise InputError("These keys cannot be read strictly.")
     pointers = ("/" + key.replace("~", "~0").replace("/", "~1") for key in others)
     expressions = [f"nullif(json_extract(object, {_literal(p)})::TEXT, 'null')" for p in pointers]
     if fields:
-        expressions.append(f"json_transform(object, {_literal(json.dumps(fields))})")
+        transform = "json_transform_strict" if strict else "json_transform"
+        expressions.append(f"{transform}(object, {_literal(json.dumps(fields))})")
     columns = _select(objects, expressions) if expressions else []
     values = columns[:-1] + columns[-1].flatten() if fields else columns
     return dict(zip([*others, *fields], values, strict=True))
+
+
+def struct_lists(lists: pa.Array) -> pa.Array:
+    """Lists of objects, with the fields and types that these show. Mixed types become text."""
+    (structure,) = _select(lists, ["json_group_structure(object::JSON)"])
+    shape = re.sub(r'"(JSON|NULL|HUGEINT)"(?!:)', '"VARCHAR"', structure[0].as_py())
+    return _select(lists, [f"json_transform(object, {_literal(shape)})"])[0]
 
 
 def _select(objects: pa.Array, expressions: list[str]) -> list[pa.Array]:

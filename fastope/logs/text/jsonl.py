@@ -1,9 +1,9 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ from fastope.logs.text.cells import (
     CellType,
     untyped_columns,
 )
-from fastope.logs.text.json_objects import object_keys, object_values
+from fastope.logs.text.json_objects import object_keys, object_values, struct_lists
 
 MAX_KEYS = 10_000
 _CELLS_AT_ONCE = 2**22
@@ -58,9 +58,9 @@ class JsonRows(NamedTuple):
             yield JsonRows(*(each[start : start + step] for each in self))
 
 
-@dataclass(frozen=True)
 class JsonLines:
-    defaults: Mapping[str, str] = field(default_factory=dict)
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        return {}
 
     def parts(self, file: LogFile) -> Sequence[Part | None]:
         return cut_into_parts(file)
@@ -77,15 +77,32 @@ def read_objects(
     """Batches with a row for each line. Vowpal Wabbit's logs may also have lines of arrays."""
     names, types = once_for_file(part, repr(request), lambda: _scan_schema(text, request, is_vw))
     for block in text.blocks(part, LINES):
-        rows, names = _rows(block, names, request, is_vw)
-        if not flags(rows.objects.is_valid()).any() and not names:
-            continue
+        rows = _rows(block, is_vw)
         first = next((decoded(cell.as_py()) for cell in rows.objects if cell.is_valid), None) or {}
-        lists = {key for key in names if not isinstance(first.get(key), int | float | str)}
-        selection = select_typed(request, names, text.name, lists.__contains__)
-        for run in rows.runs(len(selection.kinds)):
+        runs: Iterable[tuple[JsonRows, dict[str, pa.Array]]] | None = None
+        if names and not request.everything and not rows.is_damaged.any():
+            selection = _select(request, names, first, text.name)
+            # Unless a key may yet appear, one strict reading also shows that the lines are sound.
+            if request.columns.keys() - request.indexes <= selection.sources.keys():
+                with suppress(InputError):
+                    runs = [(rows, _values(rows, selection, first, types, strict=True))]
+        if runs is None:
+            rows, names = _checked(rows, names, request, block)
+            if not names:
+                continue
+            selection = _select(request, names, first, text.name)
+            runs = (
+                (run, _values(run, selection, first, types))
+                for run in rows.runs(len(selection.kinds))
+            )
+        for run, values in runs:
             locate = block.position.locator(run.lines)
-            columns = _columns(run.objects, selection, first, types, locate)
+            columns = {
+                key: _column(
+                    cells, selection.kinds[key], CellReader(key, locate, is_json=True), types
+                )
+                for key, cells in values.items()
+            }
             assembled = selection.assemble(columns.__getitem__)
             yield Batch(assembled, len(run.objects), locate, untyped_columns(selection)), run
 
@@ -109,27 +126,35 @@ def decoded(text: str | None) -> Any:
     return None
 
 
-def _columns(
-    objects: pa.Array,
-    selection: Selection,
-    first: dict[str, Any],
-    types: Types,
-    locate: Callable[[int], str],
+def _select(request: Request, names: list[str], first: dict[str, Any], where: str) -> Selection:
+    def may_be_list(key: str) -> bool:
+        return not isinstance(first.get(key), int | float | str)
+
+    return select_typed(request, names, where, may_be_list)
+
+
+def _values(
+    rows: JsonRows, selection: Selection, first: dict[str, Any], types: Types, strict: bool = False
 ) -> dict[str, pa.Array]:
-    """DuckDB converts the numbers itself, in the shape that they have in the `first` object."""
+    """Numbers in the shape that they have in the `first` object, and all else as JSON text."""
     sql_types = dict.fromkeys(selection.kinds, "JSON")
     for key, kind in selection.kinds.items():
         if kind is Kind.NUMBER or types.get(key) == FLOAT:
             sql_types[key] = "DOUBLE[]" if isinstance(first.get(key), list) else "DOUBLE"
-    columns = object_values(objects, sql_types)
+    values = object_values(rows.objects, sql_types, strict=strict)
+    if strict:
+        return values
     # DuckDB gives null for a word too, and the two must be told apart.
-    unsure = [key for key, array in columns.items() if _has_null_numbers(array, objects.null_count)]
-    columns |= object_values(objects, dict.fromkeys(unsure, "JSON"))
-    for key, cells in columns.items():
-        if cells.type == pa.string():
-            reader = CellReader(key, locate, is_json=True)
-            columns[key] = reader.read(cells, selection.kinds[key], types.get(key, UNKNOWN))
-    return columns
+    unsure = [k for k, array in values.items() if _has_null_numbers(array, rows.objects.null_count)]
+    return values | object_values(rows.objects, dict.fromkeys(unsure, "JSON"))
+
+
+def _column(cells: pa.Array, kind: Kind, reader: CellReader, types: Types) -> pa.Array:
+    if cells.type != pa.string():
+        return cells
+    if kind is Kind.ID and flags(pc.starts_with(cells, "[{")).any():
+        return struct_lists(cells)  # candidates with their features
+    return reader.read(cells, kind, types.get(reader.column, UNKNOWN))
 
 
 def _has_null_numbers(array: pa.Array, expected: int) -> bool:
@@ -142,7 +167,8 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
     """Read on until every required key is seen, or to the end if types have to be inferred."""
     required = [each for each in request.columns.items() if each[0] not in request.optional]
     lenient = replace(request, optional=frozenset(request.columns))
-    names = _rows(text.head(lines=1), [], request, is_vw)[1]
+    head = text.head(lines=1)
+    names = _checked(_rows(head, is_vw), [], request, head)[1]
     types: Types = {}
 
     def lacks_keys() -> bool:
@@ -154,7 +180,7 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
     if needs_types or lacks_keys():
         with text.reopen() as whole:
             for block in whole.blocks(None, LINES):
-                rows, names = _rows(block, names, request, is_vw)
+                rows, names = _checked(_rows(block, is_vw), names, request, block)
                 kinds = select_columns(lenient, names, text.name).kinds
                 free = [key for key, kind in kinds.items() if kind is Kind.ANY]
                 for run in rows.runs(len(free)):
@@ -171,25 +197,29 @@ def _infer_types(objects: pa.Array, keys: list[str], types: Types) -> None:
         types[key] = CellReader(is_json=True).infer(cells, types.get(key, UNKNOWN))
 
 
-def _rows(
-    block: Block, names: list[str], request: Request, is_vw: bool
-) -> tuple[JsonRows, list[str]]:
-    """With `names` and the further keys that the rows have."""
+def _rows(block: Block, is_vw: bool) -> JsonRows:
     texts = block.lines()
     lines = np.arange(len(texts))
     if not flags(pc.starts_with(texts, "{")).all():
         texts = pc.ascii_trim_whitespace(texts)
         lines = np.flatnonzero(to_numpy(pc.binary_length(texts), np.int32))
         texts = texts.take(to_arrow(lines))
-    where = block.position.locator(lines)
     is_object, is_array = (flags(pc.starts_with(texts, bracket)) for bracket in "{[")
     if is_array.any() and not is_vw:
         raise InputError(
-            f"{where(int(is_array.argmax()))}: this starts a JSON array, and each line must hold "
-            "one object. To convert an array, run: jq -c '.[]'. For Decision Service JSON, pass "
-            "--format dsjson."
+            f"{block.position.where(lines[is_array.argmax()])}: this starts a JSON array, and each "
+            "line must hold one object. To convert an array, run: jq -c '.[]'. For Decision "
+            "Service JSON, pass --format dsjson."
         )
-    objects = nulled(texts, ~is_object)
+    return JsonRows(nulled(texts, ~is_object), is_array, ~is_object & ~is_array, lines)
+
+
+def _checked(
+    rows: JsonRows, names: list[str], request: Request, block: Block
+) -> tuple[JsonRows, list[str]]:
+    """The rows with only valid objects, and `names` with their further keys."""
+    objects, is_array, _, lines = rows
+    where = block.position.locator(lines)
     keys, irregular = object_keys(objects)
     if irregular.any():
         objects = _rewritten(objects, irregular)
@@ -198,8 +228,9 @@ def _rows(
     is_damaged = flags(objects.is_null()) & ~is_array
     if is_damaged.any() and not request.skip_invalid:
         row = int(is_damaged.argmax())
+        line = block.lines()[lines[row]].as_py()
         raise InputError(
-            f"{where(row)}: {excerpt(texts[row].as_py())} is not a JSON object. Each line must "
+            f"{where(row)}: {excerpt(line)} is not a JSON object. Each line must "
             "hold one whole object. Is the file cut short, or printed with indentation? To drop "
             "and count such lines, use --on-invalid skip."
         )

@@ -1,1 +1,66 @@
-"""Vowpal Wabbit's logs."""
+"""Vowpal Wabbit's logs, as text or JSON. In all of them the column `action` counts from 0."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from fastope.errors import InputError
+from fastope.logs.batch import Batch, Request
+from fastope.logs.formats import LogFile
+from fastope.logs.text.blocks import (
+    Part,
+    TextFile,
+    cut_into_parts,
+    first_lines,
+    once_for_file,
+    sliced,
+)
+from fastope.logs.text.vw.dialects import Dialect, detect_dialect
+from fastope.logs.text.vw.json_logs import read_json
+from fastope.logs.text.vw.predictions import names_actions, reading_predictions
+from fastope.logs.text.vw.text_logs import read_text
+
+# Each action's hashed features take a kilobyte, however short its line.
+_CANDIDATE_BLOCK_BYTES = 2**18
+_KINDS_OF_LOG = ("slate", "density")
+
+
+@dataclass(frozen=True)
+class VowpalWabbit:
+    is_json: bool  # or else either, by the file's first line
+    predictions: LogFile | None = None
+    log_defaults: Mapping[str, str] = field(default_factory=dict)
+
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        dialect = Dialect("dsjson", True) if self.is_json else Dialect("cb", False)
+        with suppress(InputError):  # raised again when the file is read
+            dialect = detect_dialect(first_lines(file), self.is_json)
+        if dialect.label == "ca" and self.predictions and names_actions(self.predictions):
+            return dialect.defaults | {"target_action": "target_action"}
+        return dialect.defaults
+
+    def parts(self, file: LogFile) -> Sequence[Part | None]:
+        return [None] if self.predictions else cut_into_parts(file)
+
+    def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
+        size = _CANDIDATE_BLOCK_BYTES if "candidates" in request.columns else None
+        with TextFile(file, block_bytes=size) as text:
+            dialect = once_for_file(part, "dialect", lambda: self._dialect(text))
+            with reading_predictions(self.predictions, file.name, dialect) as predictions:
+                read = read_json if dialect.is_json else read_text
+                for batch in read(text, part, request, dialect, predictions):
+                    yield from sliced(batch, request)
+
+    def _dialect(self, text: TextFile) -> Dialect:
+        dialect = detect_dialect(text.head(lines=1), self.is_json)
+        if not dialect.is_json:
+            dialect = detect_dialect(text.head(lines=2000), self.is_json)
+        is_blank = text.is_small and not bytes(text.head().data).strip()
+        if not is_blank and any(
+            dialect.defaults.get(key) != self.log_defaults.get(key) for key in _KINDS_OF_LOG
+        ):
+            raise InputError(
+                f"{text.name} holds {dialect.label} examples, and the log began as another kind. "
+                "Evaluate each kind by itself, from files or an uncompressed pipe."
+            )
+        return dialect

@@ -1,4 +1,4 @@
-"""Named features as a `context` of fixed width, for learning."""
+"""Named features as vectors of fixed width, for learning."""
 
 import math
 import zlib
@@ -10,22 +10,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastope.logs.arrays import to_arrow
+from fastope.logs.arrays import places_within, to_arrow, to_lists
 
 CONTEXT_WIDTH = 256
+HASHED = ("context", "candidates")  # the columns that are made only when they are named
 
 Features = Iterable[tuple[str, float]]
 
 
-def hashed_contexts(rows: Iterable[Features], count: int) -> pa.Array:
-    contexts = np.zeros((count, CONTEXT_WIDTH))
-    for row, features in enumerate(rows):
-        sums = [0.0] * CONTEXT_WIDTH
-        for name, value in features:
-            place, sign = _hashed(name)
-            sums[place] += sign * value
-        contexts[row] = sums
-    return pa.FixedSizeListArray.from_arrays(to_arrow(contexts.ravel()), CONTEXT_WIDTH)
+def hashed_contexts(rows: Iterable[Features], count: int, dtype: type = np.float64) -> pa.Array:
+    sums: np.ndarray = np.zeros((count, CONTEXT_WIDTH), dtype)
+    with np.errstate(over="ignore", invalid="ignore"):  # refused where they are used
+        for row, features in zip(sums, rows, strict=True):
+            for name, value in features:
+                place, sign = _hashed(name)
+                row[place] += sign * value
+    return pa.FixedSizeListArray.from_arrays(to_arrow(sums.ravel()), CONTEXT_WIDTH)
+
+
+def hashed_candidates(counts: np.ndarray, actions: Iterable[Features]) -> pa.Array:
+    """Each row's actions as items. An id is a place, as in the column `action`."""
+    features = hashed_contexts(actions, int(counts.sum()), np.float32)
+    ids = to_arrow(places_within(counts))
+    return to_lists(counts, pa.StructArray.from_arrays([ids, features], ["id", "features"]))
 
 
 def vw_features(text: str | None) -> Iterator[tuple[str, float]]:

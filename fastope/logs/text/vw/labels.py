@@ -17,7 +17,8 @@ from fastope.logs.arrays import (
 from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.text.blocks import Block, decode, excerpt
 
-_FORM = "is not a line of Vowpal Wabbit text: action:cost:probability | features."
+_FORM = "is no label of cb or cb_adf: action:cost:probability | features."
+_PARTIAL_LABEL = r"^\d+(:[-+]?[\d.]+([eE][-+]?\d+)?)?$"
 
 
 class Labels:
@@ -60,7 +61,13 @@ class Labels:
         # The last word is a tag if it starts with ' or, being no whole label, touches the bar.
         is_last = place == np.repeat(counts, counts) - 1
         tag = is_last & (flags(pc.starts_with(words, "'")) | (touches_bar[line] & (sizes != 3)))
-        kept = ~tag & ~self.shared[line]
+        kept = ~tag & ~shared
+        # Only a whole label may name its action by a word, and none stands on a shared line.
+        unknown = kept & self.shared[line]
+        if (partial := np.flatnonzero(kept & (sizes != 3))).size:
+            known = pc.match_substring_regex(words.take(to_arrow(partial)), _PARTIAL_LABEL)
+            unknown[partial[~flags(known)]] = True
+        self.refuse(line[unknown], f"has a word before its first bar that {_FORM}")
         self.line, self.place, self._firsts = line[kept], place[kept], firsts[kept]
         self.is_bare, self.is_logged = sizes[kept] == 1, sizes[kept] == 3
         self.refuse(self.line[sizes[kept] > 3], _FORM)
