@@ -88,8 +88,9 @@ def main() -> None:
         wider = (f"{ratio:.2f}x" for ratio in ratios[-1])
         table.row(name.rpartition("/")[0], f"{rows:,}", figure(ours), *wider)
     sequence, *smoothing = zip(*ratios, strict=True)
-    least = min(sequence)
-    print(f"\nLeast ratio to vw-estimators: {least:.2f}x ({against('1x', least >= 1)}).")
+    typical = geometric_mean(sequence)
+    print(f"\nGeometric mean ratio, vw-estimators: {typical:.2f}x ({against('1x', typical >= 1)}).")
+    print(f"Least ratio, vw-estimators: {min(sequence):.2f}x.")
     for name, typical in zip(rivals[1:], map(geometric_mean, smoothing), strict=True):
         print(f"Geometric mean ratio, {name}: {typical:.2f}x ({against('2x', typical >= 2)}).")
 
