@@ -5,6 +5,7 @@ The tests run the same worlds with fewer runs.
 
 import math
 from collections.abc import Iterable
+from itertools import product
 
 import numpy as np
 
@@ -104,14 +105,19 @@ def some_segment_wins(segments: int, runs: int) -> float:
     )
 
 
-def on_revenue(rows: int, sigma: float, runs: int) -> dict[str, float]:
-    """The true lift is 0."""
-    logs = (worlds.revenue(seed, rows, sigma) for seed in range(runs))
-    reports = [fastope.evaluate(log, range=(0, math.inf)).to_dict() for log in logs]
-    lifts = [report["targets"]["target"]["lift"] for report in reports]
+def on_revenue(rows: int, sigma: float, tails: int, runs: int) -> dict[str, float]:
+    logs = (worlds.revenue(seed, rows, sigma, tails) for seed in range(runs))
+    reports = (fastope.evaluate(log, range=(0, math.inf)).to_dict() for log in logs)
+    targets = [report["targets"]["target"] for report in reports]
+    capped = [(each, worlds.capped_lift(each["cap"]["value"], sigma, tails)) for each in targets]
     return {
-        "ci given": share(lift["ci"] for lift in lifts),
-        "ci misses": share(misses(lift["ci"], 0.0) for lift in lifts),
+        "ci given": share(each["lift"]["ci"] for each in targets),
+        "ci misses": share(misses(each["lift"]["ci"], 0.0) for each in targets),
+        "capped ci misses": share(misses(each["cap"]["lift"]["ci"], lift) for each, lift in capped),
+        "wrong verdict": share(
+            each["verdict"].endswith("worse" if lift > 0 else ("better", "worse"))
+            for each, lift in capped
+        ),
     }
 
 
@@ -163,9 +169,9 @@ def _gates(runs: int) -> None:
 
 
 def _revenue(runs: int) -> None:
-    cases = [(rows, sigma) for rows in (10_000, 100_000) for sigma in (0.5, 1.5, 2.5)]
-    rates = ((f"{n:,} rows, σ = {sigma}", on_revenue(n, sigma, runs // 5)) for n, sigma in cases)
-    _print_rates("Log-normal revenue", rates)
+    cases = product((10_000, 100_000), (0.5, 1.5, 2.5), (1, 2))
+    rates = ((", ".join(map(str, case)), on_revenue(*case, runs // 5)) for case in cases)
+    _print_rates("Log-normal revenue: rows, σ, tails", rates)
 
 
 PARTS = {

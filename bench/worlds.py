@@ -1,6 +1,7 @@
 """Small worlds with known truth, whose logs are drawn as counts, so that any size is quick."""
 
 from dataclasses import dataclass, field, replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -188,15 +189,23 @@ def tied(targets: int, rows: int = 20_000) -> World:
     return World(rows, _EVEN, policies[0], 0.3, others=others, full=True)
 
 
-def revenue(seed: int, rows: int, sigma: float, lift: float = 0.0) -> dict[str, np.ndarray]:
-    """One row in ten buys. The target prefers a fixed price to a long tail of the same mean, unless
-    the price is raised so that it earns `lift` more than the logger's 0.1.
+def revenue(seed: int, rows: int, sigma: float, tails: int = 1) -> dict[str, np.ndarray]:
+    """One row in ten buys, for 1 on average whatever the action, so the true lift is 0.
+
+    The action that the target avoids has a log-normal price, and with two tails so has the other.
     """
     rng = np.random.default_rng(seed)
-    tailed = rng.random(rows) < 0.5
-    spend = np.where(tailed, rng.lognormal(-(sigma**2) / 2, sigma, rows), 1 + lift / 0.04)
+    avoided = rng.random(rows) < 0.8
+    price = np.where(avoided | (tails == 2), rng.lognormal(-(sigma**2) / 2, sigma, rows), 1.0)
     return {
-        "reward": spend * (rng.random(rows) < 0.1),
-        "propensity": np.full(rows, 0.5),
-        "target": np.where(tailed, 0.1, 0.9),
+        "reward": price * (rng.random(rows) < 0.1),
+        "propensity": np.where(avoided, 0.8, 0.2),
+        "target": np.where(avoided, 0.1, 0.9),
     }
+
+
+def capped_lift(cap: float, sigma: float, tails: int) -> float:
+    """The truth for `revenue`."""
+    below = NormalDist().cdf(np.log(cap) / sigma - sigma / 2)
+    mean = below + cap * NormalDist().cdf(-np.log(cap) / sigma - sigma / 2)
+    return 0.0 if tails == 2 else 0.07 * (min(cap, 1.0) - mean)

@@ -62,7 +62,7 @@ class ActionCounts(Accumulator):
         rows = batch.pairs[0]
         if rows.action is None:
             return {}
-        table = np.zeros((BUCKETS, len(self.table.fields)))
+        table = np.zeros((BUCKETS, len(self.table.fields)), order="F")
         used = kernels.comparisons.count_actions(
             rows.action,
             rows.propensity,

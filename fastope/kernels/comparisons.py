@@ -47,11 +47,20 @@ def count_actions(
             values, starts, stops, totals = logger
             table[at, 3] += first
             table[at, 5] += second * (1.0 - propensity[row])
-            scale = first / totals[row]
-            for k in range(stops[row] - starts[row]):
+            scale, start, size = (
+                first / totals[row],
+                np.uint64(starts[row]),
+                stops[row] - starts[row],
+            )
+            if candidates is None and first_id + size <= len(table):  # places are buckets
+                for k in range(np.uint64(size)):
+                    table[np.uint64(first_id) + k, 4] += scale * values[start + k]
+                used = max(used, first_id + size)
+                continue
+            for k in range(size):
                 code = first_id + k if candidates is None else candidates[0][candidates[1][row] + k]
                 other = _bucket(code, bits)
-                table[np.uint64(other), 4] += scale * values[np.uint64(starts[row] + k)]
+                table[np.uint64(other), 4] += scale * values[start + np.uint64(k)]
                 used = max(used, other + 1)
     return used
 

@@ -16,6 +16,7 @@ from fastope.stats.weights import Weights
 # Where weight is missing, β leans to the self-normalised estimate as if that were so many rows of
 # the largest weight.
 _PRIOR_ROWS = 10
+_MAX_ERRORS_APART = 3
 # A sum of squares under these shares of its parts is lost to rounding, as on rewards of 1e9 ± 1.
 # The value has a close substitute, and the lift only a rough one.
 _VALUE_RESOLUTION, _LIFT_RESOLUTION = 1e-9, 1e-14
@@ -35,12 +36,16 @@ class Headline:
             return np.zeros(self.sums.size, bool)
         if self._baseline:  # so that the model's errors cancel between the two
             return self._baseline.uses_model
+        plain, robust = self._value(False), self._value(True)
+        # Both estimate one value, unless the model was fitted to these rows or weight is missing.
+        apart = np.abs(plain.value - robust.value) / np.hypot(plain.stderr, robust.stderr)
+        is_credible = ~(apart > _MAX_ERRORS_APART) | (self.weights.missing > 0)
+        ratio = np.square(robust.stderr / plain.stderr)
         # A model can sharpen the value and yet blur the lift of a target that is near the logger.
-        plain, robust = (self._value(form).stderr ** 2 for form in (False, True))
         if self.sums.settings.baseline is None:
-            plain = plain * self.lift(False, self.credit(False)).stderr
-            robust = robust * self.lift(True, self.credit(True)).stderr
-        return robust < plain
+            ratio *= self.lift(True, self.credit(True)).stderr
+            ratio /= self.lift(False, self.credit(False)).stderr
+        return is_credible & (ratio < 1)
 
     def chosen(self, of_form: Callable[[bool], Mean]) -> Mean:
         if self.uses_model.all() or not self.uses_model.any():

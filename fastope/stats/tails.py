@@ -24,9 +24,9 @@ def has_long_tail(sums: Sums) -> np.ndarray:
     if math.isinf(metric.low) and math.isinf(metric.high):  # only this sketch has both signs
         atoms = sums.octaves["lift gain"]
         return _few_carry_the_variance(atoms, sums.n, atoms.total(1.0, sums.size), *_BOUNDED)
-    inside = sums.octaves["logger"]
-    if not inside.owners.size:
+    if metric.bounded and (sums.tallies["at origin"] + sums.tallies["at best"] == sums.n).all():
         return np.zeros(sums.size, bool)
+    inside = sums.octaves["logger"]
     best = (metric.best - metric.origin) / metric.unit if math.isfinite(metric.best) else 0.0
     gains = inside.at(np.where(inside.values > 0, inside.values, best + inside.values))
     atoms = joined(gains, point(best, sums.tallies["at best"]))

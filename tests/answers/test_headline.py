@@ -86,6 +86,13 @@ def test_it_takes_a_good_reward_model_and_leaves_a_bad_one(good):
     assert ratios["snips" if good else "dr"] > 1.25
 
 
+def test_a_model_that_was_fitted_to_these_rows_is_left_out():
+    log = random_log(4)
+    found = target_of(log | {"q": log["reward"], "m": log["m"] + 0.05}, predicted="q", expected="m")
+    assert found["estimates"]["dr"]["stderr"] < found["stderr"]
+    assert (found["estimator"], found["value"]) == ("control_variate", target_of(log)["value"])
+
+
 @pytest.mark.parametrize("shift", [4, -1000, 1e6])
 @pytest.mark.parametrize("surplus", [0.98, 1.02])
 def test_it_moves_exactly_with_a_shift_of_the_rewards(shift, surplus):
@@ -172,6 +179,6 @@ def test_with_an_open_range_missing_weight_leaves_no_normal_interval():
 
 @pytest.mark.parametrize(("sigma", "given"), [(0.5, 1), (2, 0)])
 def test_a_long_tail_leaves_no_normal_interval(sigma, given):
-    rates = answers.on_revenue(20_000, sigma, 20)
-    assert rates["ci given"] == given
-    assert rates["ci misses"] <= 0.1
+    rates = answers.on_revenue(20_000, sigma, 1, 20)
+    assert rates.pop("ci given") == given
+    assert max(rates.values()) <= 0.15
