@@ -17,6 +17,7 @@ from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOp
 from fastope.options.reporting import ReportOptions
 from fastope.report.result import Report
 from fastope.stats.analysis import analyse
+from fastope.stats.guardrails import check_guardrails
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, pack, save_summary, unpack
@@ -215,6 +216,7 @@ def _empty(
     events = event_options(defaults, options)
     targets = make_targets(options, defaults, events.action)
     settings = make_settings(events, [each.identity() for each in targets], options, parameters)
+    check_guardrails(settings, options.guardrail)  # before a long pass
     return Summary(settings, State(), Summarizer(settings, targets))
 
 

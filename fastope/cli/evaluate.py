@@ -27,7 +27,8 @@ class Output(Options):
     save: Path | None = None
     """Save the summary, to merge it or report from it later."""
     require: str | None = None
-    """Exit with 3 unless some target is 'better', or at least 'likely-better'."""
+    """Exit with 3 unless some target is 'better', or at least 'likely-better', in every metric and
+    within every `guardrail`."""
 
     @property
     def requirement(self) -> str | None:
@@ -44,7 +45,7 @@ class Output(Options):
             for module in ("jinja2", "matplotlib"):
                 import_extra(module, "html")
         if self.require is not None:
-            from fastope.stats.ranking import REQUIREMENTS
+            from fastope.stats.launch import REQUIREMENTS
 
             require_choice("requirement", self.requirement, REQUIREMENTS)
 

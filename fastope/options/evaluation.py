@@ -1,12 +1,14 @@
 """The options of `evaluate`, `summarize` and `Summary.update`."""
 
 import math
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastope.errors import InputError
 from fastope.options.base import Options, declared
-from fastope.options.checks import one_of, within
+from fastope.options.checks import names, one_of, within
 from fastope.options.periods import period_length
 from fastope.options.reading import LogOptions, PredictedSourceOptions, RunOptions, Source
 from fastope.options.reporting import ReportOptions
@@ -19,7 +21,23 @@ from fastope.options.spellings import (
     ColumnsByMetric,
     CountOrColumn,
     ManyColumns,
+    Spelling,
+    Typed,
 )
+
+
+def _ratios(option: str, value: Any) -> dict[str, list[str]]:
+    ratios = {} if value is None else value
+    if not isinstance(ratios, Mapping) or any(len(names(option, x)) != 2 for x in ratios.values()):
+        raise InputError(f"{option} is a dict from a name to two metrics, not {value!r:.60}.")
+    return {name: list(ratios[name]) for name in names(option, list(ratios))}
+
+
+def _quotients(texts: list[str], _: Typed) -> dict[str, tuple[str, ...]]:
+    found = [re.fullmatch(r"([^=]+?) *= *([^/]+?) */ *([^/]+)", text) for text in texts]
+    if not all(found):
+        raise ValueError("takes NAME=NUMERATOR/DENOMINATOR")
+    return {parts[1]: parts.groups()[1:] for parts in found if parts}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +97,12 @@ class SumOptions(Options):
     """The length of a period of `time`, in UTC: such as 15min, 1h, 1d (the default), 1w or 1mo."""
     time_unit: Annotated[str | None, one_of("s", "ms", "us", "ns")] = None
     """s, ms, us or ns: the unit of numbers in `time`, which count from the start of 1970."""
+    ratio: Annotated[
+        Mapping[str, Sequence[str]] | None, _ratios, Spelling(list[str], _quotients, "NAME=A/B")
+    ] = None
+    """Ratios of two metrics, by name, such as revenue for each click.
+
+    Each is a pair of names: {"rpc": ("revenue", "click")}."""
     max_weight: Annotated[float | None, within(1, math.inf, "[)")] = None
     """No action is more than this many times as likely under a target as under the logger."""
 

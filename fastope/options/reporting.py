@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from fastope.errors import InputError
 from fastope.options.base import Options
-from fastope.options.checks import within
+from fastope.options.checks import number, within
 from fastope.options.spellings import Spelling, named_numbers
 
 
@@ -17,12 +17,24 @@ def _by_estimator(option: str, value: Any) -> dict[str, Any]:
     return dict(value)
 
 
+def _margins(option: str, value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{option} is a dict from metric to share, not {value!r:.60}.")
+    what = "The guardrail on {}, where 0.02 means 2%,"
+    return {name: number(what.format(name), share, 0, 1, "[)") for name, share in value.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReportOptions(Options):
     heading = "The report"
 
     delta: Annotated[float, within(1e-100, 1, "[)")] = 0.05
     """The error probability of each interval."""
+    guardrail: Annotated[
+        Mapping[str, float] | None, _margins, Spelling(list[str], named_numbers, "METRIC=SHARE")
+    ] = None
+    """Metrics or ratios that need not improve, but must be shown to worsen by less than this share
+    of the baseline's value, such as 0.02."""
     alpha: Annotated[float | None, within(0, 1)] = None
     """The exponent of 'smoothed' and of the PAC-Bayes bound; chosen from the data by default."""
     lam: Annotated[float | None, within(1e-50, 1e50)] = None

@@ -26,24 +26,30 @@ def _for_a_winner(report: MetricResult, name: str) -> Iterator[str]:
     else:
         yield f"Likely best: {name} (no guarantee{shared})."
         yield from _estimate(report, target)
-        yield from _remedy(target)
+        yield from remedy(target)
+    yield from losses(report, name)
+
+
+def losses(report: MetricResult, name: str, metric: str = "") -> Iterator[str]:
+    """The segments in which a target loses."""
     for verdict in ("worse", "likely worse"):
         losing = [group for group in report.groups if group.targets[name].verdict == verdict]
         losing.sort(key=lambda group: -group.rows)
         if losing:
             places = "; ".join(map(_place, losing[:_NAMED_SEGMENTS]))
             rest = len(losing) - _NAMED_SEGMENTS
-            yield f"But it is {verdict} where {places}{f'; and in {rest:,} more' * (rest > 0)}."
+            where = f"in {metric} where" if metric else "where"
+            yield f"But it is {verdict} {where} {places}{f'; and in {rest:,} more' * (rest > 0)}."
 
 
 def _without_a_winner(report: MetricResult) -> Iterator[str]:
     rivals, sign = _rivals(report), 1 if report.higher_is_better else -1
-    baseline = "the logger" if report.baseline == "logger" else report.baseline
+    baseline = baseline_name(report)
     verdicts = {target.verdict for target in rivals.values()}
     ahead = (
         name for name in report.ranking if (report.targets[name].verdict or "").endswith("better")
     )
-    leader = max(rivals, key=lambda name: sign * _decisive(rivals[name]).value, default=None)
+    leader = max(rivals, key=lambda name: sign * decisive(rivals[name]).value, default=None)
     if vetoed := next(ahead, None):
         target = rivals[vetoed]
         yield f"Recommended: none. {vetoed} is worse in the latest period, from {target.vetoed_by}."
@@ -60,21 +66,25 @@ def _without_a_winner(report: MetricResult) -> Iterator[str]:
             kind = f"likely worse than {baseline} (no guarantee)"
         yield f"Recommended: none. {who} is {kind}."
         yield from _about_cap(report, target)
-        yield from _remedy(target)
-    elif sign * _decisive(rivals[leader]).value > 0 and "likely verdict" in rivals[leader].absent:
+        yield from remedy(target)
+    elif sign * decisive(rivals[leader]).value > 0 and "likely verdict" in rivals[leader].absent:
         yield f"Recommended: none. {leader} is ahead, but not clearly enough for a verdict."
         yield from _estimate(report, rivals[leader])
         yield rivals[leader].absent["likely verdict"]
     else:
         yield f"Recommended: none. This log does not show that any target beats {baseline}."
-        yield from _remedy(rivals[leader])
+        yield from remedy(rivals[leader])
+
+
+def baseline_name(report: MetricResult) -> str:
+    return report.baseline if report.baseline_is_target else "the logger"
 
 
 def _rivals(report: MetricResult) -> dict[str, TargetResult]:
-    return {name: target for name, target in report.targets.items() if name != report.baseline}
+    return {name: target for name, target in report.targets.items() if not report.is_baseline(name)}
 
 
-def _decisive(target: TargetResult) -> Difference:
+def decisive(target: TargetResult) -> Difference:
     """The lift that the verdict is about: the capped metric's, unless only the other is clear."""
     assert target.lift
     if target.cap is None:
@@ -91,13 +101,13 @@ def _excludes_zero(lift: Difference) -> bool:
 
 def _lead(report: MetricResult, size: str) -> str:
     gain = f"earns {size} more" if report.higher_is_better else f"costs {size} less"
-    if report.baseline != "logger":
+    if report.baseline_is_target:
         return f"{gain} than {report.baseline} on this log's traffic"
     return f"{gain} than the logger {'earned' if report.higher_is_better else 'did'} over this log"
 
 
 def _estimate(report: MetricResult, target: TargetResult) -> Iterator[str]:
-    lift = _decisive(target)
+    lift = decisive(target)
     relative = lift.relative if isinstance(lift, Lift) else None
     share = f" ({percent(abs(relative.value), 2)})" if relative and relative.ci else ""
     yield f"It {_lead(report, f'about {amount(abs(lift.value))}{share}')}."
@@ -107,14 +117,14 @@ def _estimate(report: MetricResult, target: TargetResult) -> Iterator[str]:
 
 
 def _about_cap(report: MetricResult, target: TargetResult) -> Iterator[str]:
-    if target.cap and _decisive(target) is target.cap.lift:
+    if target.cap and decisive(target) is target.cap.lift:
         yield (
             f"This is for {report.metric} capped at {amount(target.cap.value, 7)}, which cuts off "
             f"{percent(target.cap.share, 2)} of the logged total."
         )
 
 
-def _remedy(target: TargetResult) -> Iterator[str]:
+def remedy(target: TargetResult) -> Iterator[str]:
     """What stands between the target and a guaranteed verdict, if anything."""
     paths = "cap.lift.interval" if target.cap else "lift.interval", "guaranteed verdict"
     if why := next(filter(None, map(target.absent.get, paths)), None):

@@ -1,12 +1,12 @@
 """The result of an evaluation."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fastope.errors import InputError, require_choice
-from fastope.stats import ranking
-from fastope.stats.results import MetricResult, json_members, to_json
+from fastope.stats import launch
+from fastope.stats.results import Evaluation, MetricResult, RatioResult, json_members, to_json
 from fastope.storage import FilePath, atomic_path, check_output
 
 if TYPE_CHECKING:
@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 class Report(MetricResult):
     """Its attributes mirror its JSON, as in `report.targets["new"].lift.interval`.
 
-    With several metrics, each has them under its name in `metrics`.
+    With several metrics, each has them under its name in `metrics`, and each ratio in `ratios`.
+    `recommended` and `likely_best` are then the choice over all of them.
     """
 
     metrics: dict[str, MetricResult]
+    ratios: dict[str, RatioResult]
 
-    def __init__(self, metrics: Sequence[MetricResult]) -> None:
-        self.metrics = {each.metric: each for each in metrics}
-        self._metrics = list(metrics)
-        if len(metrics) == 1:
-            vars(self).update(vars(metrics[0]))
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation, (first, *others) = evaluation, evaluation.reports
+        self._root = evaluation if others else first
+        vars(self).update(vars(evaluation) | vars(self._root))
 
     if not TYPE_CHECKING:  # which would take any misspelt name for an attribute
 
@@ -50,19 +51,19 @@ class Report(MetricResult):
         """One screen or, with `details`, every estimate, bound and segment."""
         from fastope.report.text import plain_text
 
-        return plain_text(self._metrics, details)
+        return plain_text(self._evaluation, details)
 
     def show(self, *, details: bool = False) -> None:
         """Print the text, in colour and to the width of the terminal if there is one."""
         from fastope.report.text import print_text
 
-        print_text(self._metrics, details)
+        print_text(self._evaluation, details)
 
     def to_arrow(self) -> "pa.Table":
-        """A row for each metric, segment and target."""
+        """A row for each metric or ratio, segment or period, and target."""
         from fastope.report.table import as_table
 
-        return as_table(self._metrics)
+        return as_table(self._evaluation.reports)
 
     def to_pandas(self) -> Any:
         return self.to_arrow().to_pandas()
@@ -76,7 +77,7 @@ class Report(MetricResult):
         """One self-contained page."""
         from fastope.report.html import render_html
 
-        return render_html(self._metrics)
+        return render_html(self._evaluation)
 
     def save_html(self, path: FilePath) -> None:
         check_output(path, "web page")
@@ -85,13 +86,12 @@ class Report(MetricResult):
             temporary.write_text(page, encoding="utf-8")
 
     def meeting(self, verdict: str = "better") -> list[str]:
-        """The targets with this verdict, or a stronger one, in every metric."""
-        require_choice("requirement", verdict, ranking.REQUIREMENTS)
-        return ranking.meeting(self._metrics, verdict)
+        """The targets with this verdict, or a stronger one, in every metric, best first.
 
-    @property
-    def _root(self) -> Any:
-        return self._metrics[0] if len(self._metrics) == 1 else {"metrics": self.metrics}
+        A guardrail must hold instead, and the latest period must not veto the target.
+        """
+        require_choice("requirement", verdict, launch.REQUIREMENTS)
+        return launch.meeting(self._evaluation.reports, verdict)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Report) and self._root == other._root
@@ -105,7 +105,7 @@ class Report(MetricResult):
         try:
             from fastope.report.html import render_fragment
 
-            return render_fragment(self._metrics)
+            return render_fragment(self._evaluation)
         except InputError:  # without the html extra, a notebook shows the text
             return None
 
@@ -114,7 +114,7 @@ class Report(MetricResult):
 
 
 def _json_pieces(value: Any) -> Iterator[str]:
-    members = json_members(value) if isinstance(value, MetricResult) else value
+    members = json_members(value) if isinstance(value, Evaluation | MetricResult) else value
     if not (members and isinstance(members, dict | list)):
         yield json.dumps(value, allow_nan=False, default=json_members)
         return

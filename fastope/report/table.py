@@ -5,7 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from fastope.stats.results import Group, LoggerResult, MetricResult, TargetResult, json_members
+from fastope.stats.results import (
+    Group,
+    LoggerResult,
+    MetricResult,
+    Period,
+    TargetResult,
+    json_members,
+)
 
 Json = Mapping[str, Any]
 _TYPES = {
@@ -13,6 +20,10 @@ _TYPES = {
     "target": pa.string(),
     "estimator": pa.string(),
     "verdict": pa.string(),
+    "guardrail": pa.string(),
+    "period": pa.string(),
+    "vetoed_by": pa.string(),
+    "rows_needed": pa.int64(),
     "overall": pa.bool_(),
     "recommended": pa.bool_(),
     "rows": pa.int64(),
@@ -31,7 +42,7 @@ def as_table(metrics: Sequence[MetricResult]) -> pa.Table:
         for name in names
     }
     segments: dict[str, pa.Array] = {}
-    for column in keys[-1]:
+    for column in max(keys, key=len):
         name = column
         while name in columns or name in segments:
             name = f"by_{name}"
@@ -49,20 +60,30 @@ def _key_array(values: list[Any]) -> pa.Array:
 def _rows(metrics: Sequence[MetricResult]) -> Iterator[tuple[Json, Json]]:
     for report in metrics:
         whole = Group({}, report.rows, report.logging, report.targets)
-        for group in (whole, *report.groups):
+        for group in (whole, *report.groups, *report.periods):
             for name, target in group.targets.items():
                 row = {"metric": report.metric, "target": name, "overall": group is whole}
                 row |= {"rows": group.rows, "verdict": target.verdict}
                 row["recommended"] = group is whole and report.recommended == name
-                yield group.key, row | _measures(target, group.logging)
+                if report.periods:
+                    row["period"] = group.start if isinstance(group, Period) else None
+                    row["vetoed_by"] = target.vetoed_by
+                key = {} if isinstance(group, Period) else group.key
+                yield key, row | _measures(target, group.logging)
 
 
 def _measures(target: TargetResult, logging: LoggerResult) -> dict[str, Any]:
     parts = {key: getattr(target, key) for key in ("lift", "lift_dr", "pac_bayes")}
-    row = {key: getattr(target, key) for key in ("value", "estimator", "stderr")}
+    row = {key: getattr(target, key) for key in ("value", "estimator", "stderr", "rows_needed")}
     row |= _flat("", {"ci": target.ci, "interval": target.interval})
     for name, part in ({"logging": logging} | target.estimates | parts).items():
         row |= _flat(name, json_members(part) if part else {})
+    if cap := target.cap:
+        row |= {"cap": cap.value, "cap_share": cap.share} | _flat(
+            "cap_lift", json_members(cap.lift)
+        )
+    if guardrail := target.guardrail:
+        row |= {"guardrail": guardrail.verdict, "guardrail_worst_loss": guardrail.worst_loss}
     return row | json_members(target.diagnostics) | {"warnings": target.warnings}
 
 

@@ -3,108 +3,152 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from fastope.formatting import MISSING, amount, confidence, counted, digits_for, interval, percent
-from fastope.report.conclusion import conclusion
-from fastope.report.wording import SYMBOLS, reading_notes, segment_name
-from fastope.stats.results import Estimate, Lift, MetricResult, PacBayes, TargetResult
+from fastope.report import scorecard
+from fastope.report.scorecard import NORMAL_MARK, change, either_interval
+from fastope.report.wording import cautions, parameters, reading_notes, segment_name
+from fastope.stats.launch import closest
+from fastope.stats.results import (
+    Ends,
+    Estimate,
+    Evaluation,
+    Group,
+    Lift,
+    MetricResult,
+    OpenEnds,
+    Period,
+    RatioResult,
+    TargetResult,
+)
 
-_COLOURS = {
-    "better": "bold green",
-    "likely better": "green",
-    "worse": "bold red",
-    "likely worse": "red",
-}
-_SHOWN_SEGMENTS, _SHOWN_TARGETS, _SHOWN_WARNINGS = 6, 10, 4
+_COLOURS = {"better": "green", "holds": "green", "worse": "red", "fails": "red"}
+_SHOWN_GROUPS, _SHOWN_TARGETS, _SHOWN_SCORECARDS, _SHOWN_CAUTIONS = 6, 10, 3, 4
 _UNWRAPPED_WIDTH = 100
+Blocks = Iterator[RenderableType]
 
 
-def plain_text(metrics: Sequence[MetricResult], details: bool) -> str:
+def plain_text(evaluation: Evaluation, details: bool) -> str:
     stream = io.StringIO()
-    _write(
-        Console(file=stream, width=_UNWRAPPED_WIDTH, force_jupyter=False, force_terminal=False),
-        metrics,
-        details,
+    console = Console(
+        file=stream, width=_UNWRAPPED_WIDTH, force_jupyter=False, force_terminal=False
     )
+    _write(console, evaluation, details)
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 
-def print_text(metrics: Sequence[MetricResult], details: bool) -> None:
+def print_text(evaluation: Evaluation, details: bool) -> None:
     if sys.stdout.isatty():
-        _write(Console(), metrics, details)
+        _write(Console(), evaluation, details)
     else:
-        print(plain_text(metrics, details))
+        print(plain_text(evaluation, details))
 
 
-def _write(console: Console, metrics: Sequence[MetricResult], details: bool) -> None:
-    for place, report in enumerate(metrics):
-        for block, part in enumerate(filter(None, _blocks(report, details))):
-            if place or block:
-                console.print()
-            console.print(part)
+def _write(console: Console, evaluation: Evaluation, details: bool) -> None:
+    for place, block in enumerate(filter(None, _blocks(evaluation, details))):
+        if place:
+            console.print()
+        console.print(block)
 
 
-def _blocks(report: MetricResult, details: bool) -> Iterator[RenderableType | None]:
-    names = report.ranking if details else report.ranking[:_SHOWN_TARGETS]
-    whole = report.targets[names[0]].lift is not None
+def _blocks(evaluation: Evaluation, details: bool) -> Blocks:
+    reports, is_compared = evaluation.reports, scorecard.is_compared(evaluation)
+    has_scorecard = is_compared and not scorecard.is_plain(evaluation)
+    every = closest(reports) if has_scorecard else reports[0].ranking
+    names = every if details else every[: _SHOWN_SCORECARDS if has_scorecard else _SHOWN_TARGETS]
+    if has_scorecard:
+        yield from _scorecard(evaluation, names, details)
+    for report in reports if details or not has_scorecard else ():
+        shown = report.ranking[: None if details else _SHOWN_TARGETS]
+        answer = scorecard.decision(evaluation) if is_compared and not has_scorecard else []
+        yield from _metric(report, shown, answer, details)
+    yield _lines(_notes(evaluation, names, len(every) - len(names), details))
+
+
+def _scorecard(evaluation: Evaluation, names: list[str], details: bool) -> Blocks:
+    reports, first = evaluation.reports, evaluation.reports[0]
+    against = scorecard.baseline_name(first)
+    yield _text(f"Scorecard against {against}, {counted(first.rows, 'row')}", "bold")
+    yield _lines(scorecard.decision(evaluation))
+    for name in names:
+        heads = [name, "must", first.baseline, "value", "change", "lift, ", "verdict"]
+        yield _table(heads, map(list, scorecard.lines(evaluation, name)), first.delta, [5])
+    for kind in ("groups", "periods") if names and not details else ():
+        if groups := getattr(first, kind):
+            by_metric = [getattr(report, kind) for report in reports]
+            rows = [
+                _described(groups[at])
+                + [_outcome(each[at].targets[names[0]]) for each in by_metric]
+                for at in _telling(by_metric, names[0], kind)
+            ]
+            head = _columns(groups)
+            table = _table([head, "rows", *(report.metric for report in reports)], rows)
+            table.title = _text(f"Change under {names[0]}", "bold")
+            if any(cell.endswith("?") for row in rows for cell in row[2:]):
+                table.caption = "? likely, but not guaranteed"
+            yield table
+
+
+def _outcome(target: TargetResult) -> str:
+    is_likely, _, word = (target.verdict or "undecided").rpartition(" ")
+    return change(target) + f" {word}{'?' * bool(is_likely)}" * (word != "undecided")
+
+
+def _metric(report: MetricResult, names: list[str], answer: list[str], details: bool) -> Blocks:
+    is_compared = any(target.lift for target in report.targets.values())
     direction = "higher" if report.higher_is_better else "lower"
     yield _text(f"{report.metric} ({direction} is better), {counted(report.rows, 'row')}", "bold")
-    if whole:
-        yield _answer(report, names)
-        yield Text("\n").join(map(_text, conclusion(report)))
-    if details or not whole:
-        yield from (_every_estimate(name, report.targets[name]) for name in names)
-    if report.groups:
-        yield _segments(report, names, whole, details)
-    yield Text("\n").join(map(_text, _notes(report, names, whole, details))) or None
+    if is_compared:
+        yield _targets(report, names)
+        yield _lines(answer)
+    if details or not is_compared:
+        yield from (_estimates(name, report.targets[name]) for name in names)
+    rivals = [name for name in names if not report.is_baseline(name)] or names
+    for kind in ("groups", "periods"):
+        if groups := getattr(report, kind):
+            shown = (
+                groups if details else [groups[at] for at in _telling([groups], rivals[0], kind)]
+            )
+            yield _groups(report, shown, rivals if details else rivals[:1], is_compared)
+    if details and is_compared and not isinstance(report, RatioResult):
+        if worst := report.range[not report.higher_is_better]:
+            yield f"Smoothing acts on the distance from {amount(worst)}, so at α=1 it is not ips."
+        yield _lines(x for name in names for x in _technical(name, report.targets[name]))
 
 
-def _answer(report: MetricResult, names: list[str]) -> Table:
-    """Guaranteed intervals, or normal ones on a log where nothing can be guaranteed."""
-    logging, level = report.logging, confidence(report.delta)
-    value_key = "interval" if logging.interval else "ci"
-    lift_key = "interval" if logging.interval and None not in report.range else "ci"
-    heads = {"interval": f"{level} guaranteed", "ci": f"{level} normal"}
+def _targets(report: MetricResult, names: list[str]) -> Table:
     rows = []
     for name in names:
         target = report.targets[name]
-        lift = target.lift
-        assert target.value is not None
-        assert lift
-        assert target.verdict
-        shown = _with_interval(target.value, getattr(target, value_key)) + _with_interval(
-            lift.value, getattr(lift, lift_key), True
-        )
-        rows.append([name, *shown, target.verdict])
-    rows.append(
-        ["(logger)", *_with_interval(logging.value, getattr(logging, value_key)), "", "", ""]
-    )
-    return _table(["target", "value", heads[value_key], "lift", heads[lift_key], "verdict"], rows)
+        lift = ["", "", "(baseline)"] if report.is_baseline(name) else _lift(target)
+        rows.append([name, *_level(target.value, target.interval, target.ci), *lift])
+    logger = report.logging
+    rows.append(["(logger)", *_level(logger.value, logger.interval, logger.ci), "", "", ""])
+    return _table(["target", "value", "", "lift", "", "verdict"], rows, report.delta, [2, 4])
 
 
-def _with_interval(value: float, ends: Any, signed: bool = False) -> list[str]:
-    return [amount(value, digits_for(ends), signed=signed), interval(ends, signed=signed)]
+def _level(value: float | None, guaranteed: OpenEnds | None, normal: Ends | None) -> list[str]:
+    return [amount(value, digits_for(guaranteed or normal)), either_interval(guaranteed, normal)]
 
 
-def _value(estimate: Estimate | Lift | None) -> str:
-    if estimate is None:
-        return MISSING
-    half_width = estimate.stderr or 0.0
-    text = amount(estimate.value, digits_for((estimate.value, estimate.value + half_width), 5))
-    return f"{text} ({_parameter(estimate)})" if _parameter(estimate) else text
+def _lift(target: TargetResult) -> list[str]:
+    lift, judged = target.lift, target.judged_lift
+    if not (lift and judged):
+        return [MISSING] * 3
+    normal = judged.ci or lift.ci
+    size = amount(lift.value, digits_for(judged.interval or normal), signed=True)
+    return [
+        f"{size} ({change(target)})" if lift.relative else size,
+        either_interval(judged.interval, normal, signed=True),
+        target.verdict or MISSING,
+    ]
 
 
-def _parameter(result: Estimate | Lift | PacBayes) -> str:
-    values = {sign: getattr(result, key, None) for key, sign in SYMBOLS.items()}
-    return ", ".join(f"{sign}={amount(x)}" for sign, x in values.items() if x is not None)
-
-
-def _every_estimate(name: str, target: TargetResult) -> Table:
+def _estimates(name: str, target: TargetResult) -> Table:
     lifts = {"lift": target.lift, "lift_dr": target.lift_dr}
     estimates = target.estimates | {key: lift for key, lift in lifts.items() if lift}
     rows = [
@@ -112,83 +156,77 @@ def _every_estimate(name: str, target: TargetResult) -> Table:
             key,
             _value(each),
             amount(each.stderr if each else None),
-            interval(each.ci) if each and not _parameter(each) else "",
+            interval(each.ci) if each and not parameters(each) else "",
         ]
         for key, each in estimates.items()
     ]
     columns = 4 if target.lift else 3
-    return _table(
-        [f"estimates for {name}", "value", "stderr", "normal interval"][:columns],
-        (row[:columns] for row in rows),
-    )
+    heads = [f"estimates for {name}", "value", "stderr", "normal interval"]
+    return _table(heads[:columns], (row[:columns] for row in rows))
 
 
-def _segments(report: MetricResult, names: list[str], whole: bool, details: bool) -> Table:
-    groups = report.groups
-    if not details:
-        # Where the leading target loses matters most.
-        names = names[:1]
-        losing = [(g.targets[names[0]].verdict or "").endswith("worse") for g in groups]
-        places = sorted(range(len(groups)), key=lambda at: (not losing[at], -groups[at].rows))
-        groups = [groups[at] for at in sorted(places[:_SHOWN_SEGMENTS])]
-    guaranteed = report.logging.interval and None not in report.range
-    key, kind = ("interval", "guaranteed") if guaranteed else ("ci", "normal")
+def _value(estimate: Estimate | Lift | None) -> str:
+    if estimate is None:
+        return MISSING
+    half_width = estimate.stderr or 0.0
+    text = amount(estimate.value, digits_for((estimate.value, estimate.value + half_width), 5))
+    return f"{text} ({parameters(estimate)})" if parameters(estimate) else text
+
+
+def _telling(by_metric: Sequence[Sequence[Group]], name: str, kind: str) -> Sequence[int]:
+    """The places of the latest periods, or of the segments where a target loses and the largest."""
+    places = range(len(by_metric[0]))
+    if kind == "periods":
+        return places[-_SHOWN_GROUPS:]
+
+    def standing(at: int) -> tuple[bool, int]:
+        loses = any("worse" in (groups[at].targets[name].verdict or "") for groups in by_metric)
+        return not loses, -by_metric[0][at].rows
+
+    return sorted(sorted(places, key=standing)[:_SHOWN_GROUPS])
+
+
+def _groups(
+    report: MetricResult, groups: list[Group], names: list[str], is_compared: bool
+) -> Table:
     rows = []
     for group in groups:
         for name in names:
-            target, first = group.targets[name], name == names[0]
-            row = [segment_name(group.key), f"{group.rows:,}"] if first else ["", ""]
-            if target.lift and target.verdict:
-                cells = [
-                    *_with_interval(target.lift.value, getattr(target.lift, key), True),
-                    target.verdict,
-                ]
-            else:
-                cells = [_value(each) for each in target.estimates.values()]
-            rows.append([*row, name, *cells])
-    heads = ["lift", f"{confidence(report.delta)} {kind}", "verdict"]
-    heads = heads if whole else list(report.targets[names[0]].estimates)
-    return _table([", ".join(groups[0].key), "rows", "target", *heads], rows)
+            target = group.targets[name]
+            cells = _lift(target) if is_compared else list(map(_value, target.estimates.values()))
+            rows.append([*(_described(group) if name == names[0] else ["", ""]), name, *cells])
+    heads = [_columns(groups), "rows", "target"]
+    if is_compared:
+        return _table([*heads, "lift", "", "verdict"], rows, report.delta, [4])
+    return _table([*heads, *report.targets[names[0]].estimates], rows)
 
 
-def _notes(report: MetricResult, names: list[str], whole: bool, details: bool) -> Iterator[str]:
-    yield from reading_notes(report)
-    targets = {name: report.targets[name] for name in names}
-    warnings = _by_text((name, text) for name in names for text in targets[name].warnings)
-    for text, owners in list(warnings.items())[: None if details else _SHOWN_WARNINGS]:
-        yield f"Warning ({', '.join(owners)}): {text}"
-    if whole:
-        missing = _by_text(pair for item in targets.items() for pair in _missing(*item, details))
-        yield from (text.replace(":", f" ({', '.join(of)}):", 1) for text, of in missing.items())
-    worst = report.range[not report.higher_is_better]
-    if worst and whole and details:
-        yield f"Smoothing acts on the distance from {amount(worst)}, so at α=1 it differs from ips."
-    if details:
-        yield from (line for item in targets.items() for line in _technical(*item))
+def _columns(groups: Sequence[Group]) -> str:
+    return "period" if isinstance(groups[0], Period) else ", ".join(groups[0].key)
+
+
+def _described(group: Group) -> list[str]:
+    return [segment_name(group.key), f"{group.rows:,}"]
+
+
+def _notes(evaluation: Evaluation, names: list[str], hidden: int, details: bool) -> Iterator[str]:
+    first, found = evaluation.reports[0], cautions(evaluation, names, details)
+    yield from reading_notes(first)
+    if details or not scorecard.is_plain(evaluation):
+        yield from scorecard.cap_notes(evaluation)
+    for caution in found[: None if details else _SHOWN_CAUTIONS]:
+        yield f"{caution.label} ({caution.subjects}): {caution.text}"
     left = {
-        "more target": len(report.targets) - len(names),
-        "more segment": len(report.groups) - _SHOWN_SEGMENTS,
-        "more warning": len(warnings) - _SHOWN_WARNINGS,
+        "more target": hidden,
+        "more segment": len(first.groups) - _SHOWN_GROUPS,
+        "earlier period": len(first.periods) - _SHOWN_GROUPS,
+        "more note": len(found) - _SHOWN_CAUTIONS,
     }
     more = [counted(count, what) for what, count in left.items() if count > 0]
-    more += ["the other targets by segment"] * bool(report.groups and len(names) > 1)
+    if (first.groups or first.periods) and len(first.targets) - first.baseline_is_target > 1:
+        more.append(f"the other targets by {'segment' if first.groups else 'period'}")
     if more and not details:
         yield f"Not shown: {', '.join(more)}. See --details, --json or --html."
-
-
-def _missing(name: str, target: TargetResult, details: bool) -> Iterator[tuple[str, str]]:
-    """Why a reader finds no interval where one is expected."""
-    labels = {"interval": "guaranteed interval", "lift.interval": "guaranteed lift"}
-    if target.verdict == "undecided" or details:
-        labels |= {"lift.ci": "normal interval", "likely verdict": "likely verdict"}
-    if details:
-        labels["pac_bayes"] = "PAC-Bayes bound"
-    told = set(target.warnings)
-    for path, label in labels.items():
-        why = target.absent.get(path)
-        if why and why not in told:
-            told.add(why)
-            yield name, f"No {label}: {why[0].lower()}{why[1:]}"
 
 
 def _technical(name: str, target: TargetResult) -> Iterator[str]:
@@ -200,30 +238,47 @@ def _technical(name: str, target: TargetResult) -> Iterator[str]:
         f"{found.overlapping_rows:,} rows."
     )
     if bound:
-        terms = ", ".join(
-            f"{key} {amount(getattr(bound, key))}"
-            for key in ("estimate", "bias", "variance", "radius")
-        )
-        yield (
-            f"PAC-Bayes ({name}): {interval(bound.interval)} at {_parameter(bound)}, "
-            f"KL={amount(bound.kl)}; {terms}."
-        )
+        keys = "estimate", "bias", "variance", "radius"
+        terms = ", ".join(f"{key} {amount(getattr(bound, key))}" for key in keys)
+        yield f"PAC-Bayes ({name}): {interval(bound.interval)} at {parameters(bound)}; {terms}."
 
 
-def _by_text(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    owners: dict[str, list[str]] = {}
-    for name, text in pairs:
-        owners.setdefault(text, []).append(name)
-    return owners
-
-
-def _table(heads: list[str], rows: Iterable[list[str]]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="dim")
+def _table(
+    heads: list[str], rows: Iterable[list[str]], delta: float = 0.0, intervals: Sequence[int] = ()
+) -> Table:
+    """The heads of the columns of `intervals` gain their level and kind."""
+    table, rows = (
+        Table(
+            box=None,
+            pad_edge=False,
+            header_style="dim",
+            title_justify="left",
+            caption_justify="left",
+        ),
+        list(rows),
+    )
+    for at in intervals:
+        marks = {row[at].startswith(NORMAL_MARK) for row in rows if "[" in row[at]}
+        heads[at] += f"{confidence(delta)} {'guaranteed' if False in marks else 'normal'}"
+        if len(marks) > 1:
+            table.caption = f"{NORMAL_MARK} a normal interval, which is not guaranteed"
+        else:
+            for row in rows:
+                row[at] = row[at].removeprefix(NORMAL_MARK)
     for head in heads:
         table.add_column(_text(head), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_text, row[:-1]), _text(row[-1], _COLOURS.get(row[-1], "")))
+    for first, *cells in rows:
+        table.add_row(_text(first), *(_text(cell, _style(cell)) for cell in cells))
     return table
+
+
+def _style(cell: str) -> str:
+    colour = _COLOURS.get(cell.rpartition(" ")[2].removesuffix("?"), "")
+    return colour if "likely" in cell or "?" in cell or not colour else f"bold {colour}"
+
+
+def _lines(lines: Iterable[str]) -> Text:
+    return Text("\n").join(map(_text, lines))
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -1,16 +1,28 @@
-"""Names and notes as plain text, for the terminal and the page alike."""
+"""Names, notes and warnings as plain text, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from fastope.formatting import counted
-from fastope.stats.results import MetricResult
+from fastope.formatting import amount, counted
+from fastope.report.scorecard import decision, is_compared
+from fastope.stats.results import Evaluation, MetricResult
 
-SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ"}
+_SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ", "kl": "KL"}
+
+
+class Caution(NamedTuple):
+    label: str
+    subjects: str  # the targets, and the metrics unless it is true of all
+    text: str
 
 
 def segment_name(key: Mapping[str, Any]) -> str:
     return ", ".join("(null)" if value is None else str(value) for value in key.values())
+
+
+def parameters(result: object) -> str:
+    values = {sign: getattr(result, key, None) for key, sign in _SYMBOLS.items()}
+    return ", ".join(f"{sign}={amount(x)}" for sign, x in values.items() if x is not None)
 
 
 def reading_notes(report: MetricResult) -> Iterator[str]:
@@ -22,3 +34,35 @@ def reading_notes(report: MetricResult) -> Iterator[str]:
         )
     for reason, count in report.ignored.items():
         yield f"Lines that are no events ({reason}): {count:,}."
+
+
+def cautions(evaluation: Evaluation, names: Sequence[str], details: bool) -> list[Caution]:
+    """Warnings, then why an interval is missing where a reader expects one. Each is said once."""
+    found: dict[str, tuple[str, dict[str, None], dict[str, None]]] = {}
+    told = " ".join(decision(evaluation)) if is_compared(evaluation) else ""
+    for report in evaluation.reports:
+        for name in names:
+            for label, text in _cautions(report, name, details):
+                if text not in told:
+                    _, targets, metrics = found.setdefault(text, (label, {}, {}))
+                    targets[name] = metrics[report.metric] = None
+    listed = [
+        Caution(label, "; ".join(map(", ".join, [targets, metrics][: 1 + is_partial])), text)
+        for text, (label, targets, metrics) in found.items()
+        for is_partial in [len(metrics) < len(evaluation.reports)]
+    ]
+    return sorted(listed, key=lambda caution: caution.label != "Warning")
+
+
+def _cautions(report: MetricResult, name: str, details: bool) -> Iterator[tuple[str, str]]:
+    target = report.targets[name]
+    yield from (("Warning", text) for text in target.warnings)
+    lift = "cap.lift" if target.cap else "lift"
+    labels = {"interval": "guaranteed interval", f"{lift}.interval": "guaranteed lift"}
+    if target.verdict == "undecided" or details:
+        labels |= {f"{lift}.ci": "normal interval", "likely verdict": "likely verdict"}
+    if details:
+        labels["pac_bayes"] = "PAC-Bayes bound"
+    for path, label in labels.items() if target.lift and not report.is_baseline(name) else ():
+        if why := target.absent.get(path):
+            yield f"No {label}", why

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastope.accumulators.clusters import BUCKET_BITS, BUCKET_TERMS, ClusterBuckets
+from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import BIN_BITS, LANES
 from fastope.stats.mean import Mean
 from fastope.stats.sums import Sums
@@ -60,9 +61,12 @@ class Buckets:
 
     def smoothed(self, estimator: str) -> np.ndarray:
         channel, lane = divmod(list(self._sums.settings.fixed).index(estimator), LANES)
-        owners, bins, sums = self._sketch.channel(f"smoothed {channel + 1}")
-        totals = np.zeros(self._keys.size)
-        totals[self._keys.searchsorted(owners << BIN_BITS | bins)] = sums[:, lane]
+        return self.aligned(self._sketch.channel(f"smoothed {channel + 1}"))[:, lane]
+
+    def aligned(self, cells: Channel) -> np.ndarray:
+        """Other sums over the same buckets, by bucket and lane."""
+        totals = np.zeros((self._keys.size, LANES))
+        totals[self._keys.searchsorted(cells.owners << BIN_BITS | cells.bins)] = cells.moments
         return totals
 
     def influence(self, totals: np.ndarray, per: str = "size") -> np.ndarray:

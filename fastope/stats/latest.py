@@ -6,12 +6,22 @@ from fastope.stats.results import Period, TargetResult
 
 
 def veto(
-    targets: Mapping[str, TargetResult], periods: Sequence[Period], higher_is_better: bool
+    targets: Mapping[str, TargetResult],
+    periods: Sequence[Period],
+    higher_is_better: bool,
+    baseline: str | None,
+    margin: float,
 ) -> None:
-    """Set `vetoed_by`. A veto claims nothing, so either kind of interval will do, at its own δ."""
+    """Set `vetoed_by` where a target loses more than this share of the baseline's value.
+
+    A veto claims nothing, so any interval will do, at its own δ.
+    """
     for period in latest(periods):
+        allowed = margin * abs(
+            (period.targets[baseline] if baseline else period.logging).value or 0.0
+        )
         for name, target in targets.items():
-            if not target.vetoed_by and _is_worse(period.targets[name], higher_is_better):
+            if not target.vetoed_by and _loses(period.targets[name], higher_is_better, allowed):
                 target.vetoed_by = period.start
 
 
@@ -28,7 +38,7 @@ def latest(periods: Sequence[Period]) -> list[Period]:
     return found
 
 
-def _is_worse(target: TargetResult, higher_is_better: bool) -> bool:
-    intervals = [target.lift.interval, target.lift.ci] if target.lift else []
-    best_ends = (ends[higher_is_better] for ends in intervals if ends)
-    return any(end and (end < 0) == higher_is_better for end in best_ends)
+def _loses(target: TargetResult, higher_is_better: bool, allowed: float) -> bool:
+    lifts = filter(None, [target.lift, target.judged_lift])
+    best_ends = (ends[higher_is_better] for x in lifts for ends in (x.interval, x.ci) if ends)
+    return any(end and (-end if higher_is_better else end) > allowed for end in best_ends)

@@ -1,17 +1,15 @@
-"""The choice among targets."""
+"""The order of the targets."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from fastope.stats.columns import numbers
-from fastope.stats.results import MetricResult, SharedBound, TargetResult
+from fastope.stats.results import SharedBound, TargetResult
 from fastope.stats.target import TargetAnalysis
 
-REQUIREMENTS = {"better": ("better",), "likely better": ("better", "likely better")}
 
-
-def choice(
+def ranked(
     analyses: Mapping[str, TargetAnalysis], targets: Mapping[str, TargetResult], delta: float
 ) -> dict[str, Any]:
     """Rank by worst ends that hold for all targets at once, then by estimate."""
@@ -30,30 +28,7 @@ def choice(
             math.inf if estimate is None else -sign * estimate,
         )
 
-    ranking = sorted(targets, key=standing)
-    recommended, likely_best = (
-        next((name for name in ranking if _meets(targets[name], requirement)), None)
-        for requirement in REQUIREMENTS
-    )
-    return {
-        "ranking": ranking,
-        "recommended": recommended,
-        "likely_best": likely_best,
-        "shared_bounds": bounds,
-    }
-
-
-def meeting(metrics: Sequence[MetricResult], requirement: str) -> list[str]:
-    """The targets with this verdict, or a stronger one, in every metric."""
-    return [
-        name
-        for name in metrics[0].ranking
-        if all(_meets(each.targets[name], requirement) for each in metrics)
-    ]
-
-
-def _meets(target: TargetResult, requirement: str) -> bool:
-    return target.verdict in REQUIREMENTS[requirement] and not target.vetoed_by
+    return {"ranking": sorted(targets, key=standing), "shared_bounds": bounds}
 
 
 def _worst_ends(

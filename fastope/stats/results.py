@@ -11,6 +11,7 @@ Row = TypeVar("Row")
 Ends = list[float]  # low, high
 OpenEnds = list[float | None]  # an end is None where the range is open
 Verdict = Literal["better", "likely better", "undecided", "likely worse", "worse"]
+GuardrailVerdict = Literal["holds", "likely holds", "undecided", "likely fails", "fails"]
 # For a field that the JSON leaves out when it is None.
 OPTIONAL = {"optional": True}
 
@@ -150,6 +151,15 @@ class Diagnostics:
     unsupported_mass: float | None
 
 
+@dataclass(slots=True)
+class Guardrail:
+    """Losses are shares of the baseline's value."""
+
+    margin: float
+    worst_loss: float | None  # that the guaranteed intervals allow; below 0 for a gain
+    verdict: GuardrailVerdict
+
+
 @dataclass(slots=True, kw_only=True)
 class TargetResult:
     """`absent` gives the reason for each None, under a path such as "ips.ci"."""
@@ -164,6 +174,7 @@ class TargetResult:
     lift_dr: Estimate | None = field(default=None, metadata=OPTIONAL)
     cap: Cap | None = field(default=None, metadata=OPTIONAL)
     verdict: Verdict | None = None
+    guardrail: Guardrail | None = field(default=None, metadata=OPTIONAL)
     rows_needed: int | None = None
     pac_bayes: PacBayes | None = None
     curve: Sequence[CurvePoint] | None = None
@@ -173,6 +184,11 @@ class TargetResult:
     diagnostics: Diagnostics
     warnings: list[str]
     absent: dict[str, str]
+
+    @property
+    def judged_lift(self) -> Difference | None:
+        """The lift that the verdict is about."""
+        return self.cap.lift if self.cap else self.lift
 
 
 @dataclass(slots=True)
@@ -214,15 +230,46 @@ class MetricResult:
     range: OpenEnds
     delta: float
     baseline: str
+    guardrail: float | None = field(default=None, metadata=OPTIONAL)  # its margin
     checks: Checks
     logging: LoggerResult
     targets: dict[str, TargetResult]
     ranking: list[str]
-    recommended: str | None
-    likely_best: str | None
+    recommended: str | None = None
+    likely_best: str | None = None
     shared_bounds: dict[str, SharedBound]
     groups: list[Group]
     periods: list[Period]
+
+    baseline_is_target = False  # a target too may be named "logger"
+
+    def is_baseline(self, name: str) -> bool:
+        return self.baseline_is_target and name == self.baseline
+
+    def baseline_value(self, within: "Group | MetricResult") -> float | None:
+        return (within.targets[self.baseline] if self.baseline_is_target else within.logging).value
+
+
+@dataclass(kw_only=True)
+class RatioResult(MetricResult):
+    """Its `metric` is its own name. A value is None where the denominator is 0."""
+
+    numerator: str
+    denominator: str
+
+
+@dataclass
+class Evaluation:
+    """`recommended` and `likely_best` must pass in every metric and guardrail."""
+
+    metrics: dict[str, MetricResult]
+    ratios: dict[str, RatioResult]
+    recommended: str | None
+    likely_best: str | None
+
+    @property
+    def reports(self) -> list[MetricResult]:
+        return [*self.metrics.values(), *self.ratios.values()]
 
 
 def json_members(result: Any) -> Any:

@@ -1,7 +1,7 @@
 """What a summary was made with. Only summaries with equal settings merge."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from fastope.accumulators.smoothing_terms import TERMS
@@ -36,6 +36,7 @@ class Settings(SumOptions):
     models: tuple[Model | None, ...]  # one for each metric
     by: tuple[str, ...] = ()
     every: str = USUAL_PERIOD
+    ratio: Mapping[str, Sequence[str]] = field(default_factory=dict)
     estimators: tuple[str, ...] | None  # None for the whole report
     # Under clusters, the parameters whose estimates get a standard error.
     fixed: dict[str, float]
@@ -45,6 +46,24 @@ class Settings(SumOptions):
     def pairs(self) -> int:
         """Sums are kept for each metric and, within it, for each target."""
         return len(self.events.metrics) * len(self.targets)
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [metric.name for metric in self.events.metrics]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_distinct("name of a metric or ratio", [*self.metric_names, *self.ratio])
+        for name, parts in self.ratio.items():
+            require_distinct(f"metric in the ratio {name}:", parts)
+            for part in sorted(set(parts) - set(self.metric_names)):
+                raise InputError(
+                    f"The ratio {name} needs {part!r} as a metric: name it with --reward or --cost."
+                )
+            if self.events.metrics[self.metric_names.index(parts[1])].low < 0:
+                raise InputError(f"The denominator of {name} needs a --range from 0 or above.")
+        if self.ratio and self.estimators:
+            raise InputError("--ratio needs the whole report, which --estimator leaves out.")
 
     @property
     def key_columns(self) -> tuple[str, ...]:
@@ -138,17 +157,17 @@ def _checked_parameters(parameters: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _by_name(settings: Any) -> dict[str, Any]:
-    values = ((field, getattr(settings, field.name)) for field in fields(settings))
-    return {
-        field.name: list(value) if isinstance(value, tuple) else value
-        for field, value in values
-        if field.compare
-        and (field.name in _ALWAYS_SAVED or field.default is MISSING or value != field.default)
-    }
+    found = {}
+    for each in fields(settings):
+        value = getattr(settings, each.name)
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        if each.name in _ALWAYS_SAVED or value != default:
+            found[each.name] = list(value) if isinstance(value, tuple) else value
+    return found
 
 
 def _from_names(kind: Any, saved: Mapping[str, Any], **rebuilt: Any) -> Any:
-    if unknown := saved.keys() - {field.name for field in fields(kind)}:
+    if unknown := saved.keys() - {each.name for each in fields(kind)}:
         raise InputError(
             f"This summary has the setting {min(unknown)!r:.60}, which only a later fastope "
             "knows. Upgrade fastope."

@@ -56,13 +56,13 @@ def html(report):
 
 def test_the_page_shows_the_answer_and_every_chart(report, html):
     page = Page(html)
-    assert " ".join(conclusion(report)) in page.texts["p"]
+    assert set(conclusion(report)) <= set(page.texts["p"])
     for target in report.targets.values():
         assert interval(target.interval) in page.texts["td"]
         assert interval(target.lift.interval, signed=True) in page.texts["td"]
     assert page.tags["svg"] == 2 + 2 * 4
     assert {"bias B", "variance λS/2", "share of weight", "BR"} <= set(page.texts["text"])
-    assert "orse than the logger in 1 of 4 segments: BR" in html
+    assert "worse where country is BR" in html
 
 
 def test_the_page_needs_nothing_else(html):
@@ -137,7 +137,18 @@ def test_a_single_row_and_several_metrics():
     log = columns(1, full=True)
     report = fastope.evaluate(log | {"sales": log["reward"]}, reward=["reward", "sales"])
     titles = [text for text in Page(report._repr_html_()).texts["h1"] if text]
-    assert titles == ["Off-policy evaluation: reward", "Off-policy evaluation: sales"]
+    assert titles == ["Off-policy evaluation: reward, sales"]
+
+
+def test_the_page_opens_with_a_scorecard_and_charts_the_lift_over_time():
+    log = columns(20_000, full=True)
+    log |= {"spend": log["reward"], "day": (20_454 + np.arange(20_000) % 4).astype("M8[D]")}
+    options = {"ratio": {"price": ("spend", "reward")}, "guardrail": {"spend": 0.02}, "time": "day"}
+    report = fastope.evaluate(log, reward="reward", cost="spend", range=(0, 1), **options)
+    top = Page(report.to_html().partition("<details")[0])
+    assert {"reward", "spend", "price", "rise", "rise < 2%"} <= set(top.texts["td"])
+    assert {"better", "fails"} <= set(top.texts["span"])
+    assert (top.tags["svg"], top.texts["text"].count("guardrail")) == (3, 1)
 
 
 def test_a_missing_extra_names_its_install_command(report, monkeypatch):

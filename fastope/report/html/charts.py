@@ -6,19 +6,20 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC
 from functools import wraps
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
-from matplotlib import style, ticker
+from matplotlib import dates, style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 Entry = Mapping[str, Any]
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#c8601a", "#6b7280"
+BLUE, ORANGE, GREY, RED = "#1f5fa8", "#c8601a", "#6b7280", "#b3261e"
 _STYLE = {
     # Text stays text, which the browser draws in any script; "$" starts no formula.
     "svg.fonttype": "none",
@@ -146,7 +147,41 @@ def _draw_row(axes: Axes, place: int, row: Row, low: float, high: float) -> None
         axes.plot(row.value, place, marker="o", color=row.color, markersize=4.5)
 
 
-def _floats(values: Sequence[float | None]) -> np.ndarray:
+@_chart
+def over_time(rows: Sequence[Row], guardrail: Sequence[float], label: str) -> Figure | None:
+    """Each row's label is the start of its period."""
+    if all(row.value is None for row in rows):
+        return None
+    figure, axes = _axes(6.2, 2.6, 0.9, top=0.3)
+    times = np.array([row.label.removesuffix("Z") for row in rows], "M8[s]")
+    # Guaranteed intervals of single periods are often so wide that they would flatten the trend.
+    is_normal = any(row.ci for row in rows)
+    rows = [replace(row, interval=None) for row in rows] if is_normal else rows
+    values = _floats([row.value for row in rows])
+    low, high = _floats([row.ci or row.interval or (None, None) for row in rows]).repeat(2, 0).T
+    step = np.diff(times).min() if len(rows) > 1 else np.timedelta64(1, "D").astype("m8[s]")
+    edges = np.column_stack([times - step / 2, times + step / 2]).ravel()
+    if not np.isnan(low).all():
+        kind = "normal interval" if is_normal else "guaranteed interval"
+        axes.fill_between(edges, low, high, color=BLUE, alpha=0.2, linewidth=0, label=kind)
+    axes.plot(times, values, color=BLUE, marker="o" * (len(rows) < 100), markersize=3.5)
+    for row, time in zip(rows, times, strict=True):
+        if row.color == RED:
+            axes.plot([time], _floats([row.value]), "o", color=RED, label="veto")
+    if guardrail:
+        axes.plot(edges, np.repeat(guardrail, 2), color=ORANGE, linewidth=1.2, label="guardrail")
+    axes.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
+    limits = [Row("", limit, None, None) for limit in guardrail]
+    axes.set(ylim=_window([*rows, *limits], 0.0), xlim=edges[[0, -1]], ylabel=_short(label))
+    ticks = dates.AutoDateLocator(UTC, minticks=2, maxticks=8)
+    axes.xaxis.set(major_locator=ticks, major_formatter=dates.ConciseDateFormatter(ticks, UTC))
+    axes.locator_params(axis="y", nbins=5)
+    if axes.get_legend_handles_labels()[0]:
+        _legend(axes)
+    return figure
+
+
+def _floats(values: Sequence[Any]) -> np.ndarray:
     return np.array(values, dtype=float)
 
 

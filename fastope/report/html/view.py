@@ -1,7 +1,7 @@
 """What the templates can call: formats for numbers and names, and the charts of a report."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,15 +9,14 @@ from jinja2 import ChainableUndefined, Environment, PackageLoader
 from markupsafe import Markup
 
 from fastope import formatting
-from fastope.report import wording
-from fastope.report.conclusion import conclusion
+from fastope.report import scorecard, wording
 from fastope.report.html import charts
 from fastope.report.html.charts import Row
-from fastope.stats.results import Group, MetricResult, TargetResult, to_json
+from fastope.stats.launch import closest
+from fastope.stats.results import Group, MetricResult, to_json
 
 CHARTED_SEGMENTS = 12
 OPEN_TARGETS = 3
-_NAMED_SEGMENTS = 5
 _WORDS = {
     "ci": "normal interval",
     "interval": "guaranteed interval",
@@ -45,9 +44,9 @@ def environment() -> Environment:
         charts=charts,
         formatting=formatting,
         wording=wording,
-        conclusion=conclusion,
-        cautions=cautions,
-        ranked=ranked,
+        scorecard=scorecard,
+        closest=closest,
+        time_chart=time_chart,
         verdict_counts=verdict_counts,
         value_chart=value_chart,
         lift_chart=lift_chart,
@@ -71,41 +70,6 @@ def _or_none(value: Any) -> Any:
     return None if isinstance(value, ChainableUndefined) else value
 
 
-def ranked(report: MetricResult) -> list[tuple[str, TargetResult]]:
-    return [(name, report.targets[name]) for name in report.ranking]
-
-
-def cautions(report: MetricResult) -> list[tuple[str, str]]:
-    """What a reader of the first table should know, each beside its target's name."""
-    return [
-        (name, text)
-        for name, target in ranked(report)
-        for text in [*target.warnings, *_missing(target), *_losses(name, report)]
-    ]
-
-
-def _missing(target: TargetResult) -> Iterator[str]:
-    for path, kind in {"interval": "guaranteed", "ips.ci": "normal"}.items():
-        why = target.absent.get(path)
-        if why and target.lift and why not in target.warnings:
-            yield f"No {kind} interval. {why}"
-
-
-def _losses(name: str, report: MetricResult) -> Iterator[str]:
-    """A target that wins overall may still lose in some segments."""
-    groups = report.groups if "better" in (report.targets[name].verdict or "") else []
-    lost = [group for group in groups if "worse" in (group.targets[name].verdict or "")]
-    sure = [group for group in lost if group.targets[name].verdict == "worse"]
-    # Among many segments, some are "likely worse" by chance alone.
-    named = sure or (lost if len(groups) <= CHARTED_SEGMENTS else [])
-    if named:
-        listed = "; ".join(wording.segment_name(group.key) for group in named[:_NAMED_SEGMENTS])
-        more = "; …" * (len(named) > _NAMED_SEGMENTS)
-        verdict = "Worse" if sure else "Likely worse"
-        share = f"{len(named):,} of {len(groups):,} segments"
-        yield f"{verdict} than the logger in {share}: {listed}{more}"
-
-
 def verdict_counts(name: str, groups: Sequence[Group]) -> list[tuple[Any, int]]:
     return Counter(group.targets[name].verdict for group in groups).most_common()
 
@@ -116,23 +80,51 @@ def path_in_words(path: str) -> str:
 
 
 def value_chart(report: MetricResult) -> Markup:
-    rows = [_row(name, target) for name, target in ranked(report)]
-    logger = _row("(logger)", report.logging, charts.GREY)
-    return charts.intervals(report.metric, [*rows, logger], logger.value, "value")
+    rows = [_row(name, report.targets[name], _color(report, name)) for name in report.ranking]
+    rows.append(_row("(logger)", report.logging, charts.GREY))
+    return charts.intervals(report.metric, rows, report.baseline_value(report), "value")
 
 
 def lift_chart(report: MetricResult) -> Markup:
-    rows = [_row(name, target.lift) for name, target in ranked(report)]
-    # The logger's row keeps this chart level with that of the values.
-    rows.append(Row("(logger)", 0.0, None, None, charts.GREY))
-    return charts.intervals(report.metric, rows, 0.0, "lift over the logger")
+    """Its rows are level with those of the values."""
+    rows = [
+        Row(name, 0.0, None, None, charts.GREY)
+        if report.is_baseline(name)
+        else _row(name, report.targets[name].judged_lift)
+        for name in report.ranking
+    ]
+    rows.append(
+        Row("(logger)", None if report.baseline_is_target else 0.0, None, None, charts.GREY)
+    )
+    return charts.intervals(report.metric, rows, 0.0, _lift_label(report))
 
 
-def segment_chart(name: str, groups: Sequence[Group]) -> Markup:
+def segment_chart(report: MetricResult, name: str) -> Markup:
+    groups = report.groups
     if len(groups) > CHARTED_SEGMENTS:
         groups = sorted(groups, key=lambda group: -group.rows)[:CHARTED_SEGMENTS]
-    rows = [_row(wording.segment_name(group.key), group.targets[name].lift) for group in groups]
-    return charts.intervals(name, rows, 0.0, "lift over the logger")
+    rows = [_row(wording.segment_name(each.key), each.targets[name].judged_lift) for each in groups]
+    return charts.intervals(f"{report.metric}/{name}", rows, 0.0, _lift_label(report))
+
+
+def time_chart(report: MetricResult, name: str) -> Markup:
+    veto, rows, limits = report.targets[name].vetoed_by, [], []
+    for period in report.periods:
+        color = charts.RED if period.start == veto else charts.BLUE
+        rows.append(_row(period.start, period.targets[name].judged_lift, color))
+        if report.guardrail:
+            allowed = report.guardrail * abs(report.baseline_value(period) or 0.0)
+            limits.append(-allowed if report.higher_is_better else allowed)
+    return charts.over_time(f"{report.metric}/{name}", rows, limits, _lift_label(report))
+
+
+def _lift_label(report: MetricResult) -> str:
+    capped = "capped " * bool(report.targets[report.ranking[0]].cap)
+    return f"{capped}lift over {scorecard.baseline_name(report)}"
+
+
+def _color(report: MetricResult, name: str) -> str:
+    return charts.GREY if report.is_baseline(name) else charts.BLUE
 
 
 def _row(label: str, result: object, color: str = charts.BLUE) -> Row:
