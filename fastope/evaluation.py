@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -108,11 +109,14 @@ class Summary:
     def _read(self, log: Any, options: RunOptions) -> State:
         from fastope.events.rewriting import event_rewrite
         from fastope.execution.fold import fold
+        from fastope.summary.lists import as_lists
         from fastope.summary.summarizer import Summarizer
 
         settings = self._settings
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
-        work = event_rewrite(settings.events, settings.targets).of_work(reader)
+        log = as_lists(log, reader)
+        rewrite = event_rewrite(settings.events, settings.targets)
+        work = reader if log.is_rewritten else rewrite.of_work(reader)
         how = options.values(EngineOptions)
         how["progress"] = "Reading"
         if options.checkpoint is None:
@@ -167,7 +171,8 @@ def _summarize(options: EvaluateOptions) -> Summary:
 def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, float]) -> Summary:
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
-    summary._state = state = merged(summary._read(log, options))
+    read = _read_lists if summary._settings.slate else Summary._read
+    summary._state = state = merged(read(summary, log, options))
     if not state.rows and state.notes.skipped:
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
         raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
@@ -175,6 +180,23 @@ def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, fl
         beside = "".join(f", beside {n:,} {why}" for why, n in state.notes.ignored.items())
         raise InputError(f"There are no rows in {log.name}{beside}.")
     return summary
+
+
+def _read_lists(summary: Summary, log: Any, options: EvaluateOptions) -> State:
+    """The first pass, which also settles the most slots that a list has."""
+    from fastope.events.slots import LongerList
+    from fastope.summary.lists import can_be_read_again, measured
+
+    assert summary._reader
+    log, reader = measured(log, summary._reader)
+    while True:
+        summary._settings, summary._reader = reader.settings, reader
+        try:
+            return summary._read(log, options)
+        except LongerList as longer:
+            if options.slots or options.checkpoint or not can_be_read_again(log):
+                raise
+            reader = reader.with_settings(replace(reader.settings, slots=longer.args[1]))
 
 
 def load(path: FilePath) -> Summary:
@@ -210,14 +232,17 @@ def _resumed(
 def _empty(
     defaults: Mapping[str, str], options: EvaluateOptions, parameters: Mapping[str, float]
 ) -> Summary:
+    from fastope.kinds.item_groups import load_groups
     from fastope.summary.summarizer import Summarizer
     from fastope.targets.arguments import make_targets
 
     events = event_options(defaults, options)
     targets = make_targets(options, defaults, events.action)
-    settings = make_settings(events, [each.identity() for each in targets], options, parameters)
+    items, digest = load_groups(options, events.action)
+    identities = [each.identity() for each in targets]
+    settings = make_settings(events, identities, options, parameters, defaults, digest)
     check_guardrails(settings, options.guardrail)  # before a long pass
-    return Summary(settings, State(), Summarizer(settings, targets))
+    return Summary(settings, State(), Summarizer(settings, targets, items))
 
 
 def _from_saved(

@@ -25,6 +25,8 @@ class Accumulator(ABC):
     name: ClassVar[str]
     # It is given the invalid rows, which hold harmless values, in place of the valid ones.
     takes_skipped_rows: ClassVar[bool] = False
+    # It is given a row for each slot of a ranked list, in place of one for the list.
+    takes_slots: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         ACCUMULATORS[cls.name] = cls

@@ -25,7 +25,8 @@ class BoundTerms(Accumulator):
     """The term for each end of each interval, where the reward sketch has none.
 
     Each is a distance from that side's end of the range, as a share of its width, or for the lift
-    a difference of two such. If rows were downsampled, it is multiplied by s / S.
+    a difference of two such. If rows were downsampled, it is multiplied by s / S. Where weights
+    can be negative, a target's is divided by the kind's `depth`, which keeps it at −1 or more.
     """
 
     name = "bound_terms"
@@ -36,11 +37,13 @@ class BoundTerms(Accumulator):
     def applies(self) -> bool:
         settings = self.settings
         needed = settings.baseline is not None or settings.events.sampling_limit is not None
+        needed |= settings.traits.by_slot
         return needed and not settings.events.bets_on_clusters
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         limit, targets = self.settings.events.sampling_limit, len(self.settings.targets)
+        traits = self.settings.traits
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             metric, nothing, shares = rows.metric, (rows.logged_reward, 0.0, 0.0), None
             terms: dict[str, tuple[Distance, Distance, float]] = {}
@@ -54,9 +57,9 @@ class BoundTerms(Accumulator):
                 if metric.bounded:
                     against = self._distance(baseline or rows, other, logger=baseline is None)
                     terms[f"lift {side}"] = own, against, 1.0
-                if limit:
+                if limit or traits.by_slot:
                     # Totals count from the low end, near which downsampled rows mostly lie.
-                    shift = float(metric.bounded and end == metric.high)
+                    shift = float(bool(limit) and metric.bounded and end == metric.high)
                     terms[f"value {side}"] = own, nothing, shift
                     if pair % targets == 0:
                         logger = self._distance(rows, side, logger=True)
@@ -64,6 +67,8 @@ class BoundTerms(Accumulator):
             out = pooled(rows.reward.size)
             for name, parts in terms.items():
                 kernels.bounds.add_distances(*parts, shares, out)
+                if traits.depth > 1 and not name.startswith("logger"):
+                    out /= traits.depth
                 sketcher.octaves(pair, name, rows, frozen(out))
         return sketcher.sums()
 

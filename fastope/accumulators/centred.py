@@ -155,7 +155,8 @@ class CapProducts(Accumulator):
     cells = Cells("lift", "lift squared", "buckets", "skipped")
 
     def applies(self) -> bool:
-        return not all(metric.bounded for metric in self.settings.events.metrics)
+        is_open = not all(metric.bounded for metric in self.settings.metrics)
+        return is_open and not self.settings.traits.by_slot
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))

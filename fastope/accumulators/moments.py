@@ -28,11 +28,13 @@ class RewardMoments(Accumulator):
         stores = self.records, self.tallies, self.maxima
         sums: BatchSums = {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
         for pair, rows in enumerate(batch.pairs):
-            columns = rows.propensity, rows.probability, rows.reward, rows.row_weights
+            logged = None if rows.logged_reward is rows.reward else rows.logged_reward
+            columns = rows.propensity, rows.probability, rows.reward, logged, rows.row_weights
             best = None if self.settings.estimators else rows.metric.best
             scale = rows.metric.origin, best, (MIN_PROPENSITY, *rows.metric.limits)
             outputs = (data[:, pair] for data in sums.values())
-            if not kernels.moments.weigh_rewards(batch.starts, *columns, *scale, *outputs):
+            in_range = kernels.moments.weigh_rewards(batch.starts, *columns, *scale, *outputs)
+            if batch.trusted and not in_range:
                 raise UncheckedValue
         return sums
 

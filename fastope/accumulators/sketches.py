@@ -36,6 +36,9 @@ class RewardSketch(Accumulator):
         channels = {term.key for term in named if not term.uses_model} or self.cells.fields
         self._wanted = sum(1 << self.cells.fields.index(name) for name in channels)
 
+    def applies(self) -> bool:
+        return self.takes_slots == self.settings.traits.by_slot
+
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         for pair, rows in enumerate(batch.pairs):
@@ -55,7 +58,7 @@ class ModelSketch(Accumulator):
     cells = Cells(*layout.MODEL_CHANNELS, bins=_bins)
 
     def applies(self) -> bool:
-        return any(self.settings.models)
+        return any(self.settings.models) and self.takes_slots == self.settings.traits.by_slot
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))

@@ -82,8 +82,6 @@ class EventOptions(ColumnOptions):
 
 def event_options(defaults: Mapping[str, str], given: LogOptions) -> EventOptions:
     """`defaults` holds the columns that the log's format names."""
-    if "slate" in defaults or "density" in defaults:
-        raise InputError("Vowpal Wabbit's ccb, slates and ca logs can only be converted.")
     if given.log_propensity and given.inverse_propensity:
         raise InputError("Give --log-propensity or --inverse-propensity, not both.")
     if given.count and given.trials:

@@ -76,6 +76,7 @@ def weigh_rewards(
     p: np.ndarray,
     t: np.ndarray,
     r: np.ndarray,
+    logged: np.ndarray | None,
     row_weights: RowWeights,
     origin: float,
     best: float | None,
@@ -84,11 +85,13 @@ def weigh_rewards(
     tallies: np.ndarray,
     maxima: np.ndarray,
 ) -> bool:
-    """Gives up unless p and t are probabilities within `limits`, which are
-    the least propensity and the range of r: checking here spares a pass over the rows.
+    """Whether p and t are probabilities within `limits`, which are the least propensity and the
+    range of r: checking here spares a pass over the rows.
 
-    Without `best`, the sums that only lifts and intervals need stay 0.
+    `logged` is what the logger earned, unless that is r. Without `best`, the
+    sums that only lifts and intervals need stay 0.
     """
+    valid = True
     for run in range(starts.size - 1):
         out, tally, begin = records[run], tallies[run], starts[run]
         for attempt in range(_ATTEMPTS):
@@ -100,7 +103,7 @@ def weigh_rewards(
             n = first = second = w_first = w_second = together = 0.0
             overlapping = rewarded = at_origin = at_best = np.int64(0)
             downsampled = size_logger = size_ips = size_lift = 0.0
-            largest, least_p, most, most_unsigned, valid = 0, _ONE, 0, np.uint64(0), True
+            largest, least_p, most, most_unsigned = 0, _ONE, 0, np.uint64(0)
             for i in range(np.uint64(begin), np.uint64(end)):
                 c, f, g = weigh_row(row_weights, i)
                 if row_weights is not None:
@@ -111,30 +114,25 @@ def weigh_rewards(
                 most = max(most, _bits(chance), _bits(target))
                 most_unsigned = max(most_unsigned, np.uint64(_bits(target)))
                 valid &= (value >= limits[1]) & (value <= limits[2])
-                w = target / chance
+                w, earned = target / chance, value if logged is None else logged[i]
                 w_first, w_second = w_first + f * w, w_second + g * w * w
-                of_logger = _added(of_logger, value - logger, f, g)
+                of_logger = _added(of_logger, earned - logger, f, g)
                 of_ips = _added(of_ips, w * value - ips, f, g)
                 of_weight = _added(of_weight, w - weight, f, g)
                 of_snips = _added(of_snips, value - snips, f * w, g * w * w)
-                overlapping += _counted(row_weights, i, w > 0.0)
-                rewarded += _counted(row_weights, i, (w > 0.0) & (value != origin))
+                overlapping += _counted(row_weights, i, w != 0.0)
+                rewarded += _counted(row_weights, i, (w != 0.0) & (value != origin))
                 if best is not None:
-                    gained, size = (w - 1.0) * value, f * abs(value)
+                    gained = (w - 1.0) * value if logged is None else w * value - earned
                     of_lift = _added(of_lift, gained - lift, f, g)
                     together += g * (gained - lift) * (w - weight)
                     at_origin += _counted(row_weights, i, value == origin)
                     at_best += _counted(row_weights, i, value == best)
-                    size_logger, size_ips = size_logger + size, size_ips + size * w
+                    size_logger += f * abs(earned)
+                    size_ips += f * abs(w * value)
                     size_lift += f * abs(gained)
                 largest = max(largest, _bits(w))
-            if (
-                not valid
-                or least_p < _bits(limits[0])
-                or most > _ONE
-                or most_unsigned > _MINUS_ZERO
-            ):
-                return False
+            valid &= least_p >= _bits(limits[0]) and most <= _ONE and most_unsigned <= _MINUS_ZERO
             if row_weights is None:
                 n = first = second = float(end - begin)
                 # Without masses two of each three sums agree, and the loop can drop one.
@@ -154,7 +152,7 @@ def weigh_rewards(
         tally[4], tally[5], tally[6] = size_logger, size_ips, size_lift
         tally[7], tally[8] = at_origin, at_best
         maxima[run, 0], maxima[run, 1] = least_p < _ONE, np.int64(largest).view(np.float64)
-    return True
+    return valid
 
 
 @kernel(fastmath=REORDER, _nrt=False)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from fastope.events.reading import Events
+from fastope.features.catalogue import Catalogue
 from fastope.kinds.terms import RowTerms
 from fastope.logs.batch import Batch, Request
 from fastope.targets.base import Target
@@ -28,8 +29,10 @@ class LogKind(ABC):
     # Whether `read` may leave the ranges of probabilities and rewards to the first kernel.
     may_trust = False
 
-    def __init__(self, settings: "Settings", targets: Sequence[Target]) -> None:
-        self.settings, self.targets = settings, targets
+    def __init__(
+        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+    ) -> None:
+        self.settings, self.targets, self.items = settings, targets, items
 
     @abstractmethod
     def request(self) -> Request:

@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from fastope.events.arrays import constant, frozen
-from fastope.events.options import MAX_WEIGHT_TOLERANCE
+from fastope.errors import InputError
+from fastope.events.arrays import constant, frozen, is_list
+from fastope.events.faults import Faults
+from fastope.events.options import MAX_WEIGHT_TOLERANCE, EventOptions
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, event_request, layers
 from fastope.kernels.lists import largest_ratios
@@ -15,6 +17,7 @@ from fastope.kinds.predictions import Predictions
 from fastope.kinds.terms import RowTerms
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
+from fastope.options.kinds import CHOOSING_A_SLATE
 from fastope.targets.base import Target
 
 # What a target plays: the logged action's probability, and its whole distribution if known.
@@ -45,9 +48,12 @@ class SingleAction(LogKind):
         return replace(request, everything=any(each.needs_every_column for each in self.targets))
 
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
-        events = Events(batch, self.settings.events, trusting=trusting)
+        _refuse_lists(batch, self.settings.events)
+        events = self._events(batch, trusting)
         models = [model and Predictions(model, events) for model in self.settings.models]
         plays = [self._play(target, events) for target in self.targets]
+        for target, play in zip(self.targets, plays, strict=True):
+            self._check_weights(target, play, events)
         found: list[Layer] = [[], []] if events.options.trials else [[]]
         for metric, values, model in zip(
             events.options.metrics, events.metrics, models, strict=True
@@ -82,12 +88,22 @@ class SingleAction(LogKind):
                 )
         return Decisions(events, found)
 
+    def _events(self, batch: Batch, trusting: bool) -> Events:
+        return Events(batch, self.settings.events, trusting=trusting)
+
     def _play(self, target: Target, events: Events) -> Play:
         values = target.read(events)
-        play = events.chance(values), values if isinstance(values, Distribution) else None
-        if self.settings.max_weight is not None:
-            _check_weights(self.settings.max_weight, target.name, play, events)
-        return play
+        return events.chance(values), values if isinstance(values, Distribution) else None
+
+    def _check_weights(self, target: Target, play: Play, events: Events) -> None:
+        if limit := self.settings.max_weight:
+            (probability, whole), logger = play, events.logger
+            weights = (
+                largest_weights(whole, logger)
+                if whole and logger
+                else probability / events.propensity
+            )
+            check_weights(limit, target.name, weights, events.faults)
 
 
 def row_weights(count: np.ndarray | None, events: Events) -> tuple[np.ndarray, np.ndarray] | None:
@@ -97,15 +113,23 @@ def row_weights(count: np.ndarray | None, events: Events) -> tuple[np.ndarray, n
     return ones if count is None else count, ones if events.weight is None else events.weight
 
 
-def _check_weights(limit: float, name: str, play: Play, events: Events) -> None:
-    probability, whole = play
-    if whole and events.logger:
-        weights = np.empty(events.batch.rows)
-        largest_ratios(tuple(whole), tuple(events.logger), weights)
-    else:
-        weights = probability / events.propensity
-    events.faults.refuse(
+def largest_weights(target: Distribution, logger: Distribution) -> np.ndarray:
+    """Over each row's actions."""
+    weights = np.empty(logger.totals.size)
+    largest_ratios(tuple(target), tuple(logger), weights)
+    return weights
+
+
+def check_weights(limit: float, name: str, weights: np.ndarray, faults: Faults) -> None:
+    faults.refuse(
         weights > limit * (1 + MAX_WEIGHT_TOLERANCE),
         f"target {name!r} breaks --max-weight {limit:g}",
         lambda row: f"It is {weights[row]:.6g} times as likely as the logger to play some action.",
     )
+
+
+def _refuse_lists(batch: Batch, options: EventOptions) -> None:
+    for name in (*(metric.name for metric in options.metrics), options.action):
+        column = batch.columns.get(name)
+        if column is not None and is_list(column) and len(column.flatten()) > batch.rows:
+            raise InputError(f"{batch.locate(0)}: column {name!r} holds lists. {CHOOSING_A_SLATE}")

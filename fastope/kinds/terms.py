@@ -1,16 +1,16 @@
 """Row terms: what every kind of log becomes, and all that accumulators see."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.events.arrays import Lists, frozen
+from fastope.events.arrays import Lists, frozen, taken
 from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
-from fastope.logs.arrays import pooled
+from fastope.logs.arrays import places_within, pooled
 
 
 @dataclass
@@ -35,6 +35,7 @@ class RowTerms:
     logger_expected: np.ndarray | None = None  # the model's mean under the logger, if known
     logger: Distribution | None = None  # on a full log
     candidates: Lists | None = None  # the ids' codes that the distributions run over
+    slots: "SlotTerms | None" = None  # of a ranked list
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -63,9 +64,19 @@ class RowTerms:
         return frozen(terms)
 
 
+class SlotTerms(NamedTuple):
+    """Row i is a list, whose slots are the rows of `terms` from `starts[i]` to `stops[i]`."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    terms: RowTerms
+
+
 def _moved(value: Any, move: Callable[[Any], Any]) -> Any:
     if isinstance(value, np.ndarray):
         return move(value)
+    if isinstance(value, SlotTerms):
+        return SlotTerms(move(value.starts), move(value.stops), value.terms)
     if isinstance(value, Distribution | Lists):
         return type(value)(value.values, *map(move, value[1:]))
     return tuple(_moved(part, move) for part in value) if isinstance(value, tuple) else value
@@ -74,11 +85,32 @@ def _moved(value: Any, move: Callable[[Any], Any]) -> Any:
 class BatchTerms:
     """The row terms of a batch, in which each segment's rows form one run."""
 
-    def __init__(self, starts: np.ndarray, metrics: Sequence[Sequence[RowTerms]]) -> None:
+    def __init__(
+        self, starts: np.ndarray, metrics: Sequence[Sequence[RowTerms]], *, trusted: bool = False
+    ) -> None:
+        self.trusted = trusted  # whether the ranges of its values are still to be checked
         self.starts = starts  # of each run, and then the number of rows
         self.segments = starts.size - 1
         self.metrics = metrics  # by metric, then by target
         self.pairs = [rows for targets in metrics for rows in targets]
+
+    @cached_property
+    def by_slot(self) -> "BatchTerms":
+        """With a row for each slot of its lists."""
+        assert self.pairs[0].slots
+        starts, stops, first = self.pairs[0].slots
+        lengths, chosen = stops - starts, None
+        if lengths.sum() < first.reward.size or self.segments > 1:  # so its rows have moved
+            chosen = starts.repeat(lengths) + places_within(lengths)
+
+        def slots_of(rows: RowTerms) -> RowTerms:
+            assert rows.slots
+            terms = rows.slots.terms.rearranged(lambda values: taken(values, chosen))
+            weights = _moved(rows.row_weights, lambda values: frozen(values.repeat(lengths)))
+            return replace(terms, row_weights=weights)
+
+        metrics = [list(map(slots_of, targets)) for targets in self.metrics]
+        return BatchTerms(np.append(0, self.total(lengths).cumsum()), metrics)
 
     def comparisons(self, baseline: int | None) -> list[tuple[RowTerms, RowTerms | None]]:
         """Each of `pairs`, with the baseline's terms for its metric, or None for the logger."""

@@ -11,6 +11,7 @@ class Log:
     defaults: Mapping[str, str] = {}  # the format's own columns, by option
     repeatable = True  # whether a second pass gives the same rows in the same order
     portable = False  # whether other processes can read its splits
+    is_rewritten = False  # whether `where` and `derive` have been applied to it
     weight: float = 0  # the sum of its splits' weights, or 0 where that is unknown
 
     def splits(self) -> Iterable[Split]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastope.errors import InputError
 from fastope.options.base import Options, declared
 from fastope.options.checks import names, one_of, within
+from fastope.options.kinds import KindOptions
 from fastope.options.periods import period_length
 from fastope.options.reading import LogOptions, PredictedSourceOptions, RunOptions, Source
 from fastope.options.reporting import ReportOptions
@@ -108,7 +109,7 @@ class SumOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SummaryOptions(SumOptions):
+class SummaryOptions(SumOptions, KindOptions):
     """These reach `Settings` in another form."""
 
     predicted: ColumnsByMetric = None

@@ -26,7 +26,9 @@ def parameters(result: object) -> str:
 
 
 def reading_notes(report: MetricResult) -> Iterator[str]:
-    """What was left out of the rows."""
+    """What the kind of log assumes, and what was left out of the rows."""
+    if report.assumption:
+        yield report.assumption
     if report.skipped:
         yield (
             f"Skipped {counted(report.skipped, 'invalid row')}. Targets are estimated from the "

@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError, require_choice, whole_number
+from fastope.errors import InputError
 from fastope.logs.arrays import between, to_arrow
-from fastope.logs.writing import write_batches
-from fastope.simulation.world import COUNTRIES, World, make_world
-from fastope.storage import FilePath
+from fastope.simulation.world import COUNTRIES, World
 
-MAX_TABLE_CELLS = 5_000_000
 _BATCH_ROWS = 2**16
 _BATCH_LIST_VALUES = 2**20
 
@@ -66,15 +62,20 @@ class Simulation:
                 f"The policy gave probabilities of shape {probabilities.shape}, where "
                 f"(contexts, actions) is {self.world.logger.shape}."
             )
-        return self.world.value(probabilities)
+        return float(self._values(probabilities).mean())
 
     @property
     def _targets(self) -> dict[str, np.ndarray]:
         return self.world.targets if self.extras else {"target": self.world.targets["target"]}
 
+    def _values(self, policy: np.ndarray) -> np.ndarray:
+        """In each context."""
+        return (policy * self.world.mean_reward).sum(1)
+
     def _truth(self, country: str | None = None) -> dict[str, Any]:
-        logged = self.world.value(self.world.logger, country)
-        values = {name: self.world.value(table, country) for name, table in self._targets.items()}
+        among = slice(None) if country is None else self.world.country == COUNTRIES.index(country)
+        logged = float(self._values(self.world.logger)[among].mean())
+        values = {name: float(self._values(p)[among].mean()) for name, p in self._targets.items()}
         targets = {name: {"value": value, "lift": value - logged} for name, value in values.items()}
         return {"logging": {"value": logged}, "targets": targets}
 
@@ -86,20 +87,36 @@ class Simulation:
         who = (for_context.random(users) * len(world.contexts)).astype(np.intp)
         who = who.repeat(self.visits)[:rows]
         user = for_user.bit_generator.random_raw(users).view(np.int64).repeat(self.visits)[:rows]
-        action = _choose(cumulative, who, for_action.random(rows))
-        cell = who * world.logger.shape[1] + action
-        reward = self._reward(world.mean_reward.take(cell), user, for_reward.random(rows))
-
-        tables = {"propensity": world.logger, **self._targets}
-        if self.extras:
-            tables["predicted"] = world.predicted
-        columns = {"reward": reward, "action": action.astype(np.int32)}
-        for name, table in tables.items():
-            columns[name] = table.take(who, axis=0) if self.full else table.take(cell)
+        columns = self._decisions(who, user, cumulative, for_action, for_reward)
         if self.context:
             columns["context"] = world.contexts.take(who, axis=0)
         arrays = {name: _to_arrow(values) for name, values in columns.items()}
         return arrays | (self._extra_columns(who, user) if self.extras else {})
+
+    def _decisions(
+        self,
+        who: np.ndarray,
+        user: np.ndarray,
+        cumulative: np.ndarray,
+        for_action: np.random.Generator,
+        for_reward: np.random.Generator,
+    ) -> dict[str, np.ndarray]:
+        action = choose(cumulative, who, for_action.random(who.size))
+        mean = self.world.mean_reward[who, action]
+        reward = self._reward(mean, user, for_reward.random(who.size))
+        return {"reward": reward, "action": action.astype(np.int32)} | self._looked_up(who, action)
+
+    def _looked_up(self, who: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
+        """The policies' probabilities, and the reward model."""
+        world = self.world
+        tables = {"propensity": world.logger, **self._targets}
+        if self.extras:
+            tables["predicted"] = world.predicted
+        cell = who * world.logger.shape[1] + action
+        return {
+            name: table.take(who, axis=0) if self.full else table.take(cell)
+            for name, table in tables.items()
+        }
 
     def _reward(self, mean: np.ndarray, user: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         if self.visits > 1:
@@ -109,101 +126,20 @@ class Simulation:
             return mean + (2 * uniform - 1) * np.minimum(mean, 1 - mean)
         return (uniform < mean).astype(np.float64)
 
+    def _expected(self, means: np.ndarray) -> np.ndarray:
+        return means
+
     def _extra_columns(self, who: np.ndarray, user: np.ndarray) -> dict[str, pa.Array]:
         world, columns = self.world, {}
         if not self.full:
             for name, table in world.targets.items():
                 expected = np.einsum("ck,ck->c", table, world.predicted)
-                columns[f"expected_{name}"] = _to_arrow(expected.take(who))
+                columns[f"expected_{name}"] = _to_arrow(self._expected(expected.take(who)))
         country = np.array(COUNTRIES, "S").take(world.country.take(who))
         columns["country"] = _to_arrow(country).cast(pa.string())
         # Ids under 2^48 survive tools that read every number as a float.
         columns["user"] = _to_arrow(user & (2**48 - 1))
         return columns
-
-
-def simulate(
-    rows: int,
-    out: FilePath | None = None,
-    *,
-    seed: int = 0,
-    full: bool = False,
-    rewards: Literal["binary", "continuous"] = "binary",
-    rate: float = 0.1,
-    actions: int = 10,
-    features: int = 8,
-    context: bool = True,
-    extras: bool = False,
-    visits: int = 1,
-    population: int = 4096,
-    world: int = 0,
-) -> Simulation:
-    """Make a synthetic log whose true values are known exactly.
-
-    The columns are reward, action, propensity, target and context. Memory does not grow with rows.
-
-    Parameters
-    ----------
-    rows
-        The number of events.
-    out
-        The file to write: Parquet, unless it ends in .csv, .jsonl or .arrow.
-    seed
-        Picks the rows. The true values do not depend on it.
-    full
-        Log whole distributions over the actions, not only the logged action's probabilities.
-    rewards
-        0 or 1, or anywhere between.
-    rate
-        The logger's true value.
-    actions
-        The number of actions.
-    features
-        The length of a context.
-    context
-        Include the context column.
-    extras
-        Add the targets rival (worse than the logger) and blend (as good as it), a reward model
-        (predicted, with expected_TARGET in a scalar log), country and user.
-    visits
-        Rows for each user. A user's rows share a context and a leaning, so above 1 rows are not
-        independent.
-    population
-        The number of distinct contexts. Fewer make a smaller file.
-    world
-        Picks the problem: the contexts, the mean rewards and the policies.
-
-    Examples
-    --------
-    >>> log = fastope.simulate(1000, rate=0.2)
-    >>> round(log.to_dict()["logging"]["value"], 3)
-    0.2
-    """
-    whole_number("rows", rows, 1, 10**15)
-    whole_number("seed", seed, 0, 2**64)
-    whole_number("world", world, 0, 2**64)
-    whole_number("visits", visits, 1, 1000)
-    require_choice("kind of rewards", rewards, ["binary", "continuous"])
-    _check_world(population, actions, features, rate)
-    problem = make_world(population, actions, features, rate, world)
-    continuous = rewards == "continuous"
-    simulation = Simulation(problem, int(rows), seed, full, continuous, context, extras, visits)
-    if out is not None:
-        write_batches(out, simulation)
-    return simulation
-
-
-def _check_world(population: int, actions: int, features: int, rate: float) -> None:
-    whole_number("population", population, len(COUNTRIES), MAX_TABLE_CELLS)
-    whole_number("actions", actions, 2, 2000)
-    whole_number("features", features, 1, 2000)
-    if population * max(actions, features) > MAX_TABLE_CELLS:
-        raise InputError(
-            f"population times actions or features may be {MAX_TABLE_CELLS:,} at most. "
-            f"Lower population to {MAX_TABLE_CELLS // max(actions, features):,}."
-        )
-    if not isinstance(rate, Real) or not 1e-9 <= rate <= 0.999:
-        raise InputError(f"rate must be between 1e-9 and 0.999, not {rate!r}.")
 
 
 def _cumulative(logger: np.ndarray) -> np.ndarray:
@@ -214,7 +150,7 @@ def _cumulative(logger: np.ndarray) -> np.ndarray:
     return starts
 
 
-def _choose(cumulative: np.ndarray, who: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+def choose(cumulative: np.ndarray, who: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """Each row's action, by one binary search over all rows at once."""
     width = cumulative.shape[1]
     position = who * width

@@ -20,10 +20,6 @@ class World:
     logger: np.ndarray
     targets: dict[str, np.ndarray]
 
-    def value(self, policy: np.ndarray, country: str | None = None) -> float:
-        among = slice(None) if country is None else self.country == COUNTRIES.index(country)
-        return _value(policy[among], self.mean_reward[among])
-
 
 def make_world(population: int, actions: int, features: int, rate: float, seed: int) -> World:
     rng = np.random.default_rng(seed)

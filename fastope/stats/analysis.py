@@ -101,6 +101,7 @@ class _Analysis:
             "delta": delta,
             "baseline": baseline or "logger",
             "guardrail": margin,
+            "assumption": self._settings.traits.assumption,
             "checks": outcomes.analyses[0].peers.checks,
             "logging": logging,
             "targets": targets,

@@ -63,6 +63,9 @@ class _Bets(ABC):
             return bets_above(floor, atoms, n.size)
         return free_bets(atoms, n, SHARES_PRIOR if self._metric.bounded else UNITS_PRIOR)
 
+    def _depth(self, name: str) -> float:
+        return 1.0 if name == "logger" else self._settings.traits.depth
+
     def _limit(self, name: str) -> float | None:
         """On |ρ|, if the user has declared one."""
         if self._settings.max_weight is None:
@@ -91,12 +94,15 @@ class RowBets(_Bets):
         # Totals count from the low end, near which downsampled rows mostly lie.
         high = metric.bounded and getattr(metric, side) == metric.high
         shift = float(self._sampled and high and name != "lift")
-        if self._sampled or (name == "lift" and self._settings.baseline is not None):
+        is_paired, depth = name == "lift" and self._settings.baseline is not None, self._depth(name)
+        if self._sampled or is_paired or self._settings.traits.by_slot:
             atoms = self._summed(f"{name} {side}")
+            atoms = atoms.at(atoms.values * depth)
         else:
             atoms = self._sketched(name, side)
         n = np.full(self._n.size, UNCOUNTED) if self._sampled else self._n
-        members = [(0.5, self._plain_bets(atoms, -1.0 if name == "lift" else -shift, n))]
+        floor = -depth if name == "lift" or depth > 1 else -shift
+        members = [(0.5, self._plain_bets(atoms, floor, n))]
         if name != "logger" and metric.bounded:
             members += self._centred(name, side, shift)
         return self._game(_shared(*members), shift)
@@ -221,7 +227,7 @@ class ClusterBets(_Bets):
         near = self._distances(self._logger if name == "logger" else self._own, side)
         floor = -1.0 if name == "lift" else 0.0
         plain = near + self._distances(self._baseline, other) - size if floor else near
-        members = [(0.5, self._bets(plain, floor))]
+        members = [(0.5, self._bets(plain, floor + 1 - self._depth(name)))]
         limit = self._limit(name)
         if limit and name != "logger" and self._metric.bounded:
             far = self._distances(self._own, other)

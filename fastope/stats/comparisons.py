@@ -71,7 +71,7 @@ class OverLogger(Comparison):
 
     @property
     def skewness(self) -> np.ndarray:
-        return skewness(self.sums.octaves["lift gain"], self.sums.n)
+        return skewness(self.sums.by_slot.octaves["lift gain"], self.sums.by_slot.n)
 
     @property
     def largest_differences(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from fastope.stats.guarantees import Guarantees, listed
 from fastope.stats.intervals import Interval
 from fastope.stats.reasons import CROSSED, OPEN_RANGE, TRAINED, first_reasons, unopposed
 from fastope.stats.results import CurvePoint, PacBayes, Rows
+from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums
 
@@ -25,7 +26,7 @@ _NOT_FULL = (
 
 def curve_and_bound(
     sums: Sums,
-    smoothing: Smoothing,
+    smoothing: Smoothing | SlotSmoothing,
     guarantees: Guarantees,
     options: "ReportOptions",
     absent: Absent,
@@ -38,6 +39,8 @@ def curve_and_bound(
         (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),
         guarantees.broken_assumption,
     )
+    if why := sums.settings.traits.why_no_propensities:
+        return {name: absent.everywhere(name, why) for name in ("pac_bayes", "curve")}
     alphas, values, stderrs, known = (part[::-1] for part in smoothing.grid("smoothed"))
     columns = [alphas, finite(values), finite(stderrs, known & (not sums.clustered))]
     bounds: Column = [None] * sums.size

@@ -16,6 +16,7 @@ from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
 from fastope.stats.reasons import NO_OVERLAP, NOT_SUMMED, OPEN_RANGE, first_reasons
 from fastope.stats.results import Estimate
+from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.unsmoothed import Means
 
@@ -65,7 +66,7 @@ def needed_accumulators(settings: "Settings") -> list[Accumulator]:
     kinds = list(ACCUMULATORS.values())
     if settings.estimators:
         needs = {each for name in settings.estimators for each in ESTIMATORS[name].needs}
-        kinds = [kind for kind in kinds if kind in needs or kind in _ALWAYS]
+        kinds = [kind for kind in kinds if issubclass(kind, (*needs, *_ALWAYS))]
     return [each for each in (kind(settings) for kind in kinds) if each.applies()]
 
 
@@ -74,7 +75,8 @@ class Estimates:
 
     def __init__(self, means: Means, normal: NormalIntervals, options: "ReportOptions") -> None:
         self._means, self._sums, self._normal, self._options = means, means.sums, normal, options
-        self.smoothing = Smoothing(means)
+        by_slot = means.sums.settings.traits.by_slot
+        self.smoothing = SlotSmoothing(means) if by_slot else Smoothing(means)
 
     def all(self, absent: Absent) -> Column:
         sums = self._sums
@@ -85,7 +87,7 @@ class Estimates:
 
     def _named(self, name: str, absent: Absent) -> Column:
         sums, estimator = self._sums, ESTIMATORS[name]
-        if not sums.has(*estimator.needs):
+        if not (sums if estimator.mean else sums.by_slot).has(*estimator.needs):
             return absent.everywhere(name, NOT_SUMMED)
         if estimator.mean is None:
             return self._smoothed(name, absent)
@@ -102,10 +104,16 @@ class Estimates:
         sums, options, term = self._sums, self._options, TERMS[name]
         if term.key == "gain" and not sums.metric.bounded:
             return absent.everywhere(name, OPEN_RANGE)
+        if term.key == "propensity" and (why := sums.settings.traits.why_no_propensities):
+            return absent.everywhere(name, why)
+        if sums.settings.slate == "position" and sums.by_slot.metric.origin:
+            return absent.everywhere(name, "Under the position model, the worst end must be 0.")
         given = options.parameters.get(name)
         parameter, mean = self.smoothing.estimate(name, given, options.selection, options.delta)
         why = "Its terms vary too little for the summary to measure."
         if sums.clustered and name not in sums.settings.fixed:
             why = "Under clusters, its parameter must be given before the log is read."
+        if sums.settings.traits.by_slot:
+            why = "It is summed slot by slot, and the slots of one list are not independent."
         columns = self._normal.with_stderr(mean, absent, f"{name}.", why)
         return results(Estimate, **columns, **{term.parameter: numbers(parameter)})

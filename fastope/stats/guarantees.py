@@ -12,7 +12,6 @@ from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
 from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import (
     CROSSED,
-    NOT_SUMMED,
     OPEN_RANGE,
     TRAINED,
     Reasons,
@@ -59,7 +58,7 @@ class Guarantees:
         """For a metric with an open range."""
         sums, capped = self._sums, self.bounds.capped
         if capped is None:
-            return absent.everywhere("cap", NOT_SUMMED)
+            return absent.everywhere("cap", str(self.bounds.why_no_lift))
         mean = capped.lift()
         lacking = sum(each.missing for each in self._policies) + sums.skipped_share
         typical = np.abs(capped.unit) * np.sqrt(capped.baseline_gain)

@@ -18,6 +18,7 @@ from fastope.stats.sums import Sums
 from fastope.stats.weights import Weights
 
 WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
+_NO_CAP = "For a list, the cap on each slot must be known beforehand."
 _AFRESH = "If each row's action was drawn afresh, give --independent-draws."
 # However many clusters there are, a bound by buckets stays about this far from its estimate.
 _LEAST_RADIUS_BY_BUCKETS = 7 / FINE_BUCKETS
@@ -48,6 +49,10 @@ def why_no_guarantee(sums: Sums) -> Reasons:
             "`where` chose rows by their action or reward, which biases every result.",
         ),
         (sampled and settings.events.sampling_limit is None, WEIGHTED),
+        (
+            ((sums.skipped > 0) | (not sums.metric.bounded)) & (settings.traits.depth > 1),
+            "Additive weights can be negative, so it needs every row and a finite range.",
+        ),
         (sampled and by_cluster, f"Downsampling hides the sizes of clusters. {_AFRESH}"),
         (
             (sums.skipped > 0) & by_cluster & (not (sums.is_whole_log and sums.has(FineBuckets))),
@@ -80,7 +85,7 @@ class Bounds:
         if self._metric.bounded:
             return None
         if self.capped is None:
-            return NOT_SUMMED
+            return f"{_NO_CAP} {remedy}" if self._sums.settings.traits.by_slot else NOT_SUMMED
         if not isinstance(self._terms, RowBets):
             return f"By clusters, the cap must be known beforehand. {remedy} {_AFRESH}"
         if self._sums.settings.baseline is not None and not self._terms.clipping("lift"):

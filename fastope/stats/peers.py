@@ -50,7 +50,7 @@ class Peers:
 
     @cached_property
     def long_tail(self) -> np.ndarray:
-        return has_long_tail(self.sums[0])
+        return has_long_tail(self.sums[0].by_slot)
 
     def failures(self, target: int) -> Reasons:
         """A target's failed checks, and those of the baseline that it is measured against."""

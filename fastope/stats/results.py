@@ -140,6 +140,17 @@ class WeightBin:
 
 
 @dataclass(slots=True)
+class Position:
+    """Of a ranked list, from 1. There are no values where a list has one reward."""
+
+    position: int
+    rows: int
+    value: float | None
+    logging: float | None
+    ess: float
+
+
+@dataclass(slots=True)
 class Diagnostics:
     ess: float
     mean_weight: float
@@ -179,6 +190,7 @@ class TargetResult:
     pac_bayes: PacBayes | None = None
     curve: Sequence[CurvePoint] | None = None
     weights: Sequence[WeightBin] | None = field(default=None, metadata=OPTIONAL)
+    positions: Sequence[Position] | None = field(default=None, metadata=OPTIONAL)
     # The start of the latest period, if that shows the target to be worse.
     vetoed_by: str | None = field(default=None, metadata=OPTIONAL)
     diagnostics: Diagnostics
@@ -231,6 +243,7 @@ class MetricResult:
     delta: float
     baseline: str
     guardrail: float | None = field(default=None, metadata=OPTIONAL)  # its margin
+    assumption: str | None = field(default=None, metadata=OPTIONAL)  # of the kind of log
     checks: Checks
     logging: LoggerResult
     targets: dict[str, TargetResult]

@@ -11,6 +11,7 @@ from fastope.accumulators.moments import RewardMoments, SkippedRows
 from fastope.accumulators.sketches import ActionSketch, RewardSketch
 from fastope.accumulators.state import State
 from fastope.accumulators.stores import Sketch, Store, View
+from fastope.events.options import Metric
 from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
@@ -28,7 +29,7 @@ class Sums:
         self, settings: "Settings", state: State, segments: np.ndarray, metric: int, target: int
     ) -> None:
         self.settings, self.notes, self.size = settings, state.notes, segments.size
-        self.metric, self.target = settings.events.metrics[metric], settings.targets[target]
+        self.metric, self.target = self._metrics(settings)[metric], settings.targets[target]
         self._state, self._segments, self._pair = state, segments, (metric, target)
         self._views: dict[Store[Any], Any] = {}
         self.has_model = settings.models[metric] is not None
@@ -56,6 +57,16 @@ class Sums:
     def of_target(self, target: int) -> "Sums":
         """The same metric and segments."""
         return Sums(self.settings, self._state, self._segments, self._pair[0], target)
+
+    @cached_property
+    def by_slot(self) -> "Sums":
+        """The sums that have a weight for each decision: those of slots, if it has them."""
+        if not self.settings.traits.by_slot:
+            return self
+        return _SlotSums(self.settings, self._state, self._segments, *self._pair)
+
+    def _metrics(self, settings: "Settings") -> tuple[Metric, ...]:
+        return settings.metrics
 
     @property
     def is_whole_log(self) -> bool:
@@ -115,3 +126,19 @@ class Sums:
             channel: Atoms(owners[start:stop], values[start:stop], masses[start:stop])
             for channel, (start, stop) in zip(_OCTAVE_CHANNELS, pairwise(starts), strict=True)
         }
+
+
+class _SlotSums(Sums):
+    """Reads `accumulators.slots`, in which each row is a slot, in place of the lists' own sums."""
+
+    def __init__(self, settings: "Settings", state: State, *places: Any) -> None:
+        prefix = "slot_"
+        own = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
+        names = frozenset(
+            name.removeprefix(prefix) for name in state.accumulators if prefix in name
+        )
+        super().__init__(settings, State(state.segments, names, own, state.notes), *places)
+        self.clustered = False
+
+    def _metrics(self, settings: "Settings") -> tuple[Metric, ...]:
+        return settings.events.metrics

@@ -16,9 +16,11 @@ from fastope.stats.normal import NormalIntervals
 from fastope.stats.peers import Peers
 from fastope.stats.reasons import CROSSED, ESTIMATES_ONLY
 from fastope.stats.results import Estimate, LoggerResult, TargetResult
+from fastope.stats.slots import positions
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import VERDICTS, likely_directions, why_not_guaranteed
 from fastope.stats.warnings import warnings_for
+from fastope.stats.weights import histograms
 
 if TYPE_CHECKING:
     from fastope.options.reporting import ReportOptions
@@ -74,7 +76,9 @@ class TargetAnalysis:
             smoothing, guarantees = self._estimates.smoothing, self.guarantees
             columns |= self._comparison(baseline or self.means.logger(), absent)
             columns |= curve_and_bound(sums, smoothing, guarantees, self._options, absent)
-            columns["weights"] = self.weights.histograms()
+            columns["weights"] = histograms(sums.by_slot)
+            if sums.settings.slate:
+                columns["positions"] = positions(sums)
             for at in guarantees.crossed.nonzero()[0]:
                 warnings[at].insert(0, CROSSED)
         else:

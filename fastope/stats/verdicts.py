@@ -74,7 +74,8 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
     )
     useless = undecided & (guaranteed > _USELESS_RADII * normal)
     why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
-    return first_reasons(sums.size, (useless & ~sums.full & (not sums.settings.max_weight), why))
+    could_limit = not (sums.settings.max_weight or sums.settings.traits.by_slot)
+    return first_reasons(sums.size, (useless & ~sums.full & could_limit, why))
 
 
 def _why_not_likely(
@@ -103,7 +104,8 @@ def _why_not_likely(
         ),
         (
             ~_survives_missing_weight(comparison, margin, delta),
-            f"Actions too rare to show in this log could reverse so small a lift. {_LIMIT_WEIGHTS}",
+            "Actions too rare to show in this log could reverse so small a lift."
+            + f" {_LIMIT_WEIGHTS}" * (not sums.settings.traits.by_slot),
         ),
     )
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from fastope.formatting import amount, counted, percent
 from fastope.stats.checks import TREATED
 from fastope.stats.reasons import TRAINED
@@ -38,7 +40,7 @@ def warnings_for(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list
 
 
 def weight_warnings(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list[list[str]]:
-    n, randomised = sums.n.tolist(), sums.maxima["randomised"].tolist()
+    n, randomised = sums.n.tolist(), _randomised(sums).tolist()
     texts = map(_of_weights, shown, n, randomised, weights.falls_short.tolist())
     return list(map(list, texts))
 
@@ -78,3 +80,8 @@ def _of_weights(
             "weight that the log lacks. Probably the target plays actions that the logger rarely "
             f"or never does, the propensities are floored, or action ids are 1-based. {TREATED}"
         )
+
+
+def _randomised(sums: Sums) -> np.ndarray:
+    """Where some propensity is under 1. Only probabilities show a logger that never explores."""
+    return sums.by_slot.maxima["randomised"] + bool(sums.settings.traits.why_no_propensities)

@@ -7,6 +7,7 @@ from fastope.stats.bins import STEP_EDGES, edges
 from fastope.stats.columns import counts, cut, finite, numbers, results
 from fastope.stats.mean import effective_count
 from fastope.stats.results import Diagnostics, Rows, WeightBin
+from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 
 MIN_EFFECTIVE_SIZE = 100
@@ -54,26 +55,26 @@ class Weights:
             unsupported_mass=numbers(self.unsupported_mass, sums.full),
         )
 
-    def histograms(self) -> list[Rows[WeightBin]]:
-        """Rows and their total weight in each octave that has any, after the rows of weight 0."""
-        sums = self._sums
-        steps, zeros = sums.sketch.channel("threshold"), sums.sketch.channel("zero reward")
-        low, high = edges(zeros.bins >> 1, OCTAVE_SHIFT)
-        bins = _BIN_HIGHS[1:-1].searchsorted(np.concatenate([STEP_EDGES[steps.bins], high])) + 1
-        places = np.concatenate([steps.owners, zeros.owners]) * _BIN_HIGHS.size + bins
-        rows, weight = (
-            np.bincount(places, np.concatenate(parts), sums.size * _BIN_HIGHS.size)
-            .astype(np.float64, copy=False)
-            .reshape(sums.size, -1)
-            for parts in (
-                (steps.moments[:, 0], zeros.moments[:, 0]),
-                (steps.moments[:, 4], low * (zeros.moments[:, 0] + zeros.moments[:, 1])),
-            )
+
+def histograms(sums: Sums) -> list[Rows[WeightBin]]:
+    """Rows and their total weight in each octave that has any, after the rows of weight 0."""
+    steps, zeros = sums.sketch.channel("threshold"), sums.sketch.channel("zero reward")
+    low, high = edges(zeros.bins >> 1, OCTAVE_SHIFT)
+    bins = _BIN_HIGHS[1:-1].searchsorted(np.concatenate([STEP_EDGES[steps.bins], high])) + 1
+    places = np.concatenate([steps.owners, zeros.owners]) * _BIN_HIGHS.size + bins
+    rows, weight = (
+        np.bincount(places, np.concatenate(parts), sums.size * _BIN_HIGHS.size)
+        .astype(np.float64, copy=False)
+        .reshape(sums.size, -1)
+        for parts in (
+            (steps.moments[:, 0], zeros.moments[:, 0]),
+            (steps.moments[:, 4], low * (zeros.moments[:, 0] + zeros.moments[:, 1])),
         )
-        # The lowest step also took rows of weight 0, and lacks those too light to be kept.
-        rows[:, 1] += sums.tallies["overlapping"] - rows.sum(1)
-        rows[:, 0] = sums.n - sums.tallies["overlapping"]
-        shown = (rows != 0) | (_BIN_HIGHS == 0)
-        bins = shown.nonzero()[1]
-        table = np.column_stack([_BIN_LOWS[bins], _BIN_HIGHS[bins], rows[shown], weight[shown]])
-        return cut(WeightBin, finite(table), shown.sum(1))
+    )
+    # The lowest step also took rows of weight 0, and lacks those too light to be kept.
+    rows[:, 1] += sums.tallies["overlapping"] - rows.sum(1)
+    rows[:, 0] = sums.n - sums.tallies["overlapping"]
+    shown = (rows != 0) | (_BIN_HIGHS == 0)
+    bins = shown.nonzero()[1]
+    table = np.column_stack([_BIN_LOWS[bins], _BIN_HIGHS[bins], rows[shown], weight[shown]])
+    return cut(WeightBin, finite(table), shown.sum(1))

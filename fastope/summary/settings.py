@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
 
 from fastope.accumulators.smoothing_terms import TERMS
 from fastope.errors import InputError, require_choice
 from fastope.events.options import EventOptions, Metric
+from fastope.kinds.traits import Traits, require_one_kind, row_metrics, traits_of
 from fastope.options.checks import by_metric, names, one_name, require_distinct
 from fastope.options.evaluation import SummaryOptions, SumOptions
+from fastope.options.kinds import KindOptions
 from fastope.options.periods import USUAL_PERIOD
 from fastope.options.reporting import ReportOptions
 from fastope.stats.estimators import ESTIMATORS
@@ -30,7 +33,7 @@ class Model(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(SumOptions):
+class Settings(SumOptions, KindOptions):
     events: EventOptions
     targets: tuple[dict[str, Any], ...]  # identities
     models: tuple[Model | None, ...]  # one for each metric
@@ -41,6 +44,19 @@ class Settings(SumOptions):
     # Under clusters, the parameters whose estimates get a standard error.
     fixed: dict[str, float]
     baseline: int | None = None  # the target that lifts are measured against, if not the logger
+
+    # Of ranked lists: the metrics that have a reward for each slot.
+    metrics_by_slot: Annotated[tuple[str, ...], names] = ()
+    item_groups_hash: str | None = None
+
+    @cached_property
+    def traits(self) -> Traits:
+        return traits_of(self)
+
+    @cached_property
+    def metrics(self) -> tuple[Metric, ...]:
+        """With the range of a whole row, where `events` has that of one reward."""
+        return row_metrics(self)
 
     @property
     def pairs(self) -> int:
@@ -105,6 +121,7 @@ class Settings(SumOptions):
             raise ValueError("no metric or no target")
         if settings.baseline not in (None, *range(len(settings.targets))):
             raise ValueError("a baseline that is no target")
+        require_one_kind(settings)
         return settings
 
     def limited_to(self, estimator: Any) -> "Settings":
@@ -128,20 +145,30 @@ def make_settings(
     targets: Sequence[dict[str, Any]],
     given: SummaryOptions,
     parameters: Mapping[str, float],
+    defaults: Mapping[str, str],
+    item_groups_hash: str | None,
 ) -> Settings:
     models = _models([metric.name for metric in events.metrics], len(targets), given)
     require_distinct("segment column", given.by or ())
     if not given.time and (given.every or given.time_unit):
         raise InputError("--every and --time-unit apply to --time, which is not given.")
-    return Settings(
+    kind = given.values(KindOptions)
+    kind |= {"slate": given.slate or defaults.get("slate")}
+    kind |= {"density": given.density or "density" in defaults}
+    settings = Settings(
         events=events,
         targets=tuple(targets),
         models=models,
         estimators=_estimators(given.estimator, all(models)),
         fixed={name: parameters[name] for name in TERMS if events.cluster and name in parameters},
         baseline=_baseline([target["name"] for target in targets], given),
+        item_groups_hash=item_groups_hash,
         **given.values(SumOptions),
+        **kind,
     )
+    require_one_kind(settings)
+    # Buckets of clusters hold whole lists, and smoothing acts on their slots.
+    return replace(settings, fixed={}) if settings.traits.by_slot else settings
 
 
 def report_options(given: Mapping[str, Any], fixed: Mapping[str, float]) -> ReportOptions:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from fastope.accumulators.moments import UncheckedValue
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
 from fastope.events.reading import Events
 from fastope.events.times import period_numbers
-from fastope.kinds.base import Layer
-from fastope.kinds.single_action import SingleAction
+from fastope.features.catalogue import Catalogue
+from fastope.kinds.base import Layer, LogKind
 from fastope.kinds.terms import BatchTerms
+from fastope.kinds.traits import require_one_kind
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.stats.estimators import needed_accumulators
 from fastope.summary.segments import Runs, Segments
@@ -30,9 +32,13 @@ _WAITING_STATES, _WAITING_BYTES = 32, 2**24
 
 
 class Summarizer:
-    def __init__(self, settings: Settings, targets: Sequence[Target]) -> None:
-        self._settings, self._targets = settings, targets
-        self._kind = SingleAction(settings, targets)
+    def __init__(
+        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None = None
+    ) -> None:
+        self.settings, self._targets = settings, targets
+        module, _, kind = settings.traits.reader.partition(".")
+        reader = getattr(import_module(f"fastope.kinds.{module}"), kind)
+        self.kind: LogKind = reader(settings, targets, items)
         accumulators = needed_accumulators(settings)
         self._names = frozenset(each.name for each in accumulators)
         self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
@@ -42,6 +48,10 @@ class Summarizer:
     @classmethod
     def of_saved(cls, settings: Settings) -> "Summarizer":
         return cls(settings, [rebuild(identity) for identity in settings.targets])
+
+    def with_settings(self, settings: Settings) -> "Summarizer":
+        require_one_kind(settings)
+        return Summarizer(settings, self._targets, self.kind.items)
 
     @property
     def functions(self) -> list[object]:
@@ -76,46 +86,50 @@ class Summarizer:
             return [State(notes=Notes(ignored=Counter(batch.ignored)))]
         # The first kernel checks ranges as it sums. If it finds a bad value, the batch is read
         # again with every check, to name the row.
-        if self._kind.may_trust:
+        if self.kind.may_trust:
             with suppress(UncheckedValue):
                 return list(self._states(batch, trusting=True))
         return list(self._states(batch, trusting=False))
 
     def _states(self, batch: Batch, *, trusting: bool) -> Iterator[State]:
-        events, layers = self._kind.read(batch, trusting=trusting)
+        events, layers = self.kind.read(batch, trusting=trusting)
         segments = self._segments(events)
         dropped, bad = events.dropped(), events.faults.bad
         if trusting and dropped is not None:  # the kernel would not see those rows
             raise UncheckedValue
         valid = segments.without(dropped)
-        require_few_segments(len(set(valid.keys)), self._settings.pairs)
+        require_few_segments(len(set(valid.keys)), self.settings.pairs)
         if valid.keys:
-            yield from (self._sum(self._of_valid, layer, valid) for layer in layers)
+            yield from (self._sum(self._of_valid, layer, valid, trusting) for layer in layers)
         if bad is not None:
             skipped = segments.among(np.flatnonzero(bad))
-            yield from (self._sum(self._of_skipped, layer, skipped) for layer in layers)
+            yield from (self._sum(self._of_skipped, layer, skipped, False) for layer in layers)
         if (notes := self._notes(events)) is not NO_NOTES:
             yield State(notes=notes)
 
     def _segments(self, events: Events) -> Segments:
         """It may find more bad rows: those without a time."""
-        settings, batch = self._settings, events.batch
+        settings, batch = self.settings, events.batch
         columns = [batch.columns[name] for name in settings.by]
         if time := settings.time:
             columns.append(period_numbers(time, events.faults, settings.every, settings.time_unit))
         return Segments(batch.rows, columns, settings.key_columns)
 
-    def _sum(self, accumulators: Sequence[Accumulator], layer: Layer, runs: Runs) -> State:
+    def _sum(
+        self, accumulators: Sequence[Accumulator], layer: Layer, runs: Runs, trusted: bool
+    ) -> State:
         arranged = [[rows.rearranged(runs.arranged) for rows in targets] for targets in layer]
-        batch = BatchTerms(runs.starts, arranged)
+        batch = BatchTerms(runs.starts, arranged, trusted=trusted)
         sums = {
-            store.name: data for each in accumulators for store, data in each.add(batch).items()
+            store.name: data
+            for each in accumulators
+            for store, data in each.add(batch.by_slot if each.takes_slots else batch).items()
         }
         return State(runs.keys, self._names, sums)
 
     def _notes(self, events: Events) -> Notes:
         batch, faults = events.batch, events.faults
-        untyped = batch.untyped.intersection(self._settings.by)
+        untyped = batch.untyped.intersection(self.settings.by)
         if not (faults.skipped or batch.ignored or events.recognised or untyped):
             return NO_NOTES
         trained = frozenset(name for name, (knows, _) in events.recognised.items() if knows)
@@ -125,7 +139,7 @@ class Summarizer:
         return Notes(*found, digests=Counter(digests))
 
     def _request(self) -> Request:
-        request, by = self._kind.request(), self._settings.key_columns
+        request, by = self.kind.request(), self.settings.key_columns
         computed = sum(target.width for target in self._targets if target.width > 1)
         most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self._targets))
         return replace(

@@ -14,7 +14,7 @@ from fastope.policies.base import Policy
 from fastope.policies.loading import load_policy
 from fastope.storage import is_path
 from fastope.targets.base import Target
-from fastope.targets.columns import Choice, Probabilities, Scores, Uniform
+from fastope.targets.columns import Choice, Probabilities, Scores, Uniform, UniformBySlot
 from fastope.targets.computed import Function, PolicyTarget
 from fastope.targets.table import Table
 
@@ -67,7 +67,8 @@ def _targets(given: EvaluateOptions, defaults: Mapping[str, str], action: str) -
         policy = load_policy(item) if is_path(item) else item
         yield _target(name, policy, given, defaults)
     if (uniform := _count("target_uniform", given.target_uniform)) is not None:
-        yield Uniform("uniform", uniform)
+        by_slot = uniform == defaults.get("actions_by_slot")
+        yield (UniformBySlot if by_slot else Uniform)("uniform", uniform)
     for column in names("target_action", given.target_action):
         yield Choice(column, column, given.epsilon or 0.0, _count("actions", given.actions))
     for column in names("target_scores", given.target_scores):

@@ -70,11 +70,17 @@ class Uniform(_FromColumns):
     def read(self, events: Events) -> np.ndarray | Distribution:
         if events.widths is None:
             return _shared_out(1.0, self.actions, events)
-        counts = _action_counts(self.actions, events)
+        counts = action_counts(self.actions, events)
         events.place(frozen(counts, np.int64), f"--target-uniform {self.actions}")
         widths = frozen(events.widths, np.int64)
         starts = frozen(np.zeros_like(widths), np.int64)
         return Distribution(frozen(np.ones(widths.max())), starts, widths, frozen(counts))
+
+
+class UniformBySlot(Uniform):
+    """Its column gives the number of actions on offer in each slot of a ranked list."""
+
+    kind = "uniform_by_slot"
 
 
 @dataclass
@@ -94,7 +100,7 @@ class Choice(_FromColumns):
         if events.widths is not None:
             lengths = events.widths
             if self.actions is not None:
-                lengths = frozen(_action_counts(self.actions, events), np.int64)
+                lengths = frozen(action_counts(self.actions, events), np.int64)
             events.place(lengths, f"--actions {self.actions}")
             places = events.place_of(frozen(chosen, np.int64), self.column)
             return self._over_lists(events.widths, places)
@@ -151,7 +157,7 @@ def packed(values: np.ndarray, lengths: np.ndarray) -> Lists:
 
 def rebuild(identity: dict[str, Any]) -> Target:
     fields = dict(identity)
-    kinds = {kind.kind: kind for kind in (Probabilities, Uniform, Choice, Scores)}
+    kinds = {kind.kind: kind for kind in (Probabilities, Uniform, UniformBySlot, Choice, Scores)}
     kind = fields.pop("kind")
     if kind not in kinds:
         raise InputError(
@@ -169,10 +175,10 @@ def _shared_out(mass: float, actions: int | str, events: Events) -> np.ndarray:
     """Each action's equal share of `mass`, in each row."""
     if not isinstance(actions, str):
         return constant(mass / actions, events.batch.rows)
-    return frozen(np.divide(mass, _action_counts(actions, events), pooled(events.batch.rows)))
+    return frozen(np.divide(mass, action_counts(actions, events), pooled(events.batch.rows)))
 
 
-def _action_counts(actions: int | str, events: Events) -> np.ndarray:
+def action_counts(actions: int | str, events: Events) -> np.ndarray:
     """From a number, a column of numbers, or the lengths of a list column."""
     if not isinstance(actions, str):
         return np.broadcast_to(float(actions), events.batch.rows)

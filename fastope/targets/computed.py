@@ -12,7 +12,7 @@ from fastope.events.arrays import Lists, constant, frozen, matrix_lists
 from fastope.events.ids import places_in
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
-from fastope.features.inputs import Candidates
+from fastope.features.inputs import Candidates, Inputs
 from fastope.logs.arrays import places_within
 from fastope.logs.batch import FileId, Kind
 from fastope.policies.base import Policy
@@ -50,11 +50,16 @@ class PolicyTarget(Target):
     def trained_on_any(self, files: Sequence[FileId]) -> bool:
         return self.policy.history.has_file(files)
 
-    def read(self, events: Events) -> np.ndarray | Distribution:
+    def inputs(self, events: Events) -> Inputs:
+        """It also notes whether the policy knows these rows from training."""
         inputs, history = self._columns.read(events.faults), self.policy.history
         events.recognised[self.name] = history.recognise(
             events.batch, inputs.contexts, events.options.action
         )
+        return inputs
+
+    def read(self, events: Events) -> np.ndarray | Distribution:
+        inputs = self.inputs(events)
         if inputs.candidates is not None:
             return self._among(inputs.candidates, self.policy.batch_probabilities(inputs), events)
         if events.widths is None:
@@ -78,7 +83,7 @@ class PolicyTarget(Target):
         if column == events.options.candidates or (
             events.widths is not None
             and np.array_equal(events.widths, offered.lengths)
-            and np.array_equal(_listed_codes(events, events.widths), offered.codes)
+            and np.array_equal(listed_codes(events, events.widths), offered.codes)
         ):
             events.place(lists.lengths, self.name)
             return Distribution(*lists, constant(1.0, events.batch.rows))
@@ -100,13 +105,13 @@ class PolicyTarget(Target):
     def _in_list_order(self, matrix: np.ndarray, events: Events, widths: np.ndarray) -> Lists:
         if self._are_places() and (widths == self.width).all():
             return matrix_lists(matrix)
-        codes = places_within(widths) if self._are_places() else _listed_codes(events, widths)
+        codes = places_within(widths) if self._are_places() else listed_codes(events, widths)
         places = self.policy.action_index.find(codes)
         rows = np.repeat(np.arange(widths.size), widths)
         return packed(np.where(places < 0, 0.0, matrix[rows, places]), widths)
 
 
-def _listed_codes(events: Events, widths: np.ndarray) -> np.ndarray:
+def listed_codes(events: Events, widths: np.ndarray) -> np.ndarray:
     """The ids that the rows' lists run over, laid end to end."""
     places = places_within(widths)
     if not events.candidates:
@@ -135,16 +140,23 @@ class Function(Target):
     def identity(self) -> dict[str, Any]:
         return {"kind": "function", "name": self.name, "version": self.version}
 
+    @property
+    def column(self) -> str:
+        return f"{self.name}(batch)"
+
     def read(self, events: Events) -> np.ndarray | Distribution:
+        return Probabilities(self.name, self.add_column(events)).read(events)
+
+    def add_column(self, events: Events) -> str:
+        """Its results join the batch, to be checked as any column is."""
         result = self._as_array(self.function(pa.record_batch(dict(events.batch.columns))))
         if len(result) != events.batch.rows:
             raise InputError(
                 f"The function of target {self.name!r} gave {len(result)} results for a batch "
                 f"of {events.batch.rows} rows."
             )
-        column = f"{self.name}(batch)"
-        events.add_column(column, result)
-        return Probabilities(self.name, column).read(events)
+        events.add_column(self.column, result)
+        return self.column
 
     def _as_array(self, result: Any) -> pa.Array:
         try:

@@ -64,6 +64,6 @@ def test_a_report_of_several_metrics_says_where_its_targets_are():
 
 
 def test_a_fault_in_the_code_is_not_blamed_on_the_summary(monkeypatch):
-    monkeypatch.setattr("fastope.stats.weights.Weights.histograms", lambda _: [][0])
+    monkeypatch.setattr("fastope.stats.target.histograms", lambda _: [][0])
     with pytest.raises(IndexError):
         fastope.evaluate(scalar_log(9))

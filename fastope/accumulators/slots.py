@@ -1,0 +1,68 @@
+"""Sums over the slots of ranked lists."""
+
+from copy import copy
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope import kernels
+from fastope.accumulators.base import Accumulator, BatchSums
+from fastope.accumulators.moments import ModelMoments, RewardMoments
+from fastope.accumulators.sketches import ModelSketch, RewardSketch
+from fastope.accumulators.stores import CellList, Cells
+from fastope.kernels.layout import LANES, SLOT_SHIFT
+
+if TYPE_CHECKING:
+    from fastope.kinds.terms import BatchTerms
+
+
+class Positions(Accumulator):
+    """A bin is a position, from 0. Its lanes are those of `sum_by_position`."""
+
+    name = "positions"
+    cells = Cells("sums")
+
+    def applies(self) -> bool:
+        return self.settings.slate is not None
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        sums = np.zeros((len(batch.pairs), batch.segments, self.settings.slots or 1, LANES))
+        for pair, rows in enumerate(batch.pairs):
+            assert rows.slots
+            lists, slots = rows.slots[:2], rows.slots.terms
+            terms = slots.propensity, slots.probability, slots.reward, slots.logged_reward
+            kernels.slots.sum_by_position(batch.starts, lists, terms, rows.row_weights, sums[pair])
+        pairs, segments, positions = used = sums[..., 0].nonzero()
+        keys = segments * len(batch.pairs) + pairs << SLOT_SHIFT | positions
+        return {self.cells: CellList(keys, sums[used], len(batch.pairs))}
+
+
+# Smoothing acts on each slot, so these keep a single action's sums with a row for each slot.
+# Their names are those of the originals, after "slot_".
+
+
+class SlotMoments(RewardMoments):
+    name, takes_slots = "slot_reward_moments", True
+    records, tallies = copy(RewardMoments.records), copy(RewardMoments.tallies)
+    maxima = copy(RewardMoments.maxima)
+
+    def applies(self) -> bool:
+        return self.settings.traits.by_slot
+
+
+class SlotModelMoments(ModelMoments):
+    name, takes_slots = "slot_model_moments", True
+    records = copy(ModelMoments.records)
+
+    def applies(self) -> bool:
+        return self.settings.traits.by_slot and super().applies()
+
+
+class SlotSketch(RewardSketch):
+    name, takes_slots = "slot_reward_sketch", True
+    cells = copy(RewardSketch.cells)
+
+
+class SlotModelSketch(ModelSketch):
+    name, takes_slots = "slot_model_sketch", True
+    cells = copy(ModelSketch.cells)

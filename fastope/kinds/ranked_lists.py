@@ -1,0 +1,237 @@
+"""A log of ranked lists.
+
+A list's term Σ w r is written as one weight W, whose mean is 1, times one reward. So lists need
+no sums of their own, but for smoothing, which acts on each slot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope.events.arrays import constant, frozen, is_list, replaced, taken
+from fastope.events.faults import SKIP_HINT
+from fastope.events.options import MIN_PROPENSITY, Metric
+from fastope.events.probabilities import Distribution
+from fastope.events.reading import Events
+from fastope.events.slots import Ratio, Slots
+from fastope.features.catalogue import Catalogue
+from fastope.kinds.base import Decisions, LogKind
+from fastope.kinds.predictions import Predictions
+from fastope.kinds.single_action import SingleAction, check_weights, row_weights
+from fastope.kinds.slot_targets import (
+    CONDITIONAL,
+    SlotTargets,
+    is_by_slot,
+    require_known_form,
+    slot_columns,
+)
+from fastope.kinds.terms import RowTerms, SlotTerms
+from fastope.logs.batch import Batch, Request
+from fastope.options.kinds import MAX_SLOTS
+from fastope.targets.base import Target
+from fastope.targets.columns import Choice
+from fastope.targets.computed import Function
+
+if TYPE_CHECKING:
+    from fastope.summary.settings import Settings
+
+
+class _WithoutPropensity(Events):
+    def _read_propensity(self) -> np.ndarray:
+        return constant(1.0, self.batch.rows)
+
+
+class RankedLists(LogKind):
+    def __init__(
+        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+    ) -> None:
+        super().__init__(settings, targets, items)
+        self.slate = settings.slate or "whole"
+        for target in targets:
+            require_known_form(target, self.slate)
+
+    def request(self) -> Request:
+        request = SingleAction(self.settings, self.targets, None).request()
+        columns, events = dict(request.columns), self.settings.events
+        if self.slate == "position":
+            del columns[events.propensity]
+        if events.action in request.indexes:  # a list by slot needs no action to index it
+            del columns[events.action]
+        return replace(request, columns=columns, indexes=frozenset())
+
+    def columns_by_slot(self) -> list[str]:
+        """Those in which the slots of one list may differ."""
+        events, models = self.settings.events, filter(None, self.settings.models)
+        names = [events.propensity, events.action]
+        names += [each.name for each in events.metrics if self.slate != "additive"]
+        names += [name for model in models for name in (model.predicted, *model.expected)]
+        return names + [
+            name for each in filter(is_by_slot, self.targets) for name in each.columns()
+        ]
+
+    def measured(self, batch: Batch) -> "Settings":
+        """The settings, with what the log's first batch shows of its lists."""
+        settings, columns = self.settings, batch.columns
+        by_slot = tuple(
+            metric.name
+            for metric in settings.events.metrics
+            if self.slate != "additive" and (self.slate != "whole" or is_list(columns[metric.name]))
+        )
+        settings = replace(settings, metrics_by_slot=by_slot)
+        slots = _Lists.slots_of(settings, _Lists.events_of(settings, batch), MAX_SLOTS)
+        return replace(settings, slots=settings.slots or int(slots.lengths.max()))
+
+    def read(self, batch: Batch, *, trusting: bool) -> Decisions:
+        lists = _Lists(self.settings, self.targets, batch)
+        layer = [lists.terms(at) for at in range(len(self.settings.metrics))]
+        lists.finish()
+        return Decisions(lists.events, [layer])
+
+
+class _Lists:
+    """One batch. `events` has a row for each list, and `_by_slot` one for each slot."""
+
+    def __init__(self, settings: "Settings", targets: Sequence[Target], batch: Batch) -> None:
+        self._settings, self._targets, self._slate = settings, targets, settings.slate or "whole"
+        self.events = self.events_of(settings, batch)
+        self._slots = self.slots_of(settings, self.events, settings.slots or MAX_SLOTS)
+        self._by_slot = self._slot_events()
+        reader = SlotTargets(self._slate, self.events, self._slots, self._by_slot)
+        # For each target: its slots' weights, and the logged slots that they weigh, if not these.
+        self._weights: list[tuple[Ratio, np.ndarray | None]]
+        if settings.examination:
+            chances = np.array(settings.examination)[self._slots.positions]
+            sources = [reader.sources(each) for each in targets if isinstance(each, Choice)]
+            self._weights = [((frozen(chances), taken(chances, at)), at) for at in sources]
+        else:
+            logged = self._propensities()
+            own = (self._given_above(reader.probabilities(target)) for target in targets)
+            self._weights = [((each, logged), None) for each in own]
+
+    @staticmethod
+    def events_of(settings: "Settings", batch: Batch) -> Events:
+        whole = tuple(m for m in settings.events.metrics if m.name not in settings.metrics_by_slot)
+        return _WithoutPropensity(batch, replace(settings.events, metrics=whole))
+
+    @staticmethod
+    def slots_of(settings: "Settings", events: Events, limit: int) -> Slots:
+        column, *_ = *settings.metrics_by_slot, settings.events.propensity
+        return Slots(events.faults, column, limit, is_metric=bool(settings.metrics_by_slot))
+
+    def terms(self, index: int) -> list[RowTerms]:
+        """One metric's, for each target."""
+        metric, model = self._settings.events.metrics[index], self._settings.models[index]
+        in_slots = metric.name in self._settings.metrics_by_slot
+        events = self._by_slot if in_slots else self.events
+        values = events.metrics[events.options.metrics.index(metric)]
+        rewards = values if in_slots else taken(values, self._slots.rows)
+        logged = frozen(self._slots.total(values)) if in_slots else values
+        predictions = model and Predictions(model, events)
+        found = []
+        for at, (target, (weights, sources)) in enumerate(
+            zip(self._targets, self._weights, strict=True)
+        ):
+            slots = SlotTerms(
+                self._slots.offsets[:-1],
+                self._slots.offsets[1:],
+                RowTerms(metric, weights[1], weights[0], taken(rewards, sources), rewards),
+            )
+            rows = self._list_terms(self._settings.metrics[index], slots, logged, target)
+            if predictions:
+                expected = predictions.expected(at, target.name, self._distribution(target))
+                self._add_model(rows, frozen(values - predictions.logged), expected)
+            found.append(rows)
+        return found
+
+    def finish(self) -> None:
+        by_slot = self._by_slot
+        if by_slot.options.action in by_slot.batch.columns and self._slate != "additive":
+            self._slots.refuse_repeats(by_slot.action, by_slot.options.action)
+        self._slots.pass_on(by_slot.faults)
+
+    def _list_terms(
+        self, metric: Metric, slots: SlotTerms, logged: np.ndarray, target: Target
+    ) -> RowTerms:
+        lengths, ratio = self._slots.lengths, (slots.terms.probability, slots.terms.propensity)
+        propensity, reward = constant(0.5, lengths.size), logged
+        if self._slate == "whole":
+            probability, propensity = (taken(each, slots.starts) for each in ratio)
+            if limit := self._settings.max_weight:
+                check_weights(limit, target.name, probability / propensity, self.events.faults)
+        elif self._slate == "additive":
+            probability = (self._slots.total(None, ratio) - (lengths - 1)) / 2
+        else:
+            weight = 1.0 if self._slate == "position" else self._slots.total(None, ratio) / lengths
+            reward = _quotient(self._slots.total(slots.terms.reward, ratio), weight, logged)
+            reward, probability = reward.clip(metric.low, metric.high), weight * propensity
+        return RowTerms(
+            metric,
+            propensity,
+            frozen(probability),
+            frozen(reward) if reward is not logged else logged,
+            logged,
+            row_weights(self.events.count, self.events),
+            self.events.cluster,
+            slots=slots,
+        )
+
+    def _add_model(self, rows: RowTerms, errors: np.ndarray, expected: np.ndarray) -> None:
+        assert rows.slots
+        slots, terms = self._slots, rows.slots.terms
+        if self._slate == "cascade":  # a slot is reached with the weight of those above it
+            above = np.append(1.0, terms.weight[:-1])
+            above[slots.offsets[:-1]] = 1.0
+            expected = frozen(expected * above)
+        terms.error, terms.expected = errors, expected
+        corrections = slots.total(errors, (terms.probability, terms.propensity))
+        rows.error = frozen(_quotient(corrections, rows.weight, 0.0))
+        rows.expected = frozen(slots.total(expected))
+
+    def _distribution(self, target: Target) -> Distribution | None:
+        """Over all actions in each slot, where the log has lists of lists."""
+        if isinstance(target, Function) or not is_by_slot(target) or self._by_slot.widths is None:
+            return None
+        values = target.read(self._by_slot)
+        return values if isinstance(values, Distribution) else None
+
+    def _slot_events(self) -> Events:
+        settings, options = self._settings, self._settings.events
+        wanted = [name for target in self._targets for name in slot_columns(target, self.events)]
+        columns = self.events.batch.columns
+        lists = [*settings.metrics_by_slot, *{options.propensity, options.action} & set(columns)]
+        for model in filter(None, settings.models):
+            lists += model.predicted, *model.expected
+        lists += (name for name in wanted if is_list(columns[name]))
+        repeated = {*wanted, *filter(None, [options.count])}.difference(lists)
+        batch = self._slots.batch(dict.fromkeys(lists), repeated)
+        metrics = tuple(each for each in options.metrics if each.name in settings.metrics_by_slot)
+        options = replace(options, metrics=metrics, weight=None, cluster=None, candidates=None)
+        return (_WithoutPropensity if settings.examination else Events)(batch, options)
+
+    def _propensities(self) -> np.ndarray:
+        products = self._given_above(self._by_slot.propensity)
+        if products.min() < MIN_PROPENSITY:
+            cause = f"The list's chance up to here is under {MIN_PROPENSITY:g}. {SKIP_HINT}"
+            column = self._settings.events.propensity
+            self._by_slot.faults.flag(products < MIN_PROPENSITY, column, cause)
+            products = replaced(products, products < MIN_PROPENSITY, 1.0)
+        return products
+
+    def _given_above(self, chances: np.ndarray) -> np.ndarray:
+        """The chance of all that a slot's reward may depend on."""
+        if self._slate not in CONDITIONAL:
+            return chances
+        products = self._slots.running_product(chances)
+        if self._slate == "cascade":
+            return products
+        return frozen(products[self._slots.offsets[1:] - 1].repeat(self._slots.lengths))
+
+
+def _quotient(
+    totals: np.ndarray, weights: np.ndarray | float, otherwise: np.ndarray | float
+) -> np.ndarray:
+    """Where the weight is 0, so is the total, and any value will do."""
+    with np.errstate(invalid="ignore"):
+        return np.where(weights == 0, otherwise, totals / weights)

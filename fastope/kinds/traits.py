@@ -1,0 +1,101 @@
+"""Which kind of log the settings describe, and what statistics must know about it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastope.errors import InputError
+from fastope.events.options import Metric
+
+if TYPE_CHECKING:
+    from fastope.summary.settings import Settings
+
+_SLATE_ASSUMPTIONS = {
+    "whole": "Lists are weighted whole, which assumes nothing about how their slots interact.",
+    "cascade": "A slot's reward is assumed to depend only on its item and those above it.",
+    "independent": "A slot's reward is assumed to depend only on its own item.",
+    "additive": (
+        "A list's reward is assumed to be a sum of slot effects. The logger must draw slots "
+        "independently, and give a chance to all that the target shows."
+    ),
+    "position": (
+        "A slot's mean reward is assumed to be its item's appeal times the slot's examination."
+    ),
+}
+_UNITS = "It depends on the action's units."
+_NO_PROPENSITIES = "The position model uses no propensities."
+
+
+class Traits(NamedTuple):
+    reader: str  # the module and class of its `LogKind`
+    assumption: str | None = None
+    # Weights apply slot by slot, so a row is not one weight times the reward that was logged.
+    by_slot: bool = False
+    depth: float = 1.0  # no weight is below 1 − depth
+    why_no_propensities: str | None = None  # if they are not probabilities that can be smoothed
+
+
+def traits_of(settings: "Settings") -> Traits:
+    if slate := settings.slate:
+        return Traits(
+            "ranked_lists.RankedLists",
+            _SLATE_ASSUMPTIONS[slate],
+            by_slot=slate != "whole",
+            depth=(settings.slots or 1) if slate == "additive" else 1.0,
+            why_no_propensities=_NO_PROPENSITIES if slate == "position" else None,
+        )
+    if settings.density:
+        spread = settings.bandwidth and (
+            f"A target that names an action is taken to play evenly within ±{settings.bandwidth:g} "
+            "of it, and results are about that spread policy."
+        )
+        return Traits("densities.Densities", spread or None, why_no_propensities=_UNITS)
+    if group := settings.item_group:
+        subject = "The reward model's error" if all(settings.models) else "The reward"
+        assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
+        return Traits("item_groups.ItemGroups", assumption)
+    return Traits("single_action.SingleAction")
+
+
+def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
+    """The range of a metric by slot becomes that of a list's term."""
+    most = float(settings.slots or 1)
+    if settings.slate == "position":
+        # The largest term moves the items from the least examined slots to the most.
+        chances = sorted((settings.examination or ())[: settings.slots])
+        most = sum(high / low for low, high in zip(chances, chances[::-1], strict=True))
+    return tuple(
+        _widened(metric, most, settings.slate == "position")
+        if metric.name in settings.metrics_by_slot
+        else metric
+        for metric in settings.events.metrics
+    )
+
+
+def require_one_kind(settings: "Settings") -> None:
+    """Refuse options that do not go together."""
+    kinds = [name for name in ("slate", "density", "item_group") if getattr(settings, name)]
+    if len(kinds) > 1:
+        raise InputError(f"Give {_flag(kinds[0])} or {_flag(kinds[1])}, not both.")
+    owners = {"slots": "slate", "impression": "slate", "position": "impression"}
+    for option, owner in (owners | {"bandwidth": "density", "action_range": "density"}).items():
+        if getattr(settings, option) and not getattr(settings, owner):
+            raise InputError(f"{_flag(option)} applies to {_flag(owner)}, which is not given.")
+    if (settings.slate == "position") != bool(settings.examination):
+        raise InputError("--slate position and --examination go together.")
+    if settings.examination and (settings.slots or 0) > len(settings.examination):
+        raise InputError(f"--examination needs a number for each of the {settings.slots} slots.")
+    if settings.slate and settings.events.trials:
+        raise InputError("A row of --trials is one action, so it takes no --slate. Use --count.")
+    if settings.traits.by_slot and settings.max_weight:
+        raise InputError("--max-weight limits a whole list's weight, so it needs --slate whole.")
+    if bool(settings.item_group) != bool(settings.item_groups_hash):
+        raise InputError("--item-group names a column of --items, which is not given.")
+
+
+def _widened(metric: Metric, most: float, from_zero: bool) -> Metric:
+    ends = [metric.low, metric.high, most * metric.low, most * metric.high, *[0.0] * from_zero]
+    return replace(metric, low=min(ends), high=max(ends))
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
