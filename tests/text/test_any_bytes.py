@@ -8,9 +8,10 @@ import pytest
 
 from fastope import InputError
 from tests.text.reading import UNWEIGHTED, in_blocks, report, table
+from tests.text.test_vw_slots import CA, CCB, CCB_PREDICTIONS, SLATES
 
 MAX_ACTIONS, MAX_LINE_BYTES, MAX_KEYS, MAX_COLUMNS = 100_000, 2**24, 10_000, 200_000
-TRIALS = int(os.environ.get("FASTOPE_FUZZ_TRIALS", 60))
+TRIALS = int(os.environ.get("FASTOPE_FUZZ_TRIALS", 30))
 DECISION = b'{"_label_cost":-1,"_label_probability":0.5,"_labelIndex":1,"a":[2,1],"p":[0.5,0.5],'
 ADF = b"shared |u a:2\n0:-1:0.5 |a x\n|a y\n\n|a x\n0:0:0.5 'tag|a y\n\n"
 PREDICTIONS = b"1:0.5,0:0.5\n\n0:1,1:0\n\n"
@@ -24,6 +25,15 @@ SAMPLES = {
     "cb": (b"2 1:1:0.5 | a b:2\n1 2:0:0.25 1:1 |n c\n", "vw"),
     "adf": (ADF, "vw"),
     "dsjson": (DECISION + b'"c":{"x":[1]},"pdrop":0.5}\n[1]\n' + DECISION + b'"c":{}}\n', "dsjson"),
+    "R": (b'"cost" "action" "p"\n"1" 1 "a b" 0.5\n"2" 0 "c" 1\n', "csv"),
+    "objects": (b'{"cost":1,"p":1,"action":[{"id":1,"x":[1]},{"id":"a"}]}\n' * 2, "jsonl"),
+    "ccb": (CCB["text"].encode(), "vw"),
+    "ccb dsjson": (CCB["dsjson"].encode(), "vw"),
+    "slates": (SLATES["text"].encode(), "vw"),
+    "slates dsjson": (SLATES["dsjson"].encode(), "dsjson"),
+    "ca": (CA["text"].encode(), "vw"),
+    "ca json": (CA["json"].encode(), "vw"),
+    "vw json": (b'{"u":1,"_multi":[{"f":1},{"_label":"0:-1:0.5"}]}\n' * 2, "vw"),
 }
 PIECES = [
     *(bytes([byte]) for byte in b"\n\r\t\0\xff\xc3 ,;:|\"'\\[]{}()-.0e"),
@@ -59,10 +69,23 @@ def test_damaged_logs(sample):
             check(mutated(data, rng), format, None, trial % 2)
 
 
-def test_damaged_predictions():
+@pytest.mark.parametrize(
+    ("log", "predictions"),
+    [
+        (ADF, PREDICTIONS),
+        (ADF, b"1:-0.5,0:0\n\n0:0,1:1e3\n\n"),
+        (ADF, b"1\n\n0\n\n"),
+        (ADF, b"0.5 0.5 \n0.1 0.9 \n"),
+        (CCB["text"], CCB_PREDICTIONS.encode()),
+        (CA["text"], b"1,0.5\n2,0.5\n"),
+        (CA["json"], b"0-1:0.5,1-3:0.25\n\n0-4:0.25\n\n"),
+    ],
+    ids=range(7),
+)
+def test_damaged_predictions(log, predictions):
     rng = random.Random(0)
     for _ in range(TRIALS):
-        check(ADF, "vw", mutated(PREDICTIONS, rng), converting=True)
+        check(log, "vw", mutated(predictions, rng), converting=True)
 
 
 LONG_LIST = "[" + "0," * MAX_ACTIONS + "1]"

@@ -51,6 +51,10 @@ class JsonRows(NamedTuple):
     is_damaged: np.ndarray
     lines: np.ndarray
 
+    def first(self) -> dict[str, Any]:
+        """The first object, as a sample of the keys and their shapes."""
+        return next((decoded(cell.as_py()) for cell in self.objects if cell.is_valid), None) or {}
+
     def runs(self, columns: int) -> Iterator["JsonRows"]:
         """Short enough for this many columns, however few of them each row fills."""
         step = max(_CELLS_AT_ONCE // (columns + 1), 1)
@@ -78,12 +82,14 @@ def read_objects(
     names, types = once_for_file(part, repr(request), lambda: _scan_schema(text, request, is_vw))
     for block in text.blocks(part, LINES):
         rows = _rows(block, is_vw)
-        first = next((decoded(cell.as_py()) for cell in rows.objects if cell.is_valid), None) or {}
+        first = rows.first()
         runs: Iterable[tuple[JsonRows, dict[str, pa.Array]]] | None = None
         if names and not request.everything and not rows.is_damaged.any():
             selection = _select(request, names, first, text.name)
             # Unless a key may yet appear, one strict reading also shows that the lines are sound.
-            if request.columns.keys() - request.indexes <= selection.sources.keys():
+            has_lists = any(isinstance(first.get(key), list) for key in selection.kinds)
+            needed = request.columns.keys() - (set() if has_lists else request.indexes)
+            if needed <= selection.sources.keys():
                 with suppress(InputError):
                     runs = [(rows, _values(rows, selection, first, types, strict=True))]
         if runs is None:
@@ -167,15 +173,12 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
     """Read on until every required key is seen, or to the end if types have to be inferred."""
     required = [each for each in request.columns.items() if each[0] not in request.optional]
     lenient = replace(request, optional=frozenset(request.columns))
-    head = text.head(lines=1)
-    names = _checked(_rows(head, is_vw), [], request, head)[1]
+    names = strings(_rows(text.head(lines=1), is_vw).first()).to_pylist()
     types: Types = {}
 
     def lacks_keys() -> bool:
         return any(find_column(*each, names, text.name) is None for each in required)
 
-    if not is_vw and lacks_keys() and _VW_KEYS.intersection(names):
-        raise InputError(f"{text.name} looks like Vowpal Wabbit's JSON. Pass --format dsjson.")
     needs_types = request.everything or Kind.ANY in request.columns.values()
     if needs_types or lacks_keys():
         with text.reopen() as whole:
@@ -188,6 +191,8 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
                 is_settled = all(types.get(key) == TEXT for key in free)
                 if is_settled and not request.everything and not lacks_keys():
                     break
+    if not is_vw and lacks_keys() and _VW_KEYS.intersection(names):
+        raise InputError(f"{text.name} looks like Vowpal Wabbit's JSON. Pass --format dsjson.")
     return names, types
 
 
