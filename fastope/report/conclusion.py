@@ -129,7 +129,7 @@ def remedy(target: TargetResult) -> Iterator[str]:
     paths = "cap.lift.interval" if target.cap else "lift.interval", "guaranteed verdict"
     if why := next(filter(None, map(target.absent.get, paths)), None):
         yield why
-    elif target.rows_needed and _decisive(target).ci:
+    elif target.rows_needed and decisive(target).ci:
         rows = float(f"{target.rows_needed:.2g}")
         yield f"If the lift is as estimated, about {counted(rows, 'row')} would guarantee it."
 
