@@ -42,17 +42,22 @@ class Candidates(NamedTuple):
         return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
 
     def take(self, rows: np.ndarray) -> "Candidates":
-        """Some rows. The result holds no more items than it has entries."""
+        """Some rows, compacted."""
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         entries = np.repeat(self.offsets[rows], lengths) + places_within(lengths)
         return self.take_entries(entries)._replace(offsets=np.append(0, lengths.cumsum()))
 
     def take_entries(self, entries: np.ndarray) -> "Candidates":
         """Each of these entries as a row of its own."""
-        items, item_rows = self.items, self.item_rows[entries]
-        if items and len(items[0]) > len(entries):
-            items, item_rows = [part[item_rows] for part in items], np.arange(len(entries))
-        return Candidates(np.arange(len(entries) + 1), self.codes[entries], items, item_rows)
+        offsets, item_rows = np.arange(len(entries) + 1), self.item_rows[entries]
+        return Candidates(offsets, self.codes[entries], self.items, item_rows).compacted()
+
+    def compacted(self) -> "Candidates":
+        """With no more items than entries, since a model encodes all of `items`."""
+        if not self.items or len(self.items[0]) <= len(self.codes):
+            return self
+        items = [part.take(self.item_rows, axis=0) for part in self.items]
+        return self._replace(items=items, item_rows=np.arange(len(self.codes)))
 
 
 class Inputs(NamedTuple):

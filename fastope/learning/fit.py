@@ -32,6 +32,8 @@ class Certificate:
     absent: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     estimated_lift: float | None = None  # without a hold-out, on the training rows
+    # With an open range: the cap's `value`, the `share` above it, and `certified_lift` under it.
+    cap: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Fit:
 
     @property
     def certified_better(self) -> bool:
-        return self.certified_lift is not None and self.certified_lift * self.metric.unit > 0
+        """With an open range, this is about the metric cut at the cap that the result states."""
+        lift = self.result.cap["certified_lift"] if self.result.cap else self.certified_lift
+        return lift is not None and lift * self.metric.unit > 0
 
     @property
     def looks_worse(self) -> bool:
@@ -84,6 +88,7 @@ class Fit:
             "certified_lift": self.certified_lift,
             "certified_better": self.certified_better,
             "looks_worse": self.looks_worse,
+            "cap": result.cap,
             "certificate": self.certificate,
             "delta": self.delta,
             "metric": self.metric.name,
@@ -123,6 +128,11 @@ class Fit:
         return [column.name for column in columns if column.is_category]
 
     def _headline(self) -> str:
+        if self.certified_better and (cap := self.result.cap):
+            return (
+                f"The policy is certified better than the logger, with values capped at "
+                f"{amount(cap['value'], 4)}, which leaves out {cap['share']:.1%} of the total."
+            )
         if self.certified_better:
             return "The policy is certified better than the logger."
         worse = ": it looks worse" * self.looks_worse

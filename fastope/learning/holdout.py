@@ -46,6 +46,13 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
     for name, key, end in zip(_BOTH, ("interval", "lift.interval"), ends, strict=True):
         if end is None:
             absent[name] = bounded.absent.get(key, _OPEN_END)
+    if (cap := bounded.cap) and cap.lift.interval:
+        capped = {
+            "value": cap.value,
+            "share": cap.share,
+            "certified_lift": cap.lift.interval[worst],
+        }
+        certificate = replace(certificate, cap=capped)
     return replace(certificate, certified=ends[0], certified_lift=ends[1], absent=absent)
 
 

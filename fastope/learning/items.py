@@ -37,10 +37,12 @@ Loss = Callable[[TrainingBlock, np.ndarray], tuple[float, np.ndarray]]
 
 def fit_items(setup: Setup) -> Training:
     assert setup.item_encoding is not None
-    shape, ids = (setup.encoding.width, setup.item_encoding.width), setup.stats.logged_items()
-    require_size(*shape)
+    shape, ids = (setup.item_encoding.width, setup.encoding.width), setup.stats.logged_items()
+    require_size(*shape[::-1])
     common = {"encoding": setup.encoding, "source": setup.source}
-    blank = BilinearPolicy(np.zeros(shape), ids, np.zeros(len(ids)), setup.item_encoding, **common)
+    blank = BilinearPolicy(
+        np.zeros(shape).T, ids, np.zeros(len(ids)), setup.item_encoding, **common
+    )
     with progress_bar("Training", _ROUNDS + len(_PENALTIES) + 2) as advance:
         logged = setup.passes(blank, (Role.TUNING,), logged_only=True)
         model = _RewardModel.fit(_Problem.of(setup, blank, logged, Role.TUNING), setup, advance)
@@ -62,7 +64,7 @@ def fit_items(setup: Setup) -> Training:
         advance(2)
     parameters *= (_SHARP if setup.settings.sharpen else _SOFT) / tuning.spread(parameters)
     weights, effects = _unpacked(parameters.clip(-1e12, 1e12), shape)
-    policy = BilinearPolicy(weights, ids, effects, setup.item_encoding, **common)
+    policy = BilinearPolicy(weights.T, ids, effects, setup.item_encoding, **common)
     count += listed.count + whole.count
     if penalty is None:
         return Training(policy, count, {}, objective="reward-model")
@@ -71,7 +73,7 @@ def fit_items(setup: Setup) -> Training:
 
 @dataclass(frozen=True)
 class _Problem:
-    """Sums over some rows, for parameters that are the weights followed by the effects."""
+    """Sums over some rows. The parameters are the transposed weights, and then the effects."""
 
     passes: Passes
     roles: tuple[Role, ...]
@@ -83,7 +85,7 @@ class _Problem:
     @classmethod
     def of(cls, setup: Setup, policy: BilinearPolicy, passes: Passes, *roles: Role) -> "_Problem":
         size, events = policy.weights.size + policy.effects.size, setup.events(*roles)
-        shape: Any = policy.weights.shape
+        shape: Any = policy.weights.T.shape
         return cls(passes, roles, shape, size, events, events / setup.total_weight(*roles))
 
     def total(self, work: Callable[..., np.ndarray], *arguments: Any) -> Any:
@@ -219,10 +221,9 @@ def _gradient(
     shape: tuple[int, int], size: int, first: float, slopes: np.ndarray, block: TrainingBlock
 ) -> np.ndarray:
     """`first`, followed by the gradient of Σ slopes · scores."""
-    sums, tastes = np.zeros(1 + size), np.zeros((len(block.gain), shape[1]))
-    weights, effects = _unpacked(sums[1:], shape)
-    add_slopes(slopes, for_kernels(block.offered), tastes, effects)
-    sums[0], weights[:] = first, block.matrix.T @ tastes.clip(-1e30, 1e30).astype(np.float32)
+    sums = np.zeros(1 + size)
+    sums[0] = first
+    add_slopes(slopes, block.matrix, for_kernels(block.offered), *_unpacked(sums[1:], shape))
     return sums
 
 

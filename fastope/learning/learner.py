@@ -11,9 +11,10 @@ from fastope.learning.fit import Fit, Training
 from fastope.learning.holdout import certify_on_holdout
 from fastope.learning.items import fit_items
 from fastope.learning.pac_bayes import train_and_certify
-from fastope.learning.settings import make_settings
+from fastope.learning.settings import implied_candidates, make_settings
 from fastope.learning.setup import Setup, prepare, unknown_kinds
 from fastope.learning.tuning import tune
+from fastope.logs.batch import Kind
 from fastope.logs.sources import open_log
 from fastope.options.base import takes
 from fastope.options.learning import LearnOptions
@@ -36,7 +37,8 @@ def learn(options: LearnOptions) -> Fit:
     log = open_log(options.source, **options.values(SourceOptions))
     settings = make_settings(log.defaults, options)
     log = event_rewrite(settings.events).of_log(log)
-    request = event_request(settings.events, unknown_kinds(settings), needs_action=True)
+    implied = dict.fromkeys(filter(None, [implied_candidates(settings)]), Kind.ID)
+    request = event_request(settings.events, unknown_kinds(settings) | implied, needs_action=True)
     with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as rows:
         return _fit(prepare(rows, settings))
 

@@ -78,8 +78,8 @@ def make_settings(defaults: Mapping[str, str], given: LearnOptions) -> LearningS
     return settings
 
 
-def require_shared_weights(settings: LearningSettings) -> None:
-    """Refuses what only a policy with weights for each action has."""
+def needs_own_weights(settings: LearningSettings) -> str | None:
+    """An option given that only a policy with weights for each action has."""
     conflicts = {
         "--certificate pac-bayes": settings.certificate != "holdout",
         "--prior": settings.prior is not None,
@@ -87,8 +87,13 @@ def require_shared_weights(settings: LearningSettings) -> None:
         f"--policy {settings.family}": settings.family in ("gaussian", "mixed-logit"),
         f"--objective {settings.objective}": settings.objective in BOUNDS,
     }
-    if option := next((name for name, is_given in conflicts.items() if is_given), None):
-        raise InputError(f"A policy that scores the features of items takes no {option}.")
+    return next((name for name, is_given in conflicts.items() if is_given), None)
+
+
+def implied_candidates(settings: LearningSettings) -> str | None:
+    """The column in which the log's format may keep the actions' features."""
+    is_open = not (settings.events.candidates or settings.catalogue or needs_own_weights(settings))
+    return settings.defaults.get("item_candidates") if is_open else None
 
 
 def _prior(given: Any) -> LinearPolicy | None:

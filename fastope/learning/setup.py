@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from fastope.errors import InputError, require_choice
+from fastope.events.arrays import floats
+from fastope.events.faults import Faults
 from fastope.features.columns import Contexts, FeatureColumn, describe, kinds
 from fastope.features.encoding import Encoding, fit_encoding
 from fastope.features.inputs import CandidateSource, InputColumns
@@ -19,7 +21,8 @@ from fastope.learning.settings import (
     LearningSettings,
     check_columns,
     dependent_rows,
-    require_shared_weights,
+    implied_candidates,
+    needs_own_weights,
 )
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME, Kind, Request
 from fastope.logs.fields import leaves
@@ -109,7 +112,7 @@ class Setup:
 
 
 def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
-    settings = _with_fields(log, settings)
+    settings = _with_action_features(log, _with_fields(log, settings))
     columns = InputColumns(_context_columns(log, settings), _source(log, settings))
     context, source = columns.context, columns.source
     for name in settings.categorical:
@@ -163,6 +166,21 @@ def _with_fields(log: NumberedLog, settings: LearningSettings) -> LearningSettin
     return settings
 
 
+def _with_action_features(log: NumberedLog, settings: LearningSettings) -> LearningSettings:
+    """A log of Vowpal Wabbit's has candidates if its first rows describe their actions."""
+    if (name := implied_candidates(settings)) is None:
+        return settings
+    batch, source = log.first_batch(Request({name: Kind.ID})), CandidateSource(name)
+    _, _, fields = source.entries(Faults(batch))
+    if not any(floats(field.flatten(), name)[0].any() for field in fields.values()):
+        return settings
+    events, reading = (
+        replace(settings.events, candidates=name),
+        {**settings.reading, "candidates": name},
+    )
+    return replace(settings, events=events, reading=reading)
+
+
 def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[FeatureColumn, ...]:
     names, prior = settings.context, settings.prior
     if prior and not prior.takes_any_columns:
@@ -195,8 +213,8 @@ def _source(log: NumberedLog, settings: LearningSettings) -> CandidateSource:
         raise InputError(
             f"With over {MAX_POLICY_ACTIONS:,} items, name those on offer with --candidates."
         )
-    if source.has_items:
-        require_shared_weights(settings)
+    if source.has_items and (option := needs_own_weights(settings)):
+        raise InputError(f"A policy that scores the features of items takes no {option}.")
     return source
 
 

@@ -56,10 +56,9 @@ class BilinearPolicy(Policy):
 
     def scores(self, inputs: Inputs) -> np.ndarray:
         assert inputs.candidates is not None
-        contexts = self.encoding.block(inputs.contexts, slice(0, inputs.rows), unit=False)
-        return bilinear_scores(
-            contexts, self.weights, self.effects, self.encoded(inputs.candidates)
-        )
+        contexts = self.encoding.features(inputs.contexts, np.arange(inputs.rows), unit=False)
+        offered = self.encoded(inputs.candidates)
+        return bilinear_scores(contexts, self._by_item_feature, self.effects, offered)
 
     def encoded(self, offered: Candidates) -> EncodedCandidates:
         count = len(offered.items[0]) if offered.items else 1  # one row of just an intercept
@@ -87,19 +86,20 @@ class BilinearPolicy(Policy):
         return cls(weights, known_ids, effects, items, **common)
 
     @cached_property
+    def _by_item_feature(self) -> np.ndarray:
+        return frozen(self.weights.T)
+
+    @cached_property
     def _index(self) -> Index:
         return Index(self.known_ids)
-
-    @property
-    def row_width(self) -> int:
-        return sum(self.weights.shape)
 
 
 def bilinear_scores(
     contexts: np.ndarray, weights: np.ndarray, effects: np.ndarray, offered: EncodedCandidates
 ) -> np.ndarray:
+    """`weights` is (item features, context features), of the type of `contexts`."""
     scores = np.empty(len(offered.places))
-    score_entries(frozen(contexts @ weights), frozen(effects), for_kernels(offered), scores)
+    score_entries(contexts, weights, frozen(effects), for_kernels(offered), scores)
     return scores
 
 

@@ -234,3 +234,24 @@ def test_bad_candidates_are_refused_by_row_or_skipped(fit, row):
 def test_bad_items_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         fastope.learn(LOG, **OPTIONS | options)
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_vowpal_wabbits_action_features_are_scored_where_there_are_any(described, tmp_path):
+    random, lines = np.random.default_rng(0), []
+    for _ in range(1500):
+        likes, shown, topics = random.integers(3), random.integers(3), random.permutation(3)
+        label = f"0:{-int(topics[shown] == likes)}:0.3333333 "
+        lines.append(f"shared |user likes={likes}")
+        lines += [
+            f"{label * int(k == shown)}| {f'topic={topics[k]}' * described}" for k in range(3)
+        ]
+        lines.append("")
+    (log := tmp_path / "log.vw").write_text("\n".join(lines))
+    found = fastope.learn(log)
+    assert found.policy.family == ("bilinear" if described else "softmax")
+    assert found.certified_better == described
+    assert fastope.predict(found.policy, log).num_rows == 1500
+    assert (
+        not described or fastope.evaluate(log, target=found.policy).targets["policy"].value < -0.9
+    )

@@ -52,10 +52,15 @@ def test_a_cost_is_certified_in_its_own_units(certificate):
 
 
 def test_an_open_range_gets_what_can_be_certified():
-    log = LOG | {"reward": LOG["reward"] * 1e6}
+    log = oracle.make_log(30_000)
+    log["reward"] *= 1e6
     half, whole = (fastope.learn(log, range=(low, np.inf), explore=0) for low in (0, -np.inf))
     assert 0.5e6 < half.certified < 1e6 * oracle.true_value(half.policy)
     assert (half.certified_lift, whole.certified) == (None, None)
+    assert half.certified_better
+    assert "with values capped at" in str(half)
+    cap, lift = half.to_dict()["cap"], oracle.true_value(half.policy) - oracle.true_value()
+    assert 0 < cap["certified_lift"] < min(cap["value"], 1e6) * lift
     assert oracle.true_value(whole.policy) > BEST - 0.02
 
 
