@@ -8,7 +8,7 @@ import pytest
 
 import fastope
 from fastope import InputError
-from tests.text.reading import SHARED, columns, in_blocks, needs_shared
+from tests.text.reading import SHARED, columns, in_blocks, ips, needs_shared, report
 
 ACTIONS = "ccb shared |u a\nccb action |a x\nccb action 'tag|a y\nccb action |a z\n"
 SHARED_JSON = {"u": "a", "_multi": [{"f": "x"}, {"f": "y"}, {"f": "z"}]}
@@ -85,6 +85,41 @@ def test_ca_gives_an_action_and_its_density(form):
     assert found == [2.5, -1, 0.125, 3.25]
     densities = "-4-4:0.125\n\n-4--1e-01:0.01,-1e-01-3:0.3,3-4:0.01\n\n"
     assert only_row(CA[form], densities, "target") == [0.3]
+
+
+@pytest.mark.parametrize("form", CCB)
+def test_ccb_is_evaluated_as_a_cascade(form):
+    text = CCB[form].replace("0:0:0.5", "0:-1:0.5").replace('"_label_cost": 0', '"_label_cost": -1')
+    assert ips(text, "vw", CCB_PREDICTIONS) == pytest.approx(-(0.1 / 0.8) * (1 + 0.3 / 0.5))
+    for uniform in ({"target": "uniform"}, {"target_uniform": "actions"}):
+        assert ips(text, "vw", **uniform) == pytest.approx(-(0.5 / 0.8) * (1 + 0.5 / 0.5))
+
+
+def test_a_slot_line_is_no_action():
+    example = "ccb shared |u\nccb action |tea\nccb action |soup\nccb slot %d:%d:0.5 |top\n\n"
+    text = "".join(example % (k % 2, -(k < 4)) for k in range(10))
+    (target,) = report(text, "vw", target="uniform")["targets"].values()
+    assert target["estimates"]["ips"]["value"] == pytest.approx(-0.4)
+    assert target["lift"]["value"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("form", SLATES)
+def test_slates_are_evaluated_by_the_pseudoinverse(form):
+    expected = -0.5 * (0.2 / 0.8 + 0.9 / 0.6 - 1)
+    assert ips(SLATES[form], "vw", SLATE_PREDICTIONS) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("form", CA)
+def test_ca_is_evaluated_with_densities(form):
+    assert ips(CA[form], "vw", "1,0.5\n3,0.5\n", bandwidth=2) == pytest.approx(-0.25 / 0.125)
+    assert ips(CA[form], "vw", "0-4:0.25\n\n2-2.8:1.25\n\n") == pytest.approx(-1.25 / 0.125)
+
+
+def test_a_converted_log_keeps_its_kind(tmp_path):
+    (tmp_path / "log.vw").write_text(SLATES["text"])
+    fastope.convert(tmp_path / "log.vw", tmp_path / "log.parquet")
+    found = fastope.evaluate(tmp_path / "log.parquet", target_uniform="actions")
+    assert found.to_dict() == report(SLATES["text"], "vw", target_uniform="actions")
 
 
 def test_ccb_predictions_must_follow_the_logged_slots_while_they_have_weight():
