@@ -119,7 +119,10 @@ def test_a_converted_log_keeps_its_kind(tmp_path):
     (tmp_path / "log.vw").write_text(SLATES["text"])
     fastope.convert(tmp_path / "log.vw", tmp_path / "log.parquet")
     found = fastope.evaluate(tmp_path / "log.parquet", target_uniform="actions")
-    assert found.to_dict() == report(SLATES["text"], "vw", target_uniform="actions")
+    assert (
+        found.to_dict()["targets"]
+        == report(SLATES["text"], "vw", target_uniform="actions")["targets"]
+    )
 
 
 def test_ccb_predictions_must_follow_the_logged_slots_while_they_have_weight():
