@@ -150,6 +150,8 @@ def test_a_cut_line_can_be_skipped():
     text = lines("r", ["1", "0"]) + '{"id": 2, "p": 1, "r\n'
     found = report(text, "jsonl", reward="r", on_invalid="skip", missing_reward=0, **UNWEIGHTED)
     assert (found["rows"], found["skipped"]) == (2, 1)
+    with pytest.raises(InputError, match=r"line 3: .*without --where"):
+        report(text, "jsonl", reward="r", on_invalid="skip", where="id >= 0", **UNWEIGHTED)
 
 
 def test_fields_of_nested_objects():

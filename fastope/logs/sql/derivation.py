@@ -78,6 +78,7 @@ class Derivation:
             optional=request.optional.intersection(own).difference(used),
             indexes=indexes.intersection(own).difference(used),
             batch_rows=max(request.batch_rows, _QUERY_ROWS),
+            skip_invalid=False,  # SQL would take a damaged line for a row of nulls
         )
 
     def _applied(

@@ -237,7 +237,7 @@ def _checked(
         raise InputError(
             f"{where(row)}: {excerpt(line)} is not a JSON object. Each line must "
             "hold one whole object. Is the file cut short, or printed with indentation? To drop "
-            "and count such lines, use --on-invalid skip."
+            "and count such lines, use --on-invalid skip, without --where or --derive."
         )
     names = list(dict.fromkeys(names + keys))
     if len(names) > MAX_KEYS:
