@@ -69,7 +69,7 @@ def duckdb_sums(path, threads):
             FROM read_parquet($path)) WHERE r <> 0)"""
     database, sums = duckdb.connect(config={"threads": threads}), {}
     for query in lists, curve:
-        sums |= database.execute(query, {"path": str(path)}).to_arrow_table().to_pylist()[0]
+        sums |= database.sql(query, params={"path": str(path)}).to_arrow_table().to_pylist()[0]
     return sums
 
 

@@ -3,21 +3,19 @@
 from copy import copy
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.moments import ModelMoments, RewardMoments
 from fastope.accumulators.sketches import ModelSketch, RewardSketch
-from fastope.accumulators.stores import CellList, Cells
-from fastope.kernels.layout import LANES, SLOT_SHIFT
+from fastope.accumulators.sketching import Sketcher
+from fastope.accumulators.stores import Cells
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
 
 
 class Positions(Accumulator):
-    """A bin is a position, from 0. Its lanes are those of `sum_by_position`."""
+    """Its bins and lanes are those of `sketch_positions`."""
 
     name = "positions"
     cells = Cells("sums")
@@ -26,15 +24,13 @@ class Positions(Accumulator):
         return self.settings.slate is not None
 
     def add(self, batch: "BatchTerms") -> BatchSums:
-        sums = np.zeros((len(batch.pairs), batch.segments, self.settings.slots or 1, LANES))
+        sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         for pair, rows in enumerate(batch.pairs):
             assert rows.slots
             lists, slots = rows.slots[:2], rows.slots.terms
             terms = slots.propensity, slots.probability, slots.reward, slots.logged_reward
-            kernels.slots.sum_by_position(batch.starts, lists, terms, rows.row_weights, sums[pair])
-        pairs, segments, positions = used = sums[..., 0].nonzero()
-        keys = segments * len(batch.pairs) + pairs << SLOT_SHIFT | positions
-        return {self.cells: CellList(keys, sums[used], len(batch.pairs))}
+            sketcher.run(kernels.slots.sketch_positions, pair, lists, terms, rows.row_weights)
+        return sketcher.sums()
 
 
 # Smoothing acts on each slot, so these keep a single action's sums with a row for each slot.

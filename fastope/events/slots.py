@@ -10,7 +10,7 @@ from fastope.errors import InputError
 from fastope.events.arrays import frozen, is_list, list_parts
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
-from fastope.kernels.slots import running_products, slot_totals
+from fastope.kernels.slots import running_products, weigh_slots
 from fastope.logs.arrays import places_within, pooled, to_arrow
 from fastope.logs.batch import Batch
 from fastope.options.kinds import MAX_SLOTS
@@ -72,10 +72,10 @@ class Slots:
         mark_repeats(codes, self.offsets, bad)
         self._faults.flag(bad, column, f"An item stands twice in that list. {SKIP_HINT}")
 
-    def total(self, values: np.ndarray | None, weights: Ratio | None = None) -> np.ndarray:
-        """For each row, over its slots."""
-        totals = pooled(self.lengths.size)
-        slot_totals(self.offsets, values, weights, totals)
+    def totals(self, weights: Ratio, weighed: np.ndarray, plain: np.ndarray) -> np.ndarray:
+        """For each row, over its slots: Σ w, Σ w · weighed and Σ plain."""
+        totals = pooled((3, self.lengths.size))
+        weigh_slots(self.offsets, weights, weighed, plain, totals)
         return totals
 
     def running_product(self, values: np.ndarray) -> np.ndarray:

@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from fastope.kernels.jit import kernel
+from fastope.kernels.layout import LANES
 from fastope.kernels.lists import Lists
 from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
 
 
 @kernel(_nrt=False)
@@ -19,21 +21,23 @@ def running_products(offsets: np.ndarray, values: np.ndarray, out: np.ndarray) -
 
 
 @kernel(_nrt=False)
-def slot_totals(
+def weigh_slots(
     offsets: np.ndarray,
-    values: np.ndarray | None,
-    ratio: tuple[np.ndarray, np.ndarray] | None,
+    ratio: tuple[np.ndarray, np.ndarray],
+    weighed: np.ndarray,
+    plain: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Σ value · p / q over each list, for a `ratio` (p, q). What is None counts as 1."""
-    for row in range(out.size):
+    """The rows of `out` get each list's Σ w, Σ w · weighed and Σ plain, where w is the `ratio`."""
+    for row in range(offsets.size - 1):
+        weight = product = total = 0.0
         # A counted loop would be vectorised, which costs more than it gains on a short list.
-        total, slot, stop = 0.0, np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        slot, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
         while slot < stop:
-            term = 1.0 if values is None else values[slot]
-            total += term if ratio is None else term * (ratio[0][slot] / ratio[1][slot])
+            w = ratio[0][slot] / ratio[1][slot]
+            weight, product, total = weight + w, product + w * weighed[slot], total + plain[slot]
             slot += np.uint64(1)
-        out[row] = total
+        out[0, row], out[1, row], out[2, row] = weight, product, total
 
 
 @kernel(_nrt=False)
@@ -84,22 +88,26 @@ def plackett_luce(
 
 
 @kernel(_nrt=False)
-def sum_by_position(
+def sketch_positions(
+    scratch: Scratch,
     starts: np.ndarray,
+    run: int,
     lists: tuple[np.ndarray, np.ndarray],
     terms: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     row_weights: RowWeights,
-    out: np.ndarray,
-) -> None:
-    """By run and position: Σ c, Σ c s, and Σ c s times w r, the logged r, w; then Σ c s² w²."""
-    p, t, r, logged = terms
-    for run in range(starts.size - 1):
+) -> tuple[int, int]:
+    """A bin is a position, with Σ c, Σ c s times w r, the logged r and w, and then Σ c s² w²."""
+    (p, t, r, logged), used = terms, np.int64(0)
+    while has_room(starts, run, used):
+        longest = 0
         for row in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            c, f, g = weigh_row(row_weights, row)
-            first = np.uint64(lists[0][row])
-            for place in range(np.uint64(lists[1][row]) - first):
-                sums, slot = out[run, place], first + place
+            (c, f, g), length = weigh_row(row_weights, row), lists[1][row] - lists[0][row]
+            for place in range(length):
+                slot = np.uint64(lists[0][row] + place)
                 w = t[slot] / p[slot]
-                sums[0], sums[1] = sums[0] + c, sums[1] + f
-                sums[2], sums[3] = sums[2] + f * w * r[slot], sums[3] + f * logged[slot]
-                sums[4], sums[5] = sums[4] + f * w, sums[5] + g * w * w
+                sums = c, f * w * r[slot], f * logged[slot], f * w, g * w * w, 0.0, 0.0, 0.0
+                add_each(scratch.table, 0, (place + 1) * LANES, sums)
+            longest = max(longest, length)
+        scratch.ranges[0, 1] = longest
+        used, run = harvest(scratch, run, used), run + 1
+    return run, used

@@ -65,8 +65,9 @@ class RankedLists(LogKind):
         """Those in which the slots of one list may differ."""
         events, models = self.settings.events, filter(None, self.settings.models)
         names = [events.propensity, events.action]
-        names += [each.name for each in events.metrics if self.slate != "additive"]
-        names += [name for model in models for name in (model.predicted, *model.expected)]
+        if self.slate != "additive":
+            names += [each.name for each in events.metrics]
+            names += [name for model in models for name in (model.predicted, *model.expected)]
         return names + [
             name for each in filter(is_by_slot, self.targets) for name in each.columns()
         ]
@@ -127,7 +128,7 @@ class _Lists:
         events = self._by_slot if in_slots else self.events
         values = events.metrics[events.options.metrics.index(metric)]
         rewards = values if in_slots else taken(values, self._slots.rows)
-        logged = frozen(self._slots.total(values)) if in_slots else values
+        whole = None if in_slots else values
         predictions = model and Predictions(model, events)
         found = []
         for at, (target, (weights, sources)) in enumerate(
@@ -138,8 +139,11 @@ class _Lists:
                 self._slots.offsets[1:],
                 RowTerms(metric, weights[1], weights[0], taken(rewards, sources), rewards),
             )
-            rows = self._list_terms(self._settings.metrics[index], slots, logged, target)
-            if predictions:
+            rows = self._list_terms(self._settings.metrics[index], slots, whole, target)
+            if predictions and whole is not None:
+                rows.error = frozen(whole - predictions.logged)
+                rows.expected = predictions.expected(at, target.name, None)
+            elif predictions:
                 expected = predictions.expected(at, target.name, self._distribution(target))
                 self._add_model(rows, frozen(values - predictions.logged), expected)
             found.append(rows)
@@ -152,30 +156,24 @@ class _Lists:
         self._slots.pass_on(by_slot.faults)
 
     def _list_terms(
-        self, metric: Metric, slots: SlotTerms, logged: np.ndarray, target: Target
+        self, metric: Metric, slots: SlotTerms, whole: np.ndarray | None, target: Target
     ) -> RowTerms:
-        lengths, ratio = self._slots.lengths, (slots.terms.probability, slots.terms.propensity)
-        propensity, reward = constant(0.5, lengths.size), logged
+        """`whole` is the lists' reward, unless they have one for each slot."""
+        lengths, terms = self._slots.lengths, slots.terms
+        ratio, propensity = (terms.probability, terms.propensity), constant(1.0, lengths.size)
+        weight, weighed, logged = self._slots.totals(ratio, terms.reward, terms.logged_reward)
+        reward = logged = frozen(logged) if whole is None else whole
         if self._slate == "whole":
-            probability, propensity = (taken(each, slots.starts) for each in ratio)
+            weight, propensity = (taken(each, slots.starts) for each in ratio)
             if limit := self._settings.max_weight:
-                check_weights(limit, target.name, probability / propensity, self.events.faults)
+                check_weights(limit, target.name, weight / propensity, self.events.faults)
         elif self._slate == "additive":
-            probability = (self._slots.total(None, ratio) - (lengths - 1)) / 2
+            weight -= lengths - 1
         else:
-            weight = 1.0 if self._slate == "position" else self._slots.total(None, ratio) / lengths
-            reward = _quotient(self._slots.total(slots.terms.reward, ratio), weight, logged)
-            reward, probability = reward.clip(metric.low, metric.high), weight * propensity
-        return RowTerms(
-            metric,
-            propensity,
-            frozen(probability),
-            frozen(reward) if reward is not logged else logged,
-            logged,
-            row_weights(self.events.count, self.events),
-            self.events.cluster,
-            slots=slots,
-        )
+            weight = propensity if self._slate == "position" else np.divide(weight, lengths, weight)
+            reward = frozen(_divided(weighed, weight).clip(metric.low, metric.high, weighed))
+        shared = row_weights(self.events.count, self.events), self.events.cluster
+        return RowTerms(metric, propensity, frozen(weight), reward, logged, *shared, slots=slots)
 
     def _add_model(self, rows: RowTerms, errors: np.ndarray, expected: np.ndarray) -> None:
         assert rows.slots
@@ -185,9 +183,10 @@ class _Lists:
             above[slots.offsets[:-1]] = 1.0
             expected = frozen(expected * above)
         terms.error, terms.expected = errors, expected
-        corrections = slots.total(errors, (terms.probability, terms.propensity))
-        rows.error = frozen(_quotient(corrections, rows.weight, 0.0))
-        rows.expected = frozen(slots.total(expected))
+        _, corrections, means = slots.totals(
+            (terms.probability, terms.propensity), errors, expected
+        )
+        rows.error, rows.expected = frozen(_divided(corrections, rows.weight)), frozen(means)
 
     def _distribution(self, target: Target) -> Distribution | None:
         """Over all actions in each slot, where the log has lists of lists."""
@@ -201,8 +200,9 @@ class _Lists:
         wanted = [name for target in self._targets for name in slot_columns(target, self.events)]
         columns = self.events.batch.columns
         lists = [*settings.metrics_by_slot, *{options.propensity, options.action} & set(columns)]
-        for model in filter(None, settings.models):
-            lists += model.predicted, *model.expected
+        for metric, model in zip(options.metrics, settings.models, strict=True):
+            if model and metric.name in settings.metrics_by_slot:
+                lists += model.predicted, *model.expected
         lists += (name for name in wanted if is_list(columns[name]))
         repeated = {*wanted, *filter(None, [options.count])}.difference(lists)
         batch = self._slots.batch(dict.fromkeys(lists), repeated)
@@ -229,9 +229,6 @@ class _Lists:
         return frozen(products[self._slots.offsets[1:] - 1].repeat(self._slots.lengths))
 
 
-def _quotient(
-    totals: np.ndarray, weights: np.ndarray | float, otherwise: np.ndarray | float
-) -> np.ndarray:
-    """Where the weight is 0, so is the total, and any value will do."""
-    with np.errstate(invalid="ignore"):
-        return np.where(weights == 0, otherwise, totals / weights)
+def _divided(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """In place. Where the weight is 0, so is the total, and it stays so."""
+    return np.divide(totals, weights, totals, where=weights != 0)

@@ -108,6 +108,8 @@ class Estimates:
             return absent.everywhere(name, why)
         if sums.settings.slate == "position" and sums.by_slot.metric.origin:
             return absent.everywhere(name, "Under the position model, the worst end must be 0.")
+        if term.uses_model and sums.settings.slate == "additive":
+            return absent.everywhere(name, "It needs a prediction for each slot.")
         given = options.parameters.get(name)
         parameter, mean = self.smoothing.estimate(name, given, options.selection, options.delta)
         why = "Its terms vary too little for the summary to measure."

@@ -40,8 +40,8 @@ class SlotSmoothing:
 def positions(sums: Sums) -> list[Rows[Position]]:
     """Values are shares of a list's, so they add up to `ips` and to the logger's value."""
     owners, places, lanes = sums[Positions.cells].channel("sums")
-    rows, _, ips, logged, weight, squares = lanes.T[:6]
+    rows, ips, logged, weight, squares = lanes.T[:5]
     has_values = sums.metric.name in sums.settings.metrics_by_slot
     values = finite(np.array([ips, logged]) / sums.weighted_n[owners], has_values)
-    table = [places + 1, rows, *values, finite(effective_count(weight, squares))]
+    table = [places, rows, *values, finite(effective_count(weight, squares))]
     return cut(Position, np.column_stack(table), np.bincount(owners, minlength=sums.size))

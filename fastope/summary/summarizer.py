@@ -142,10 +142,11 @@ class Summarizer:
         request, by = self.kind.request(), self.settings.key_columns
         computed = sum(target.width for target in self._targets if target.width > 1)
         most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self._targets))
+        rows = min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most) // (self.settings.slots or 1)
         return replace(
             request,
             columns=dict.fromkeys(by, Kind.ID) | dict(request.columns),
             optional=request.optional.difference(by),
             indexes=request.indexes.difference(by),
-            batch_rows=min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, max(most, 16)),
+            batch_rows=max(rows, 16),
         )

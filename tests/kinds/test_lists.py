@@ -258,3 +258,12 @@ def test_a_policy_is_judged_on_lists_as_it_serves_them():
     log = contexts | {name: served[name] for name in ("action", "propensity")}
     found = only_target(log | {"reward": np.ones((300, 3))}, slate="cascade", target=policy)
     assert [found.diagnostics.max_weight, found.diagnostics.ess] == pytest.approx([1, 300])
+
+
+@pytest.mark.parametrize("slate", ["whole", "additive"])
+def test_a_list_with_one_reward_has_one_prediction(slate):
+    log = list_log("additive") | {"q": np.full(600, 0.3), "m": np.full(600, 0.4)}
+    errors = log | {"reward": np.subtract(log["reward"], 0.3)}
+    found = only_target(log, slate=slate, predicted="q", expected="m")
+    assert_mean(found.estimates["dr"], 0.4 + list_terms(slate, errors))
+    assert (found.estimates["smoothed_dr"] is None) == (slate == "additive")
