@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from cyclopts import App, CycloptsError, Parameter
 
-from fastope.cli.encoding import spell_out_on
+from fastope.encoding import spell_out_on
 from fastope.errors import InputError
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE, TERMINATED = 2, 130, 141, 143

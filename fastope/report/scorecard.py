@@ -43,7 +43,8 @@ def _line(report: MetricResult, name: str, decides: bool) -> Line:
     target = report.targets[name]
     goal = "rise" if report.higher_is_better else "fall"
     if report.guardrail is not None:
-        goal = f"{'fall' if report.higher_is_better else 'rise'} < {percent(report.guardrail)}"
+        harm = "fall" if report.higher_is_better else "rise"
+        goal = f"{harm} < {percent(report.guardrail)}" if report.guardrail else f"not {harm}"
     digits = digits_for(target.ci or target.interval)
     return Line(
         report.metric,
@@ -114,42 +115,48 @@ def _launch(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _claim(report: MetricResult, name: str) -> str:
-    target = report.targets[name]
-    if target.guardrail:
-        return f"keeps {report.metric} within its {percent(target.guardrail.margin)} guardrail"
-    capped = f" (up to {amount(target.cap.value)} a row)" if target.cap else ""
-    return f"{'raises' if report.higher_is_better else 'lowers'} {report.metric}{capped}"
+    cap = report.targets[name].cap
+    metric = f"{report.metric} (up to {amount(cap.value)} a row)" if cap else report.metric
+    if report.guardrail is not None:
+        return f"keeps {metric} within its {percent(report.guardrail)} guardrail"
+    return f"{'raises' if report.higher_is_better else 'lowers'} {metric}"
 
 
 def _obstacles(reports: Sequence[MetricResult], name: str, requirement: str) -> Iterator[str]:
-    """What keeps a target from meeting a requirement."""
+    """What keeps a target from meeting a requirement: losses first, then what is not yet shown."""
+    doubtful = []
     for report in criteria(reports):
-        target = report.targets[name]
-        if falls_short(target, requirement):
-            yield _shortfall(report, name)
+        target, metric = report.targets[name], report.metric
+        verdict = (target.guardrail or target).verdict or ""
+        if "fails" in verdict:
+            margin = percent(report.guardrail)
+            yield f"{name} {verdict} the {margin} guardrail on {metric} ({change(target)})."
+        elif "worse" in verdict:
+            yield f"{name} is {verdict} in {metric} ({change(target)})."
         elif target.vetoed_by:
             what = "breaks the guardrail on" if target.guardrail else "is worse in"
-            yield f"In the latest period ({target.vetoed_by}), {name} {what} {report.metric}."
+            yield f"In the latest period, from {target.vetoed_by}, {name} {what} {metric}."
+        elif falls_short(target, requirement):
+            doubtful.append(report)
+    if doubtful and requirement != "better":
+        claims = _listed([_claim(report, name) for report in doubtful], "or")
+        yield f"This log does not show that {name} {claims}."
+    by_remedy: dict[str, list[str]] = {}
+    for report in doubtful:
+        by_remedy.setdefault(_remedy(report.targets[name]), []).append(report.metric)
+    yield from (
+        f"No guarantee on {_listed(of, 'or')}. {why}" for why, of in by_remedy.items() if why
+    )
 
 
-def _shortfall(report: MetricResult, name: str) -> str:
-    target, metric = report.targets[name], report.metric
-    verdict = (target.guardrail or target).verdict or ""
-    state = "is undecided" if verdict == "undecided" else "is not guaranteed"
-    if "worse" in verdict:
-        return f"{name} is {verdict} in {metric} ({change(target)})."
-    if not (guardrail := target.guardrail):
-        return " ".join([f"That {name} improves {metric} {state}.", *remedy(target)])
-    subject = f"{percent(guardrail.margin)} guardrail on {metric}"
-    if "fails" in verdict:
-        return f"{name} {verdict} the {subject} ({change(target)})."
-    if guardrail.worst_loss is None:
-        why = target.absent.get("cap.lift.interval" if target.cap else "lift.interval", "")
-    else:
-        loss = amount(100 * guardrail.worst_loss, 2, rounding=ROUND_CEILING)
-        why = f"This log rules out only losses above {loss}%."
-    return f"That {name} keeps the {subject} {state}. {why}".strip()
+def _remedy(target: TargetResult) -> str:
+    if not target.guardrail:
+        return " ".join(remedy(target))
+    if target.guardrail.worst_loss is None:
+        return target.absent.get("cap.lift.interval" if target.cap else "lift.interval", "")
+    loss = amount(100 * target.guardrail.worst_loss, 2, rounding=ROUND_CEILING)
+    return f"It could still worsen by {loss}%."
 
 
-def _listed(parts: list[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+def _listed(parts: list[str], word: str = "and") -> str:
+    return f"{', '.join(parts[:-1])} {word} {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -8,6 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fastope.encoding import spelled_out
 from fastope.formatting import MISSING, amount, confidence, counted, digits_for, interval, percent
 from fastope.report import scorecard
 from fastope.report.scorecard import NORMAL_MARK, change, either_interval
@@ -22,6 +23,7 @@ from fastope.stats.results import (
     MetricResult,
     OpenEnds,
     Period,
+    Position,
     RatioResult,
     TargetResult,
 )
@@ -45,7 +47,7 @@ def print_text(evaluation: Evaluation, details: bool) -> None:
     if sys.stdout.isatty():
         _write(Console(), evaluation, details)
     else:
-        print(plain_text(evaluation, details))
+        print(spelled_out(plain_text(evaluation, details), sys.stdout))
 
 
 def _write(console: Console, evaluation: Evaluation, details: bool) -> None:
@@ -108,6 +110,9 @@ def _metric(report: MetricResult, names: list[str], answer: list[str], details: 
     if details or not is_compared:
         yield from (_estimates(name, report.targets[name]) for name in names)
     rivals = [name for name in names if not report.is_baseline(name)] or names
+    for name in rivals if details else rivals[:1]:
+        if positions := report.targets[name].positions:
+            yield _positions(name, positions[: None if details else _SHOWN_GROUPS])
     for kind in ("groups", "periods"):
         if groups := getattr(report, kind):
             shown = (
@@ -173,6 +178,11 @@ def _value(estimate: Estimate | Lift | None) -> str:
     return f"{text} ({parameters(estimate)})" if parameters(estimate) else text
 
 
+def _positions(name: str, positions: Sequence[Position]) -> Table:
+    rows = [[str(x.position), *map(amount, (x.value, x.logging, x.ess))] for x in positions]
+    return _table(["position", name, "logger", "effective rows"], rows)
+
+
 def _telling(by_metric: Sequence[Sequence[Group]], name: str, kind: str) -> Sequence[int]:
     """The places of the latest periods, or of the segments where a target loses and the largest."""
     places = range(len(by_metric[0]))
@@ -220,6 +230,7 @@ def _notes(evaluation: Evaluation, names: list[str], hidden: int, details: bool)
         "more target": hidden,
         "more segment": len(first.groups) - _SHOWN_GROUPS,
         "earlier period": len(first.periods) - _SHOWN_GROUPS,
+        "later position": len(first.targets[first.ranking[0]].positions or ()) - _SHOWN_GROUPS,
         "more note": len(found) - _SHOWN_CAUTIONS,
     }
     more = [counted(count, what) for what, count in left.items() if count > 0]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastope.stats.columns import Column, as_arrays
-from fastope.stats.mean import normal_quantile
 from fastope.stats.results import LoggerResult, TargetResult
 from fastope.stats.target import TargetAnalysis
 from fastope.stats.weights import MIN_EFFECTIVE_SIZE
@@ -58,7 +57,8 @@ def likely_ends(
     policies = [analyses[at] for at in (target, sums.settings.baseline) if at is not None]
     sound = [(x.weights.ess >= MIN_EFFECTIVE_SIZE) & ~x.guarantees.crossed for x in policies]
     values = np.array([lift.value if lift else np.nan for lift in lifts])
-    stretch = normal_quantile(_LIKELY_SHARE * delta / among) / normal_quantile(delta)
+    unit = analyses[target].comparison.lift._replace(stderr=np.ones(sums.size))
+    stretch = unit.half_width(_LIKELY_SHARE * delta / among) / unit.half_width(delta)
     ends = values + stretch * (np.array(as_arrays([x and x.ci for x in lifts])) - values)
     return np.where(np.all(sound, 0) & (not sums.is_biased), ends, np.nan)
 

@@ -37,7 +37,7 @@ OPTIONS = {"reward": "click", "cost": "spend", "range": (0, 1), "count": "n", "t
         (10**7, 0.03, "holds", "keeps spend within its 5% guardrail"),
         (10**7, -0.1, "holds", "Recommended: new (95% guarantee)"),
         (10**7, 0.07, "fails", "new fails the 5% guardrail on spend (+7.0%)"),
-        (5000, 0.04, "undecided", "rules out only losses above"),
+        (5000, 0.04, "undecided", "No guarantee on spend. It could still worsen by"),
     ],
 )
 def test_a_guardrail_decides_the_launch(rows, spend, verdict, sentence, tmp_path):

@@ -163,3 +163,16 @@ def test_the_command_spells_ratios_and_guardrails(tmp_path, capsys):
     expected = fastope.evaluate(path, **OPTIONS, guardrail={"rate": 0.1})
     assert json.loads(capsys.readouterr().out) == expected.to_dict()
     assert main(["evaluate", path, "--ratio", "sale/click"]) == 2
+
+
+@pytest.mark.parametrize("slate", ["whole", "cascade", "independent"])
+def test_a_ratio_of_lists_divides_their_totals(slate):
+    slots = {name: values.reshape(-1, 2) for name, values in shop().items()}
+    log = {name: slots[name] for name in ("sale", "click", "propensity", "new", "old")}
+    report = fastope.evaluate(log, **OPTIONS, slate=slate)
+    above, below = (x.targets["new"].estimates["ips"].value for x in report.metrics.values())
+    assert report.ratios["rate"].targets["new"].value == pytest.approx(above / below)
+    assert report.ratios["rate"].logging.value == pytest.approx(
+        log["sale"].sum() / log["click"].sum()
+    )
+    assert "position  new" in report.to_text(details=True)

@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 
+import fastope
 from fastope.cli import main
 
 SAMPLE = str(Path(__file__).parents[2] / "data" / "sample.parquet")
@@ -27,6 +29,32 @@ def test_output_prints_in_any_encoding(encoding, line, word, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream)
     main(["evaluate", SAMPLE, *line.split()])
     assert word in stream.buffer.getvalue().decode(encoding)
+
+
+def test_a_report_shows_in_any_encoding(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    fastope.evaluate(SAMPLE).show(details=True)
+    assert b"alpha=" in sys.stdout.buffer.getvalue()
+
+
+def test_the_package_works_from_a_zip(tmp_path):
+    """As Spark's --py-files ships it. Reporting needs the options' source and the templates."""
+    package = Path(fastope.__file__).parent
+    with zipfile.ZipFile(tmp_path / "fastope.zip", "w") as archive:
+        for path in package.rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                archive.write(path, path.relative_to(package.parent))
+    fastope.summarize(SAMPLE).save(tmp_path / "log.summary")
+    script = (
+        "import sys; sys.path.insert(0, 'fastope.zip'); import fastope; "
+        "assert 'fastope.zip' in fastope.__file__; print(fastope.evaluate.__doc__); "
+        "print(ascii(fastope.evaluate('log.summary').to_html()))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-X", "utf8", "-c", script], cwd=tmp_path, capture_output=True
+    )
+    assert b"Threads to use" in done.stdout
+    assert b"Recommended: target" in done.stdout, done.stderr
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
