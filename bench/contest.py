@@ -86,8 +86,7 @@ def measure(case: Case, folder: Path, rows: int, args: argparse.Namespace) -> Re
     batch_rows = 2**16 // (case.log.actions if case.log.full else 1)
     floors = {} if case.load else decoders(source, case.columns(), args.threads, batch_rows)
     contenders |= floors | {str(peer): _runner(peer, case, source) for peer in rivals}
-    # Compiling and importing are timed apart, as start-up.
-    case.evaluate(case.source(folder, min(rows, 1000)))
+    case.evaluate(source)  # compiling and importing are timed apart, as start-up
     times = harness.race(contenders, args.repeats, rivals=list(map(str, rivals)))
 
     report = times["fastope"].answer

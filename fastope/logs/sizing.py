@@ -18,7 +18,7 @@ Locate = Callable[[int], str]
 
 COLUMN_VALUES = 2**19
 BATCH_VALUES = 2**22
-_LARGE_SHARE = 0.1  # of a batch: copying more would cost more than handling it alone
+_LARGE_SHARE = 0.2  # of a batch: copying more would cost more than handling it alone
 _LISTS = (pa.ListArray, pa.LargeListArray)
 
 

@@ -24,8 +24,9 @@ from fastope.summary.settings import Settings
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# A batch holds the GIL for about 0.1 ms, and each of its segments costs tens of microseconds.
-_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**19, 2**20
+# A batch holds the GIL for about 0.1 ms, but a larger one would not stay in the cache from one
+# kernel to the next. Each of its segments costs tens of microseconds, so those need more rows.
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**18, 2**20
 _COMPUTED_PROBABILITIES, _ROW_TERMS = 2**21, 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_BYTES = 32, 2**24
