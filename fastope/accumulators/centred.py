@@ -81,31 +81,39 @@ class ModelProducts(Accumulator):
     cells = Cells(*_CHANNELS)
     # How far a prediction lies from the middle of the range, as a share of its width.
     maxima = Maxima("prediction")
+    # Of w q − m, whose mean is 0 if the user's `expected` fits the predictions and the target.
+    gaps = Totals("sum", "squares")
 
     def applies(self) -> bool:
         return any(self.settings.models) and not self.settings.events.bets_on_clusters
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
-        maxima = self.maxima.zeros(batch.segments, len(batch.pairs))
+        maxima, gaps = (s.zeros(batch.segments, len(batch.pairs)) for s in (self.maxima, self.gaps))
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             metric, limited = rows.metric, rows.distributions or self.settings.max_weight
             if rows.error is None or rows.expected is None or not (metric.bounded and limited):
                 continue
-            predicted = rows.reward - rows.error
+            predicted = _scaled(rows.reward, rows.error, 1.0)
             usual = baseline.expected if baseline else rows.logger_expected
             # The prediction for the logged action has the logger's expectation as its mean.
-            against = {"value": metric.origin, "lift": predicted if usual is None else usual}
+            usual = predicted if usual is None else usual
             error, weights = _scaled(rows.error, 0.0, metric.unit), _weights(rows, self.settings)
             for name, (bins, rho) in _binned(rows, baseline).items():
-                direct = _scaled(rows.expected, against[name], metric.unit)
+                direct = _scaled(
+                    rows.expected, usual if name == "lift" else metric.origin, metric.unit
+                )
                 _sketch(sketcher, pair, name, weights, bins, rho, error, direct)
-            middle, starts = metric.origin + metric.unit / 2, batch.starts[:-1]
-            for values in predicted, rows.expected:
-                ends = [extreme.reduceat(values, starts) for extreme in (np.minimum, np.maximum)]
-                furthest = np.abs((np.array(ends) - middle) / metric.unit).max(0)
-                maxima[:, pair, 0] = np.maximum(maxima[:, pair, 0], furthest)
-        return sketcher.sums() | {self.maxima: maxima}
+            gain = _scaled(predicted, metric.origin, metric.unit)
+            mean = _scaled(rows.expected, metric.origin, metric.unit)
+            furthest = np.maximum(np.abs(gain - 0.5), np.abs(mean - 0.5))
+            maxima[:, pair, 0] = np.maximum.reduceat(furthest, batch.starts[:-1])
+            model = self.settings.models[pair // len(self.settings.targets)]
+            if model and model.expected:
+                gap, first, second = rows.weight * gain - mean, weights[0], weights[-1]
+                sums = (gap, gap**2) if first is None else (first * gap, second * gap**2)
+                gaps[:, pair] = np.column_stack([batch.total(each) for each in sums])
+        return sketcher.sums() | {self.maxima: maxima, self.gaps: gaps}
 
 
 class ClippedMass(Accumulator):

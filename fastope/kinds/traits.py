@@ -32,6 +32,7 @@ class Traits(NamedTuple):
     by_slot: bool = False
     depth: float = 1.0  # no weight is below 1 − depth
     why_no_propensities: str | None = None  # if they are not probabilities that can be smoothed
+    only_model_holds: bool = False  # the assumption is on the model's error, not on the reward
 
 
 def traits_of(settings: "Settings") -> Traits:
@@ -52,7 +53,7 @@ def traits_of(settings: "Settings") -> Traits:
     if group := settings.item_group:
         subject = "The reward model's error" if all(settings.models) else "The reward"
         assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
-        return Traits("item_groups.ItemGroups", assumption)
+        return Traits("item_groups.ItemGroups", assumption, only_model_holds=all(settings.models))
     return Traits("single_action.SingleAction")
 
 

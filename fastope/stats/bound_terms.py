@@ -43,6 +43,14 @@ _SHRINK = 1 - ROUNDING
 # or nearly sure, and None stands for any other.
 _CENTRES = {1.0: 0.29, 0.5: 0.1, None: 0.11}
 _MODEL_SHARE = 0.175  # taken from those
+_MODEL_ERRORS = 3
+
+
+def model_is_sound(sums: Sums) -> np.ndarray:
+    """Where the log shows nothing against the predictions' range, or against `expected`."""
+    gaps, in_range = sums[ModelProducts.gaps], 0.5 + PREDICTION_SLACK
+    allowed = _MODEL_ERRORS * np.sqrt(gaps["squares"]) + ROUNDING * sums.n
+    return (sums[ModelProducts.maxima]["prediction"] <= in_range) & (np.abs(gaps["sum"]) <= allowed)
 
 
 def _shared(*members: tuple[float, Bets]) -> Bets:
@@ -105,6 +113,8 @@ class RowBets(_Bets):
         members = [(0.5, self._plain_bets(atoms, floor, n))]
         if name != "logger" and metric.bounded:
             members += self._centred(name, side, shift)
+            if self._settings.traits.only_model_holds:
+                members = members[-1:]
         return self._game(_shared(*members), shift)
 
     def capped_game(self, capped: Capped, side: str) -> Game:
@@ -113,10 +123,13 @@ class RowBets(_Bets):
             cells, skipped = cells.mapped(1.0, -1.0), skipped.mapped(1.0, -1.0)
         members = []
         if clipping := self.clipping("lift"):
-            terms = CentredTerms(clipping.coarse(), 0.0, sums.n, sums.skipped, self._sampled)
+            gain = np.bincount(skipped.owners, skipped.first[1], sums.size)
+            ends = np.array([sums.skipped - gain, gain])
+            terms = CentredTerms(clipping.coarse(), 0.0, sums.n, ends, self._sampled)
             members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
         if self._settings.baseline is None:  # so ρ u is at least −1 without any clip
-            terms = CentredTerms(declared_limit(1.0), 0.0, self._n, 0 * self._n, self._sampled)
+            none = np.zeros((2, sums.size))
+            terms = CentredTerms(declared_limit(1.0), 0.0, self._n, none, self._sampled)
             cells = cells.joined(skipped)
         return self._game(
             _shared(*members, (0.5, next(terms.about(cells, 0.0)))).given(capped.prior)
@@ -155,16 +168,21 @@ class RowBets(_Bets):
         if not (clipping := self.clipping(name)):
             return []
         level = float(name == "value")
-        terms = CentredTerms(clipping, level, sums.n, sums.skipped, self._sampled, shift)
+        skipped = np.array([sums.skipped - self._skipped[side], self._skipped[side]])
+        terms = CentredTerms(clipping, level, sums.n, skipped, self._sampled, shift)
         cells = self._products(CentredProducts.cells, name)
         cells = cells.mapped(1.0, -1.0) if side == "best" else cells
         members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
-        if not (sums.has_model and sums.has(ModelProducts)):
+        # Among groups of items, either the model's terms hold or the others do.
+        is_usable = not self._settings.item_group or self._settings.traits.only_model_holds
+        if not (sums.has_model and sums.has(ModelProducts) and is_usable):
             return members
         bets = terms.modelled(self._products(ModelProducts.cells, name), side == "best")
-        in_range = sums[ModelProducts.maxima]["prediction"] <= 0.5 + PREDICTION_SLACK
+        is_sound, baseline = model_is_sound(sums), self._settings.baseline
+        if name == "lift" and baseline is not None:
+            is_sound &= model_is_sound(sums.of_target(baseline))
         members = [((1 - 2 * _MODEL_SHARE) * share, each) for share, each in members]
-        return [*members, (_MODEL_SHARE, bets.given(1.0 * in_range))]
+        return [*members, (_MODEL_SHARE, bets.given(1.0 * is_sound))]
 
     def _products(self, store: Cells, name: str) -> Products:
         sketch = self._sums[store]

@@ -45,7 +45,9 @@ class Capped:
         # Beyond each cap. The last octave has no limit, and the first holds the rewards of 0.
         rows, events, total = np.moveaxis(table[:, :0:-1].cumsum(1)[:, ::-1], -1, 0)
         shares = np.fmax((total - events * 2.0 ** _OCTAVES[:-1]) / total[:, :1], 0.0)
-        too_low = rows > np.minimum(_SHARE_BEYOND * rows[:, :1], _ROWS_BEYOND)
+        # A bet must allow for losing the cap times the largest sampling weight.
+        most = _ROWS_BEYOND * (sums.settings.events.max_sampling_weight or 1)
+        too_low = rows > np.minimum(_SHARE_BEYOND * rows[:, :1], most)
         too_low |= (shares > _TOTAL_BEYOND) & (rows > _OUTLIERS)
         chosen = np.minimum(too_low.sum(1), _OCTAVES.size - 2)
         self._chosen = np.where(rows[:, 0] > 0, chosen, -_OCTAVES[0])

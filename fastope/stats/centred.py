@@ -20,6 +20,7 @@ from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import ROUNDING
 from fastope.stats.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
 
+Array = np.ndarray | float
 # One bet for each clip, as large as it allows.
 TAUS = CLIPS[:, None]
 _LOG_PRIOR = LOG_PRIOR[: TAUS.size] - np.logaddexp.reduce(LOG_PRIOR[: TAUS.size])
@@ -40,7 +41,7 @@ class Products(NamedTuple):
         ends = np.zeros(edge.size), np.ones(edge.size)
         return cls(first.owners, edge, *ends, first.moments.T, second.moments.T)
 
-    def mapped(self, offset: np.ndarray | float, slope: np.ndarray | float) -> "Products":
+    def mapped(self, offset: Array, slope: Array) -> "Products":
         """With offset + slope u in place of u."""
 
         def line(one: np.ndarray, u: np.ndarray) -> np.ndarray:
@@ -92,7 +93,7 @@ class CentredTerms:
     clipping: Clipping
     level: float  # Σₖ (tₖ − bₖ): 1 for a value and 0 for a lift
     rows: np.ndarray
-    skipped: np.ndarray
+    skipped: np.ndarray  # two rows: those that count as u = 0, and as u = 1
     # If rows were downsampled, every term is multiplied by s / S, after this is taken from it.
     sampled: bool = False
     shift: float = 0.0
@@ -108,25 +109,25 @@ class CentredTerms:
         b = np.where(kept, rho, edge * one) - level * one
         aa, ab, bb = self._squares(cells.second, edge, kept)
         whole_rho, whole_rho_u = self._totals(cells, cells.first[3:5])
-        rounding = 2 * ROUNDING * self._totals(cells, one)
+        always = self._other_charges(cells, 1.0)
         for centre in centres:
             far = 1.0 if centre is None else max(centre, 1 - centre)
-            bets, rate, of_skipped = self._bets(np.maximum(far * (tau - level) + level, 1.0), 1.0)
+            bets, rate = self._bets(np.maximum(far * (tau - level) + level, 1.0), 1.0)
             if centre is None:
                 slope = self._totals(cells, ab) - (self._totals(cells, b) + gained - lost) / bets
                 low, high = _best_window(slope, self._totals(cells, bb), bets)
             else:
                 low = high = np.full((1, self.rows.size), centre)
-            charge = (low + high) / 2 * (gained - lost) + lost + rounding
-            total, share = whole_rho_u - (low + high) / 2 * whole_rho, high - low
+            # A value is never negative, which allows a larger bet.
+            size, q = rate if level and not self.sampled else bets, (low + high) / 2
+            worst = (self._floor(rho, 0.0, 1.0, low, high) for rho in (tau, (level - 1) * tau))
+            rest = self._of_skipped(size, *worst) - rate * (q * (gained - lost) + lost + always)
+            total, share = whole_rho_u - q * whole_rho, high - low
             low, high = low.take(owners, axis=1), high.take(owners, axis=1)
             q, mean_square = (low + high) / 2, (low * (low + high) + high * high) / 3
-            floor = np.minimum(edge * (cells.least - high), edge * (cells.most - low)).clip(None, 0)
-            floor = np.maximum(floor + level * low, far * (level - tau)) - self.shift
-            # A value is never negative, which allows a larger bet.
-            size = rate if level and not self.sampled else bets
+            floor = self._floor(edge, cells.least, cells.most, low, high)
             growth = self._growth(cells, size, a - q * b, aa - 2 * q * ab + mean_square * bb, floor)
-            found = bets_of(size, _LOG_PRIOR, growth + of_skipped - rate * charge, total)
+            found = bets_of(size, _LOG_PRIOR, growth + rest, total)
             yield found.given(share) if centre is None else found
 
     def modelled(self, cells: Products, mirrored: bool) -> Bets:
@@ -135,7 +136,8 @@ class CentredTerms:
         """
         tau, gained, lost, _, declared = self.clipping
         error = 1 + PREDICTION_SLACK
-        bets, rate, of_skipped = self._bets(error * tau + error + PREDICTION_SLACK, 2 * error)
+        depth = error * (tau + 1) + PREDICTION_SLACK
+        bets, rate = self._bets(depth, 2 * error)
         edge = cells.edge.clip(-tau, tau)
         kept = declared | (edge == cells.edge)
         first, second = (
@@ -148,8 +150,9 @@ class CentredTerms:
         totals = offset * cells.first[0] + sign * first
         squares += offset * (offset * one + 2 * sign * second)
         floor = -error * (np.abs(edge) + 1) - PREDICTION_SLACK
-        charge = error * (gained + lost + 2 * ROUNDING * self._totals(cells, cells.first[0]))
-        growth = self._growth(cells, bets, totals, squares, floor) + of_skipped - rate * charge
+        growth = self._growth(cells, bets, totals, squares, floor)
+        growth += self._of_skipped(bets, -depth, -depth)
+        growth -= rate * error * (gained + lost + self._other_charges(cells, 2.0))
         return bets_of(bets, _LOG_PRIOR, growth, sign * self._totals(cells, cells.first[1]))
 
     def _squares(self, lanes: np.ndarray, edge: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
@@ -165,9 +168,27 @@ class CentredTerms:
             square - level * (2 * rho - one),
         ]
 
-    def _bets(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For terms above −`depth` with charges up to `most`: the bets, what a unit of charge
-        costs each in log wealth, and the least growth that the skipped rows can have.
+    def _floor(
+        self, edge: np.ndarray, least: Array, most: Array, low: np.ndarray, high: np.ndarray
+    ) -> np.ndarray:
+        """For ρ from 0 to `edge`, u from `least` to `most`, and q from `low` to `high`."""
+        u = np.where(edge > 0, least, most)
+        at_low, at_high = (np.minimum(edge * (u - q), 0) + self.level * q for q in (low, high))
+        return np.minimum(at_low, at_high) - self.shift
+
+    def _of_skipped(self, bets: np.ndarray, *floors: np.ndarray) -> np.ndarray:
+        """Their least growth. It is concave in u, so u at 0 and 1 is the worst case."""
+        stakes = bets * np.minimum(floors, 0.0)
+        return (self.skipped[:, None] * np.log1p(stakes)).sum(0)
+
+    def _other_charges(self, cells: Products, most: float) -> np.ndarray:
+        """For rounded weights, and the most that clipping could take from skipped rows."""
+        unknown = 0.0 if self.clipping.declared else most * self.skipped.sum(0)
+        return 2 * ROUNDING * self._totals(cells, cells.first[0]) + unknown
+
+    def _bets(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
+        """For terms above −`depth` with charges up to `most`: the bets, and what a unit of charge
+        costs each in log wealth.
         """
         stakes, most = self.clipping.stakes, 0.0 if self.clipping.declared else most
         if self.sampled and most:
@@ -177,7 +198,7 @@ class CentredTerms:
         else:
             bets = stakes / depth
             rate = bets / (1 - bets)
-        return bets, rate, self.skipped * (np.log1p(-bets * depth) - rate * most)
+        return bets, rate
 
     def _growth(
         self,

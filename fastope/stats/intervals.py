@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.accumulators.bounds import FINE_BUCKETS, SIDES, FineBuckets
-from fastope.accumulators.centred import CapProducts
+from fastope.accumulators.centred import CapProducts, ModelProducts
 from fastope.events.options import Metric
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bound_terms import ClusterBets, RowBets
@@ -52,6 +52,12 @@ def why_no_guarantee(sums: Sums) -> Reasons:
         (
             ((sums.skipped > 0) | (not sums.metric.bounded)) & (settings.traits.depth > 1),
             "Additive weights can be negative, so it needs every row and a finite range.",
+        ),
+        (
+            settings.traits.only_model_holds
+            and not (sums.metric.bounded and sums.has(ModelProducts)),
+            "Among groups of items it must rest on the reward model, which needs a finite range, "
+            "a model fixed beforehand and, with clusters, --independent-draws.",
         ),
         (sampled and by_cluster, f"Downsampling hides the sizes of clusters. {_AFRESH}"),
         (

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastope.accumulators.centred import ClippedMass
 from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
@@ -75,7 +76,8 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
     useless = undecided & (guaranteed > _USELESS_RADII * normal)
     why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
     could_limit = not (sums.settings.max_weight or sums.settings.traits.by_slot)
-    return first_reasons(sums.size, (useless & ~sums.full & could_limit, why))
+    is_full = sums.full | (sums[ClippedMass.totals]["events"] == sums.n)
+    return first_reasons(sums.size, (useless & ~is_full & could_limit, why))
 
 
 def _why_not_likely(

@@ -78,7 +78,7 @@ def test_no_bet_gains_on_average_at_the_truth(kind, paired, sampled):
         kind | paired | ({"expected": ["m", "m_current"]} if paired and "expected" in kind else {})
     )
     for seed in range(6):
-        world = TinyWorld(seed, sampled=sampled, skipping=seed == 0, **options)
+        world = TinyWorld(seed, sampled=sampled, skipping=seed < 2, **options)
         summary = fastope.summarize(world.log, by="run", on_invalid="skip", **world.options)
         order = np.argsort([key for (key,) in summary._state.segments])
         bets = RowBets(Sums(summary._settings, summary._state, order, 0, 0))
@@ -92,7 +92,7 @@ def test_no_bet_gains_on_average_at_the_truth(kind, paired, sampled):
             assert wealth.sum() <= 1 + 1e-5
             fixed = np.ptp(size, axis=1) == 0  # others are chosen for each log
             assert (wealth <= np.exp(log_prior).max(1) * (1 + 1e-5))[fixed].all()
-            assert wealth.sum() > 0.01 or seed == 0
+            assert wealth.sum() > 0.01 or seed < 2
 
 
 @pytest.mark.parametrize("name", guarantees.CASES)
@@ -132,6 +132,32 @@ def test_a_model_that_leaves_the_range_is_not_bet_on():
     plain, perfect = (np.ptp(target_of(log, **o).lift.interval) for o in ({}, {"predicted": "q"}))
     log["q"][0] = 1.3
     assert perfect < 0.9 * plain < plain <= np.ptp(target_of(log, predicted="q").lift.interval)
+
+
+def test_a_wrong_expectation_of_the_model_fakes_no_lift():
+    log = decisions.World(0.01, 0.0).logs(1_000_000, full=False)
+    log |= {"q": np.full(log["n"].size, 0.01), "m": np.full(log["n"].size, 0.0105)}
+    low, high = target_of(log, count="n", max_weight=40, predicted="q", expected="m").lift.interval
+    assert low < 0 < high
+
+
+def test_skipped_rows_without_a_click_leave_the_upper_end_tight():
+    log = decisions.World(0.01).logs(1_000_000)
+    whole = target_of(log, count="n").lift
+    log["target"][np.flatnonzero(log["reward"] == 0)[0]] = np.nan  # about fifty events
+    upper = target_of(log, count="n", on_invalid="skip").lift.interval[1]
+    assert whole.interval[1] < upper < whole.value + 1.5 * (whole.interval[1] - whole.value)
+
+
+def test_among_groups_of_items_only_the_models_terms_are_bet_on():
+    rng, rows = np.random.default_rng(0), 20_000
+    means, action = np.array([0.1, 0.9, 0.5, 0.5]), rng.integers(4, size=rows)
+    tables = {"propensity": [0.25] * 4, "target": [0.5, 0, 0.25, 0.25], "q": means}
+    log = {name: np.tile(table, (rows, 1)) for name, table in tables.items()}
+    log |= {"action": action, "reward": rng.random(rows) < means[action]}
+    items = {"action": range(4), "group": list("aabb")}
+    low, high = target_of(log, items=items, item_group="group", predicted="q").interval
+    assert 0.27 < low < 0.3 < high < 0.33  # the groups' weights alone give 0.5
 
 
 @pytest.mark.parametrize("on_invalid", ["error", "skip"])
