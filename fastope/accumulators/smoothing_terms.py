@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from fastope.events.options import number
+from fastope.options.checks import number
 
 HUNDREDTHS = np.arange(101) / 100
 _POWERS_OF_TWO = 2.0 ** np.arange(80, -1, -1)

@@ -192,8 +192,8 @@ class _Errors:
 
 
 def _quotient(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """`below` is never negative."""
-    return _extremes(above[:, None] / np.abs(below))
+    """A denominator is never negative, whatever its interval allows."""
+    return _extremes(above[:, None] / np.abs(np.maximum(below, 0.0)))
 
 
 def _extremes(corners: np.ndarray) -> np.ndarray:
