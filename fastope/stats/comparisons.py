@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,18 +10,8 @@ from fastope.accumulators.paired import PairedProducts
 from fastope.stats.caps import Capped
 from fastope.stats.headline import Headline
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.normal import carrying_rows
+from fastope.stats.normal import Rewards, carrying_rows
 from fastope.stats.tails import skewness
-
-
-class Rewards(NamedTuple):
-    """The logged rewards, by segment."""
-
-    low: np.ndarray | float
-    high: np.ndarray | float
-    mean: np.ndarray
-    variance: np.ndarray  # less what the reward model explains, where the lift uses one
-    carrying_rows: np.ndarray
 
 
 class Comparison(ABC):
@@ -54,10 +43,12 @@ class Comparison(ABC):
 
     @cached_property
     def rewards(self) -> Rewards:
-        metric, means = self.sums.metric, self.means
-        variance = self.headline.unexplained * means.squares("logger") / self.sums.squared_n
-        rows = carrying_rows(means, "logger")
-        return Rewards(metric.low, metric.high, means.mean("logger"), variance, rows)
+        return Rewards.of(self.means, self.headline.unexplained)
+
+    @property
+    def informative_share(self) -> np.ndarray:
+        """In effect, the share of rows that carry the logger's mean, as rewarded ones do."""
+        return carrying_rows(self.means, "logger") / self.sums.n
 
 
 class OverLogger(Comparison):
@@ -103,7 +94,7 @@ class OverTarget(Comparison):
     @property
     def carrying_rows(self) -> np.ndarray:
         """As seen, or as expected of the rows on which the two differ."""
-        totals, share = self.sums[PairedProducts.totals], self.rewards.carrying_rows / self.sums.n
+        totals, share = self.sums[PairedProducts.totals], self.informative_share
         expected = effective_count(totals["absolute d"], totals["dd"]) * share
         return np.minimum(expected, effective_count(totals["absolute x"], totals["xx"]))
 
@@ -130,21 +121,24 @@ class OverTarget(Comparison):
 class OnCappedMetric(Comparison):
     def __init__(self, policies: Sequence[Headline], capped: Capped) -> None:
         super().__init__(policies)
-        self._capped = capped
+        self.capped = capped
 
     def crediting(self, gap: np.ndarray | None) -> Mean:
-        return self._capped.lift(0.0 if gap is None else gap)
+        return self.capped.lift(0.0 if gap is None else gap)
 
     @property
     def squared_differences(self) -> np.ndarray:
-        return self._capped.total(self._capped.products.second[5])
+        return self.capped.total(self.capped.products.second[5])
 
     @cached_property
     def rewards(self) -> Rewards:
-        capped = self._capped
+        capped = self.capped
         size, gains, squares = capped.total(capped.products.first[:3])
         mean = np.where(capped.unit > 0, capped.low, capped.high) + capped.unit * gains / size
         variance = capped.unit**2 * np.maximum(squares / size - np.square(gains / size), 0.0)
-        sides = (gains, squares), (size - gains, size - 2 * gains + squares)
-        rows = np.minimum(*(effective_count(*side) for side in sides)) * self.sums.n / size
-        return Rewards(capped.low, capped.high, mean, variance, rows)
+        return Rewards(capped.low, capped.high, mean, variance)
+
+    @property
+    def informative_share(self) -> np.ndarray:
+        room, variance = self.rewards.room.min(0), self.rewards.variance
+        return room**2 / (room**2 + variance)

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fastope.events.options import MAX_COUNT
-from fastope.stats.columns import Absent, Column, as_arrays, counts, ends, numbers, results
+from fastope.stats.columns import Absent, Column, as_arrays, counts, ends
 from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
-from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import (
     CROSSED,
     OPEN_RANGE,
@@ -19,7 +18,7 @@ from fastope.stats.reasons import (
     first_reasons,
     unopposed,
 )
-from fastope.stats.results import Cap, Difference
+from fastope.stats.results import Difference
 from fastope.stats.verdicts import directions
 from fastope.stats.weights import Weights
 
@@ -54,37 +53,12 @@ class Guarantees:
         absent.note("lift.interval", reasons)
         return listed(self._intervals.get("lift"), -width, width, reasons)
 
-    def caps(self, absent: Absent) -> Column:
-        """For a metric with an open range."""
-        sums, capped = self._sums, self.bounds.capped
-        if capped is None:
-            return absent.everywhere("cap", str(self.bounds.why_no_lift))
-        mean = capped.lift()
-        lacking = sum(each.missing for each in self._policies) + sums.skipped_share
-        typical = np.abs(capped.unit) * np.sqrt(capped.baseline_gain)
-        no_ci = first_reasons(
-            sums.size,
-            (self._is_either_trained, TRAINED),
-            self.failed,
-            (~mean.known, "There is no spread to build a normal interval on."),
-            (capped.carrying_rows < MIN_CARRYING_ROWS, "Too few rows carry the estimate."),
-            (capped.rows_near_cap < MIN_CARRYING_ROWS / 2, "Too few rows come near the cap."),
-            (3 * typical * lacking > mean.stderr, "The log lacks some of the target's weight."),
-        )
-        no_interval = first_reasons(
-            sums.size, *self._lift_rules, [self.bounds.why_no_lift] * sums.size
-        )
-        absent.note("cap.lift.ci", no_ci)
-        absent.note("cap.lift.interval", no_interval)
-        radius, width = 0.0 if all(no_ci) else mean.half_width(self._delta), np.abs(capped.unit)
-        lifts = results(
-            Difference,
-            value=numbers(mean.value),
-            stderr=numbers(mean.stderr, mean.known),
-            ci=ends(mean.value - radius, mean.value + radius, no_ci),
-            interval=listed(self._intervals.get("lift"), -width, width, no_interval),
-        )
-        return results(Cap, value=numbers(capped.cap), share=numbers(capped.share), lift=lifts)
+    def capped_lift(self, unit: np.ndarray, absent: Absent) -> Column:
+        """For a metric with an open range. `unit` is that of the capped metric."""
+        size = self._sums.size
+        reasons = first_reasons(size, *self._lift_rules, [self.bounds.why_no_lift] * size)
+        absent.note("cap.lift.interval", reasons)
+        return listed(self._intervals.get("lift"), -np.abs(unit), np.abs(unit), reasons)
 
     def directions(self, lifts: Sequence[Difference], among: int) -> np.ndarray:
         """1 for better, −1 for worse, or 0, with δ shared among so many lifts."""

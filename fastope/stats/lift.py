@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastope.stats.columns import Absent, Column, as_arrays, numbers, results
-from fastope.stats.comparisons import OverLogger, OverTarget
+from fastope.stats.comparisons import OnCappedMetric, OverLogger, OverTarget
 from fastope.stats.headline import Headline
 from fastope.stats.mean import Mean
-from fastope.stats.normal import NormalIntervals, carrying_rows, event_sizes
+from fastope.stats.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
 from fastope.stats.reasons import Reasons, first_reasons
-from fastope.stats.results import Lift, Relative
+from fastope.stats.results import Cap, Difference, Lift, Relative
 
 _METHODS = "control_variate", "control_variate_dr"
 # A share of the baseline's value has a normal interval if that is so many standard errors from 0.
@@ -43,7 +43,7 @@ def value_and_lift(
     lift = lift._replace(value=inside(lift.value + (shown - value.value) - moved, intervals[1]))
     value = value._replace(value=shown)
 
-    slack, events = _slack(headline), event_sizes(headline.means) * np.sqrt(headline.unexplained)
+    slack, events = _slack(headline), comparison.rewards.events(headline.sums)
     rows = carrying_rows(headline.means, "snips")
     reasons = normal.why_no_widened_ci(value, rows, [headline.weights])
     columns = normal.with_stderr(value, absent, "")
@@ -67,6 +67,35 @@ def value_and_lift(
     )
     methods = [_METHODS[robust] for robust in headline.uses_model.tolist()]
     return columns | {"estimator": methods, "lift": lifts}
+
+
+def caps(
+    comparison: OnCappedMetric,
+    largest_differences: np.ndarray,
+    normal: NormalIntervals,
+    intervals: Column,
+    absent: Absent,
+) -> Column:
+    """For a metric with an open range. The intervals are the capped lift's."""
+    capped, sums, rewards = comparison.capped, comparison.sums, comparison.rewards
+    lift = comparison.lift._replace(value=inside(comparison.lift.value, intervals))
+    policies = [each.weights for each in comparison.policies]
+    sides = ((each.missing + sums.skipped_share) * rewards.room for each in policies)
+    own, *other = (side * np.array([[-1], [1]]) for side in sides)
+    slack = own - other[0][::-1] if other else own
+    # Where few rows come near the cap, either policy may lack one that reaches it.
+    events = rewards.events(sums, capped.rows_near_cap < MIN_CARRYING_ROWS / 2)
+    above, below = largest_differences
+    events = np.maximum(events * above, events[::-1] * (below if other else 1))
+    reasons = normal.why_no_ci(lift, capped.carrying_rows, policies, 0.0)
+    absent.note("cap.lift.ci", reasons)
+    lifts = results(
+        Difference,
+        **normal.with_stderr(lift, absent, "cap.lift.", "There is no spread to measure."),
+        ci=normal.ci(lift, reasons, slack, events),
+        interval=intervals,
+    )
+    return results(Cap, value=numbers(capped.cap), share=numbers(capped.share), lift=lifts)
 
 
 def _slack(headline: Headline) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastope.stats.columns import Absent, Column, ends, numbers
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, TRAINED, Reasons, first_reasons
+from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
 
@@ -15,6 +17,36 @@ MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
 # One more event on the heaviest row may move an estimate by so many standard errors before the
 # headline's interval is widened for it, and before another estimator's is withheld.
 _NEGLIGIBLE_EVENT, _DECISIVE_EVENT = 0.55, 1.5
+_LONG_TAIL = "The metric has a long tail, so larger values than these are likely to be missing."
+
+
+class Rewards(NamedTuple):
+    """The logged rewards, by segment."""
+
+    low: np.ndarray | float
+    high: np.ndarray | float
+    mean: np.ndarray
+    variance: np.ndarray  # less what a reward model explains
+
+    @classmethod
+    def of(cls, means: Means, unexplained: np.ndarray | float) -> "Rewards":
+        variance = unexplained * means.squares("logger") / means.sums.squared_n
+        return cls(means.sums.metric.low, means.sums.metric.high, means.mean("logger"), variance)
+
+    @property
+    def room(self) -> np.ndarray:
+        """From the mean down to the range's low end, and up to its high end."""
+        return np.array([self.mean - self.low, self.high - self.mean])
+
+    def events(self, sums: Sums, at_ends: np.ndarray | bool = False) -> np.ndarray:
+        """How far one low and one high reward move the mean, on a row of weight 1.
+
+        Heavy rows are few, so they often lack such a reward, and then the standard error is too
+        small. It lies a deviation from the mean or, if rare, as far as the variance requires.
+        """
+        usual = np.fmax(np.sqrt(self.variance), self.variance / self.room[::-1])
+        sizes = np.minimum(np.where(at_ends, np.inf, usual), self.room)
+        return sizes / np.maximum(sums.weighted_n, sums.n)
 
 
 class NormalIntervals:
@@ -24,7 +56,7 @@ class NormalIntervals:
         self, weights: Weights, delta: float, failed: Reasons, long_tail: np.ndarray | bool
     ) -> None:
         self._weights, self._means, self._sums = weights, weights.means, weights.means.sums
-        self._delta, self._failed, self._long_tail = delta, failed, long_tail
+        self._delta, self._failed, self._tail = delta, failed, (long_tail, _LONG_TAIL)
 
     def with_stderr(
         self, mean: Mean, absent: Absent, prefix: str, why: str = "It needs two clusters or more."
@@ -39,7 +71,10 @@ class NormalIntervals:
         self, mean: Mean, carrier: str | None, absent: Absent, prefix: str
     ) -> dict[str, Column]:
         """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
-        columns, reasons = self.with_stderr(mean, absent, prefix), self._why_no_ci(mean, carrier)
+        columns, reasons = (
+            self.with_stderr(mean, absent, prefix),
+            self._why_no_plain_ci(mean, carrier),
+        )
         absent.note(f"{prefix}ci", reasons)
         return columns | {"ci": self.ci(mean, reasons)}
 
@@ -65,9 +100,10 @@ class NormalIntervals:
         """For an interval that a bounded range widens by what the log lacks."""
         sums = self._sums
         lacking = sum(each.missing for each in policies) + sums.skipped_share
-        return self._reasons(mean, rows, policies, lacking * (not sums.metric.bounded))
+        lacking *= not sums.metric.bounded
+        return first_reasons(sums.size, self.why_no_ci(mean, rows, policies, lacking), self._tail)
 
-    def _why_no_ci(self, mean: Mean, carrier: str | None) -> Reasons:
+    def _why_no_plain_ci(self, mean: Mean, carrier: str | None) -> Reasons:
         sums, weights = self._sums, self._weights
         if carrier is None:
             return ["The estimator has a bias of unknown size."] * sums.size
@@ -76,23 +112,26 @@ class NormalIntervals:
         is_robust = carrier == "dr"
         rows = carrying_rows(self._means, "snips" if is_robust else carrier)
         if carrier == "logger":
-            return self._reasons(mean, rows, [], 0.0)
+            return first_reasons(sums.size, self.why_no_ci(mean, rows, [], 0.0), self._tail)
         surplus = weights.mean_is_off * np.maximum(weights.mean.value - 1, 0.0)
-        event = sums.maxima["weight"] * event_sizes(self._means).max(0)
-        event *= np.sqrt(self._means.unexplained) if is_robust else 1.0
+        rewards = Rewards.of(self._means, self._means.unexplained if is_robust else 1.0)
+        event = sums.maxima["weight"] * rewards.events(sums).max(0)
         return first_reasons(
             sums.size,
-            self._reasons(mean, rows, [weights], weights.missing + surplus),
+            self.why_no_ci(mean, rows, [weights], weights.missing + surplus),
+            self._tail,
             (
                 event > _DECISIVE_EVENT * mean.stderr,
                 "One more reward, or one fewer, on the heaviest row would outweigh the rest.",
             ),
         )
 
-    def _reasons(
+    def why_no_ci(
         self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights], lacking: np.ndarray | float
     ) -> Reasons:
-        """`policies` is empty for the logger. `lacking` is weight that the interval ignores."""
+        """Whatever the tail. `policies` is empty for the logger, and `lacking` is weight that the
+        interval ignores.
+        """
         sums, means = self._sums, self._means
         typical = np.sqrt(means.squares_about("logger", 0.0) / sums.squared_n)
         reach = np.maximum(typical, abs(sums.metric.unit) * sums.metric.bounded)
@@ -122,24 +161,7 @@ class NormalIntervals:
                 "The weights do not add up: rows were skipped, the propensities are off, or the "
                 "target plays actions that the logger rarely or never does.",
             ),
-            (
-                self._long_tail,
-                "The metric has a long tail, so larger values than these are likely to be missing.",
-            ),
         )
-
-
-def event_sizes(means: Means) -> np.ndarray:
-    """How far one low and one high reward move the mean, on a row of weight 1.
-
-    Heavy rows are few, so they often lack such a reward, and then the standard error is too small.
-    A reward lies a deviation from the mean or, if it is rare, as far as the variance requires.
-    """
-    sums, mean = means.sums, means.mean("logger")
-    variance = means.squares("logger") / sums.squared_n
-    room = np.array([mean - sums.metric.low, sums.metric.high - mean])
-    sizes = np.minimum(np.fmax(np.sqrt(variance), variance / room[::-1]), room)
-    return sizes / np.maximum(sums.weighted_n, sums.n)
 
 
 def carrying_rows(means: Means, statistic: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from fastope.stats.comparisons import OnCappedMetric
 from fastope.stats.curve import curve_and_bound
 from fastope.stats.estimators import Estimates
 from fastope.stats.guarantees import Guarantees
-from fastope.stats.lift import guarded_value, value_and_lift
+from fastope.stats.lift import caps, guarded_value, value_and_lift
 from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
 from fastope.stats.peers import Peers
@@ -97,20 +97,29 @@ class TargetAnalysis:
         if sums.has_model and sums.settings.baseline is None:
             robust = self._normal.with_ci(means.estimate("lift_dr"), "dr", absent, "lift_dr.")
             columns["lift_dr"] = results(Estimate, **robust)
+        if capped := guarantees.bounds.capped:
+            on_cap = OnCappedMetric(self.comparison.policies, capped)
+            ends, largest = (
+                guarantees.capped_lift(capped.unit, absent),
+                self.comparison.largest_differences,
+            )
+            columns["cap"] = caps(on_cap, largest, self._normal, ends, absent)
+            return columns | self._verdicts(columns, on_cap, absent)
         if not sums.metric.bounded:
-            columns["cap"] = guarantees.caps(absent)
-        return columns | self._verdicts(columns["lift"], columns.get("cap"), absent)
+            absent.everywhere("cap", str(guarantees.bounds.why_no_lift))
+        return columns | self._verdicts(columns, None, absent)
 
-    def _verdicts(self, lifts: Column, caps: Column | None, absent: Absent) -> dict[str, Column]:
+    def _verdicts(
+        self, columns: dict[str, Column], on_cap: OnCappedMetric | None, absent: Absent
+    ) -> dict[str, Column]:
         sums, guarantees, comparison = self.sums, self.guarantees, self.comparison
-        delta, among, capped = self._options.delta, self.peers.comparisons, guarantees.bounds.capped
-        decisive = [cap.lift for cap in caps] if caps and capped else lifts
+        delta, among, lifts = self._options.delta, self.peers.comparisons, columns["lift"]
+        decisive = [cap.lift for cap in columns["cap"]] if on_cap else lifts
         sure = guarantees.directions(decisive, among)
         undecided = sure == 0
         wanted = undecided & ~guarantees.crossed & (not sums.is_biased)
         likely = np.zeros(sums.size, int)
-        if capped:
-            on_cap = OnCappedMetric(comparison.policies, capped)
+        if on_cap:
             likely = likely_directions(on_cap, decisive, wanted, delta, among, absent)
             # The whole metric has a `ci` only if its tail is light, and then may know more.
             has_no_ci = np.array([lift.ci is None for lift in decisive])

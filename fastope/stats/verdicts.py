@@ -15,9 +15,9 @@ from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
 from fastope.stats.columns import Absent, Column, as_arrays
-from fastope.stats.comparisons import Comparison, Rewards
+from fastope.stats.comparisons import Comparison
 from fastope.stats.mean import Mean, normal_quantile
-from fastope.stats.normal import MIN_CARRYING_ROWS
+from fastope.stats.normal import MIN_CARRYING_ROWS, Rewards
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Difference, Verdict
 from fastope.stats.sums import Sums
@@ -86,7 +86,7 @@ def _why_not_likely(
     """What speaks against a lift whose normal interval excludes 0, if anything."""
     sums, lift, rewards = comparison.sums, comparison.lift, comparison.rewards
     ess = np.min([each.weights.ess for each in comparison.policies], 0)
-    events = ess * rewards.carrying_rows / sums.n
+    events = ess * comparison.informative_share
     # The lift's size, less what its interval was widened by and what rounding could fake.
     margin = np.abs(as_arrays([each.ci for each in lifts])).min(0) + lift.half_width(delta)
     margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
@@ -154,7 +154,7 @@ def _rare_mass(sums: Sums) -> np.ndarray:
 
 def _gaps(rewards: Rewards, higher_is_better: bool) -> tuple[np.ndarray, np.ndarray]:
     """How far below and above the logger's mean the missing weight is taken to earn, at most."""
-    room = rewards.mean - rewards.low, rewards.high - rewards.mean
+    room = rewards.room
     (gain, miss), deviation = room if higher_is_better else room[::-1], np.sqrt(rewards.variance)
     farthest = np.where(np.isfinite(gain), _DEVIATIONS, _OPEN_DEVIATIONS) * deviation
     worse, better = (

@@ -1,5 +1,7 @@
 """Verdicts, gates and the first sentence."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,16 @@ def test_the_sentence_asks_for_max_weight_when_an_end_is_useless():
     world = World(40_000, [0.5, 0.5], [0.9, 0.1], [0.004, 0.01])
     assert "--max-weight" in screen(world.evaluate())
     assert "--max-weight" not in screen(world.evaluate(max_weight=2))
+
+
+def test_a_verdict_on_revenue_is_about_a_cap_and_says_so():
+    log = worlds.revenue(0, 10_000, 2)
+    log["reward"] *= np.where(log["target"] > 0.5, 2, 1)
+    report = fastope.evaluate(log | {"u": np.arange(10_000) // 3}, range=(0, math.inf), cluster="u")
+    target = report.targets["target"]
+    assert (target.verdict, target.lift.ci) == ("likely better", None)
+    assert target.cap.lift.ci[0] > 0
+    assert f"capped at {target.cap.value:g}, which cuts off" in screen(report)
 
 
 def test_a_tie_is_called_one():
