@@ -110,7 +110,10 @@ class Fit:
             else None,
             "objective": self.objective,
             **dict.fromkeys(("penalty", "alpha", "lam", "kl", "bound")),
-            **{name: float(value) for name, value in self.training.details.items()},
+            **{
+                name: value if isinstance(value, int) else float(value)
+                for name, value in self.training.details.items()
+            },
             "passes": self.training.passes,
             "seed": self.seed,
             "warnings": list(self.warnings),
@@ -166,7 +169,10 @@ class Fit:
             "items" if policy.source.has_items else "actions",
         )
         plays = f"{count:,} {noun}" if count else "the rows' own items"
-        details = "".join(f", {name} {value:.3g}" for name, value in self.training.details.items())
+        details = "".join(
+            f", {name.replace('_', ' ')} {value:{',' if isinstance(value, int) else '.3g'}}"
+            for name, value in self.training.details.items()
+        )
         judged = f"Judged on {self.result.events:,.0f} other events, held out"
         categories = ", ".join(map(repr, self._categorical()))
         return [

@@ -13,6 +13,7 @@ from fastope.learning.items import fit_items
 from fastope.learning.pac_bayes import train_and_certify
 from fastope.learning.settings import implied_candidates, make_settings
 from fastope.learning.setup import Setup, prepare, unknown_kinds
+from fastope.learning.trees import fit_tree_policy
 from fastope.learning.tuning import tune
 from fastope.logs.batch import Kind
 from fastope.logs.sources import open_log
@@ -70,6 +71,8 @@ def _fit(setup: Setup) -> Fit:
 
 def _train(setup: Setup) -> Training:
     """On the training rows alone. The policy neither explores nor knows its history yet."""
+    if setup.settings.family == "trees":
+        return fit_tree_policy(setup)
     return fit_items(setup) if setup.source.has_items else tune(setup)
 
 

@@ -1,7 +1,7 @@
 """The checked options of one call to `learn`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastope.errors import InputError, require_choice, whole_number
@@ -10,6 +10,7 @@ from fastope.features.catalogue import Catalogue, load_catalogue
 from fastope.folds.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
 from fastope.logs.names import plain_name
+from fastope.models.boosting import lightgbm
 from fastope.options.checks import names, require_distinct
 from fastope.options.learning import LearnOptions, TrainingOptions
 from fastope.options.reading import LogOptions
@@ -74,6 +75,10 @@ def make_settings(defaults: Mapping[str, str], given: LearnOptions) -> LearningS
         **training,
     )
     check_columns(settings)
+    if settings.family == "trees":
+        if option := needs_own_weights(replace(settings, actions=None)):
+            raise InputError(f"A policy of trees takes no {option}.")
+        lightgbm()  # if it is missing, say so before the log is read
     _check_objective(settings)
     return settings
 
@@ -132,7 +137,7 @@ def _family(name: str | None, prior: LinearPolicy | None, certificate: str) -> s
     if name is None:
         name = prior.family if prior else "softmax"  # the quickest, and as good once sharpened
         name = "gaussian" if name == "softmax" and certificate == "pac-bayes" else name
-    require_choice("policy", name, FAMILIES)
+    require_choice("policy", name, (*FAMILIES, "trees"))
     if name == "softmax" and certificate == "pac-bayes":
         raise InputError(
             "A softmax policy has no finite KL, so no PAC-Bayes certificate. Use --certificate "

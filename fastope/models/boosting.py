@@ -7,17 +7,17 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastope.errors import import_extra
-from fastope.features.encoding import MAX_CATEGORIES
 from fastope.models.forest import Forest, flat_forest, from_lightgbm
 
 MAX_ROUNDS = 2000
-_PATIENCE = 40  # rounds
+LEAVES = 8
+_PATIENCE = 60  # rounds
 _COLUMNS_FOR_A_TREE = 80
 _VALUES_FOR_A_THREAD = 2**19
 
 _SETTINGS = {
     "learning_rate": 0.1,
-    "num_leaves": 8,
+    "num_leaves": LEAVES,
     "max_bin": 63,
     "lambda_l2": 50,
     # A row may stand for many events, so only weight limits a leaf.
@@ -25,7 +25,7 @@ _SETTINGS = {
     "min_data_in_bin": 1,
     "min_sum_hessian_in_leaf": 1,
     # One category against the rest: LightGBM's sets of categories overfit rare clicks.
-    "max_cat_to_onehot": 2 * MAX_CATEGORIES,
+    "max_cat_to_onehot": 2**30,
     "use_missing": False,
     "feature_pre_filter": False,
     "deterministic": True,
@@ -37,9 +37,9 @@ _SETTINGS = {
 class Loss(Protocol):
     """A loss of one's own. Scores are (rows,) or (rows, outputs)."""
 
-    def derivatives(self, training_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
-    def validation(self, validation_scores: np.ndarray) -> float: ...
+    def validation(self, scores: np.ndarray) -> float: ...
 
 
 def lightgbm() -> ModuleType:

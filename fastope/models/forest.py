@@ -4,7 +4,7 @@ LightGBM trusts a model's text, and a damaged one can end the process. These arr
 and need no LightGBM to predict.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,28 @@ def flat_forest(width: int, outputs: int = 1) -> Forest:
     """It predicts 0."""
     shapes = (outputs, 0), (outputs, 0, 2), (outputs, 0, 2), (outputs, 1)
     return Forest(width, outputs, *map(np.zeros, shapes, ARRAYS.values()))
+
+
+def mean_forest(forests: Sequence[Forest]) -> Forest:
+    splits = max(forest.columns.shape[1] for forest in forests)
+    padded = [_padded(forest, splits) for forest in forests]
+    columns, intervals, children, values = map(np.concatenate, zip(*padded, strict=True))
+    first = forests[0]
+    return Forest(first.width, first.outputs, columns, intervals, children, values / len(forests))
+
+
+def _padded(forest: Forest, splits: int) -> tuple[np.ndarray, ...]:
+    """With more splits, which no row reaches. Without splits, all rows go to the first leaf."""
+    own = forest.columns.shape[1]
+    more = splits - own
+    widths = (0, 0), (0, more), (0, 0)
+    children = forest.children + more * (forest.children >= own).astype(np.int32)
+    return (
+        np.pad(forest.columns, widths[:2]),
+        np.pad(forest.intervals, widths),
+        np.pad(children, widths, constant_values=splits),
+        np.pad(forest.values, ((0, 0), (more, more))),
+    )
 
 
 def from_lightgbm(model: Mapping[str, Any]) -> Forest:

@@ -44,8 +44,8 @@ class PolicyOptions(Options):
     actions: Annotated[int | Sequence[int | str] | None, Spelling(list[str], _count_or_ids)] = None
     """The number of actions, or each one's id. By default, the log's actions."""
     policy: str | None = None
-    """gaussian, mixed-logit or softmax. By default the prior's, or softmax; gaussian for
-    pac-bayes."""
+    """gaussian, mixed-logit or softmax, which are linear; or trees, which needs the 'models' extra.
+    By default the prior's, or softmax; gaussian for pac-bayes."""
     prior: Annotated["Policy | FilePath | None", TEXT] = None
     """A policy to start from and stay near. It must not have been fitted to this log."""
     fresh: bool = False
@@ -79,6 +79,8 @@ class TrainingOptions(Options):
     """Decides which rows are held out."""
     memory_mb: Annotated[float, within(0, math.inf)] = 1000
     """Megabytes of decoded rows to keep between passes."""
+    tree_rows: Annotated[int, whole(1000, 10**8)] = 1_000_000
+    """Trees are fitted to a sample of about this many rows at most, or of what fits `memory_mb`."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ _FAMILIES = {
     "gaussian": ("linear", "GaussianPolicy"),
     "mixed-logit": ("linear", "MixedLogitPolicy"),
     "softmax": ("linear", "SoftmaxPolicy"),
+    "trees": ("trees", "TreePolicy"),
 }
 
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 from fastope import InputError
 from fastope.models import boosting
 from fastope.models.boosting import fit_trees
+from fastope.models.forest import mean_forest
 from fastope.models.matrix import TreeColumns
 
 
@@ -102,3 +103,11 @@ def test_without_lightgbm_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "lightgbm", None)
     with pytest.raises(InputError, match="'models' extra"):
         fit_trees(np.zeros((2, 1), np.float32), np.zeros(2))
+
+
+def test_a_mean_of_forests_of_any_shapes_predicts_their_mean():
+    matrix, _, odds, _ = sample(500)
+    settings = {"num_leaves": 3}, {"num_leaves": 9}, {"min_gain_to_split": 1e9}
+    forests = [fit_trees(matrix, odds, rounds=5, **each) for each in settings]
+    expected = np.mean([forest.predict(matrix) for forest in forests], axis=0)
+    np.testing.assert_allclose(mean_forest(forests).predict(matrix), expected)
