@@ -47,6 +47,9 @@ class ReportOptions(Options):
         Spelling(list[str], named_numbers, "ESTIMATOR=VALUE", flag="--param"),
     ] = None
     """Parameters by estimator, such as 10 for clipped."""
+    fresh: bool = False
+    """These rows are new to the learned policies. Guarantees need this where a policy's training
+    rows are too alike to be recognised. A summary that is read with it keeps it."""
     selection: Literal["mse", "slope"] = "mse"
     """How other parameters are chosen: 'mse' or 'slope'."""
 

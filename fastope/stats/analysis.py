@@ -1,6 +1,7 @@
 """From a summary's sums to the results for each metric, ratio, segment and target."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +31,8 @@ Outcomes = MetricOutcomes | RatioOutcomes
 @np.errstate(all="ignore")  # statistics compute for all segments, and then keep what is defined
 def analyse(settings: "Settings", state: State, options: "ReportOptions") -> Evaluation:
     check_guardrails(settings, options.guardrail)
+    if options.fresh:
+        settings = replace(settings, targets=tuple(t | {"fresh": True} for t in settings.targets))
     return _Analysis(settings, state, options).evaluation()
 
 

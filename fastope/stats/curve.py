@@ -8,7 +8,7 @@ from fastope.stats import pac_bayes
 from fastope.stats.columns import Absent, Column, finite, numbers, results
 from fastope.stats.guarantees import Guarantees, listed
 from fastope.stats.intervals import Interval
-from fastope.stats.reasons import CROSSED, OPEN_RANGE, TRAINED, first_reasons, unopposed
+from fastope.stats.reasons import CROSSED, OPEN_RANGE, first_reasons, unopposed
 from fastope.stats.results import CurvePoint, PacBayes, Rows
 from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
@@ -33,7 +33,7 @@ def curve_and_bound(
 ) -> dict[str, Column]:
     reasons = first_reasons(
         sums.size,
-        (sums.trained and not options.kl, TRAINED),
+        (sums.trained and not options.kl, sums.seen[1]),
         (not sums.metric.bounded, OPEN_RANGE),
         (~sums.full, _NOT_FULL),
         (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),

@@ -12,7 +12,6 @@ from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
 from fastope.stats.reasons import (
     CROSSED,
     OPEN_RANGE,
-    TRAINED,
     Reasons,
     Rule,
     first_reasons,
@@ -90,20 +89,20 @@ class Guarantees:
     @property
     def _rules(self) -> tuple[Rule, ...]:
         doubts = self.failed, (self.crossed, CROSSED)
-        return (self._sums.trained, TRAINED), self.broken_assumption, *doubts
+        return self._sums.seen, self.broken_assumption, *doubts
 
     @property
     def _lift_rules(self) -> tuple[Rule, ...]:
         is_baseline = self._sums.target_index == self._sums.settings.baseline
         return (
             (is_baseline, "It is the baseline."),
-            (self._is_either_trained, TRAINED),
+            *self._seen,
             *self._rules,
         )
 
     @property
-    def _is_either_trained(self) -> bool:
-        return any(each.means.sums.trained for each in self._policies)
+    def _seen(self) -> list[Rule]:
+        return [each.means.sums.seen for each in self._policies]
 
     @cached_property
     def _intervals(self) -> dict[str, Interval]:

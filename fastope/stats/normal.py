@@ -8,7 +8,7 @@ import numpy as np
 
 from fastope.stats.columns import Absent, Column, ends, numbers
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, TRAINED, Reasons, first_reasons
+from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
@@ -144,7 +144,7 @@ class NormalIntervals:
 
         return first_reasons(
             sums.size,
-            *((each.means.sums.trained, TRAINED) for each in policies),
+            *(each.means.sums.seen for each in policies),
             *((~each.means.sums.overlaps, NO_OVERLAP) for each in policies),
             *[self._failed] * bool(policies),
             (

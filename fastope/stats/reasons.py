@@ -18,6 +18,10 @@ CROSSED = (
     "The ends of the guaranteed interval cross, so an assumption is broken. Check that the "
     "propensities are the ones that the logger really used."
 )
+MAYBE_TRAINED = (
+    "This policy was learned from rows too alike to be told from these, so it may have seen them, "
+    "and nothing is guaranteed. If this log holds none of its training events, say so with --fresh."
+)
 TRAINED = (
     "This policy was trained on rows of this log, so its estimates flatter it and nothing is "
     "guaranteed. Evaluate it on fresh rows, or use the certificate from learning."

@@ -15,6 +15,7 @@ from fastope.events.options import Metric
 from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
+from fastope.stats.reasons import MAYBE_TRAINED, TRAINED
 
 if TYPE_CHECKING:
     from fastope.summary.settings import Settings
@@ -35,7 +36,10 @@ class Sums:
         self.has_model = settings.models[metric] is not None
         self.target_index = target
         self.has_logger = target == 0  # the logger's rows are sketched once for each metric
-        self.trained = self.target["name"] in state.notes.trained_on
+        is_known = self.target["name"] in state.notes.trained_on
+        # Whether the target is a policy that was, or may have been, fitted to these rows.
+        self.trained = is_known or bool(self.target.get("wary") and not self.target.get("fresh"))
+        self.seen = self.trained, TRAINED if is_known else MAYBE_TRAINED
         self.clustered = settings.events.cluster is not None
         self.tallies, self.maxima = self[RewardMoments.tallies], self[RewardMoments.maxima]
         records = self[RewardMoments.records]

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastope.formatting import amount, counted, percent
 from fastope.stats.checks import TREATED
-from fastope.stats.reasons import TRAINED
 from fastope.stats.results import Diagnostics
 from fastope.stats.sums import Sums
 from fastope.stats.weights import MIN_EFFECTIVE_SIZE, Weights
@@ -14,15 +13,10 @@ from fastope.stats.weights import MIN_EFFECTIVE_SIZE, Weights
 _HEAVY_SHARE = 0.1
 _FEW_REWARDED = 20
 
-_WARY = (
-    "This policy's training rows look too alike to be recognised in part. Make sure that this log "
-    "holds none of them, or nothing here is guaranteed."
-)
-
 
 def warnings_for(sums: Sums, weights: Weights, shown: list[Diagnostics]) -> list[list[str]]:
     """For each segment. `shown` holds the diagnostics as the report has them."""
-    first = [TRAINED] if sums.trained else [_WARY] if sums.target.get("wary") else []
+    first = [sums.seen[1]] if sums.trained else []
     limit, column = sums.settings.max_weight, weight_warnings(sums, weights, shown)
     for texts, found, overlaps in zip(column, shown, sums.overlaps.tolist(), strict=True):
         texts[:0] = first

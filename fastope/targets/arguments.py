@@ -89,7 +89,8 @@ def _target(name: str, item: Any, given: EvaluateOptions, defaults: Mapping[str,
             item = item.with_items(given.items, filesystem=given.filesystem)
         # Only the policy's own column has the features that it scores.
         usual = None if item.source.fields else defaults.get("candidates")
-        return PolicyTarget(name, item, context, given.candidates or usual or item.source.column)
+        offered = given.candidates or usual or item.source.column
+        return PolicyTarget(name, item, context, offered, given.fresh)
     if callable(item):
         return Function(name, item, context, None if version is None else str(version))
     hint = " Pass its .policy." if isinstance(getattr(item, "policy", None), Policy) else ""

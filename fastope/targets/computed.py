@@ -25,8 +25,10 @@ Context = Sequence[str] | None
 class PolicyTarget(Target):
     is_costly = True
 
-    def __init__(self, name: str, policy: Policy, context: Context, candidates: str | None) -> None:
-        self.name, self.policy = name, policy
+    def __init__(
+        self, name: str, policy: Policy, context: Context, candidates: str | None, fresh: bool
+    ) -> None:
+        self.name, self.policy, self._fresh = name, policy, fresh
         self._columns = policy.input_columns(context, candidates)
         self.width = 1 if candidates else len(policy.actions)
 
@@ -34,14 +36,15 @@ class PolicyTarget(Target):
         return self._columns.kinds()
 
     def identity(self) -> dict[str, Any]:
-        offered = self._columns.source.column
+        offered, wary = self._columns.source.column, not self.policy.history.rows_are_distinct
         return {
             "kind": "policy",
             "name": self.name,
-            "wary": not self.policy.history.rows_are_distinct,
+            "wary": wary,
             "context": [column.name for column in self._columns.context],
             "hash": self.policy.digest,
             **({"candidates": offered} if offered else {}),
+            **({"fresh": True} if wary and self._fresh else {}),
         }
 
     def trained_on_all(self, digest: int) -> bool:

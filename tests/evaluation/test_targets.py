@@ -192,9 +192,9 @@ def test_a_policy_of_few_contexts_knows_its_log_in_any_order_and_its_file_in_any
     policy = fastope.learn(tmp_path / "0.parquet", context="x").policy
     for source in (noise(0).sample(frac=1, random_state=0), tmp_path):
         assert "trained on rows of this log" in only(source, target=policy)["absent"]["interval"]
-    fresh = only(noise(1), target=policy)
+    fresh = only(noise(1), target=policy, fresh=True)
     assert fresh["interval"][0] < 0.3 < fresh["interval"][1]
-    assert any("too alike" in warning for warning in fresh["warnings"])
+    assert "too alike" in only(noise(1), target=policy)["absent"]["interval"]
 
 
 def test_a_table_reaches_other_processes(scalar, tmp_path):

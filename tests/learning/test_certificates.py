@@ -224,7 +224,7 @@ def test_skipping_the_rows_of_one_action_certifies_no_false_lift(counted):
 
 def recognised(policy, log, **options):
     report = fastope.evaluate(log, target=policy, **options).to_dict()["targets"]["policy"]
-    return report["interval"] is None and "trained" in report["absent"]["interval"]
+    return report["interval"] is None and "was trained" in report["absent"]["interval"]
 
 
 def test_evaluate_recognises_training_rows_in_any_form(tmp_path):

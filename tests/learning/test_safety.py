@@ -138,3 +138,19 @@ def test_a_struct_stands_for_its_fields_and_cannot_hide_the_reward():
     assert fastope.learn(log, context="visit").policy.feature_names[0] == "visit.age"
     with pytest.raises(fastope.InputError, match=r"'visit\.click' is not known before"):
         fastope.learn(log, context="visit", reward="visit.click")
+
+
+def test_rows_that_cannot_be_told_from_training_rows_need_to_be_declared_fresh(tmp_path):
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        log = noise(4000, random.integers(200, size=4000), seed + 100)
+        policy = fastope.learn(log, categorical="context").policy
+        part = picked(log, random.permutation(4000)[:3000])
+        found = fastope.evaluate(part, target=policy).targets["policy"]
+        assert (found.verdict, found.interval, found.lift.ci) == ("undecided", None, None)
+        assert "--fresh" in found.absent["interval"]
+    assert fastope.evaluate(log, target=policy, fresh=True).targets["policy"].interval is None
+    new = noise(4000, log["context"], 0)
+    assert fastope.summarize(new, target=policy).report(fresh=True).targets["policy"].interval
+    fastope.summarize(new, target=policy, fresh=True).save(tmp_path / "summary")
+    assert fastope.load(tmp_path / "summary").report().targets["policy"].interval
