@@ -77,9 +77,6 @@ class ActionSketch(Accumulator):
     # The events that had both distributions, and the target's mass where the logger had none.
     totals = Totals("events", "unsupported", scope=EACH_TARGET)
 
-    def applies(self) -> bool:
-        return any(metric.bounded for metric in self.settings.events.metrics)
-
     def add(self, batch: "BatchTerms") -> BatchSums:
         targets = batch.metrics[0]
         if not any(rows.distributions for rows in targets):

@@ -96,7 +96,7 @@ class Sums:
     @property
     def full(self) -> np.ndarray:
         """Where every row held both distributions."""
-        return (self[ActionSketch.totals]["events"] == self.n) & self.metric.bounded
+        return self[ActionSketch.totals]["events"] == self.n
 
     @property
     def unsupported(self) -> np.ndarray:

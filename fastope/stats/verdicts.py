@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastope.accumulators.centred import ClippedMass
 from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
@@ -76,8 +75,7 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
     useless = undecided & (guaranteed > _USELESS_RADII * normal)
     why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
     could_limit = not (sums.settings.max_weight or sums.settings.traits.by_slot)
-    is_full = sums.full | (sums[ClippedMass.totals]["events"] == sums.n)
-    return first_reasons(sums.size, (useless & ~is_full & could_limit, why))
+    return first_reasons(sums.size, (useless & ~sums.full & could_limit, why))
 
 
 def _why_not_likely(
@@ -144,7 +142,7 @@ def _survives_missing_weight(
 def _rare_mass(sums: Sums) -> np.ndarray:
     """The target's mass on actions so heavy that a log of this size may lack them, or NaN."""
     heavy, mass = sums.n / MIN_CARRYING_ROWS, np.full(sums.size, np.nan)
-    if sums.metric.bounded and sums.full.any():
+    if sums.full.any():
         owners, present, moments = sums[ActionSketch.cells].channel("propensity")
         rare = edges(present, layout.QUARTER_SHIFT)[0] < 1 / heavy[owners]
         total = np.bincount(owners, moments[:, 0] * rare, sums.size)

@@ -170,6 +170,13 @@ def test_normal_intervals_allow_for_weight_that_the_log_lacks(world):
     assert max(rates.values()) <= 0.05
 
 
+def test_a_full_log_shows_its_unsupported_actions_under_an_open_range_too():
+    world = World(20_000, [0.5, 0.5, 0], [0.1, 0.89, 0.01], [0.3, 0.3, 1], full=True)
+    target = world.evaluate(range=(0, math.inf)).targets["target"]
+    assert target.diagnostics.unsupported_mass == pytest.approx(0.01)
+    assert np.ptp(target.cap.lift.ci) > 0.01 + 3.9 * target.cap.lift.stderr
+
+
 def test_with_an_open_range_missing_weight_leaves_no_normal_interval():
     report = UNSUPPORTED["unsupported action"].evaluate(range=(0, math.inf)).to_dict()
     target = report["targets"]["target"]

@@ -44,7 +44,9 @@ CHANGED: tuple[str, ...] = (
     "table.*verdict",
 )
 # These differ for a log that is read today, and must stay for sums that the release saved.
-CHANGED_UNLESS_SAVED: tuple[str, ...] = ()
+CHANGED_UNLESS_SAVED: tuple[str, ...] = (
+    "full_open.*.unsupported_mass",  # it is now summed under an open range too
+)
 
 
 @cache
