@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.clusters import BUCKET_BITS
 from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import Cells, Scope, Totals
+from fastope.events.arrays import frozen
 from fastope.kernels.layout import LANES
 from fastope.logs.arrays import pooled
 
@@ -45,34 +46,31 @@ class RatioMoments(Accumulator):
         sketcher, cluster = Sketcher(self.buckets, batch, places), batch.pairs[0].cluster
         for ratio, parts in settings.ratio.items():
             metrics = [batch.metrics[settings.metric_names.index(name)] for name in parts]
+            weights = [targets[0].row_weights for targets in metrics]
+            baseline = [_term(targets, settings.baseline) for targets in metrics]
             for target in (None, *range(len(settings.targets))):
-                policies, place = (target, settings.baseline), ratio_place(settings, ratio, target)
-                first, second = _terms([(each, at) for at in policies for each in metrics])
-                totals[:, place] = np.add.reduceat(first[: len(TERMS)], batch.starts[:-1], 1).T
-                kernels.products.sum_products(batch.starts, second, products[:, place])
+                place = ratio_place(settings, ratio, target)
+                own = [_term(targets, target) for targets in metrics]
+                terms = tuple(own + baseline)
+                outputs = totals[:, place], products[:, place]
+                kernels.products.sum_products(batch.starts, terms, *weights, *outputs)
                 if cluster is not None:
-                    first[len(TERMS) :] = 0.0
-                    sketcher.run(kernels.sketch.sketch_buckets, place, cluster, first, BUCKET_BITS)
+                    lanes = _weighted(terms, weights * 2)
+                    sketcher.run(kernels.sketch.sketch_buckets, place, cluster, lanes, BUCKET_BITS)
         return {self.totals: totals, self.products: products} | sketcher.sums()
 
 
-def _terms(
-    parts: list[tuple[Sequence["RowTerms"], int | None]],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted for a total, by c s, and for a product of two, by √c s."""
-    some = parts[0][0][0]
-    first = pooled((LANES, some.reward.size))
-    second = pooled((len(parts), some.reward.size)) if some.row_weights else first[: len(parts)]
-    for lane, (targets, target) in enumerate(parts):
-        rows = targets[target or 0]
-        if target is None:
-            first[lane] = rows.logged_reward
-        else:
-            np.multiply(rows.weight, rows.reward, out=first[lane])
-        if rows.row_weights:
-            count, sampling_weight = rows.row_weights
-            first[lane] *= sampling_weight
-            np.sqrt(count, out=second[lane], dtype=np.float64)
-            second[lane] *= first[lane]
-            first[lane] *= count
-    return first, second
+def _term(targets: Sequence["RowTerms"], policy: int | None) -> np.ndarray:
+    """Its mean is the policy's value."""
+    rows = targets[policy or 0]
+    if policy is None:
+        return frozen(rows.logged_reward)
+    return frozen(np.multiply(rows.weight, rows.reward, pooled(rows.reward.size)))
+
+
+def _weighted(terms: Sequence[np.ndarray], row_weights: Sequence[Any]) -> np.ndarray:
+    lanes = pooled((LANES, terms[0].size))
+    lanes[len(terms) :] = 0.0
+    for lane, term, weights in zip(lanes, terms, row_weights, strict=False):
+        lane[:] = term if weights is None else term * weights[0] * weights[1]
+    return lanes

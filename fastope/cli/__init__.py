@@ -1,6 +1,8 @@
 """The `fastope` command. It parses, calls the library and prints."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -39,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for command, summary in _COMMANDS.items():
         app.command(f"fastope.cli.{command}:{command}", name=command, help=summary)
+    # Collecting Numba's objects as Python exits would take a sixth of a small job's time.
+    atexit.register(gc.freeze)
     spell_out_on(sys.stdout, sys.stderr)
     try:
         with _unwinding_on_sigterm():

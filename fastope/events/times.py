@@ -24,9 +24,9 @@ def period_numbers(column: str, faults: Faults, every: str, unit: str | None) ->
     """Null where a skipped row has no time. A time that names no zone is in UTC."""
     array = faults.batch.columns[column]
     seconds = _seconds(array, column, unit)
-    unreadable = (seconds < _EARLIEST) | (seconds > _LATEST)
-    if not unreadable.any():
+    if _EARLIEST <= seconds.min() <= seconds.max() <= _LATEST:
         return to_arrow(PeriodLength.parse(every).numbers(seconds))
+    unreadable = (seconds < _EARLIEST) | (seconds > _LATEST)
     first = np.arange(seconds.size) == (unreadable & ~nulls(array)).argmax()
     if cause := _wrong_declaration(array[first.argmax()], column, unit):
         faults.refuse(first & unreadable, column, cause)

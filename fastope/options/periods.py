@@ -30,7 +30,9 @@ class PeriodLength(NamedTuple):
         """The period of each time, which is in whole seconds since 1970."""
         if self.unit == "mo":
             return seconds.astype("M8[s]").astype("M8[M]").view(np.int64) // self.multiple
-        return (seconds - self._origin) // (self.multiple * _SECONDS[self.unit])
+        since = seconds - self._origin
+        since //= self.multiple * _SECONDS[self.unit]
+        return since
 
     def start(self, number: int) -> str:
         """In ISO 8601: a date, unless periods are shorter than days."""
