@@ -71,6 +71,11 @@ class EventOptions(ColumnOptions):
     action_is_named: bool = field(default=False, compare=False)
 
     @property
+    def checks_action(self) -> bool:
+        """Even where nothing else needs it. A loaded summary knows only of an unusual name."""
+        return self.action_is_named or self.action != "action"
+
+    @property
     def sampling_limit(self) -> float | None:
         """`max_sampling_weight`, with room for rounding."""
         return self.max_sampling_weight and self.max_sampling_weight * (1 + MAX_WEIGHT_TOLERANCE)

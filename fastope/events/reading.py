@@ -118,7 +118,7 @@ class Events:
     def known_action(self) -> np.ndarray | None:
         """As `action`, if anything has needed it, or else a named column with its nulls."""
         column = self.options.action
-        if self._action is None and self.options.action_is_named and column in self.batch.columns:
+        if self._action is None and self.options.checks_action and column in self.batch.columns:
             return id_codes(self.batch.columns[column], column)
         return self._action
 

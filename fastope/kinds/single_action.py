@@ -41,7 +41,7 @@ class SingleAction(LogKind):
         for model in filter(None, self.settings.models):
             columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
         needs_action = any(target.needs_action for target in self.targets)
-        needs_action |= self.settings.events.action_is_named and not self.settings.estimators
+        needs_action |= self.settings.events.checks_action and not self.settings.estimators
         request = event_request(self.settings.events, columns, needs_action=needs_action)
         if any(target.may_need_action for target in self.targets):
             request = replace(request, indexes=frozenset())

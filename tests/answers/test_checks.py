@@ -93,6 +93,15 @@ def test_the_counts_survive_saving_and_merging(tmp_path):
     assert whole.report().to_dict()["checks"]["action_counts"] == "failed"
 
 
+def test_a_loaded_summary_goes_on_counting_its_named_actions(tmp_path):
+    world = BROKEN["pinned item, named action"]
+    logs = world.but(rows=1000).log(), world.log()
+    first, second = (log | {"item": log["action"]} for log in logs)
+    fastope.summarize(first, count="n", action="item").save(tmp_path / "first.summary")
+    report = fastope.load(tmp_path / "first.summary").update(second).report()
+    assert report.checks.action_counts == "failed"
+
+
 @pytest.mark.parametrize("world", FOR_ALARMS.values(), ids=FOR_ALARMS)
 @pytest.mark.parametrize(
     ("rows", "form"),
