@@ -14,6 +14,7 @@ from fastope.events.options import event_options
 from fastope.logs.copies import CountedFiles
 from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
+from fastope.options.fitting import CONSTANT_PROPENSITY
 from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOptions, RunOptions
 from fastope.options.reporting import ReportOptions
 from fastope.report.result import Report
@@ -113,6 +114,11 @@ class Summary:
         from fastope.summary.summarizer import Summarizer
 
         settings = self._settings
+        if settings.fitted:
+            raise InputError(
+                "A summary does not hold the models that were fitted for it. Summarize the new "
+                "rows with the same options, and add the two summaries."
+            )
         self._reader = reader = self._reader or Summarizer.of_saved(settings)
         log = as_lists(log, reader)
         rewrite = event_rewrite(settings.events, settings.targets)
@@ -172,6 +178,7 @@ def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, fl
     log = _open(source, options)
     summary = _empty(log.defaults, options, parameters)
     read = _read_lists if summary._settings.slate else Summary._read
+    read = _read_with_models if summary._settings.fitted else read
     summary._state = state = merged(read(summary, log, options))
     if not state.rows and state.notes.skipped:
         first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
@@ -180,6 +187,13 @@ def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, fl
         beside = "".join(f", beside {n:,} {why}" for why, n in state.notes.ignored.items())
         raise InputError(f"There are no rows in {log.name}{beside}.")
     return summary
+
+
+def _read_with_models(summary: Summary, log: Any, options: EvaluateOptions) -> State:
+    from fastope.summary.fitted import read_with_models
+
+    assert summary._reader
+    return read_with_models(summary._reader, log, options)
 
 
 def _read_lists(summary: Summary, log: Any, options: EvaluateOptions) -> State:
@@ -237,6 +251,8 @@ def _empty(
     from fastope.targets.arguments import make_targets
 
     events = event_options(defaults, options)
+    if options.propensity_model is not None:
+        events = replace(events, propensity=CONSTANT_PROPENSITY)
     targets = make_targets(options, defaults, events.action)
     items, digest = load_groups(options, events.action)
     identities = [each.identity() for each in targets]

@@ -2,7 +2,17 @@
 
 # The first checks the ranges of the rows, so it must be defined before the others.
 from fastope.accumulators import moments  # isort: skip
-from fastope.accumulators import actions, bounds, centred, clusters, paired, ratios, sketches, slots
+from fastope.accumulators import (
+    actions,
+    bounds,
+    centred,
+    clusters,
+    overlap,
+    paired,
+    ratios,
+    sketches,
+    slots,
+)
 
 __all__ = [
     "actions",
@@ -10,6 +20,7 @@ __all__ = [
     "centred",
     "clusters",
     "moments",
+    "overlap",
     "paired",
     "ratios",
     "sketches",

@@ -85,7 +85,9 @@ class ModelProducts(Accumulator):
     gaps = Totals("sum", "squares")
 
     def applies(self) -> bool:
-        return any(self.settings.models) and not self.settings.events.bets_on_clusters
+        # A bet may depend only on earlier rows, and a cross-fitted model has seen later ones.
+        settings = self.settings
+        return any(settings.models) and not (settings.fitted or settings.events.bets_on_clusters)
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))

@@ -1,6 +1,7 @@
 """A log made ready for many passes: its splits, each knowing where its rows stand in the whole."""
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -71,7 +72,7 @@ class NumberedLog(Log):
         self.name, self.portable, self.weight = log.name, log.portable, log.weight
         self.threads, self.executor = threads, executor
         self.numbered = [NumberedSplit(split) for split in log.splits()]
-        self.ignored: set[str] = set()  # the reasons why some lines were not events
+        self.ignored: Counter[str] = Counter()  # lines that were not events, by reason
 
     def splits(self) -> Iterable[Any]:
         return self.numbered
@@ -125,14 +126,14 @@ def open_numbered(
         yield _counted(NumberedLog(log, threads, executor), options, None)
         return
     with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
-        path, ignored = Path(folder, "log.parquet"), set[str]()
+        path, ignored = Path(folder, "log.parquet"), Counter[str]()
         write_batches(path, _records(log, request, ignored))
         copy = NumberedLog(open_log(path), threads, None)
         copy.name, copy.ignored = log.name, ignored
         yield _counted(copy, options, log.name)
 
 
-def _records(log: Log, request: Request, ignored: set[str]) -> Iterator[pa.RecordBatch]:
+def _records(log: Log, request: Request, ignored: Counter[str]) -> Iterator[pa.RecordBatch]:
     empty = True
     for batch in log.batches(request):
         ignored.update(batch.ignored)
@@ -149,7 +150,7 @@ def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> Numb
     for i, (rows, events, files, ignored) in enumerate(sizes):
         split = log.numbered[i].split
         log.numbered[i] = NumberedSplit(split, first, rows, events, () if alias else files, alias)
-        log.ignored |= ignored
+        log.ignored += ignored
         first += rows
     if not first:
         raise _no_rows(log.name)
@@ -158,10 +159,10 @@ def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> Numb
 
 def _size(
     options: EventOptions, split: NumberedSplit
-) -> list[tuple[int, float, tuple[FileId, ...], set[str]]]:
+) -> list[tuple[int, float, tuple[FileId, ...], Counter[str]]]:
     counted = options.count or options.trials
     columns = {options.action: Kind.ID, counted or options.metrics[0].name: Kind.NUMBER}
-    rows, events, ignored = 0, 0.0, set[str]()
+    rows, events, ignored = 0, 0.0, Counter[str]()
     for batch in split.batches(Request(columns)):
         rows += batch.rows
         ignored.update(batch.ignored)

@@ -21,7 +21,7 @@ from fastope.logs.batch import Batch
 from fastope.options.evaluation import EvaluateOptions
 from fastope.targets.base import Target
 from fastope.targets.columns import packed
-from fastope.targets.computed import listed_codes
+from fastope.targets.support import listed_codes
 
 if TYPE_CHECKING:
     from fastope.summary.settings import Settings

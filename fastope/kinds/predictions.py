@@ -1,6 +1,6 @@
 """A reward model's checked predictions."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from fastope.summary.settings import Model
 
 _CAUSE = f"A prediction must be a finite number within ±{MAX_MAGNITUDE:g}. {SKIP_HINT}"
+
+
+class RewardModel(Protocol):
+    """One metric's predictions for a batch."""
+
+    @property
+    def logged(self) -> np.ndarray: ...
+
+    def expected(self, index: int, name: str, target: Distribution | None) -> np.ndarray: ...
+
+    def mean_under(self, logger: Distribution | None, /) -> np.ndarray | None: ...
 
 
 class Predictions:

@@ -1,5 +1,6 @@
 """A log of one action in each row, drawn from finitely many."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events, event_request, layers
 from fastope.kernels.lists import largest_ratios
 from fastope.kinds.base import Decisions, Layer, LogKind
-from fastope.kinds.predictions import Predictions
+from fastope.kinds.predictions import Predictions, RewardModel
 from fastope.kinds.terms import RowTerms
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
@@ -39,7 +40,7 @@ class SingleAction(LogKind):
         for target in self.targets:
             columns |= target.columns()
         for model in filter(None, self.settings.models):
-            columns |= dict.fromkeys((model.predicted, *model.expected), Kind.NUMBER)
+            columns |= dict.fromkeys(model.columns, Kind.NUMBER)
         needs_action = any(target.needs_action for target in self.targets)
         needs_action |= self.settings.events.checks_action and not self.settings.estimators
         request = event_request(self.settings.events, columns, needs_action=needs_action)
@@ -54,6 +55,11 @@ class SingleAction(LogKind):
         plays = [self._play(target, events) for target in self.targets]
         for target, play in zip(self.targets, plays, strict=True):
             self._check_weights(target, play, events)
+        return self._decisions(events, models, plays)
+
+    def _decisions(
+        self, events: Events, models: Sequence[RewardModel | None], plays: Sequence[Play]
+    ) -> Decisions:
         found: list[Layer] = [[], []] if events.options.trials else [[]]
         for metric, values, model in zip(
             events.options.metrics, events.metrics, models, strict=True
@@ -66,7 +72,9 @@ class SingleAction(LogKind):
             outcomes = layers(values, events.count, len(found) > 1)
             for layer, (reward, count) in zip(found, outcomes, strict=True):
                 error = (
-                    frozen(np.subtract(reward, model.logged, pooled(batch.rows))) if model else None
+                    frozen(np.subtract(reward, model.logged, pooled(reward.size)))
+                    if model
+                    else None
                 )
                 shared = reward, reward, row_weights(count, events), events.cluster, error
                 layer.append(

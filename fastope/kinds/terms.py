@@ -36,6 +36,7 @@ class RowTerms:
     logger: Distribution | None = None  # on a full log
     candidates: Lists | None = None  # the ids' codes that the distributions run over
     slots: "SlotTerms | None" = None  # of a ranked list
+    low_overlap: np.ndarray | None = None  # the target's mass where a fitted logger hardly plays
 
     @cached_property
     def weight(self) -> np.ndarray:

@@ -54,7 +54,8 @@ def traits_of(settings: "Settings") -> Traits:
         subject = "The reward model's error" if all(settings.models) else "The reward"
         assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
         return Traits("item_groups.ItemGroups", assumption, only_model_holds=all(settings.models))
-    return Traits("single_action.SingleAction")
+    fitted = settings.fitted
+    return Traits("single_action.SingleAction", fitted.assumption if fitted else None)
 
 
 def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
@@ -77,6 +78,10 @@ def require_one_kind(settings: "Settings") -> None:
     kinds = [name for name in ("slate", "density", "item_group") if getattr(settings, name)]
     if len(kinds) > 1:
         raise InputError(f"Give {_flag(kinds[0])} or {_flag(kinds[1])}, not both.")
+    if kinds and settings.fitted:
+        raise InputError(
+            f"A fitted model is of one action in a row, so it takes no {_flag(kinds[0])}."
+        )
     owners = {"slots": "slate", "impression": "slate", "position": "impression"}
     for option, owner in (owners | {"bandwidth": "density", "action_range": "density"}).items():
         if getattr(settings, option) and not getattr(settings, owner):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastope.errors import InputError
 from fastope.options.base import Options, declared
 from fastope.options.checks import names, one_of, within
+from fastope.options.fitting import FittingOptions
 from fastope.options.kinds import KindOptions
 from fastope.options.periods import period_length
 from fastope.options.reading import LogOptions, PredictedSourceOptions, RunOptions, Source
@@ -71,12 +72,14 @@ class TargetOptions(Options):
 
     Also frames, or a dict of either by name."""
     context: ManyColumns = None
-    """A policy's context columns, if they are named otherwise than in training.
+    """A policy's context columns, if they are named otherwise than in training; and a fitted
+    model's, which are by default the policy's, or else 'context'.
 
     For a function, the columns that it needs; by default it gets them all."""
     items: Annotated[Any, TEXT] = None
     """A file of items: ids in the column named as the action's, or else in the first, and features
-    in the others. They join a policy's own items, or replace those with the same ids.
+    in the others. They join a policy's own items, or replace those with the same ids. A fitted
+    model sees them too.
 
     Also a frame."""
     target_version: Annotated[str | None, PYTHON_ONLY] = None
@@ -109,7 +112,7 @@ class SumOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SummaryOptions(SumOptions, KindOptions):
+class SummaryOptions(SumOptions, KindOptions, FittingOptions):
     """These reach `Settings` in another form."""
 
     predicted: ColumnsByMetric = None

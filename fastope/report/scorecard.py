@@ -90,7 +90,9 @@ def decision(evaluation: Evaluation) -> list[str]:
     """The first sentences of a report. Each entry suits a line of its own."""
     first = evaluation.reports[0]
     has_failed = "failed" in (first.checks.mean_weight, first.checks.action_counts)
-    return conclusion(first) if is_plain(evaluation) or has_failed else list(_launch(evaluation))
+    found = conclusion(first) if is_plain(evaluation) or has_failed else _launch(evaluation)
+    assumption = first.assumption if first.fitted else None
+    return [assumption, *found] if assumption else list(found)
 
 
 def _launch(evaluation: Evaluation) -> Iterator[str]:

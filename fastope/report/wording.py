@@ -27,8 +27,11 @@ def parameters(result: object) -> str:
 
 def reading_notes(report: MetricResult) -> Iterator[str]:
     """What the kind of log assumes, and what was left out of the rows."""
-    if report.assumption:
+    is_compared = any(target.lift for target in report.targets.values())
+    if report.assumption and not (report.fitted and is_compared):  # or it opens the decision
         yield report.assumption
+    if (fitted := report.fitted) and fitted.reward_model:
+        yield f"The reward model ({fitted.reward_model}) is cross-fitted, and enters no guarantee."
     if report.skipped:
         yield (
             f"Skipped {counted(report.skipped, 'invalid row')}. Targets are estimated from the "

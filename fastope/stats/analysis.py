@@ -105,6 +105,7 @@ class _Analysis:
             "baseline": baseline or "logger",
             "guardrail": margin,
             "assumption": self._settings.traits.assumption,
+            "fitted": self._settings.fitted,
             "checks": outcomes.analyses[0].peers.checks,
             "logging": logging,
             "targets": targets,

@@ -9,6 +9,7 @@ import numpy as np
 from fastope.accumulators.base import ACCUMULATORS, Accumulator
 from fastope.accumulators.clusters import ClusterBuckets
 from fastope.accumulators.moments import ModelMoments, RewardMoments, SkippedRows
+from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ModelSketch, RewardSketch
 from fastope.accumulators.smoothing_terms import TERMS
 from fastope.stats.columns import Absent, Column, by_name, numbers, results
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from fastope.summary.settings import Settings
 
 # For the diagnostics and standard errors that every report has.
-_ALWAYS = RewardMoments, SkippedRows, ClusterBuckets
+_ALWAYS = RewardMoments, SkippedRows, ClusterBuckets, LowOverlap
 
 
 class Estimator(NamedTuple):

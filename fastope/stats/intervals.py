@@ -13,7 +13,7 @@ from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bound_terms import ClusterBets, RowBets
 from fastope.stats.caps import Capped
 from fastope.stats.games import Delta, Game
-from fastope.stats.reasons import NOT_SUMMED, Reasons, first_reasons
+from fastope.stats.reasons import FITTED, NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.stats.weights import Weights
 
@@ -40,6 +40,7 @@ def why_no_guarantee(sums: Sums) -> Reasons:
     sampled = sums.any_downsampled or settings.events.sampling_limit is not None
     return first_reasons(
         sums.size,
+        (settings.fits_propensities, FITTED),
         (
             sums.notes.skipped_for_metric,
             "Rows were skipped for their metric or their count, which biases every result.",

@@ -7,7 +7,7 @@ from fastope.stats.comparisons import OnCappedMetric, OverLogger, OverTarget
 from fastope.stats.headline import Headline
 from fastope.stats.mean import Mean
 from fastope.stats.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
-from fastope.stats.reasons import Reasons, first_reasons
+from fastope.stats.reasons import FITTED, Reasons, first_reasons
 from fastope.stats.results import Cap, Difference, Lift, Relative
 
 _METHODS = "control_variate", "control_variate_dr"
@@ -88,6 +88,8 @@ def caps(
     above, below = largest_differences
     events = np.maximum(events * above, events[::-1] * (below if other else 1))
     reasons = normal.why_no_ci(lift, capped.carrying_rows, policies, 0.0)
+    if policies[0].means.sums.settings.fits_propensities:  # no model is of the capped metric
+        reasons = [FITTED] * len(reasons)
     absent.note("cap.lift.ci", reasons)
     lifts = results(
         Difference,

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastope.stats.columns import Absent, Column, ends, numbers
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, Reasons, first_reasons
+from fastope.stats.reasons import ESTIMATES_ONLY, FITTED, NO_OVERLAP, Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
@@ -118,6 +118,7 @@ class NormalIntervals:
         event = sums.maxima["weight"] * rewards.events(sums).max(0)
         return first_reasons(
             sums.size,
+            (sums.settings.fits_propensities and not is_robust, FITTED),
             self.why_no_ci(mean, rows, [weights], weights.missing + surplus),
             self._tail,
             (

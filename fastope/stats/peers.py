@@ -15,6 +15,11 @@ from fastope.stats.tails import has_long_tail
 from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
 
+_FITTED_ALONE = (
+    "Errors in fitted propensities bias a value by more than its standard error shows, so there is "
+    "no interval or verdict. A reward model cancels most of that: add --reward-model trees."
+)
+
 
 class Peers:
     """The checks, the baseline, and how many verdicts share δ.
@@ -32,6 +37,12 @@ class Peers:
         place, first = sums[0].settings.baseline, self.weights[0].means
         self.baseline = None if place is None else Headline(self.weights[place])
         self.comparisons = max(len(sums) - (place is not None), 1) * segments
+        if sums[0].settings.fits_propensities:  # the checks would only find the model's noise
+            self.checks = Checks(mean_weight=None, action_counts=None)
+            self.failed = [[None if sums[0].has_model else _FITTED_ALONE] * sums[0].size] * len(
+                sums
+            )
+            return
         by_weight = check_mean_weights(self.weights, segments if whole else None)
         if whole:
             self.checks, failures = whole.checks, [each[0] for each in whole.failed]

@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from fastope.options.fitting import Fitted
+
 Row = TypeVar("Row")
 Ends = list[float]  # low, high
 OpenEnds = list[float | None]  # an end is None where the range is open
@@ -160,6 +162,7 @@ class Diagnostics:
     overlapping_rows: int
     rewarded_rows: int
     unsupported_mass: float | None
+    low_overlap_mass: float | None = field(default=None, metadata=OPTIONAL)  # if p was fitted
 
 
 @dataclass(slots=True)
@@ -205,9 +208,9 @@ class TargetResult:
 
 @dataclass(slots=True)
 class Checks:
-    """Of the propensities. Action counts are None unless the action column was read."""
+    """Of logged propensities. Action counts are None unless the action column was read."""
 
-    mean_weight: Literal["passed", "failed"]
+    mean_weight: Literal["passed", "failed"] | None
     action_counts: Literal["passed", "failed"] | None
 
 
@@ -244,6 +247,7 @@ class MetricResult:
     baseline: str
     guardrail: float | None = field(default=None, metadata=OPTIONAL)  # its margin
     assumption: str | None = field(default=None, metadata=OPTIONAL)  # of the kind of log
+    fitted: Fitted | None = field(default=None, metadata=OPTIONAL)
     checks: Checks
     logging: LoggerResult
     targets: dict[str, TargetResult]

@@ -11,6 +11,7 @@ from fastope.stats.sums import Sums
 from fastope.stats.weights import MIN_EFFECTIVE_SIZE, Weights
 
 _HEAVY_SHARE = 0.1
+_LOW_OVERLAP_SHARE = 0.01
 _FEW_REWARDED = 20
 
 
@@ -67,6 +68,12 @@ def _of_weights(
         yield (
             f"The target puts {percent(found.unsupported_mass)} of its probability on actions "
             "that the logger never plays. Estimates leave those out; intervals allow for them."
+        )
+    if (found.low_overlap_mass or 0.0) > _LOW_OVERLAP_SHARE:
+        yield (
+            f"Overlap is poor: {percent(found.low_overlap_mass)} of the target's probability is on "
+            "actions that the logger hardly ever plays in such rows. Intervals allow for them. To "
+            "compare where both play, choose those rows with --where."
         )
     if falls_short:
         yield (

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastope.accumulators.overlap import LowOverlap
 from fastope.kernels.layout import OCTAVE_SHIFT, ROUNDING
 from fastope.stats.bins import STEP_EDGES, edges
 from fastope.stats.columns import counts, cut, finite, numbers, results
@@ -30,13 +31,17 @@ class Weights:
         self.unsupported_mass = sums.unsupported * sums.full / sums.n  # 0 if unknown
         shortfall = 1 - self.unsupported_mass - mean.value
         is_evident = mean.known & (np.abs(shortfall) > _EVIDENT * mean.stderr + ROUNDING)
+        self.low_overlap_mass = np.zeros(sums.size)
+        if sums.settings.fits_propensities:  # the mean weight then shows the model's noise
+            is_evident = np.zeros(sums.size, bool)
+            self.low_overlap_mass = (sums[LowOverlap.totals]["mass"] / sums.weighted_n).clip(0, 1)
         self.mean_is_off = is_evident & (np.abs(shortfall) > DIGIT_ROUNDING)
         self.falls_short = is_evident & (shortfall > STORED_ROUNDING)
         # At most this much of the target's probability is in no row.
         lacking = np.where(
             self.mean_is_off & (shortfall > 0), shortfall + _PLAUSIBLE * mean.stderr, 0
         )
-        self.missing = np.minimum(self.unsupported_mass + lacking, 1.0)
+        self.missing = np.minimum(self.unsupported_mass + self.low_overlap_mass + lacking, 1.0)
         # Where the weights show rounding, which the checks let pass: how large it may be.
         self.rounding = STORED_ROUNDING * (is_evident & ~self.falls_short)
 
@@ -53,6 +58,9 @@ class Weights:
             overlapping_rows=counts(sums.tallies["overlapping"]),
             rewarded_rows=counts(sums.tallies["rewarded"]),
             unsupported_mass=numbers(self.unsupported_mass, sums.full),
+            low_overlap_mass=numbers(
+                self.low_overlap_mass, np.full(sums.size, sums.settings.fits_propensities)
+            ),
         )
 
 

@@ -1,7 +1,7 @@
 """What a summary was made with. Only summaries with equal settings merge."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -11,6 +11,7 @@ from fastope.events.options import EventOptions, Metric
 from fastope.kinds.traits import Traits, require_one_kind, row_metrics, traits_of
 from fastope.options.checks import by_metric, names, one_name, require_distinct
 from fastope.options.evaluation import SummaryOptions, SumOptions
+from fastope.options.fitting import Fitted, fitted_as
 from fastope.options.kinds import KindOptions
 from fastope.options.periods import USUAL_PERIOD
 from fastope.options.reporting import ReportOptions
@@ -31,6 +32,13 @@ class Model(NamedTuple):
     predicted: str
     expected: tuple[str, ...]
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.predicted, *self.expected) if self.predicted else ()
+
+
+_FITTED_MODEL = Model("", ())
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(SumOptions, KindOptions):
@@ -48,6 +56,11 @@ class Settings(SumOptions, KindOptions):
     # Of ranked lists: the metrics that have a reward for each slot.
     metrics_by_slot: Annotated[tuple[str, ...], names] = ()
     item_groups_hash: str | None = None
+    fitted: Fitted | None = None
+
+    @property
+    def fits_propensities(self) -> bool:
+        return bool(self.fitted and self.fitted.propensity_model)
 
     @cached_property
     def traits(self) -> Traits:
@@ -97,6 +110,7 @@ class Settings(SumOptions, KindOptions):
             for metric in self.events.metrics
         ]
         return _by_name(self) | {
+            **({"fitted": asdict(self.fitted)} if self.fitted else {}),
             "events": _by_name(self.events) | {"metrics": metrics},
             "models": [model and [model.predicted, list(model.expected)] for model in self.models],
         }
@@ -113,6 +127,7 @@ class Settings(SumOptions, KindOptions):
             models=tuple(model and Model(model[0], tuple(model[1])) for model in saved["models"]),
             estimators=_estimators(saved["estimators"], all(saved["models"])),
             fixed=_checked_parameters(saved["fixed"]),
+            fitted=_saved_fitted(saved["fitted"]) if "fitted" in saved else None,
         )
         names("target", [target["name"] for target in settings.targets])
         names("target", [target["kind"] for target in settings.targets])
@@ -149,6 +164,8 @@ def make_settings(
     item_groups_hash: str | None,
 ) -> Settings:
     models = _models([metric.name for metric in events.metrics], len(targets), given)
+    if (fitted := fitted_as(given, targets)) and fitted.reward_model:
+        models = (_FITTED_MODEL,) * len(models)
     require_distinct("segment column", given.by or ())
     if not given.time and (given.every or given.time_unit):
         raise InputError("--every and --time-unit apply to --time, which is not given.")
@@ -163,6 +180,7 @@ def make_settings(
         fixed={name: parameters[name] for name in TERMS if events.cluster and name in parameters},
         baseline=_baseline([target["name"] for target in targets], given),
         item_groups_hash=item_groups_hash,
+        fitted=fitted,
         **given.values(SumOptions),
         **kind,
     )
@@ -202,6 +220,10 @@ def _from_names(kind: Any, saved: Mapping[str, Any], **rebuilt: Any) -> Any:
     return kind(**{**saved, **rebuilt})
 
 
+def _saved_fitted(saved: Mapping[str, Any]) -> Fitted:
+    return _from_names(Fitted, saved, context=list(names("context", saved["context"])))
+
+
 def _saved_metric(saved: Mapping[str, Any]) -> Metric:
     metric = _from_names(Metric, saved, low=float(saved["low"]), high=float(saved["high"]))
     if not (one_name("metric", metric.name) and metric.low < metric.high):
@@ -214,7 +236,9 @@ def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
     for name in wanted:
         require_choice("estimator", name, ESTIMATORS)
         if ESTIMATORS[name].uses_model and not has_model:
-            raise InputError(f"The estimator {name!r} needs a reward model: give --predicted.")
+            raise InputError(
+                f"The estimator {name!r} needs a reward model: give --predicted or --reward-model."
+            )
     return tuple(name for name in ESTIMATORS if name in wanted) or None
 
 

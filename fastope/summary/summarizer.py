@@ -34,12 +34,16 @@ _WAITING_STATES, _WAITING_BYTES = 32, 2**24
 
 class Summarizer:
     def __init__(
-        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None = None
+        self,
+        settings: Settings,
+        targets: Sequence[Target],
+        items: Catalogue | None = None,
+        kind: LogKind | None = None,
     ) -> None:
-        self.settings, self._targets = settings, targets
-        module, _, kind = settings.traits.reader.partition(".")
-        reader = getattr(import_module(f"fastope.kinds.{module}"), kind)
-        self.kind: LogKind = reader(settings, targets, items)
+        self.settings, self.targets = settings, targets
+        module, _, name = settings.traits.reader.partition(".")
+        reader = getattr(import_module(f"fastope.kinds.{module}"), name)
+        self.kind: LogKind = kind or reader(settings, targets, items)
         accumulators = needed_accumulators(settings)
         self._names = frozenset(each.name for each in accumulators)
         self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
@@ -52,11 +56,11 @@ class Summarizer:
 
     def with_settings(self, settings: Settings) -> "Summarizer":
         require_one_kind(settings)
-        return Summarizer(settings, self._targets, self.kind.items)
+        return Summarizer(settings, self.targets, self.kind.items)
 
     @property
     def functions(self) -> list[object]:
-        return [getattr(target, "function", None) for target in self._targets]
+        return [getattr(target, "function", None) for target in self.targets]
 
     def __call__(self, split: Split) -> State:
         """The sums of one split, to be passed through `merged`."""
@@ -76,7 +80,7 @@ class Summarizer:
         notes = state.notes
         trained = frozenset(
             each.name
-            for each in self._targets
+            for each in self.targets
             if each.trained_on_any(notes.files) or each.trained_on_all(notes.digests[each.name])
         )
         return replace(state, notes=notes + Notes(trained_on=trained)) if trained else state
@@ -141,8 +145,8 @@ class Summarizer:
 
     def _request(self) -> Request:
         request, by = self.kind.request(), self.settings.key_columns
-        computed = sum(target.width for target in self._targets if target.width > 1)
-        most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self._targets))
+        computed = sum(target.width for target in self.targets if target.width > 1)
+        most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self.targets))
         rows = min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most) // (self.settings.slots or 1)
         return replace(
             request,

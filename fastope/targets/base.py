@@ -11,6 +11,7 @@ from fastope.logs.batch import FileId, Kind
 if TYPE_CHECKING:
     from fastope.events.probabilities import Distribution
     from fastope.events.reading import Events
+    from fastope.targets.support import Support
 
 
 class Target(ABC):
@@ -32,6 +33,13 @@ class Target(ABC):
     @abstractmethod
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
+
+    def support(self, events: "Events", actions: np.ndarray) -> "Support | None":
+        """What it would play, where `read` gave no distribution. None if it does not say.
+
+        `actions` holds the codes of all the ids that the log is known to have.
+        """
+        return None
 
     def trained_on_all(self, digest: int) -> bool:
         return False

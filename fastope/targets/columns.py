@@ -18,15 +18,16 @@ from fastope.events.arrays import (
     replaced,
 )
 from fastope.events.faults import SKIP_HINT
-from fastope.events.ids import narrow_ids
+from fastope.events.ids import ids, narrow_ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
 from fastope.events.reading import Events
 from fastope.kernels.checks import mark_outside
 from fastope.kernels.ids import chances_of_choice
 from fastope.kernels.lists import below_maximum
-from fastope.logs.arrays import pooled
-from fastope.logs.batch import Kind
+from fastope.logs.arrays import places_within, pooled
+from fastope.logs.batch import MAX_ACTIONS, Kind
 from fastope.targets.base import Target
+from fastope.targets.support import Support
 
 
 @dataclass
@@ -76,6 +77,9 @@ class Uniform(_FromColumns):
         starts = frozen(np.zeros_like(widths), np.int64)
         return Distribution(frozen(np.ones(widths.max())), starts, widths, frozen(counts))
 
+    def support(self, events: Events, actions: np.ndarray) -> Support:
+        return _evenly(1.0, self.actions, events, actions)
+
 
 class UniformBySlot(Uniform):
     """Its column gives the number of actions on offer in each slot of a ranked list."""
@@ -110,6 +114,13 @@ class Choice(_FromColumns):
         logged, chances = narrow_ids(events.options.action, events.faults), pooled(chosen.size)
         chances_of_choice(chosen, logged, floor, 1.0 - self.epsilon, chances)
         return frozen(chances)
+
+    def support(self, events: Events, actions: np.ndarray) -> Support:
+        chosen = Support.certain(ids(self.column, events.faults))
+        if not self.epsilon or self.actions is None:
+            return chosen
+        chosen = chosen._replace(chances=chosen.chances - self.epsilon)
+        return chosen.joined(_evenly(self.epsilon, self.actions, events, actions))
 
     def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
         widths = np.maximum(widths, 1)  # a row without actions is already a fault
@@ -176,6 +187,24 @@ def _shared_out(mass: float, actions: int | str, events: Events) -> np.ndarray:
     if not isinstance(actions, str):
         return constant(mass / actions, events.batch.rows)
     return frozen(np.divide(mass, action_counts(actions, events), pooled(events.batch.rows)))
+
+
+def _evenly(mass: float, actions: int | str, events: Events, known: np.ndarray) -> Support:
+    """Over the log's own ids if there are as many, and else over those from 0 (or 1)."""
+    counts = action_counts(actions, events).astype(np.int64)
+    if (counts == len(known)).all():
+        return Support.over(known, np.full((len(counts), len(known)), mass / len(known)))
+    places = events.action - events.options.one_based
+    events.faults.refuse(
+        (places < 0) | (places >= counts) | (counts > MAX_ACTIONS),
+        events.options.action,
+        lambda row: (
+            f"A fitted model must know the {counts[row]:,} actions that a target spreads over, and "
+            f"the log shows {len(known):,}. List them with --candidates, or with --items."
+        ),
+    )
+    rows, first = np.arange(len(counts)).repeat(counts), int(events.options.one_based)
+    return Support(rows, places_within(counts) + first, mass / counts[rows])
 
 
 def action_counts(actions: int | str, events: Events) -> np.ndarray:

@@ -18,6 +18,7 @@ from fastope.logs.batch import FileId, Kind
 from fastope.policies.base import Policy
 from fastope.targets.base import Target
 from fastope.targets.columns import Probabilities, packed
+from fastope.targets.support import Support, listed_codes
 
 Context = Sequence[str] | None
 
@@ -76,6 +77,14 @@ class PolicyTarget(Target):
             return Distribution(*lists, totals)
         return matrix_lists(matrix).at(self._places(events))
 
+    def support(self, events: Events, actions: np.ndarray) -> Support:
+        inputs = self._columns.read(events.faults)
+        chances, offered = self.policy.batch_probabilities(inputs), inputs.candidates
+        if offered is not None:
+            return Support(offered.rows, offered.codes, chances)
+        codes = self.policy.action_codes + (self._are_places() and events.options.one_based)
+        return Support.over(codes, chances.reshape(inputs.rows, -1))
+
     def _among(
         self, offered: Candidates, chances: np.ndarray, events: Events
     ) -> np.ndarray | Distribution:
@@ -112,14 +121,6 @@ class PolicyTarget(Target):
         places = self.policy.action_index.find(codes)
         rows = np.repeat(np.arange(widths.size), widths)
         return packed(np.where(places < 0, 0.0, matrix[rows, places]), widths)
-
-
-def listed_codes(events: Events, widths: np.ndarray) -> np.ndarray:
-    """The ids that the rows' lists run over, laid end to end."""
-    places = places_within(widths)
-    if not events.candidates:
-        return places + events.options.one_based
-    return events.candidates.values[events.candidates.starts.repeat(widths) + places]
 
 
 @dataclass

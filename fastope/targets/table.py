@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
+from fastope.logs.arrays import places_within
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.logs.names import plain_name
 from fastope.targets.base import Target
 from fastope.targets.instants import holds_instants, instant_codes
+from fastope.targets.support import Support
 
 MAX_TABLE_ROWS = 20_000_000
 _VALUE_NAMES = ("probability", "target", "prob")
@@ -46,7 +49,8 @@ class Table(Target):
         self._keys, column = _roles(name, first, action)
         self._instants = [key for key in self._keys if holds_instants(first.columns[key])]
         self._context = [key for key in self._keys if key != action]
-        as_written, rows, contexts, self._values, *codes = self._read(log, column)
+        self._action = action
+        as_written, rows, contexts, self._values, self._played, *codes = self._read(log, column)
         if column and plain_name(column) not in _VALUE_NAMES:
             self._require_distributions(column, codes)
         self._rows = Index(rows)
@@ -64,7 +68,8 @@ class Table(Target):
         self._digest = hashlib.sha256(content).hexdigest()
         self._contexts = Index(contexts) if action in self._keys else None
         if self._contexts:
-            self._values = self._normalised(self._contexts.find(contexts), action)
+            self._groups = self._contexts.find(contexts)
+            self._values = self._normalised(self._groups, action)
 
     def columns(self) -> dict[str, Kind]:
         return dict.fromkeys(self._keys, Kind.ID)
@@ -94,10 +99,27 @@ class Table(Target):
         )
         return frozen(np.where(absent, 0.0, self._values.take(places)))
 
+    def support(self, events: Events, actions: np.ndarray) -> Support | None:
+        if self._contexts is None:
+            return None
+        codes = {key: ids(key, events.faults) for key in self._keys}
+        codes = self._with_instants(codes, events.batch)
+        groups = self._contexts.find(hashed([codes[k] for k in self._context], events.batch.rows))
+        order, in_order = self._by_context
+        starts, stops = (in_order.searchsorted(groups, side) for side in ("left", "right"))
+        rows = np.arange(len(groups)).repeat(stops - starts)
+        entries = order[starts[rows] + places_within(stops - starts)]
+        return Support(rows, self._played[entries], self._values[entries])
+
+    @cached_property
+    def _by_context(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self._groups, kind="stable")
+        return order, self._groups[order]
+
     def _read(self, log: Any, column: str | None) -> list[np.ndarray]:
         """For each row: the code of its keys as written, which saved summaries know the table by;
-        that code as it is looked up; the hash of its context alone; its probability; and, where
-        the column's name leaves its meaning open, each key's own code.
+        that code as it is looked up; the hash of its context alone; its probability; its action's
+        code; and, where the column's name leaves its meaning open, each key's own code.
         """
         parts, count = [], 0
         is_declared = column is None or plain_name(column) in _VALUE_NAMES
@@ -115,9 +137,8 @@ class Table(Target):
             values = numbers(column, faults) if column else np.ones(batch.rows)
             if column and (is_declared or all_within(values, 0.0, 1 + SUM_TOLERANCE)):
                 values = probabilities(values, column, faults)
-            parts.append(
-                (as_written, rows, contexts, values, *([] if is_declared else codes.values()))
-            )
+            own = [] if is_declared else codes.values()
+            parts.append((as_written, rows, contexts, values, codes.get(self._action, rows), *own))
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
     def _require_distributions(self, column: str, codes: list[np.ndarray]) -> None:

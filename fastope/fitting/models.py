@@ -1,0 +1,93 @@
+"""Fitting a log's models, one set for each fold."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope.errors import require_choice
+from fastope.events.faults import Faults
+from fastope.execution.threads import map_in_order, thread_count
+from fastope.features.catalogue import load_catalogue
+from fastope.features.discovery import FIRST_ROWS, describe_contexts, require_known_before
+from fastope.features.inputs import CandidateSource, InputColumns
+from fastope.fitting.learners import Learner, Predictor, make_learner
+from fastope.fitting.propensities import Logger, fit_logger
+from fastope.fitting.rewards import fit_rewards
+from fastope.fitting.sample import MAX_SAMPLE_VALUES, Training, draw_training
+from fastope.folds.assignment import FoldAssigner
+from fastope.folds.splits import NumberedLog
+from fastope.logs.batch import Kind, Request
+from fastope.options.evaluation import EvaluateOptions
+from fastope.options.fitting import FOLDS
+
+if TYPE_CHECKING:
+    from fastope.summary.settings import Settings
+
+
+@dataclass(frozen=True)
+class FoldModels:
+    """They saw no row of their fold."""
+
+    rewards: list[Predictor] | None  # by metric
+    logger: Logger | None
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    assigner: FoldAssigner
+    actions: np.ndarray  # the codes of all the log's actions, if it has no candidates
+    by_fold: list[FoldModels]
+
+
+class Fitter:
+    def __init__(self, settings: "Settings", options: EvaluateOptions) -> None:
+        assert settings.fitted
+        self._events, self._fitted, self._options = settings.events, settings.fitted, options
+        self._threads = thread_count(options.threads)
+        self._reward, self._propensity = map(self._learner, ("reward_model", "propensity_model"))
+
+    def fit(self, log: NumberedLog) -> CrossFitted:
+        columns, candidates = self._input_columns(log)
+        with_candidates = bool(self._propensity and columns.source.column)
+        width = sum(each.width for each in (*columns.context, *columns.source.item_columns)) + 2
+        most = MAX_SAMPLE_VALUES / width / (candidates if with_candidates else 1)
+        rate = min(self._fitted.sample_rows, most) / log.rows
+        assigner = FoldAssigner(
+            self._events, columns, (1 / FOLDS,) * FOLDS, seed=0, common=np.empty(0, np.int64)
+        )
+        training = draw_training(log, assigner, rate, with_candidates)
+        fits = map_in_order(partial(self._fit_fold, training), range(FOLDS), self._threads)
+        return CrossFitted(training.assigner, training.actions, [models for _, models in fits])
+
+    def _learner(self, option: str) -> Learner | None:
+        if (model := getattr(self._options, option)) is None:
+            return None
+        threads = max(self._threads // FOLDS, 1)
+        return make_learner(option, model, threads, calibrated=option == "propensity_model")
+
+    def _fit_fold(self, training: Training, fold: int) -> FoldModels:
+        return FoldModels(
+            fit_rewards(self._reward, training, fold) if self._reward else None,
+            fit_logger(self._propensity, training, fold) if self._propensity else None,
+        )
+
+    def _input_columns(self, log: NumberedLog) -> tuple[InputColumns, float]:
+        """Also the mean number of candidates in the first rows."""
+        events, options, candidates = self._events, self._options, 1.0
+        categorical = tuple(options.categorical or ())
+        context = describe_contexts(log.first_batch, self._fitted.context, categorical)
+        require_known_before([column.name for column in context], events)
+        source = CandidateSource(events.candidates, events.action)
+        if options.items is not None:
+            how = {"categorical": categorical, "filesystem": options.filesystem}
+            source = replace(source, catalogue=load_catalogue(options.items, events.action, **how))
+        if source.column:
+            batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=FIRST_ROWS))
+            source = replace(source, fields=tuple(source.describe_fields(batch, categorical)))
+            candidates = max(len(source.entries(Faults(batch))[1]) / batch.rows, 1)
+        for name in categorical:
+            known = [column.name for column in (*context, *source.item_columns)]
+            require_choice("context column in categorical:", name, known)
+        return InputColumns(context, source), candidates

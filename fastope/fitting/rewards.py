@@ -1,0 +1,92 @@
+"""Cross-fitted reward models, and their predictions for a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fastope.events.arrays import frozen
+from fastope.events.options import Metric
+from fastope.events.probabilities import Distribution
+from fastope.features.columns import Contexts
+from fastope.fitting.learners import Examples, Learner, Predictor
+from fastope.fitting.sample import Training
+from fastope.targets.support import Support
+
+_FEWEST_ROWS = 20  # to fit more than their mean
+
+
+def fit_rewards(learner: Learner, training: Training, fold: int) -> list[Predictor]:
+    """For each metric, from the rows of the other folds."""
+    sample, options = training.sample, training.assigner.options
+    features = [*sample.contexts, *(part[sample.logged] for part in sample.entries)]
+    others = np.flatnonzero(training.folds != fold)
+    return [
+        _fitted(
+            learner,
+            Examples(features, values, training.weights, training.validation).take(others),
+            metric,
+            bool(options.trials or np.isin(values, (metric.low, metric.high)).all()),
+        )
+        for metric, values in zip(options.metrics, sample.values.T, strict=True)
+    ]
+
+
+def _fitted(learner: Learner, examples: Examples, metric: Metric, is_binary: bool) -> Predictor:
+    labels = examples.labels
+    if len(labels) < _FEWEST_ROWS or labels.min() == labels.max():
+        mean = np.average(labels, weights=examples.weights) if len(labels) else metric.origin
+        return partial(_constant, mean)
+    if not is_binary:
+        return _InRange(learner.mean(examples), metric, 0.0, 1.0)
+    width = metric.high - metric.low
+    chance = learner.chance(examples._replace(labels=(labels - metric.low) / width))
+    return _InRange(chance, metric, metric.low, width)
+
+
+def _constant(value: float, features: Contexts) -> np.ndarray:
+    return np.full(len(features[0]), value)
+
+
+@dataclass(frozen=True)
+class _InRange:
+    predictor: Predictor
+    metric: Metric
+    origin: float
+    unit: float
+
+    def __call__(self, features: Contexts) -> np.ndarray:
+        return np.clip(self.origin + self.unit * self.predictor(features), *self.metric.limits)
+
+
+class BatchRewards:
+    """Predicts each pair of a row and an action once, however many targets play it."""
+
+    def __init__(self, predict: Callable[[Support], np.ndarray], logged: Support) -> None:
+        self._predict, self._known, self.rows = predict, logged, len(logged.rows)
+        self._values = self.logged = predict(logged)  # (entries, metrics)
+
+    def means(self, played: Support) -> list[np.ndarray]:
+        """Each metric's mean prediction in each row."""
+        found = self._known.find(played)
+        new = np.flatnonzero(found < 0)
+        found[new] = len(self._values) + np.arange(len(new))
+        self._values = np.concatenate([self._values, self._predict(played.take(new))])
+        self._known = self._known.joined(played.take(new))
+        return [frozen(played.mean(values[found], self.rows)) for values in self._values.T]
+
+
+@dataclass(frozen=True)
+class MetricPredictions:
+    """A `RewardModel`."""
+
+    logged: np.ndarray
+    by_target: Sequence[np.ndarray]
+    of_logger: np.ndarray | None
+
+    def expected(self, index: int, name: str, target: Distribution | None) -> np.ndarray:
+        return self.by_target[index]
+
+    def mean_under(self, logger: Distribution | None) -> np.ndarray | None:
+        return self.of_logger
