@@ -4,14 +4,14 @@ With m targets, the lift and the baseline's value each get an interval at δ/m. 
 one end of each, so the chance that one is said to hold wrongly, for any target, is at most δ.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastope.errors import InputError, require_choice
-from fastope.stats.columns import as_arrays
-from fastope.stats.outcomes import MetricOutcomes, likely_ends, sides
+from fastope.stats.outcomes import MetricOutcomes, sides
 from fastope.stats.ratios import RatioOutcomes
 from fastope.stats.results import Guardrail, GuardrailVerdict
 from fastope.stats.verdicts import VERDICTS
@@ -45,20 +45,24 @@ def guardrail(
 ) -> Guardrail:
     """For the whole log."""
     analysis, (result,) = outcomes.analyses[target], outcomes.targets[target]
-    baseline, among = analysis.sums.settings.baseline, analysis.peers.comparisons
+    baseline, shared = analysis.sums.settings.baseline, delta / analysis.peers.comparisons
     (base,), higher_is_better = outcomes.of(baseline), outcomes.higher_is_better
-    guaranteed, size = (
-        outcomes.lift(target, delta / among),
-        _sizes(outcomes.value(baseline, delta / among)),
-    )
-    likely = likely_ends(outcomes.analyses, target, [result.judged_lift], delta)
-    likely_size = _sizes(np.array(as_arrays([base.ci or [base.value, base.value]])))
-    sure = sides(guaranteed, higher_is_better, _times(margin, size)).item()
-    strength = 2 * sure or sides(likely, higher_is_better, _times(margin, likely_size)).item()
+    lift, sizes = outcomes.lift(target, shared), _sizes(outcomes.value(baseline, shared)[:, 0])
+
+    def judge(side: Callable[[float], np.ndarray], least: float, greatest: float) -> int:
+        """It must hold for the least size of the baseline's value, or fail for the greatest."""
+        strict, lenient = (
+            margin and margin * size * (-1) ** higher_is_better for size in (least, greatest)
+        )
+        return int(side(strict)[0] > 0) - int(side(lenient)[0] < 0)
+
+    strength = 2 * judge(partial(sides, lift, higher_is_better), *sizes)
+    if not strength and base.value is not None:
+        strength = judge(partial(outcomes.likely, target), *_sizes(base.ci or [base.value] * 2))
     # What is better is within any guardrail.
     own = VERDICTS.index(result.verdict or "undecided") - 2
-    loss = (-guaranteed[0] if higher_is_better else guaranteed[1]).item()
-    share = np.divide(loss, size[0 if loss > 0 else 1]).item()
+    loss = -lift[0, 0] if higher_is_better else lift[1, 0]
+    share = float(np.divide(loss, sizes[0 if loss > 0 else 1]))
     return Guardrail(
         margin=margin,
         worst_loss=share if np.isfinite(share) else None,
@@ -66,10 +70,7 @@ def guardrail(
     )
 
 
-def _sizes(ends: np.ndarray) -> np.ndarray:
+def _sizes(ends: Iterable[float]) -> tuple[float, float]:
     """The least and the greatest absolute value in an interval."""
-    return np.array([np.maximum(np.maximum(ends[0], -ends[1]), 0.0), np.abs(ends).max(0)])
-
-
-def _times(margin: float, sizes: np.ndarray) -> np.ndarray:
-    return margin * sizes if margin else np.zeros_like(sizes)  # a size may be infinite
+    low, high = ends
+    return np.max([low, -high, 0.0]), np.max([-low, high])

@@ -4,13 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastope.stats.columns import Column, as_arrays
+from fastope.stats.columns import Absent, Column
 from fastope.stats.results import LoggerResult, TargetResult
 from fastope.stats.target import TargetAnalysis
-from fastope.stats.weights import MIN_EFFECTIVE_SIZE
-
-# Of δ, which leaves room for the error of the normal approximation.
-_LIKELY_SHARE = 0.6
 
 
 class MetricOutcomes:
@@ -41,6 +37,14 @@ class MetricOutcomes:
         lifts = (each.judged_lift for each in self.targets[target])
         return self._ends(target, "lift", delta, [lift and lift.interval for lift in lifts])
 
+    def likely(self, target: int, threshold: float) -> np.ndarray:
+        """1 where the lift is likely better than this, −1 where it is likely worse, or 0."""
+        lifts = [each.lift for each in self.targets[target]]
+        caps, size = [each.cap for each in self.targets[target]], len(lifts)
+        return self.analyses[target].likely(
+            lifts, caps, np.ones(size, bool), Absent(size), threshold
+        )
+
     def _ends(self, target: int, name: str, delta: float, reported: Column) -> np.ndarray:
         """Withheld wherever the reported interval is."""
         if not any(reported):
@@ -49,23 +53,6 @@ class MetricOutcomes:
         return np.where([each is not None for each in reported], ends, np.nan)
 
 
-def likely_ends(
-    analyses: Sequence[TargetAnalysis], target: int, lifts: Column, delta: float
-) -> np.ndarray:
-    """The lifts' normal intervals at a share of δ, or NaN where they can carry no verdict."""
-    sums, among = analyses[target].sums, analyses[target].peers.comparisons
-    policies = [analyses[at] for at in (target, sums.settings.baseline) if at is not None]
-    sound = [(x.weights.ess >= MIN_EFFECTIVE_SIZE) & ~x.guarantees.crossed for x in policies]
-    values = np.array([lift.value if lift else np.nan for lift in lifts])
-    unit = analyses[target].comparison.lift._replace(stderr=np.ones(sums.size))
-    stretch = unit.half_width(_LIKELY_SHARE * delta / among) / unit.half_width(delta)
-    ends = values + stretch * (np.array(as_arrays([x and x.ci for x in lifts])) - values)
-    return np.where(np.all(sound, 0) & (not sums.is_biased), ends, np.nan)
-
-
-def sides(
-    lift: np.ndarray, higher_is_better: bool, allowed: np.ndarray | tuple[float, float] = (0, 0)
-) -> np.ndarray:
-    """1 where a lift loses less than is `allowed`, −1 where it loses more, or 0. Both are ends."""
-    worst, best = lift if higher_is_better else -lift[::-1]
-    return (worst > -allowed[0]) * 1 - (best < -allowed[1])
+def sides(lift: np.ndarray, higher_is_better: bool, threshold: float) -> np.ndarray:
+    """1 where an interval is all on the better side of the threshold, −1 on the worse, or 0."""
+    return ((lift[0] > threshold) * 1 - (lift[1] < threshold)) * (1 if higher_is_better else -1)

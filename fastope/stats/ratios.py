@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fastope.accumulators.ratios import TERMS, RatioMoments, ratio_place
-from fastope.stats.columns import Absent, Column, ends, numbers, results
+from fastope.stats.columns import Absent, Column, as_arrays, ends, numbers, results
 from fastope.stats.mean import Mean
-from fastope.stats.outcomes import MetricOutcomes, likely_ends, sides
+from fastope.stats.outcomes import MetricOutcomes, sides
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Estimate, Lift, LoggerResult, Relative, TargetResult
 from fastope.stats.verdicts import VERDICTS
+from fastope.stats.weights import MIN_EFFECTIVE_SIZE
 
 _UNDEFINED = "The ratio's denominator is 0."
 _NOT_FOR_RATIOS = "It is given for the ratio's two metrics."
@@ -21,6 +22,7 @@ _NO_SPREAD = "There is no spread to build a normal interval on."
 _OPEN_RANGE = "A ratio's lift needs metrics with two finite ends. Give --cap."
 # Of the lift's δ: for the lift of each metric, and for each of the three values that scale them.
 _LIFT_SHARE, _SCALE_SHARE = 0.35, 0.1
+_LIKELY_SHARE = 0.6  # which leaves room for the error of the normal approximation
 
 
 class RatioOutcomes:
@@ -50,6 +52,20 @@ class RatioOutcomes:
         above, below = (part.lift(target, _LIFT_SHARE * delta) for part in self._parts)
         expected = _extremes(below[:, None] * self.value(self._baseline, 2 * _SCALE_SHARE * delta))
         return _quotient(above - expected[::-1], self._parts[1].value(target, _SCALE_SHARE * delta))
+
+    def likely(self, target: int, threshold: float) -> np.ndarray:
+        return self._likely(target, [each.lift for each in self.targets[target]], threshold)
+
+    def _likely(self, at: int, lifts: Column, threshold: float) -> np.ndarray:
+        """From the normal intervals, stretched from δ to its share."""
+        analysis, cis = self.analyses[at], np.array(as_arrays([x and x.ci for x in lifts]))
+        unit = analysis.comparison.lift._replace(stderr=np.ones(len(lifts)))
+        shared = _LIKELY_SHARE * self._delta / analysis.peers.comparisons
+        stretch, middles = unit.half_width(shared) / unit.half_width(self._delta), cis.mean(0)
+        ess = np.min([each.weights.ess for each in analysis.comparison.policies], 0)
+        is_sound = (ess >= MIN_EFFECTIVE_SIZE) & ~analysis.guarantees.crossed
+        found = sides(middles + stretch * (cis - middles), self.higher_is_better, threshold)
+        return found * is_sound * (not self._sums.is_biased)
 
     def _logger(self) -> list[LoggerResult]:
         absent = Absent(self._sums.size)
@@ -142,8 +158,8 @@ class RatioOutcomes:
     def _verdicts(self, at: int, lifts: Column) -> Column:
         among = self.analyses[at].peers.comparisons
         has_interval = [bool(lift and lift.interval) for lift in lifts]
-        sure = sides(self.lift(at, self._delta / among), self.higher_is_better) * has_interval
-        likely = sides(likely_ends(self.analyses, at, lifts, self._delta), self.higher_is_better)
+        sure = sides(self.lift(at, self._delta / among), self.higher_is_better, 0.0) * has_interval
+        likely = self._likely(at, lifts, 0.0)
         return [VERDICTS[2 + strength] for strength in np.where(sure, 2 * sure, likely)]
 
 

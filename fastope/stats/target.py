@@ -97,34 +97,39 @@ class TargetAnalysis:
         if sums.has_model and sums.settings.baseline is None:
             robust = self._normal.with_ci(means.estimate("lift_dr"), "dr", absent, "lift_dr.")
             columns["lift_dr"] = results(Estimate, **robust)
-        if capped := guarantees.bounds.capped:
-            on_cap = OnCappedMetric(self.comparison.policies, capped)
-            ends, largest = (
-                guarantees.capped_lift(capped.unit, absent),
-                self.comparison.largest_differences,
-            )
+        if on_cap := self._on_cap:
+            ends = guarantees.capped_lift(on_cap.capped.unit, absent)
+            largest = self.comparison.largest_differences
             columns["cap"] = caps(on_cap, largest, self._normal, ends, absent)
-            return columns | self._verdicts(columns, on_cap, absent)
-        if not sums.metric.bounded:
+        elif not sums.metric.bounded:
             absent.everywhere("cap", str(guarantees.bounds.why_no_lift))
-        return columns | self._verdicts(columns, None, absent)
+        return columns | self._verdicts(columns["lift"], columns.get("cap", []), absent)
 
-    def _verdicts(
-        self, columns: dict[str, Column], on_cap: OnCappedMetric | None, absent: Absent
-    ) -> dict[str, Column]:
-        sums, guarantees, comparison = self.sums, self.guarantees, self.comparison
-        delta, among, lifts = self._options.delta, self.peers.comparisons, columns["lift"]
-        decisive = [cap.lift for cap in columns["cap"]] if on_cap else lifts
+    @cached_property
+    def _on_cap(self) -> OnCappedMetric | None:
+        capped = self.guarantees.bounds.capped
+        return OnCappedMetric(self.comparison.policies, capped) if capped else None
+
+    def likely(
+        self, lifts: Column, caps: Column, wanted: np.ndarray, absent: Absent, threshold: float
+    ) -> np.ndarray:
+        """1 where the lift is likely better than `threshold`, −1 where likely worse, or 0."""
+        wanted = wanted & ~self.guarantees.crossed & (not self.sums.is_biased)
+        rule = self._options.delta, self.peers.comparisons, absent, threshold
+        likely = np.zeros(self.sums.size, int)
+        if self._on_cap:
+            likely = likely_directions(self._on_cap, [cap.lift for cap in caps], wanted, *rule)
+            # The whole metric has a `ci` only if its tail is light, and then may know more.
+            has_no_ci = np.array([cap.lift.ci is None for cap in caps])
+            wanted &= (likely == 0) & (self.comparison.headline.uses_model | has_no_ci)
+        return likely + likely_directions(self.comparison, lifts, wanted, *rule)
+
+    def _verdicts(self, lifts: Column, caps: Column, absent: Absent) -> dict[str, Column]:
+        sums, guarantees, among = self.sums, self.guarantees, self.peers.comparisons
+        decisive = [cap.lift for cap in caps] or lifts
         sure = guarantees.directions(decisive, among)
         undecided = sure == 0
-        wanted = undecided & ~guarantees.crossed & (not sums.is_biased)
-        likely = np.zeros(sums.size, int)
-        if on_cap:
-            likely = likely_directions(on_cap, decisive, wanted, delta, among, absent)
-            # The whole metric has a `ci` only if its tail is light, and then may know more.
-            has_no_ci = np.array([lift.ci is None for lift in decisive])
-            wanted &= (likely == 0) & (comparison.headline.uses_model | has_no_ci)
-        likely += likely_directions(comparison, lifts, wanted, delta, among, absent)
+        likely = self.likely(lifts, caps, undecided, absent, 0.0)
         absent.note("guaranteed verdict", why_not_guaranteed(sums, decisive, undecided))
         absent.note("verdict", self._failed)
         return {

@@ -48,12 +48,17 @@ def likely_directions(
     delta: float,
     among: int,
     absent: Absent,
+    threshold: float,
 ) -> np.ndarray:
-    """1 for likely better, −1 for likely worse, or 0. δ is shared `among` so many verdicts."""
-    likely = directions([lift.ci for lift in lifts], comparison.sums.metric.unit) * wanted
+    """1 for likely better than a lift of `threshold`, −1 for likely worse, or 0.
+
+    δ is shared `among` so many verdicts.
+    """
+    cis = [lift.ci and [end - threshold for end in lift.ci] for lift in lifts]
+    likely = directions(cis, comparison.sums.metric.unit) * wanted
     if not likely.any():
         return likely
-    reasons = _why_not_likely(comparison, lifts, delta, among)
+    reasons = _why_not_likely(comparison, cis, threshold, delta, among)
     reasons = [why if asked else None for why, asked in zip(reasons, likely, strict=True)]
     absent.note("likely verdict", reasons)
     return likely * unopposed(reasons)
@@ -79,17 +84,18 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
 
 
 def _why_not_likely(
-    comparison: Comparison, lifts: Sequence[Difference], delta: float, among: int
+    comparison: Comparison, cis: Column, threshold: float, delta: float, among: int
 ) -> Reasons:
-    """What speaks against a lift whose normal interval excludes 0, if anything."""
+    """What speaks against a lift whose normal interval, less the threshold, excludes 0."""
     sums, lift, rewards = comparison.sums, comparison.lift, comparison.rewards
     ess = np.min([each.weights.ess for each in comparison.policies], 0)
     events = ess * comparison.informative_share
     # The lift's size, less what its interval was widened by and what rounding could fake.
-    margin = np.abs(as_arrays([each.ci for each in lifts])).min(0) + lift.half_width(delta)
+    sign = np.sign(lift.value - threshold)
+    margin = np.abs(as_arrays(cis)).min(0) + lift.half_width(delta)
     margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
     radius = _radius(comparison, lift, 0.0, _OWN_SHARE * delta / among)
-    leans = -comparison.skewness * np.sign(lift.value * sums.metric.unit) > _MAX_SKEWNESS
+    leans = -comparison.skewness * sign * np.sign(sums.metric.unit) > _MAX_SKEWNESS
     shared = f" once δ is shared among {among:,} comparisons" * (among > 1)
     return first_reasons(
         sums.size,
@@ -103,7 +109,7 @@ def _why_not_likely(
             "A few large values, too rare for this log to weigh, pull against the lift.",
         ),
         (
-            ~_survives_missing_weight(comparison, margin, delta),
+            ~_survives_missing_weight(comparison, margin, threshold, delta),
             "Actions too rare to show in this log could reverse so small a lift."
             + f" {_LIMIT_WEIGHTS}" * (not sums.settings.traits.by_slot),
         ),
@@ -123,10 +129,10 @@ def _radius(
 
 
 def _survives_missing_weight(
-    comparison: Comparison, margin: np.ndarray, delta: float
+    comparison: Comparison, margin: np.ndarray, threshold: float, delta: float
 ) -> np.ndarray:
     """Either estimate the missing weight, which adds noise, or use what is known to limit it."""
-    lift, sign = comparison.lift, np.sign(comparison.lift.value)
+    lift, sign = comparison.lift, np.sign(comparison.lift.value - threshold)
     down, up = _gaps(comparison.rewards, comparison.sums.metric.higher_is_better)
     # The target's missing weight earns what suits the verdict least, and so does a baseline's.
     gaps = np.where(sign > 0, down, up), np.where(sign > 0, up, down)
@@ -134,7 +140,7 @@ def _survives_missing_weight(
     for policy, gap in zip(comparison.policies, gaps, strict=False):
         credited = comparison.crediting(gap)
         radius = _radius(comparison, credited, gap, _MISSING_SHARE * delta)
-        estimated &= sign * credited.value > radius
+        estimated &= sign * (credited.value - threshold) > radius
         at_stake += np.abs(gap) * _rare_mass(policy.sums)
     return estimated | (margin - at_stake > _radius(comparison, lift, 0.0, delta))
 

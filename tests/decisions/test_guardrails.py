@@ -65,6 +65,19 @@ def test_a_target_at_the_margin_seldom_gets_a_verdict():
     assert verdicts.count("undecided") >= 93
 
 
+def test_heavy_rows_that_happen_to_cost_nothing_do_not_pass_a_guardrail():
+    """At the margin, with a fifth of the target's weight on some twenty rows."""
+    action, paid = np.indices((2, 2)).reshape(2, -1)
+    logger, target, rate = np.array([[0.999, 0.001], [0.8, 0.2], [0.1, 0.15]])[:, action]
+    counts = np.random.default_rng(0).multinomial(
+        20_000, logger * np.where(paid, rate, 1 - rate), 100
+    )
+    log = {"spend": paid, "propensity": logger, "target": target}
+    options = {"cost": "spend", "range": (0, 1), "count": "n", "guardrail": {"spend": 0.099}}
+    found = (fastope.evaluate(log | {"n": n}, **options).targets["target"] for n in counts)
+    assert sum("holds" in each.guardrail.verdict for each in found) <= 2
+
+
 def test_without_a_guarantee_a_guardrail_can_only_likely_hold():
     log = ads(10**6, 0.02) | {"kept": np.full(8, 2.0)}
     report = fastope.evaluate(log, **OPTIONS, weight="kept", guardrail={"spend": 0.05})
