@@ -198,6 +198,7 @@ CASES = {
     "downsampled": Case(drift, downsampled=True, looks=4),
     "downsampled/full/model": Case(thompson, full=True, model=True, downsampled=True),
     "sticky": Case(sticky),
+    "sticky/full": Case(sticky, full=True),
     "sticky/max-weight/baseline": Case(sticky, options=_PAIRED | {"max_weight": 3.5}),
     "returning/downsampled": Case(returning, downsampled=True, looks=4, options=_AFRESH),
     "returning/downsampled/revenue/baseline": Case(

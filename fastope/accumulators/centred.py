@@ -130,9 +130,6 @@ class ClippedMass(Accumulator):
         scope=EACH_TARGET,
     )
 
-    def applies(self) -> bool:
-        return not self.settings.events.bets_on_clusters
-
     def add(self, batch: "BatchTerms") -> BatchSums:
         targets = batch.comparisons(self.settings.baseline)[: len(self.settings.targets)]
         if not any(rows.distributions for rows, _ in targets):

@@ -60,9 +60,12 @@ def mixture(members: Sequence[Bets]) -> Bets:
 
 def bets_above(floor: float, atoms: Atoms, size: int) -> Bets:
     """On terms that are at least `floor`, which is negative. Those that `atoms` lacks are 0."""
-    terms = _Terms(atoms, size)
-    bets = np.broadcast_to(STAKES / -floor, (STAKES.size, size))
-    return bets_of(bets, LOG_PRIOR, terms.sum(np.log1p, bets), terms.total)
+    return placed(np.broadcast_to(STAKES / -floor, (STAKES.size, size)), LOG_PRIOR, atoms)
+
+
+def placed(bets: np.ndarray, log_prior: np.ndarray, atoms: Atoms) -> Bets:
+    terms = _Terms(atoms, bets.shape[1])
+    return bets_of(bets, log_prior, terms.sum(np.log1p, bets), terms.total)
 
 
 def free_bets(atoms: Atoms, n: np.ndarray, log_prior: np.ndarray) -> Bets:

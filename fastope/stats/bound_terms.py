@@ -31,10 +31,11 @@ from fastope.stats.betting import (
     bets_above,
     free_bets,
     mixture,
+    placed,
 )
 from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
 from fastope.stats.caps import Capped
-from fastope.stats.centred import TAUS, CentredTerms, Clipping, Products, declared_limit
+from fastope.stats.centred import CLIP_PRIOR, TAUS, CentredTerms, Clipping, Products, declared_limit
 from fastope.stats.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
 from fastope.stats.sums import Sums
 
@@ -65,6 +66,21 @@ class _Bets(ABC):
     @abstractmethod
     def game(self, name: str, side: str) -> Game:
         """For the "value", the "logger" or the "lift"."""
+
+    def clipping(self, name: str) -> Clipping | None:
+        """What limits ρ, if anything does."""
+        sums, limit, baseline = self._sums, self._limit(name), self._settings.baseline
+        paired = name == "lift" and baseline is not None
+        places = [baseline] if paired and baseline is not None else []
+        totals = sums[ClippedMass.totals]
+        counted = [totals, *(sums.at(ClippedMass.totals, place) for place in places)]
+        if not (sums.has(ClippedMass) and all((c["events"] == sums.n).all() for c in counted)):
+            return declared_limit(limit) if limit else None
+        gained, lost = (
+            np.array([totals[f"{part} {clip}"] for clip in range(CLIPS.size)])
+            for part in ("gained" if paired else "played", "lost")
+        )
+        return Clipping(TAUS + (name == "value"), gained, lost * paired)
 
     def _plain_bets(self, atoms: Atoms, floor: float, n: np.ndarray) -> Bets:
         if floor:
@@ -134,21 +150,6 @@ class RowBets(_Bets):
         return self._game(
             _shared(*members, (0.5, next(terms.about(cells, 0.0)))).given(capped.prior)
         )
-
-    def clipping(self, name: str) -> Clipping | None:
-        """What limits ρ, if anything does."""
-        sums, limit, baseline = self._sums, self._limit(name), self._settings.baseline
-        paired = name == "lift" and baseline is not None
-        places = [baseline] if paired and baseline is not None else []
-        totals = sums[ClippedMass.totals]
-        counted = [totals, *(sums.at(ClippedMass.totals, place) for place in places)]
-        if not (sums.has(ClippedMass) and all((c["events"] == sums.n).all() for c in counted)):
-            return declared_limit(limit) if limit else None
-        gained, lost = (
-            np.array([totals[f"{part} {clip}"] for clip in range(CLIPS.size)])
-            for part in ("gained" if paired else "played", "lost")
-        )
-        return Clipping(TAUS + (name == "value"), gained, lost * paired)
 
     def _game(self, bets: Bets, shift: float = 0.0) -> Game:
         if not self._settings.events.sampling_limit:
@@ -242,27 +243,39 @@ class ClusterBets(_Bets):
 
     def game(self, name: str, side: str) -> Game:
         other, size = "best" if side == "worst" else "worst", self._own["size"]
-        near = self._distances(self._logger if name == "logger" else self._own, side)
-        floor = -1.0 if name == "lift" else 0.0
+        policy = self._logger if name == "logger" else self._own
+        near, floor = self._distances(policy, side), -1.0 if name == "lift" else 0.0
         plain = near + self._distances(self._baseline, other) - size if floor else near
-        members = [(0.5, self._bets(plain, floor + 1 - self._depth(name)))]
-        limit = self._limit(name)
-        if limit and name != "logger" and self._metric.bounded:
-            far = self._distances(self._own, other)
+        deepest = floor + 1 - self._depth(name)
+        atoms = self._atoms(plain, -deepest or 1.0, np.full(self._sums.size, deepest))
+        members = [(0.5, self._plain_bets(atoms, deepest, self._terms.counts))]
+        clipping = declared_limit(1.0) if name == "logger" else self.clipping(name)
+        if clipping and self._metric.bounded:
+            far = self._distances(policy, other)
             if floor:
                 near = near - self._distances(self._baseline, side)
                 far = far - self._distances(self._baseline, other)
-            for share, centre in (0.33, 1.0), (0.17, 0.5):
-                centred = (1 - centre) * near + centre * (size * (floor + 1) - far)
-                depth = max((limit - floor - 1) * centre, 1.0)
-                bets = self._bets(centred - 4 * ROUNDING * size, -depth)
-                members.append((share, bets.given(1.0 * (self._sums.skipped == 0))))
+            else:  # spreading the centre evenly keeps the buckets' sizes out of the noise
+                far = far - self._terms.evenly(size)
+            for share, q in (0.33, 1.0), (0.17, 0.5):
+                centred = (1 - q) * near - q * far - 4 * ROUNDING * size
+                members.append((share, self._limited(centred, clipping, q)))
         return self._terms.game(_shared(*members), floor)
 
-    def _bets(self, totals: np.ndarray, floor: float) -> Bets:
-        depth = -floor or 1.0
-        atoms = self._terms.atoms(totals / depth, floor / depth)
-        return self._plain_bets(atoms.at(atoms.values * depth), floor, self._terms.counts)
+    def _limited(self, totals: np.ndarray, clipping: Clipping, centre: float) -> Bets:
+        """Sums by bucket cannot be clipped, so a bet is lost if its limit would clip any action."""
+        tau, gained, lost, stakes, _ = clipping.coarse()
+        depth = np.maximum(tau * centre, 1.0)
+        depth = depth[0] * 2 ** np.ceil(np.log2(depth / depth[0]))
+        holds = (gained + lost == 0) & (self._sums.skipped == 0)
+        atoms = self._atoms(totals, depth[0, 0], -np.where(holds, depth, depth[-1]).min(0))
+        bets = np.where(holds, stakes / depth, (stakes / depth)[-1])
+        return placed(bets, CLIP_PRIOR, atoms).given(1.0 * holds)
+
+    def _atoms(self, totals: np.ndarray, unit: float, floors: np.ndarray) -> Atoms:
+        """No atom is below its segment's floor, if that is `unit` times a power of two."""
+        atoms = self._terms.atoms(totals / unit, floors / unit)
+        return atoms.at(atoms.values * unit)
 
     def _distances(self, buckets: dict[str, np.ndarray], side: str) -> np.ndarray:
         unit = self._metric.unit if side == "worst" else -self._metric.unit

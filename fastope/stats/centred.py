@@ -23,7 +23,7 @@ from fastope.stats.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
 Array = np.ndarray | float
 # One bet for each clip, as large as it allows.
 TAUS = CLIPS[:, None]
-_LOG_PRIOR = LOG_PRIOR[: TAUS.size] - np.logaddexp.reduce(LOG_PRIOR[: TAUS.size])
+CLIP_PRIOR = LOG_PRIOR[: TAUS.size] - np.logaddexp.reduce(LOG_PRIOR[: TAUS.size])
 
 
 class Products(NamedTuple):
@@ -127,7 +127,7 @@ class CentredTerms:
             q, mean_square = (low + high) / 2, (low * (low + high) + high * high) / 3
             floor = self._floor(edge, cells.least, cells.most, low, high)
             growth = self._growth(cells, size, a - q * b, aa - 2 * q * ab + mean_square * bb, floor)
-            found = bets_of(size, _LOG_PRIOR, growth + rest, total)
+            found = bets_of(size, CLIP_PRIOR, growth + rest, total)
             yield found.given(share) if centre is None else found
 
     def modelled(self, cells: Products, mirrored: bool) -> Bets:
@@ -153,7 +153,7 @@ class CentredTerms:
         growth = self._growth(cells, bets, totals, squares, floor)
         growth += self._of_skipped(bets, -depth, -depth)
         growth -= rate * error * (gained + lost + self._other_charges(cells, 2.0))
-        return bets_of(bets, _LOG_PRIOR, growth, sign * self._totals(cells, cells.first[1]))
+        return bets_of(bets, CLIP_PRIOR, growth, sign * self._totals(cells, cells.first[1]))
 
     def _squares(self, lanes: np.ndarray, edge: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
         """Sums of a², a b and b²."""

@@ -79,9 +79,14 @@ class BucketTerms(NamedTuple):
         removed = np.bincount(owners, divisors - limit[owners]) / rows
         return cls(owners, divisors, counts.astype(np.float64), limit * counts / rows, removed)
 
-    def atoms(self, totals: np.ndarray, floor: float) -> Atoms:
-        """Three for each octave, as a sketch would give. The floor is 0 or −1."""
-        terms = np.maximum(totals / self.divisors, floor)
+    def evenly(self, totals: np.ndarray) -> np.ndarray:
+        """Totals whose terms are all the mean of these ones'."""
+        means = np.bincount(self.owners, totals / self.divisors) / self.counts
+        return means[self.owners] * self.divisors
+
+    def atoms(self, totals: np.ndarray, floors: np.ndarray) -> Atoms:
+        """Three for each octave, as a sketch would give. Only rounding passes a floor."""
+        terms = np.maximum(totals / self.divisors, floors[self.owners])
         chosen = (np.abs(terms) > FLOOR).nonzero()[0]
         terms = terms[chosen]
         octaves = np.abs(terms).view(np.int64) - 1 >> OCTAVE_SHIFT

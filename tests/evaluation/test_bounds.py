@@ -7,7 +7,7 @@ import pytest
 
 import fastope
 from bench import decisions, guarantees
-from fastope.stats.bound_terms import RowBets
+from fastope.stats.bound_terms import ClusterBets, RowBets
 from fastope.stats.sums import Sums
 from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
 
@@ -95,6 +95,26 @@ def test_no_bet_gains_on_average_at_the_truth(kind, paired, sampled):
             assert wealth.sum() > 0.01 or seed < 2
 
 
+@pytest.mark.parametrize("kind", ["scalar", "limit", "full"])
+@pytest.mark.parametrize("paired", [{}, PAIRED], ids=["logger", "baseline"])
+def test_no_bet_on_clusters_gains_on_average_at_the_truth(kind, paired):
+    sizes = np.array([3, 2, 3, 3, 3, 9])  # the first and the last three repeat the sure row
+    for seed in range(4):
+        world = TinyWorld(seed, **KINDS[kind], **paired)
+        runs = world.chances.size
+        log = sliced(world.log, (3 * np.arange(runs)[:, None] + [0, 1, 2, 0, 0, 0]).ravel())
+        log |= {"user": np.tile(np.arange(6), runs), "n": np.tile(sizes, runs)}
+        summary = fastope.summarize(log, by="run", cluster="user", count="n", **world.options)
+        bets = ClusterBets(Sums(summary._settings, summary._state, np.arange(runs), 0, 0))
+        for name, side in product(("value", "logger", "lift"), ("worst", "best")):
+            with np.errstate(all="ignore"):
+                game = bets.game(name, side)
+            truth = np.average(world.row_means(name, side)[[0, 1, 2, 0, 0, 0]], weights=sizes)
+            cost = game.n * np.log1p(game.bets.size * (truth - game.offset) / game.scale)
+            wealth = np.exp(game.bets.log_prior + game.bets.growth - cost) @ world.chances
+            assert 0.01 < wealth.sum() <= 1 + 1e-5
+
+
 @pytest.mark.parametrize("name", guarantees.CASES)
 def test_guarantees_hold_without_independent_identical_rows(name):
     found = guarantees.CASES[name].misses(runs=40, rows=300, delta=0.3)
@@ -180,6 +200,18 @@ def test_one_huge_cluster_costs_only_its_share_of_the_rows():
     robot = log | {"user": np.maximum(log["user"], 200)}
     ends = [target_of(each, cluster="user").lift.interval[0] for each in (log, robot)]
     assert ends[0] - 0.008 < ends[1] < ends[0] - 0.004
+
+
+def test_a_full_log_of_two_arms_needs_no_limit_to_be_tight_by_clusters():
+    rng, rows = np.random.default_rng(0), 100_000
+    log = {"propensity": np.tile([0.5, 0.5], (rows, 1)), "target": np.tile([0.0, 1.0], (rows, 1))}
+    log |= {"action": rng.integers(2, size=rows), "reward": rng.random(rows) < 0.05}
+    report = fastope.evaluate(log | {"user": np.arange(rows)}, cluster="user")
+    for each in report.logging, report.targets["target"], report.targets["target"].lift:
+        assert np.ptp(each.interval) < 2.5 * np.ptp(each.ci)
+    log["propensity"][0], log["action"][0] = [1, 0], 0  # now no limit holds
+    lift = target_of(log | {"user": np.arange(rows)}, cluster="user").lift
+    assert np.ptp(lift.interval) > 4 * np.ptp(lift.ci)
 
 
 def test_skipped_rows_count_in_their_clusters_with_weight_zero():
