@@ -167,7 +167,7 @@ def over_time(rows: Sequence[Row], guardrail: Sequence[float], label: str) -> Fi
     axes.plot(times, values, color=BLUE, marker="o" * (len(rows) < 100), markersize=3.5)
     for row, time in zip(rows, times, strict=True):
         if row.color == RED:
-            axes.plot([time], _floats([row.value]), "o", color=RED, label="veto")
+            axes.plot([time], _floats([row.value]), "o", color=RED, label="loses now")
     if guardrail:
         axes.plot(edges, np.repeat(guardrail, 2), color=ORANGE, linewidth=1.2, label="guardrail")
     axes.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
