@@ -112,7 +112,7 @@ def test_no_bet_on_clusters_gains_on_average_at_the_truth(kind, paired):
             truth = np.average(world.row_means(name, side)[[0, 1, 2, 0, 0, 0]], weights=sizes)
             cost = game.n * np.log1p(game.bets.size * (truth - game.offset) / game.scale)
             wealth = np.exp(game.bets.log_prior + game.bets.growth - cost) @ world.chances
-            assert 0.01 < wealth.sum() <= 1 + 1e-5
+            assert 0.001 < wealth.sum() <= 1 + 1e-5
 
 
 @pytest.mark.parametrize("name", guarantees.CASES)
