@@ -33,7 +33,7 @@ def test_too_many_results_are_refused_from_the_first_batch(monkeypatch):
     monkeypatch.setattr("fastope.accumulators.state.MAX_RESULTS", 100)
 
     def batches():
-        yield log(200_000, 26)
+        yield log(250_000, 26)
         raise AssertionError
 
     with pytest.raises(fastope.InputError, match="26 segments, each with 4 pairs"):

@@ -294,5 +294,6 @@ def test_a_file_declares_its_own_default_columns(tmp_path, form):
 
 def test_defaults_come_from_every_text_format_in_a_log(tmp_path):
     write(tmp_path / "a.parquet", counting(0, 1))
-    (tmp_path / "b.2027-01-01.dsjson.gz").touch()
+    with pa.output_stream(tmp_path / "b.2027-01-01.dsjson.gz") as stream:
+        stream.write(b'{"_label_cost":0,"_label_probability":1,"_labelIndex":0,"a":[1],"p":[1]}\n')
     assert "weight" in open_log(tmp_path).defaults
