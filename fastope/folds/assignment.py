@@ -20,8 +20,10 @@ from fastope.events.reading import Events, Outcomes, event_request
 from fastope.features.hashing import row_hashes
 from fastope.features.inputs import InputColumns, Inputs
 from fastope.folds.draws import Purpose, uniforms
+from fastope.folds.lists import ListBatch, read_lists
 from fastope.folds.splits import NumberedSplit
-from fastope.logs.batch import Request
+from fastope.logs.batch import Batch, Kind, Request
+from fastope.options.kinds import SlateOptions
 
 _BATCH_VALUES = 2**18
 
@@ -43,6 +45,7 @@ class AssignedBatch(NamedTuple):
     outcomes: Outcomes  # of the first metric, for skipped rows too
     # Each outcome's fold or, where its count is shared out, the counts as (outcomes, folds).
     folds: np.ndarray
+    lists: ListBatch | None = None  # if the events and their inputs are the slots of lists
 
     def subset(self, *folds: int, with_skipped: bool = False) -> Subset:
         rows, values, count = self.outcomes
@@ -66,18 +69,24 @@ class FoldAssigner:
     seed: int
     # The `context_hashes` that are too common to be units. None makes every row a unit.
     common: np.ndarray | None = None
+    slate: SlateOptions | None = None  # the slots of a list share its fold
 
     @property
     def request(self) -> Request:
-        request = event_request(self.options, self.columns.kinds(), needs_action=True)
+        request = decision_request(self.options, self.columns.kinds(), self.slate)
         # Several copies of a batch's contexts are alive at once, on every thread.
         columns = (*self.columns.context, *self.columns.source.fields)
         rows = max(1024, _BATCH_VALUES // max(sum(column.width for column in columns), 1))
-        return replace(request, batch_rows=min(rows, request.batch_rows))
+        return replace(
+            request, batch_rows=min(rows // 4 if self.slate else rows, request.batch_rows)
+        )
 
     def assign(self, split: NumberedSplit) -> Iterator[AssignedBatch]:
         random = np.random.default_rng([Purpose.FOLDS, self.seed, split.first])
         for first, batch in split.numbered_batches(self.request):
+            if self.slate:
+                yield self._assign_lists(first, batch, self.slate)
+                continue
             events = Events(batch, self.options)
             inputs, places = self.columns.read(events.faults), None
             _ = events.action  # checked now, so that every subset knows its faults
@@ -107,10 +116,25 @@ class FoldAssigner:
             return hashes
         return np.where(self._common.find(hashes) >= 0, first + np.arange(inputs.rows), hashes)
 
+    def _assign_lists(self, first: int, batch: Batch, slate: SlateOptions) -> AssignedBatch:
+        lists, events, inputs, places = read_lists(batch, self.options, slate, self.columns)
+        units = self.units(first, events, lists.inputs)
+        units = units[lists.slots.rows] if events.cluster is None else units
+        outcomes, folds = events.outcomes(0), self.folds_of(units)
+        return AssignedBatch(first, events, inputs, places, units, outcomes, folds, lists)
+
     @cached_property
     def _common(self) -> Index:
         assert self.common is not None
         return Index(self.common)
+
+
+def decision_request(
+    options: EventOptions, columns: dict[str, Kind], slate: SlateOptions | None
+) -> Request:
+    request = event_request(options, columns, needs_action=True)
+    unread = options.propensity if slate and slate.examination else None
+    return replace(request, columns={k: v for k, v in request.columns.items() if k != unread})
 
 
 def context_hashes(inputs: Inputs) -> np.ndarray:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.events.ids import Index, hashed
-from fastope.events.reading import Events
 from fastope.folds.draws import Purpose, uniforms
 
 _COMMON_FROM = 5  # rows in the sample
@@ -68,19 +67,16 @@ class Repeats:
         self._sample: list[np.ndarray] = []
         self._cells = Cells()
 
-    def add(
-        self, hashes: np.ndarray, events: Events, first: int, rows: int, common: np.ndarray | None
-    ) -> None:
+    def add(self, batch: Cells, first: int, rows: int, common: np.ndarray | None) -> None:
         """The batch starts at row `first` of `rows`. Contexts in `common` are tested as well."""
+        hashes = batch.contexts
         draws = uniforms(Purpose.REPEATS, 0, first + np.arange(len(hashes)))
         self._sample.append(hashes[draws < _SAMPLED_ROWS / rows])
         tested = hashes < int(min(_TESTED_ROWS / rows, 1) * (2**63 - 1024))
         if common is not None and common.size:
             tested |= Index(common[:_TESTED_COMMON]).find(hashes) >= 0
-        some, bad = np.flatnonzero(tested), events.faults.bad
-        p = events.propensity[some] if bad is None else np.where(bad, 1.0, events.propensity)[some]
-        cells = Cells(hashes[some], events.action[some], np.ones(len(some)), p)
-        self._cells = self._cells.merge(cells)
+        some = np.flatnonzero(tested)
+        self._cells = self._cells.merge(Cells(*(part[some] for part in batch)))
 
     def merge(self, other: "Repeats") -> "Repeats":
         self._sample += other._sample

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from fastope.errors import InputError
 from fastope.events.options import Metric
+from fastope.options.kinds import require_slate_options
 
 if TYPE_CHECKING:
     from fastope.summary.settings import Settings
@@ -82,12 +83,11 @@ def require_one_kind(settings: "Settings") -> None:
         raise InputError(
             f"A fitted model is of one action in a row, so it takes no {_flag(kinds[0])}."
         )
-    owners = {"slots": "slate", "impression": "slate", "position": "impression"}
-    for option, owner in (owners | {"bandwidth": "density", "action_range": "density"}).items():
+    owners = {"slots": "slate", "bandwidth": "density", "action_range": "density"}
+    for option, owner in owners.items():
         if getattr(settings, option) and not getattr(settings, owner):
             raise InputError(f"{_flag(option)} applies to {_flag(owner)}, which is not given.")
-    if (settings.slate == "position") != bool(settings.examination):
-        raise InputError("--slate position and --examination go together.")
+    require_slate_options(settings)
     if settings.examination and (settings.slots or 0) > len(settings.examination):
         raise InputError(f"--examination needs a number for each of the {settings.slots} slots.")
     if settings.slate and settings.events.trials:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastope.errors import InputError
+from fastope.events.faults import Faults
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.features.catalogue import MAX_ITEMS
@@ -14,8 +15,10 @@ from fastope.features.columns import Contexts, labels_of
 from fastope.features.inputs import CandidateSource, Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, context_hashes
 from fastope.folds.draws import Purpose, uniforms
-from fastope.folds.repeats import Repeats
+from fastope.folds.lists import ListBatch
+from fastope.folds.repeats import Cells, Repeats
 from fastope.folds.splits import NumberedLog, NumberedSplit
+from fastope.options.kinds import MAX_SLOTS
 from fastope.policies.archive import ActionId
 from fastope.policies.base import MAX_POLICY_ACTIONS
 from fastope.policies.fingerprint import HashedColumns, RowSample, TrainingHistory
@@ -57,6 +60,10 @@ class DatasetStats:
     prior_saw_rows: bool = False
     row_sample: RowSample = field(default_factory=RowSample)
     repeats: Repeats = field(default_factory=Repeats)
+    # Where events are slots: the lists by role, and whether a row offers more than it shows.
+    lists: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    shortest_list: int = MAX_SLOTS
+    offers_more: bool = False
     # These are of the plan's roles alone.
     actions: dict[int, str] = field(default_factory=dict)  # by code
     item_codes: list[np.ndarray] = field(default_factory=list)  # in their place, for items
@@ -74,6 +81,9 @@ class DatasetStats:
             self.first_skipping = other.first_skipping
         for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
             setattr(self, flag, getattr(self, flag) or getattr(other, flag))
+        self.lists += other.lists
+        self.shortest_list = min(self.shortest_list, other.shortest_list)
+        self.offers_more |= other.offers_more
         self.widths |= other.widths
         self.row_sample = self.row_sample.merge(other.row_sample)
         self.repeats = self.repeats.merge(other.repeats)
@@ -137,9 +147,7 @@ def scan(
         found = log.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
     if found.first_skipping is not None:
         # Only this fault is shown. Placing one in every split would reread a text file for each.
-        faults = (
-            each.events.faults for each in assigner.assign(log.numbered[found.first_skipping])
-        )
+        faults = map(_faults, assigner.assign(log.numbered[found.first_skipping]))
         found.first_fault = next((each.first for each in faults if each.skipped), None)
     return assigner, found
 
@@ -150,6 +158,8 @@ def _scan_split(assigner: FoldAssigner, plan: ScanPlan, split: NumberedSplit) ->
         rows = assigned.subset(*plan.roles).rows
         _note_rows(found, assigned)
         _note_hashes(found, assigned, assigner, plan)
+        if assigned.lists:
+            _note_lists(found, assigned, assigned.lists)
         if source.has_items:
             _note_items(found, assigned, rows, source)
         else:
@@ -169,7 +179,7 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
         found.events[role] += count.sum()
         found.total += float((count * values).sum())
         found.total_weight[role] += weights.sum()
-    found.skipped += events.faults.skipped
+    found.skipped += _faults(assigned).skipped
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
@@ -182,16 +192,36 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
 def _note_hashes(
     found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, plan: ScanPlan
 ) -> None:
-    events, contexts, common = assigned.events, assigned.inputs.contexts, assigner.common
+    events, whole, common = assigned.events, assigned.lists or assigned, assigner.common
+    batch, contexts = _faults(assigned).batch, whole.inputs.contexts
     named = hashed_columns(assigner.options)
-    hashes = named.hashes(events.batch, contexts)
-    found.row_sample = found.row_sample.seeing(hashes, named.digest(events.batch, hashes))
+    hashes = named.hashes(batch, contexts)
+    found.row_sample = found.row_sample.seeing(hashes, named.digest(batch, hashes))
     if not found.prior_saw_rows:
-        found.prior_saw_rows, _ = plan.history.recognise(events.batch, contexts, named.action)
-    if events.cluster is None and events.count is None:
-        are_units = common is not None and not common.size
-        hashes = assigned.units if are_units else context_hashes(assigned.inputs)
-        found.repeats.add(hashes, events, assigned.first, plan.rows, common)
+        found.prior_saw_rows, _ = plan.history.recognise(batch, contexts, named.action)
+    if events.cluster is not None or events.count is not None:
+        return
+    top = assigned.lists.slots.offsets[:-1] if assigned.lists else slice(None)
+    are_units = common is not None and not common.size
+    hashes = assigned.units[top] if are_units else context_hashes(whole.inputs)
+    # A propensity of 1 is no evidence of copies, so it stands in where there is no true one.
+    unknown = True if assigner.slate and assigner.slate.examination else events.faults.bad
+    chances = events.propensity if unknown is None else np.where(unknown, 1.0, events.propensity)
+    rows = Cells(hashes, events.action[top], np.ones(batch.rows), chances[top])
+    found.repeats.add(rows, assigned.first, plan.rows, common)
+
+
+def _note_lists(found: DatasetStats, assigned: AssignedBatch, lists: ListBatch) -> None:
+    valid = np.ones(lists.inputs.rows, bool) if lists.faults.bad is None else ~lists.faults.bad
+    found.lists += np.bincount(assigned.folds[lists.slots.offsets[:-1]], valid, len(Role))
+    lengths, offered = lists.slots.lengths[valid], lists.inputs.candidates
+    found.shortest_list = int(lengths.min(initial=found.shortest_list))
+    found.offers_more |= offered is not None and bool((offered.lengths[valid] > lengths).any())
+
+
+def _faults(assigned: AssignedBatch) -> Faults:
+    """Of the log's own rows."""
+    return (assigned.lists or assigned.events).faults
 
 
 def _note_items(
@@ -241,15 +271,11 @@ def _note_sample(
         for column, codes in zip(assigner.columns.context, assigned.inputs.contexts, strict=True)
         if column.is_category
     ]
-    if source.fields and offered is not None and assigned.places is not None:
-        fields, entries = (
-            source.entries(events.faults)[2],
-            offered.offsets[rows] + assigned.places[rows],
-        )
+    if source.fields and offered is not None and assigned.places is not None and rows.size:
+        fields = source.entries(_faults(assigned))[2]
         own = zip(source.fields, offered.items[-len(source.fields) :], strict=True)
-        labelled += [
-            (fields[c.name], codes, entries) for c, codes in own if c.is_category and rows.size
-        ]
+        entries = offered.item_rows[offered.offsets[rows] + assigned.places[rows]]
+        labelled += [(fields[c.name], codes, entries) for c, codes in own if c.is_category]
     for array, codes, some in labelled:
         new = some[Index(np.fromiter(found.labels, np.int64)).find(codes[some]) < 0]
         found.labels |= labels_of(array, codes, new)

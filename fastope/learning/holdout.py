@@ -5,31 +5,43 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastope.evaluation import Summary, summarize
 from fastope.folds.assignment import AssignedBatch, FoldAssigner
+from fastope.folds.lists import ListBatch
 from fastope.folds.splits import NumberedSplit
 from fastope.learning.dataset import Role
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
-from fastope.logs.arrays import to_arrow
+from fastope.logs.arrays import to_arrow, to_lists
 from fastope.logs.batch import Batch, FileId, Request, Split
 from fastope.logs.log import Log
 from fastope.policies.base import Policy
+from fastope.policies.lists import fill_slots, slot_draws
 
 _UNIT = "(unit)"  # the column of the keys that decided the rows' folds
+_POLICY = "(policy)"  # the target, and for lists its column
+_ENTRIES_AT_ONCE = 2**22
 _BOTH = ("certified", "certified_lift")
 _NOTHING_HELD = "The log is so small that nothing was held out."
+_UNLOGGED = (
+    "The position model can only judge another order of the items that were shown, and the policy "
+    "chooses among more. For a policy that reorders a list, name the action's column with "
+    "--candidates. With propensities, use --slate independent."
+)
 _OPEN_END = "A certificate needs a finite worst end in --range."
 
 
 def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
-    events, metric = setup.events(Role.HOLDOUT), setup.settings.events.metrics[0]
+    events, metric = setup.rows(Role.HOLDOUT), setup.settings.events.metrics[0]
     if not events:
         return Certificate(0, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
+    if _shows_unlogged_items(setup):
+        return Certificate(events, absent=dict.fromkeys(_BOTH, _UNLOGGED))
     summary, delta = summarize_role(setup, policy, Role.HOLDOUT), setup.settings.delta
     report: Any = summary.report(delta=delta)
-    target = report.targets["policy"]
+    target = report.targets[_POLICY]
     value, lift, logging = (
         {key: getattr(estimate, key) for key in ("value", "stderr", "ci")}
         for estimate in (target, target.lift, report.logging)
@@ -40,7 +52,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
         value["ci"] = lift["ci"] = None
         return replace(certificate, absent=dict.fromkeys(_BOTH, why))
     # A certificate is one end of an interval, which has half of the interval's δ.
-    bounded: Any = summary.report(delta=2 * delta).targets["policy"]
+    bounded: Any = summary.report(delta=2 * delta).targets[_POLICY]
     worst, absent = 0 if metric.higher_is_better else 1, {}
     ends = [each and each[worst] for each in (bounded.interval, bounded.lift.interval)]
     for name, key, end in zip(_BOTH, ("interval", "lift.interval"), ends, strict=True):
@@ -57,12 +69,12 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
 
 
 def estimated_lift(setup: Setup, policy: Policy, role: Role) -> float | None:
-    lift = summarize_role(setup, policy, role).report().targets["policy"].lift
+    lift = summarize_role(setup, policy, role).report().targets[_POLICY].lift
     return None if lift is None else lift.value
 
 
 def summarize_role(setup: Setup, policy: Policy, role: Role) -> Summary:
-    """Evaluate a policy, under the name "policy", on the events that have a role."""
+    """Evaluate a policy on the events that have a role."""
     settings, log = setup.settings, setup.log
     # The rows have already been through `where` and `derive`.
     reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
@@ -70,17 +82,31 @@ def summarize_role(setup: Setup, policy: Policy, role: Role) -> Summary:
         reading["weight"] = settings.events.weight
     if setup.copies[0]:
         reading |= {"cluster": _UNIT, "independent_draws": False}
-    target = {"policy": policy}
-    rows = _RoleLog(setup, role)
-    return summarize(rows, target=target, threads=log.threads, executor=log.executor, **reading)
+    if slate := settings.slate:
+        reading |= {"slate": slate.slate, "examination": slate.examination}
+        reading["target_action" if slate.examination else "target"] = _POLICY
+    else:
+        reading["target"] = {_POLICY: policy}
+    rows = _RoleLog(setup, policy, role)
+    return summarize(rows, threads=log.threads, executor=log.executor, **reading)
+
+
+def _shows_unlogged_items(setup: Setup) -> bool:
+    slate, stats, source = setup.settings.slate, setup.stats, setup.source
+    if not (slate and slate.examination):
+        return False
+    if source.column:
+        return stats.offers_more
+    return len(source.catalogue or setup.actions or ()) > stats.shortest_list
 
 
 class _RoleLog(Log):
-    def __init__(self, setup: Setup, role: Role) -> None:
+    def __init__(self, setup: Setup, policy: Policy, role: Role) -> None:
         self.name, self.portable, self.weight = setup.log.name, setup.log.portable, setup.log.weight
         self.defaults = setup.settings.defaults
         self._splits = [
-            _RoleSplit(each.index, each, setup.assigner, role) for each in setup.log.numbered
+            _RoleSplit(each.index, each, setup.assigner, policy, role)
+            for each in setup.log.numbered
         ]
 
     def splits(self) -> Iterable[Split]:
@@ -92,6 +118,7 @@ class _RoleSplit:
     index: int
     whole: NumberedSplit
     assigner: FoldAssigner
+    policy: Policy
     role: Role
 
     @property
@@ -105,6 +132,12 @@ class _RoleSplit:
         for assigned in self.assigner.assign(self.whole):
             # Skipped rows are skipped there too, where the bounds assume the worst of them.
             rows, values, counts = assigned.subset(self.role, with_skipped=True)
+            if lists := assigned.lists:
+                entries = self.policy.offsets(lists.inputs)[lists.slots.rows[rows]]
+                cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1
+                for held in np.split(rows, cuts) if rows.size else ():
+                    yield self._list_batch(assigned, lists, held)
+                continue
             for start in range(0, len(rows), request.batch_rows):
                 some = slice(start, start + request.batch_rows)
                 own = None if counts is None else counts[some]
@@ -113,11 +146,43 @@ class _RoleSplit:
     def _batch(
         self, assigned: AssignedBatch, rows: np.ndarray, values: np.ndarray, counts: Any
     ) -> Batch:
-        batch, options, places = assigned.events.batch, self.assigner.options, to_arrow(rows)
-        columns = {name: column.take(places) for name, column in batch.columns.items()}
-        columns[_UNIT] = to_arrow(assigned.units[rows])
+        options, made = self.assigner.options, {_UNIT: to_arrow(assigned.units[rows])}
         if counted := options.count or options.trials:
-            columns[counted] = to_arrow(counts)
+            made[counted] = to_arrow(counts)
         if options.trials:
-            columns[options.metrics[0].name] = to_arrow(counts * values)
-        return Batch(columns, len(rows), lambda row: batch.locate(int(rows[row])), batch.untyped)
+            made[options.metrics[0].name] = to_arrow(counts * values)
+        return _taken(assigned.events.batch, rows, made)
+
+    def _list_batch(self, assigned: AssignedBatch, lists: ListBatch, held: np.ndarray) -> Batch:
+        """The policy draws each list as it would in serving, and apart from the logged one.
+
+        An item's chance of a slot has no closed form. But its chance given the drawn slots above
+        has that mean, and so gives a row's term the mean that the bounds need.
+        """
+        positions = lists.slots.positions[held]
+        tops, owners = held[positions == 0], np.cumsum(positions == 0) - 1
+        rows = lists.slots.rows[tops]
+        inputs = self.policy.with_candidates(lists.inputs.take(rows))
+        assert inputs.candidates is not None
+        assert self.assigner.slate is not None
+        if assigned.places is None:
+            places = self.policy.action_index.find(assigned.events.action[held])
+        else:
+            places = assigned.places[held]
+        logged = np.where(places < 0, -1, inputs.candidates.offsets[owners] + places)
+        chances, ranking = np.zeros(len(held)), np.zeros(len(held), np.int64)
+        codes = np.append(inputs.candidates.codes, 0)
+        draws = slot_draws(self.assigner.seed, positions.max() + 1, assigned.first + rows)
+        for slot, (each, drawn) in enumerate(fill_slots(self.policy, inputs, draws)):
+            here = positions == slot
+            chances[here], ranking[here] = each[logged[here]], codes[drawn[owners[here]]]
+        target = ranking if self.assigner.slate.examination else chances
+        valid = None if lists.faults.bad is None else ~lists.faults.bad[rows][owners]
+        column = to_lists(lists.slots.lengths[rows], to_arrow(target, valid))
+        made = {_UNIT: to_arrow(assigned.units[tops]), _POLICY: column}
+        return _taken(lists.faults.batch, rows, made)
+
+
+def _taken(batch: Batch, rows: np.ndarray, made: dict[str, pa.Array]) -> Batch:
+    columns = {name: column.take(to_arrow(rows)) for name, column in batch.columns.items()}
+    return Batch(columns | made, len(rows), lambda row: batch.locate(int(rows[row])), batch.untyped)

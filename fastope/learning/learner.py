@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from fastope.events.reading import event_request
+from fastope.events.impressions import ImpressionLog
 from fastope.events.rewriting import event_rewrite
 from fastope.execution.threads import thread_count
+from fastope.folds.assignment import decision_request
 from fastope.folds.splits import open_numbered
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Fit, Training
@@ -39,7 +40,14 @@ def learn(options: LearnOptions) -> Fit:
     settings = make_settings(log.defaults, options)
     log = event_rewrite(settings.events).of_log(log)
     implied = dict.fromkeys(filter(None, [implied_candidates(settings)]), Kind.ID)
-    request = event_request(settings.events, unknown_kinds(settings) | implied, needs_action=True)
+    request = decision_request(settings.events, unknown_kinds(settings) | implied, settings.slate)
+    if (slate := settings.slate) and slate.impression:
+        by_slot = (
+            settings.events.action,
+            settings.events.propensity,
+            settings.events.metrics[0].name,
+        )
+        log = ImpressionLog(log, request, slate.impression, slate.position, by_slot)
     with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as rows:
         return _fit(prepare(rows, settings))
 
@@ -60,8 +68,8 @@ def _fit(setup: Setup) -> Fit:
         settings.certificate,
         settings.delta,
         settings.seed,
-        rows=int(setup.events(*Role)),
-        training_rows=int(setup.events(*TRAINING)),
+        rows=setup.rows(*Role),
+        training_rows=setup.rows(*TRAINING),
         skipped=setup.stats.skipped,
         warnings=_warnings(setup) + certificate.warnings,
         training=replace(training, policy=policy.changed(history=setup.history), prior=prior),

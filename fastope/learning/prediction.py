@@ -29,7 +29,7 @@ from fastope.options.checks import names
 from fastope.options.learning import PredictOptions
 from fastope.options.reading import SourceOptions
 from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
-from fastope.policies.lists import draw_lists
+from fastope.policies.lists import fill_slots, slot_draws
 from fastope.policies.loading import as_policy
 
 COLUMNS = ("action", "propensity", "probabilities")
@@ -126,9 +126,9 @@ class _Predictor:
             if faults.bad is not None:
                 made = [each.take(to_arrow(valid.cumsum() - 1, valid)) for each in made]
         else:
-            slots = (np.full(batch.rows, slot) for slot in range(self.k))
-            draws = (uniforms(Purpose.ACTING, self.seed, *keys, slot) for slot in slots)
-            entries, propensities = draw_lists(policy, inputs, draws)
+            slots = fill_slots(policy, inputs, slot_draws(self.seed, self.k, *keys))
+            pairs = ((drawn, each[drawn]) for each, drawn in slots)
+            entries, propensities = map(np.column_stack, zip(*pairs, strict=True))
             filled = (entries >= 0) & valid[:, None]
             drawn = self._ids(columns, faults, entries[filled]), to_arrow(propensities[filled])
             made = [to_lists(filled.sum(axis=1), each, valid) for each in drawn]

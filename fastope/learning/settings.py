@@ -12,6 +12,7 @@ from fastope.learning.objectives import BOUNDS, Advantage, Bound
 from fastope.logs.names import plain_name
 from fastope.models.boosting import lightgbm
 from fastope.options.checks import names, require_distinct
+from fastope.options.kinds import SlateOptions, require_slate_options
 from fastope.options.learning import LearnOptions, TrainingOptions
 from fastope.options.reading import LogOptions
 from fastope.policies.archive import ActionId, action_ids
@@ -34,6 +35,7 @@ class LearningSettings(TrainingOptions):
     fresh: bool
     family: str
     catalogue: Catalogue | None
+    slate: SlateOptions | None
     objective: str
 
     @property
@@ -66,6 +68,7 @@ def make_settings(defaults: Mapping[str, str], given: LearnOptions) -> LearningS
         reading=given.given_of(LogOptions),
         defaults=defaults,
         catalogue=catalogue,
+        slate=_slate(given, defaults, events),
         context=_context(given.context, prior),
         categorical=categorical,
         actions=_actions(given.actions, prior, events),
@@ -99,6 +102,26 @@ def implied_candidates(settings: LearningSettings) -> str | None:
     """The column in which the log's format may keep the actions' features."""
     is_open = not (settings.events.candidates or settings.catalogue or needs_own_weights(settings))
     return settings.defaults.get("item_candidates") if is_open else None
+
+
+def _slate(
+    given: LearnOptions, defaults: Mapping[str, str], events: EventOptions
+) -> SlateOptions | None:
+    if "density" in defaults:
+        raise InputError("A policy is learned for a choice among actions, not for a density.")
+    require_slate_options(given)
+    if (slate := given.slate or defaults.get("slate")) is None:
+        return None
+    if slate not in ("independent", "position"):
+        raise InputError(
+            f"A policy is learned from lists under --slate independent or position, not {slate}: "
+            "it needs each slot's reward to be that item's own."
+        )
+    if given.certificate != "holdout" or events.count or events.trials:
+        raise InputError("Learning from lists takes no --count, --trials or PAC-Bayes certificate.")
+    if slate == "independent" and events.candidates == events.action:
+        raise InputError("The candidates are all that the logger chose among, not just its list.")
+    return SlateOptions(**given.values(SlateOptions))
 
 
 def _prior(given: Any) -> LinearPolicy | None:

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from fastope.errors import InputError, require_choice
-from fastope.events.arrays import floats
+from fastope.events.arrays import floats, is_list
 from fastope.events.faults import Faults
+from fastope.events.slots import Slots
 from fastope.features.columns import Contexts, FeatureColumn, describe, kinds
 from fastope.features.encoding import Encoding, fit_encoding
 from fastope.features.inputs import CandidateSource, InputColumns
@@ -26,6 +27,7 @@ from fastope.learning.settings import (
 )
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME, Kind, Request
 from fastope.logs.fields import leaves
+from fastope.options.kinds import MAX_SLOTS
 from fastope.policies.archive import ActionId
 from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
 from fastope.policies.fingerprint import TrainingHistory, fingerprint_of
@@ -63,6 +65,11 @@ class Setup:
 
     def events(self, *roles: Role) -> float:
         return float(self.stats.events[list(roles)].sum())
+
+    def rows(self, *roles: Role) -> int:
+        """As `evaluate` counts them: a list is one row, and each of its slots an event."""
+        counts = self.stats.lists if self.settings.slate else self.stats.events
+        return int(counts[list(roles)].sum())
 
     def total_weight(self, *roles: Role) -> float:
         return float(self.stats.total_weight[list(roles)].sum())
@@ -122,7 +129,7 @@ def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
     shares, plan = _plan(log, settings, columns)
     # A PAC-Bayes bound needs its rows to be a random share of all, whatever their contexts.
     common = np.empty(0, np.int64) if settings.certificate == "holdout" else None
-    assigner = FoldAssigner(settings.events, columns, shares, settings.seed, common)
+    assigner = FoldAssigner(settings.events, columns, shares, settings.seed, common, settings.slate)
     assigner, found = scan(log, assigner, plan)
     _check(found, settings, log.name)
     parts, rows = found.sample()
@@ -224,10 +231,11 @@ def _plan(
     """The roles' shares, and what to ask of the rows that may shape the policy's form."""
     width = max(sum(column.width for column in (*columns.context, *columns.source.item_columns)), 1)
     sampled = np.clip(2**21 // width, 200, 100_000)
+    rows = log.rows * _typical_slots(log, settings)
     plan = ScanPlan(TRAINING, 1.0, log.rows, settings.actions, settings.history)
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
-        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / log.rows)
+        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / rows)
         validation = _VALIDATION_SHARE * tuned
         shares = (settings.holdout, validation, tuned - validation, training - tuned)
     else:
@@ -235,7 +243,20 @@ def _plan(
         shares = (for_prior, 0.0, 0.0, 1 - for_prior)
         if for_prior:  # all of them, since a sample would depend on where the other rows stand
             return shares, replace(plan, roles=(Role.HOLDOUT,))
-    return shares, replace(plan, rate=sampled / log.rows / (1 - shares[Role.HOLDOUT]))
+    return shares, replace(plan, rate=sampled / rows / (1 - shares[Role.HOLDOUT]))
+
+
+def _typical_slots(log: NumberedLog, settings: LearningSettings) -> float:
+    name = settings.events.metrics[0].name
+    batch = log.first_batch(Request({name: Kind.NUMBER}, batch_rows=2**12))
+    if settings.slate:
+        return Slots(Faults(batch, "skip"), name, MAX_SLOTS).size / batch.rows
+    if is_list(batch.columns[name]):
+        raise InputError(
+            f"Column {name!r} holds lists. To learn from ranked lists, give --slate independent "
+            "or, without propensities, --slate position."
+        )
+    return 1.0
 
 
 def _check(found: DatasetStats, settings: LearningSettings, name: str) -> None:

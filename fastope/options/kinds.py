@@ -51,17 +51,17 @@ class SlateOptions(Options):
         Spelling(list[str], _numbers, "P", takes_several=True),
     ] = None
     """For the 'position' model: each slot's chance of being looked at, from the top."""
+    impression: Column = None
+    """The log has a row for each slot, and this column holds the id of its list."""
+    position: Column = None
+    """With `impression`: the column that numbers a list's slots; 'position' if there is one, and
+    otherwise they come in the order of their rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class KindOptions(SlateOptions):
     slots: Annotated[int | None, whole(1, MAX_SLOTS)] = None
     """The most slots that a list may have; by default as many as the log's longest."""
-    impression: Column = None
-    """The log has a row for each slot, and this column holds the id of its list."""
-    position: Column = None
-    """With `impression`: the column that numbers a list's slots; 'position' if there is one, and
-    otherwise they come in the order of their rows."""
     density: bool = False
     """Actions are numbers, and `propensity` and `target` are densities."""
     bandwidth: Annotated[float | None, within(1e-40, math.inf, "[)")] = None
@@ -72,3 +72,11 @@ class KindOptions(SlateOptions):
     """With `density`: the lowest and the highest possible action."""
     item_group: Column = None
     """A column of `items`. Weights compare the chances of the logged item's group, not its own."""
+
+
+def require_slate_options(given: SlateOptions) -> None:
+    for option, owner in (("impression", "slate"), ("position", "impression")):
+        if getattr(given, option) and not getattr(given, owner):
+            raise InputError(f"--{option} applies to --{owner}, which is not given.")
+    if (given.slate == "position") != bool(given.examination):
+        raise InputError("--slate position and --examination go together.")

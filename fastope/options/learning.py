@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from fastope.options.base import Options
 from fastope.options.checks import whole, within
+from fastope.options.kinds import SlateOptions
 from fastope.options.reading import (
     EngineOptions,
     LogOptions,
@@ -84,7 +85,9 @@ class TrainingOptions(Options):
 
 
 @dataclass(frozen=True)
-class LearnOptions(LogOptions, PolicyOptions, TrainingOptions, SourceOptions, EngineOptions):
+class LearnOptions(
+    LogOptions, SlateOptions, PolicyOptions, TrainingOptions, SourceOptions, EngineOptions
+):
     heading = "Options"
 
     source: Source

@@ -13,12 +13,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from fastope.events.arrays import floats
+from fastope.events.arrays import floats, is_list, list_parts
+from fastope.events.faults import Faults
 from fastope.events.ids import Index, id_codes
 from fastope.features.hashing import LARGEST_HASH, row_hashes
 from fastope.kernels.contexts import hash_runs, sift, up_to
-from fastope.logs.arrays import pooled
+from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.batch import Batch, FileId
 from fastope.logs.identity import shared_files
 
@@ -73,14 +75,14 @@ class HashedColumns(NamedTuple):
 
     def hashes(self, batch: Batch, contexts: list[np.ndarray]) -> np.ndarray:
         names = filter(None, (self.action, self.counts))
-        codes = [id_codes(batch.columns[name], name) for name in names if name in batch.columns]
+        codes = [id_codes(_top_slot(batch, name), name) for name in names if name in batch.columns]
         return row_hashes(contexts + codes, batch.rows)
 
     def digest(self, batch: Batch, hashes: np.ndarray) -> int:
         """With the metric, if the batch has it."""
         if self.metric not in batch.columns:
             return _total(hashes)
-        values = floats(batch.columns[self.metric], self.metric)[0]
+        values = floats(_top_slot(batch, self.metric), self.metric)[0]
         return _total(row_hashes([hashes, values[:, None]], batch.rows))
 
 
@@ -188,6 +190,14 @@ def fingerprint_of(
     return TrainingFingerprint(
         files, hashed_columns, seen.digests, runs, cells, rows.ceiling, chance, distinct
     )
+
+
+def _top_slot(batch: Batch, column: str) -> pa.Array:
+    """A ranked list is known by its first entry."""
+    if not is_list(batch.columns[column]):
+        return batch.columns[column]
+    values, starts, stops = list_parts(column, Faults(batch))
+    return values.take(to_arrow(starts, stops > starts))
 
 
 def _total(hashes: np.ndarray) -> int:

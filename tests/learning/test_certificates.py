@@ -84,6 +84,35 @@ def test_the_holdout_shapes_nothing_and_alone_gives_the_certificate(held_out):
     assert fastope.learn(log, **options).policy.digest == fit.policy.digest
 
 
+SAMPLED = {"weight": "weight", "max_sampling_weight": 3}
+
+
+@pytest.mark.parametrize(
+    ("full", "options"),
+    [
+        (True, {}),
+        (False, SAMPLED),
+        (False, {"cluster": "visitor"}),
+        (True, SAMPLED | {"cluster": "visitor", "independent_draws": True}),
+    ],
+)
+def test_the_certificate_is_what_evaluate_guarantees_of_the_held_out_rows(held_out, full, options):
+    log = oracle.make_log(6000, full=full) | {"visitor": np.arange(6000) // 3}
+    if "weight" in options:
+        log["weight"] = np.where(log["reward"] == 1, 1.0, 3.0)
+        log = picked(log, np.random.default_rng(1).random(6000) < 1 / log["weight"])
+    fit = fastope.learn(log, holdout=0.4, **options)
+    rows = picked(log, held_out())
+    rows["target"] = fit.policy.probabilities(rows)
+    if not full:
+        rows["target"] = rows["target"][np.arange(len(rows["action"])), rows["action"]]
+    found = fastope.evaluate(rows, delta=0.1, **options).targets["target"]
+    assert 0.4 < fit.certified < oracle.true_value(fit.policy)
+    assert (fit.certified, fit.certified_lift) == pytest.approx(
+        (found.interval[0], found.lift.interval[0])
+    )
+
+
 def test_a_fitted_prior_owes_nothing_to_the_rows_of_the_bound(held_out):
     log, other = oracle.make_log(3000, full=True), oracle.make_log(3000, 1, full=True)
     options = {"context": ["context", "user"], "categorical": "user", "certificate": "pac-bayes"}

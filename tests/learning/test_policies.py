@@ -181,6 +181,15 @@ def test_a_saved_policy_is_the_same_policy(saved):
     assert loaded.digest != loaded.with_mean(loaded.mean + 1e-9).digest
 
 
+@pytest.fixture(scope="module")
+def saved_with_items(tmp_path_factory):
+    log = oracle.make_log(300)
+    log["action"] = np.array(list("wxyz"))[log["action"]]
+    items = {"id": list("wxyz"), "price": [1, 2, 3, 4], "brand": list("aabb")}
+    fastope.learn(log, items=items).policy.save(path := tmp_path_factory.mktemp("policy") / "items")
+    return None, path, log
+
+
 def _works_or_is_refused(path, log):
     try:
         policy = fastope.load_policy(path)
@@ -188,7 +197,7 @@ def _works_or_is_refused(path, log):
         fastope.evaluate(log, target=policy, estimator="ips")
     except InputError:
         return
-    assert len(policy.feature_names) == policy.mean.shape[1]
+    assert len(policy.feature_names) == policy.encoding.width
     np.testing.assert_allclose(chances.sum(axis=1), 1)
 
 
@@ -217,10 +226,10 @@ DAMAGE = (
 )
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=600, deadline=None, derandomize=True)
 @given(data=st.data())
-def test_any_archive_loads_or_is_refused(saved, data):
-    _, path, log = saved
+def test_any_archive_loads_or_is_refused(saved, saved_with_items, data):
+    _, path, log = saved_with_items if data.draw(st.booleans()) else saved
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     name = data.draw(st.just("header.json") | st.sampled_from(list(members)))
