@@ -61,7 +61,7 @@ class CentredProducts(Accumulator):
     cells = Cells(*_CHANNELS)
 
     def applies(self) -> bool:
-        return not self.settings.events.bets_on_clusters
+        return not (self.settings.events.bets_on_clusters or self.settings.traits.by_slot)
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
@@ -86,8 +86,8 @@ class ModelProducts(Accumulator):
 
     def applies(self) -> bool:
         # A bet may depend only on earlier rows, and a cross-fitted model has seen later ones.
-        settings = self.settings
-        return any(settings.models) and not (settings.fitted or settings.events.bets_on_clusters)
+        is_fixed = any(self.settings.models) and not self.settings.fitted
+        return is_fixed and CentredProducts(self.settings).applies()
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))

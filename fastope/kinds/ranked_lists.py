@@ -165,13 +165,13 @@ class _Lists:
         reward = logged = frozen(logged) if whole is None else whole
         if self._slate == "whole":
             weight, propensity = (taken(each, slots.starts) for each in ratio)
-            if limit := self._settings.max_weight:
-                check_weights(limit, target.name, weight / propensity, self.events.faults)
         elif self._slate == "additive":
             weight -= lengths - 1
         else:
             weight = propensity if self._slate == "position" else np.divide(weight, lengths, weight)
             reward = frozen(_divided(weighed, weight).clip(metric.low, metric.high, weighed))
+        if limit := self._settings.max_weight:
+            check_weights(limit, target.name, weight / propensity, self.events.faults)
         shared = row_weights(self.events.count, self.events), self.events.cluster
         return RowTerms(metric, propensity, frozen(weight), reward, logged, *shared, slots=slots)
 

@@ -92,8 +92,8 @@ def require_one_kind(settings: "Settings") -> None:
         raise InputError(f"--examination needs a number for each of the {settings.slots} slots.")
     if settings.slate and settings.events.trials:
         raise InputError("A row of --trials is one action, so it takes no --slate. Use --count.")
-    if settings.traits.by_slot and settings.max_weight:
-        raise InputError("--max-weight limits a whole list's weight, so it needs --slate whole.")
+    if settings.slate in ("additive", "position") and settings.max_weight:
+        raise InputError(f"--slate {settings.slate} takes no --max-weight.")
     if bool(settings.item_group) != bool(settings.item_groups_hash):
         raise InputError("--item-group names a column of --items, which is not given.")
 

@@ -62,6 +62,7 @@ def _shared(*members: tuple[float, Bets]) -> Bets:
 class _Bets(ABC):
     def __init__(self, sums: Sums) -> None:
         self._sums, self._settings, self._metric = sums, sums.settings, sums.metric
+        self._is_paired = sums.settings.baseline is not None
 
     @abstractmethod
     def game(self, name: str, side: str) -> Game:
@@ -92,10 +93,13 @@ class _Bets(ABC):
 
     def _limit(self, name: str) -> float | None:
         """On |ρ|, if the user has declared one."""
-        if self._settings.max_weight is None:
+        settings = self._settings
+        if settings.max_weight is None:
             return None
-        against_logger = name == "lift" and self._settings.baseline is None
-        return max(self._settings.max_weight * (1 + 2 * MAX_WEIGHT_TOLERANCE) - against_logger, 1.0)
+        limit = settings.max_weight * (1 + 2 * MAX_WEIGHT_TOLERANCE)
+        if name == "lift" and settings.traits.by_slot:  # each policy has a reward of its own
+            return limit + (limit if self._is_paired else 1)
+        return max(limit - (name == "lift" and not self._is_paired), 1.0)
 
 
 class RowBets(_Bets):
@@ -118,8 +122,8 @@ class RowBets(_Bets):
         # Totals count from the low end, near which downsampled rows mostly lie.
         high = metric.bounded and getattr(metric, side) == metric.high
         shift = float(self._sampled and high and name != "lift")
-        is_paired, depth = name == "lift" and self._settings.baseline is not None, self._depth(name)
-        if self._sampled or is_paired or self._settings.traits.by_slot:
+        depth = self._depth(name)
+        if self._sampled or (name == "lift" and self._is_paired) or self._settings.traits.by_slot:
             atoms = self._summed(f"{name} {side}")
             atoms = atoms.at(atoms.values * depth)
         else:
@@ -143,7 +147,7 @@ class RowBets(_Bets):
             ends = np.array([sums.skipped - gain, gain])
             terms = CentredTerms(clipping.coarse(), 0.0, sums.n, ends, self._sampled)
             members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
-        if self._settings.baseline is None:  # so ρ u is at least −1 without any clip
+        if not self._is_paired:  # so ρ u is at least −1 without any clip
             none = np.zeros((2, sums.size))
             terms = CentredTerms(declared_limit(1.0), 0.0, self._n, none, self._sampled)
             cells = cells.joined(skipped)
@@ -165,7 +169,8 @@ class RowBets(_Bets):
     def _centred(self, name: str, side: str, shift: float) -> list[tuple[float, Bets]]:
         sums = self._sums
         if not sums.has(CentredProducts):
-            return [(0.5, self._below_limit(name))] if side == "best" and self._limit(name) else []
+            limit = None if name == "lift" and self._is_paired else self._limit(name)
+            return [(0.5, self._below_limit(name, limit))] if limit and side == "best" else []
         if not (clipping := self.clipping(name)):
             return []
         level = float(name == "value")
@@ -218,15 +223,21 @@ class RowBets(_Bets):
             atoms = joined(octaves["miss"], zeros.at(zeros.values * span))
         return atoms.at(atoms.values * _SHRINK)
 
-    def _below_limit(self, name: str) -> Bets:
-        """The best end's terms with the worst outcome for a centre, which need no centred sums."""
-        sums, limit = self._sums, self._limit(name) or 1.0
-        channel = ("gain", QUARTER_SHIFT) if name == "value" else ("lift gain", OCTAVE_SHIFT)
-        keys = pessimistic_atoms(sums.sketch.channel(channel[0]), channel[1], limit)
-        keys = joined(keys, point(limit, self._skipped["worst"])).filled(self._n)
-        level = float(name == "value")
+    def _below_limit(self, name: str, limit: float) -> Bets:
+        """Without centred sums: the best end's bets with the worst outcome for a centre."""
+        sums, level = self._sums, float(name == "value" and not self._sampled)
+        if self._settings.traits.by_slot:
+            cells, shift = sums[BoundTerms.cells].channel(f"{name} worst"), OCTAVE_SHIFT
+        elif name == "value":
+            cells, shift = sums.sketch.channel("gain"), QUARTER_SHIFT
+        else:
+            cells, shift = sums.sketch.channel("lift gain"), OCTAVE_SHIFT
+        keys = joined(pessimistic_atoms(cells, shift, limit), point(limit, self._skipped["worst"]))
+        keys = keys.filled(self._n)
         terms = keys.at(level - keys.values - 2 * ROUNDING)
-        return bets_above(min(level - limit, -1.0), terms, sums.size)
+        bets = bets_above(min(level - limit, -1.0), terms, sums.size)
+        # The sums for lists hold their skipped rows already, with a weight of 0.
+        return bets.given(1.0 * ((sums.skipped == 0) | (not self._settings.traits.by_slot)))
 
 
 class ClusterBets(_Bets):

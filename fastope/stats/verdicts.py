@@ -79,7 +79,7 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
     )
     useless = undecided & (guaranteed > _USELESS_RADII * normal)
     why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
-    could_limit = not (sums.settings.max_weight or sums.settings.traits.by_slot)
+    could_limit = not (sums.settings.max_weight or sums.settings.slate in ("additive", "position"))
     return first_reasons(sums.size, (useless & ~sums.full & could_limit, why))
 
 

@@ -180,6 +180,22 @@ def test_among_groups_of_items_only_the_models_terms_are_bet_on():
     assert 0.27 < low < 0.3 < high < 0.33  # the groups' weights alone give 0.5
 
 
+@pytest.mark.parametrize("slate", ["independent", "cascade"])
+@pytest.mark.parametrize(
+    "options", [{}, {"cluster": "user"}, {"weight": "s", "max_sampling_weight": 2}]
+)
+def test_max_weight_shows_that_a_list_is_worse(slate, options):
+    rng, shape = np.random.default_rng(0), (40_000, 2)
+    second = rng.random(shape) < 0.5
+    log = {"propensity": np.full(shape, 0.5), "target": np.where(second, 0.1, 0.9)}
+    log["reward"] = 1.0 * (rng.random(shape) < np.where(second, 0.02, 0.005))
+    log |= {"user": np.arange(40_000), "s": np.full(40_000, 2)}
+    assert target_of(log, slate=slate, **options).verdict != "worse"
+    found = target_of(log, slate=slate, max_weight=2.6, **options)
+    assert found.lift.interval[0] < -0.012 < found.lift.interval[1] < 0
+    assert found.interval[0] < 0.013 < found.interval[1] < 0.02
+
+
 @pytest.mark.parametrize("on_invalid", ["error", "skip"])
 def test_a_log_that_breaks_max_sampling_weight_is_refused(on_invalid):
     log = {"reward": [1, 0], "propensity": [0.5] * 2, "target": [0.5] * 2, "s": [1, 21]}
