@@ -21,7 +21,7 @@ def attempt(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)
     except InputError as error:
-        return Refusal(InputError(str(error)))
+        return Refusal(type(error)(*error.args))  # without its traceback and its cause
 
 
 def accept(outcome: Any) -> Any:

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import fastope
+
 # In bytes: a small log then has many splits.
 SMALL_SPLITS = range(2**19, 2**20)
 
@@ -68,3 +70,10 @@ def assert_close(found, expected, where="report"):
         assert math.isclose(found, expected, rel_tol=1e-10, abs_tol=1e-13), where
     else:
         assert found == expected, where
+
+
+def write_lists(folder):
+    """The longest lists are in the last file, which makes the pass start again."""
+    for slots in (2, 3):
+        fastope.simulate(40_000, folder / f"{slots}.parquet", slate="cascade", slots=slots)
+    return folder

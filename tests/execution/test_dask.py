@@ -10,7 +10,7 @@ from fastope.cli import main
 from fastope.execution.dask import connect
 from fastope.execution.fold import fold
 from fastope.logs.sources import open_log
-from tests.execution.engines import assert_close, require, spoil
+from tests.execution.engines import assert_close, require, spoil, write_lists
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +68,8 @@ def test_a_scheduler_that_does_not_answer():
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(fastope.InputError, match="No Dask scheduler"), connect(address, 0.2):
             pass
+
+
+def test_workers_read_ranked_lists(client, tmp_path):
+    expected = fastope.evaluate(write_lists(tmp_path), slate="cascade", slots=3)
+    assert_close(fastope.evaluate(tmp_path, slate="cascade", executor=client), expected)

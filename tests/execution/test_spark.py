@@ -5,7 +5,7 @@ import pytest
 
 import fastope
 from fastope.logs.sources import open_log
-from tests.execution.engines import assert_close, events, ips, ips_of, require, spoil
+from tests.execution.engines import assert_close, events, ips, ips_of, require, spoil, write_lists
 from tests.logs.reading import numbers
 
 
@@ -81,3 +81,10 @@ def test_a_retried_task_counts_once(spark, log, tmp_path):
         fastope.evaluate(log, target={"target": target}, executor=spark), fastope.evaluate(log)
     )
     assert os.path.exists(marker)
+
+
+def test_ranked_lists_run_as_files_and_as_a_frame(spark, tmp_path):
+    expected = fastope.evaluate(write_lists(tmp_path), slate="cascade", slots=3)
+    assert_close(fastope.evaluate(tmp_path, slate="cascade", executor=spark), expected)
+    frames = [spark.read.parquet(str(tmp_path / f"{slots}.parquet")) for slots in (2, 3)]
+    assert_close(fastope.evaluate(frames[0].union(frames[1]), slate="cascade"), expected)
