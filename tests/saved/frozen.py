@@ -10,13 +10,14 @@ from pathlib import Path
 
 CHECKPOINT_FILE = "_fastope.checkpoint"
 
+_TARGETS = "target", "rival", "uniform", "choice", "table", "from_column", "scores", "softmax"
 _NOW_GUARANTEED = "*open*", "metrics", "*clusters*", "weights*"
 # Patterns over paths such as "clicks.targets.target.lift.interval", which start with the case's
 # name. A match leaves out all that lies below it. Give each its reason.
 CHANGED: tuple[str, ...] = (
     # The bound needs no identical rows, and covers clusters and open ranges. A test compares
     # its width with the release's.
-    *(f"*.{key}.interval" for key in ("logging", "lift", "targets.*")),
+    *(f"*.{key}.interval" for key in ("logging", "lift", *_TARGETS)),
     "*.shared_bounds",
     *(
         f"{case}.{key}"
