@@ -43,9 +43,9 @@ Importance = Callable[[Outcomes], np.ndarray]
 
 
 def most_rows(setup: Setup, width: int) -> int:
-    """That a matrix may have, by `tree_rows` and `memory_mb`."""
+    """That a matrix may have, by `model_rows` and `memory_mb`."""
     fit_in_memory = setup.settings.budget / (_BYTES_FOR_A_VALUE * (width + 8))
-    return int(min(setup.settings.tree_rows, max(fit_in_memory, _LEAST_ROWS)))
+    return int(min(setup.settings.model_rows, max(fit_in_memory, _LEAST_ROWS)))
 
 
 def read_sample(

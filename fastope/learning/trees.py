@@ -28,7 +28,7 @@ def fit_tree_policy(setup: Setup) -> Training:
     blank = _blank(setup)
     sample = read_sample(setup, blank, most_rows(setup, blank.forest.width), logged_only=True)
     if sample is None:
-        raise InputError("No valid row fell into the sample for the trees. Raise --tree-rows.")
+        raise InputError("No valid row fell into the sample for the trees. Raise --model-rows.")
     outcomes, passes = sample.outcomes, 1
     if np.ptp(outcomes.gain) == 0:
         details: dict[str, float] = {"trees": 0, "sampled_rows": len(outcomes.gain)}

@@ -80,7 +80,7 @@ class TrainingOptions(Options):
     """Decides which rows are held out."""
     memory_mb: Annotated[float, within(0, math.inf)] = 1000
     """Megabytes of decoded rows to keep between passes."""
-    tree_rows: Annotated[int, whole(1000, 10**8)] = 1_000_000
+    model_rows: Annotated[int, whole(1000, 10**8)] = 1_000_000
     """Trees are fitted to a sample of about this many rows at most, or of what fits `memory_mb`."""
 
 

@@ -184,7 +184,7 @@ def test_held_out_rewards_do_not_reach_the_policy(monkeypatch):
 
 
 def test_the_sample_has_the_stated_size():
-    fit = learn(arms(10_000), tree_rows=1500)
+    fit = learn(arms(10_000), model_rows=1500)
     assert 1300 < fit.to_dict()["sampled_rows"] < 1700
     assert f"sampled rows {fit.to_dict()['sampled_rows']:,}" in str(fit)
 
