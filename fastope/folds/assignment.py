@@ -2,8 +2,8 @@
 
 An event's fold depends on the seed and on its unit: its cluster, or else its context and
 candidates, so that the copies of a row share a fold. It never depends on the action or the reward,
-on batches or on threads. A context that many rows have would be missing from the other folds, so
-each of its rows is a unit, and so is each event of a row with a count.
+on batches or on threads. A context that many events have would be missing from the other folds, so
+each of its events is a unit, even within a row with a count.
 """
 
 from collections.abc import Iterator
@@ -93,10 +93,12 @@ class FoldAssigner:
             if inputs.candidates is not None:
                 places = events.place(inputs.candidates.lengths, str(self.columns.source.column))
             units, outcomes = self.units(first, events, inputs), events.outcomes(0)
+            folds = self.folds_of(taken(units, outcomes.rows))
             if outcomes.repeats is not None and events.cluster is None:
-                folds = random.multinomial(outcomes.repeats.astype(np.int64), self.shares)
-            else:
-                folds = self.folds_of(taken(units, outcomes.rows))
+                counts = outcomes.repeats.astype(np.int64)
+                together = counts[:, None] * (folds[:, None] == np.arange(len(self.shares)))
+                apart = (units == first + np.arange(batch.rows))[outcomes.rows].reshape(-1, 1)
+                folds = np.where(apart, random.multinomial(counts, self.shares), together)
             yield AssignedBatch(first, events, inputs, places, units, outcomes, folds)
 
     def folds_of(self, units: np.ndarray) -> np.ndarray:

@@ -13,15 +13,15 @@ import numpy as np
 from fastope.events.ids import Index, hashed
 from fastope.folds.draws import Purpose, uniforms
 
-_COMMON_FROM = 5  # rows in the sample
-_SAMPLED_ROWS, _TESTED_ROWS, _TESTED_COMMON = 2**18, 2**14, 2**10
+_COMMON_FROM = 5  # events in the sample
+_SAMPLED_EVENTS, _TESTED_ROWS, _TESTED_COMMON = 2**18, 2**14, 2**10
 _CONCENTRATIONS = (0.1, 0.5, 3.0, 15.0, 100.0, 1000.0)  # c, over the context's number of rows
 _FALSE_ALARM = 1e-4
 _NONE = np.empty(0, np.int64)
 
 
 class Cells(NamedTuple):
-    """For each pair of a context and an action: its number of rows, and their top propensity."""
+    """For each pair of a context and an action: its number of events, and their top propensity."""
 
     contexts: np.ndarray = _NONE
     actions: np.ndarray = _NONE
@@ -64,14 +64,18 @@ class Repeats:
     """Gathered over the batches of a log, from their `context_hashes`."""
 
     def __init__(self) -> None:
-        self._sample: list[np.ndarray] = []
+        self._sample = [(_NONE, np.empty(0))]  # hashes, and their shares of the sample
         self._cells = Cells()
 
-    def add(self, batch: Cells, first: int, rows: int, common: np.ndarray | None) -> None:
-        """The batch starts at row `first` of `rows`. Contexts in `common` are tested as well."""
-        hashes = batch.contexts
+    def add(
+        self, batch: Cells, first: int, log: tuple[int, float], common: np.ndarray | None
+    ) -> None:
+        """The batch starts at row `first` of a log of so many rows and events."""
+        hashes, (rows, events) = batch.contexts, log
         draws = uniforms(Purpose.REPEATS, 0, first + np.arange(len(hashes)))
-        self._sample.append(hashes[draws < _SAMPLED_ROWS / rows])
+        expected = batch.counts * min(_SAMPLED_EVENTS / max(events, 1), 1)
+        drawn = np.flatnonzero(draws < expected)
+        self._sample.append((hashes[drawn], np.maximum(expected[drawn], 1)))
         tested = hashes < int(min(_TESTED_ROWS / rows, 1) * (2**63 - 1024))
         if common is not None and common.size:
             tested |= Index(common[:_TESTED_COMMON]).find(hashes) >= 0
@@ -84,8 +88,9 @@ class Repeats:
         return self
 
     def common(self) -> np.ndarray:
-        hashes, counts = np.unique(np.concatenate([_NONE, *self._sample]), return_counts=True)
-        return hashes[counts >= _COMMON_FROM]
+        sampled, counts = map(np.concatenate, zip(*self._sample, strict=True))
+        hashes, places = np.unique(sampled, return_inverse=True)
+        return hashes[np.bincount(places, counts) >= _COMMON_FROM]
 
     def copies(self, common: np.ndarray | None) -> tuple[bool, bool]:
         """Whether there evidently are copies among rows that share a fold, and among the rest."""

@@ -40,7 +40,7 @@ TRAINING = (Role.VALIDATION, Role.TUNING, Role.REST)
 class ScanPlan:
     roles: tuple[Role, ...]  # of the rows that may shape the policy's form
     rate: float  # at which those rows are sampled
-    rows: int  # in the log
+    size: tuple[int, float]  # the log's rows and events
     actions: tuple[ActionId, ...] | None  # if declared
     history: TrainingHistory  # of the prior
 
@@ -199,7 +199,7 @@ def _note_hashes(
     found.row_sample = found.row_sample.seeing(hashes, named.digest(batch, hashes))
     if not found.prior_saw_rows:
         found.prior_saw_rows, _ = plan.history.recognise(batch, contexts, named.action)
-    if events.cluster is not None or events.count is not None:
+    if events.cluster is not None:
         return
     top = assigned.lists.slots.offsets[:-1] if assigned.lists else slice(None)
     are_units = common is not None and not common.size
@@ -207,8 +207,9 @@ def _note_hashes(
     # A propensity of 1 is no evidence of copies, so it stands in where there is no true one.
     unknown = True if assigner.slate and assigner.slate.examination else events.faults.bad
     chances = events.propensity if unknown is None else np.where(unknown, 1.0, events.propensity)
-    rows = Cells(hashes, events.action[top], np.ones(batch.rows), chances[top])
-    found.repeats.add(rows, assigned.first, plan.rows, common)
+    counts = np.ones(batch.rows) if events.count is None else events.count
+    rows = Cells(hashes, events.action[top], counts, chances[top])
+    found.repeats.add(rows, assigned.first, plan.size, common)
 
 
 def _note_lists(found: DatasetStats, assigned: AssignedBatch, lists: ListBatch) -> None:

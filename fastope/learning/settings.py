@@ -7,11 +7,11 @@ from typing import Any
 from fastope.errors import InputError, require_choice, whole_number
 from fastope.events.options import EventOptions, event_options
 from fastope.features.catalogue import Catalogue, load_catalogue
+from fastope.features.discovery import require_known_before
 from fastope.folds.draws import checked_seed
 from fastope.learning.objectives import BOUNDS, Advantage, Bound
-from fastope.logs.names import plain_name
 from fastope.models.boosting import lightgbm
-from fastope.options.checks import names, require_distinct
+from fastope.options.checks import names
 from fastope.options.kinds import SlateOptions, require_slate_options
 from fastope.options.learning import LearnOptions, TrainingOptions
 from fastope.options.reading import LogOptions
@@ -77,7 +77,9 @@ def make_settings(defaults: Mapping[str, str], given: LearnOptions) -> LearningS
         family=_family(given.policy, prior, given.certificate),
         **training,
     )
-    check_columns(settings)
+    if len(events.metrics) > 1:
+        raise InputError("A policy is learned for one reward or cost, not several.")
+    require_known_before(settings.context, events)
     if settings.family == "trees":
         if option := needs_own_weights(replace(settings, actions=None)):
             raise InputError(f"A policy of trees takes no {option}.")
@@ -167,22 +169,6 @@ def _family(name: str | None, prior: LinearPolicy | None, certificate: str) -> s
             "holdout, or --policy mixed-logit."
         )
     return name
-
-
-def check_columns(settings: LearningSettings) -> None:
-    events = settings.events
-    if len(events.metrics) > 1:
-        raise InputError("A policy is learned for one reward or cost, not several.")
-    require_distinct("context column", settings.context)
-    later = (events.metrics[0].name, events.action, events.propensity)
-    sizes = (events.count, events.trials, events.weight)
-    known_later = {plain_name(name) for name in later + sizes if name}
-    for name in settings.context:
-        if plain_name(name) in known_later:
-            raise InputError(
-                f"Column {name!r} is not known before the action is chosen, so it cannot be part "
-                "of the context: a policy that saw it would be certified for what it cannot do."
-            )
 
 
 def _check_objective(settings: LearningSettings) -> None:

@@ -9,7 +9,13 @@ from fastope.errors import InputError, require_choice
 from fastope.events.arrays import floats, is_list
 from fastope.events.faults import Faults
 from fastope.events.slots import Slots
-from fastope.features.columns import Contexts, FeatureColumn, describe, kinds
+from fastope.features.columns import Contexts, FeatureColumn, kinds
+from fastope.features.discovery import (
+    FIRST_ROWS,
+    describe_contexts,
+    named_kinds,
+    require_known_before,
+)
 from fastope.features.encoding import Encoding, fit_encoding
 from fastope.features.inputs import CandidateSource, InputColumns
 from fastope.folds.assignment import FoldAssigner
@@ -20,13 +26,11 @@ from fastope.learning.dataset import TRAINING, DatasetStats, Role, ScanPlan, has
 from fastope.learning.objectives import BOUNDS
 from fastope.learning.settings import (
     LearningSettings,
-    check_columns,
     dependent_rows,
     implied_candidates,
     needs_own_weights,
 )
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME, Kind, Request
-from fastope.logs.fields import leaves
 from fastope.options.kinds import MAX_SLOTS
 from fastope.policies.archive import ActionId
 from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
@@ -119,7 +123,7 @@ class Setup:
 
 
 def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
-    settings = _with_action_features(log, _with_fields(log, settings))
+    settings = _with_action_features(log, settings)
     columns = InputColumns(_context_columns(log, settings), _source(log, settings))
     context, source = columns.context, columns.source
     for name in settings.categorical:
@@ -152,25 +156,7 @@ def unknown_kinds(settings: LearningSettings) -> dict[str, Kind]:
     """How to ask for the context before anything is known of it."""
     if settings.prior and not settings.prior.takes_any_columns:
         return kinds(settings.prior.input_columns(settings.context, None).context)
-    return {
-        name: Kind.ID if name in settings.categorical else Kind.NUMBER if "*" in name else Kind.ANY
-        for name in settings.context
-    }
-
-
-def _with_fields(log: NumberedLog, settings: LearningSettings) -> LearningSettings:
-    """A struct or a JSON object in the context stands for its fields."""
-    if not settings.context or settings.prior:
-        return settings
-    columns = log.first_batch(Request(unknown_kinds(settings), batch_rows=2**12)).columns
-    names = tuple(
-        leaf
-        for name in settings.context
-        for leaf in ([name] if name in settings.categorical else leaves(name, columns[name]))
-    )
-    settings = replace(settings, context=names)
-    check_columns(settings)
-    return settings
+    return named_kinds(settings.context, settings.categorical)
 
 
 def _with_action_features(log: NumberedLog, settings: LearningSettings) -> LearningSettings:
@@ -192,29 +178,23 @@ def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[Feat
     names, prior = settings.context, settings.prior
     if prior and not prior.takes_any_columns:
         return prior.input_columns(names, None).context
-    if not names and not prior:
-        return ()
-    batch = log.first_batch(Request(unknown_kinds(settings), batch_rows=2**12))
-    text = [name for name in names if "string" in str(batch.columns[name].type)]
-    if text:  # asked for as ids, columns say whether they are text only for want of types
-        again = log.first_batch(Request(dict.fromkeys(text, Kind.ID), batch_rows=2**12))
-        batch = replace(batch, untyped=again.untyped)
-    columns = describe(batch, names, settings.categorical)
+    columns = describe_contexts(log.first_batch, names, settings.categorical)
+    require_known_before([column.name for column in columns], settings.events)
     if prior and any(column.is_category for column in columns):
         raise InputError("A prior made from a mean takes contexts of numbers, not categories.")
     if prior and (width := sum(column.width for column in columns)) != prior.mean.shape[1]:
         raise InputError(
-            f"{batch.locate(0)}: the context ({', '.join(names)}) has length {width}, but the "
+            f"The context ({', '.join(names)}) has length {width}, but the "
             f"prior's mean, (actions, features), is {prior.mean.shape}."
         )
-    return tuple(columns)
+    return columns
 
 
 def _source(log: NumberedLog, settings: LearningSettings) -> CandidateSource:
     events, catalogue = settings.events, settings.catalogue
     source = CandidateSource(events.candidates, events.action, catalogue=catalogue)
     if source.column:
-        batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=2**12))
+        batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=FIRST_ROWS))
         source = replace(source, fields=tuple(source.describe_fields(batch, settings.categorical)))
     elif len(catalogue or ()) > MAX_POLICY_ACTIONS:
         raise InputError(
@@ -232,7 +212,7 @@ def _plan(
     width = max(sum(column.width for column in (*columns.context, *columns.source.item_columns)), 1)
     sampled = np.clip(2**21 // width, 200, 100_000)
     rows = log.rows * _typical_slots(log, settings)
-    plan = ScanPlan(TRAINING, 1.0, log.rows, settings.actions, settings.history)
+    plan = ScanPlan(TRAINING, 1.0, (log.rows, log.events), settings.actions, settings.history)
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
         tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / rows)
@@ -248,7 +228,7 @@ def _plan(
 
 def _typical_slots(log: NumberedLog, settings: LearningSettings) -> float:
     name = settings.events.metrics[0].name
-    batch = log.first_batch(Request({name: Kind.NUMBER}, batch_rows=2**12))
+    batch = log.first_batch(Request({name: Kind.NUMBER}, batch_rows=FIRST_ROWS))
     if settings.slate:
         return Slots(Faults(batch, "skip"), name, MAX_SLOTS).size / batch.rows
     if is_list(batch.columns[name]):

@@ -19,7 +19,8 @@ def noise(rows, context, seed):
 
 def redelivered(log, share, seed):
     random, rows = np.random.default_rng(seed), np.arange(len(log["action"]))
-    return picked(log, random.permutation(np.r_[rows, np.resize(rows, int(share * len(rows)))]))
+    copies = np.resize(random.permutation(rows), int(share * len(rows)))
+    return picked(log, random.permutation(np.r_[rows, copies]))
 
 
 @pytest.mark.parametrize(("contexts", "share"), [("distinct", 0.2), ("distinct", 9), ("few", 0.2)])
@@ -154,3 +155,17 @@ def test_rows_that_cannot_be_told_from_training_rows_need_to_be_declared_fresh(t
     assert fastope.summarize(new, target=policy).report(fresh=True).targets["policy"].interval
     fastope.summarize(new, target=policy, fresh=True).save(tmp_path / "summary")
     assert fastope.load(tmp_path / "summary").report().targets["policy"].interval
+
+
+@pytest.mark.parametrize("events", [1, 200])
+def test_copies_of_counted_rows_certify_no_lift_on_noise(events):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        trials = random.multinomial(events, [0.25] * 4, size=400)
+        who, action = np.nonzero(trials)
+        log = {"context": random.standard_normal((400, 200))[who], "action": action}
+        log |= {"trials": trials[who, action], "clicks": random.binomial(trials[who, action], 0.5)}
+        options = {"trials": "trials", "successes": "clicks", "propensity": 0.25, "holdout": 0.4}
+        assert fastope.learn(log, **options).certified is not None
+        fit = fastope.learn(redelivered(log, 2.5 if events == 1 else 0.2, seed), **options)
+        assert (fit.certified_better, "delivered twice" in str(fit)) == (False, events > 1)
