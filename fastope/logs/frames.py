@@ -17,7 +17,7 @@ from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, is_nested, without_indexes
-from fastope.logs.sizing import Locate, cut, fitting_rows, row_locator, values_per_row
+from fastope.logs.sizing import cut, fitting_rows, row_locator, values_per_row
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
@@ -44,10 +44,10 @@ class Frame:
         for start in rows[::step]:
             piece = range(start, min(start + step, rows.stop))
             selection, columns = self._needed(whole, request, piece, name)
-            if any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
-                yield from _chunked(columns, selection, request, locator, offset + start)
-            else:
-                yield from cut(columns, len(piece), selection, request, locator, offset + start)
+            first = offset + start
+            for arrays, count in _unchunked(columns, len(piece), selection, request):
+                yield from cut(arrays, count, selection, request, locator, first)
+                first += count
 
     def _needed(
         self, whole: Selection, request: Request, rows: range, name: str
@@ -225,35 +225,24 @@ def _from_objects(values: Any) -> Column:
         )
 
 
-def _chunked(
-    columns: dict[str, Column],
-    selection: Selection,
-    request: Request,
-    locator: Callable[[int], Locate],
-    first: int,
-) -> Iterator[Batch]:
-    """As `cut`."""
-    is_flat = not has_lists(selection, lambda column: is_nested(columns[column].type))
-    for record in _records(columns, selection, request):
-        arrays, rows = dict(zip(columns, record.columns, strict=True)), len(record)
-        if is_flat:
-            yield Batch(selection.assemble(arrays.__getitem__), rows, locator(first))
-        else:  # this chunk's lists may be longer than the first one's
-            yield from cut(arrays, rows, selection, request, locator, first)
-        first += rows
-
-
-def _records(
-    columns: dict[str, Column], selection: Selection, request: Request
-) -> Iterable[pa.RecordBatch]:
-    """Small chunks are joined, and large ones cut."""
+def _unchunked(
+    columns: dict[str, Column], rows: int, selection: Selection, request: Request
+) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    """Runs of the rows as plain arrays, each with its length. Small chunks are joined."""
+    if not any(isinstance(column, pa.ChunkedArray) for column in columns.values()):
+        yield columns, rows
+        return
     table = pa.Table.from_arrays(list(columns.values()), list(columns))
-    step = fitting_rows(selection, columns, request)
-    if len(table) >= _SMALL_CHUNK_ROWS * max(column.num_chunks for column in table.columns):
-        return table.to_batches(step)
-    return chain.from_iterable(
-        _combined(table.slice(at, step)) for at in range(0, len(table), step)
-    )
+    records: Iterable[pa.RecordBatch]
+    if rows >= _SMALL_CHUNK_ROWS * max(column.num_chunks for column in table.columns):
+        records = table.to_batches()
+    else:
+        step = fitting_rows(selection, columns, request)
+        records = chain.from_iterable(
+            _combined(table[at : at + step]) for at in range(0, rows, step)
+        )
+    for record in records:
+        yield dict(zip(columns, record.columns, strict=True)), len(record)
 
 
 def _combined(table: pa.Table) -> list[pa.RecordBatch]:

@@ -127,11 +127,11 @@ def _joined(batches: list[Batch]) -> list[Batch]:
     except pa.ArrowException:  # dictionaries that do not unite
         return batches
     starts = list(accumulate((batch.rows for batch in batches), initial=0))
-    locate = partial(locate_among, starts, [batch.locate for batch in batches])
+    locate = partial(_locate_among, starts, [batch.locate for batch in batches])
     ignored = sum((Counter(batch.ignored) for batch in batches if batch.ignored), Counter[str]())
     return [Batch(columns, starts[-1], locate, batches[0].untyped, dict(ignored))]
 
 
-def locate_among(starts: list[int], locators: list[Locate], row: int) -> str:
+def _locate_among(starts: list[int], locators: list[Locate], row: int) -> str:
     piece = bisect_right(starts, row, hi=len(locators)) - 1
     return locators[piece](row - starts[piece])

@@ -9,21 +9,15 @@ import pyarrow as pa
 
 from fastope.errors import InputError, require_choice
 from fastope.logs.batch import Request, Split
+from fastope.logs.file import File, Pipe
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.log import Log
-from fastope.logs.memory import (
-    Scan,
-    StreamSplit,
-    as_scan,
-    frame_splits,
-    frames_of,
-)
+from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
 from fastope.logs.spark import SparkLog
 from fastope.logs.uris import public_name
 from fastope.storage import is_path
 
 if TYPE_CHECKING:
-    from fastope.logs.file import File, Pipe
     from fastope.logs.readers import ReadOptions
 
 
@@ -46,22 +40,18 @@ class StreamLog(Log):
 
 
 class FileLog(Log):
-    def __init__(self, name: str, found: "Sequence[File | Pipe]", options: "ReadOptions") -> None:
-        from fastope.logs.file import File
+    def __init__(self, name: str, found: Sequence[File | Pipe], options: "ReadOptions") -> None:
         from fastope.logs.splits import file_weight, split_bytes
 
         self.name, self.options, self._found = name, options, found
         self.files = [file for file in found if isinstance(file, File)]
-        self.repeatable = len(self.files) == len(found) and isinstance(
-            options.predictions, File | None
-        )
-        self.portable = self.repeatable
+        every = filter(None, [*found, options.predictions])
+        self.repeatable = self.portable = all(file.repeatable for file in every)
         self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
         self.split_bytes = split_bytes(self.files)
         self.defaults = options.defaults
 
     def splits(self) -> Iterator[Split]:
-        from fastope.logs.file import Pipe
         from fastope.logs.splits import FileSplit, PipeSplit, share_out
 
         index = count()
