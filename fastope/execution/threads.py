@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from fastope.errors import whole_number
 from fastope.execution.bundles import Results
 from fastope.execution.window import accept, errors_last, in_order
-from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.batch import Batch, Request, Split, SplitWrapper
 from fastope.logs.copies import CountedFiles
 from fastope.logs.log import Log
 
@@ -34,24 +34,12 @@ def thread_count(threads: int | None) -> int:
 
 
 @dataclass(frozen=True)
-class RunningSplit:
+class RunningSplit(SplitWrapper):
     """A split as a fold's work gets it on threads. It ends early if the fold has failed."""
 
-    inner: Split
     threads: int  # its share of the cores: more than one where splits are few
     reads_ahead: bool
     stopped: threading.Event
-
-    @property
-    def index(self) -> int:
-        return self.inner.index
-
-    @property
-    def weight(self) -> float:
-        return self.inner.weight
-
-    def files(self) -> tuple[FileId, ...]:
-        return self.inner.files()
 
     def batches(self, request: Request) -> Iterator[Batch]:
         with ExitStack() as stack:

@@ -19,7 +19,7 @@ from fastope.folds.splits import NumberedSplit
 from fastope.kinds.base import Decisions
 from fastope.kinds.predictions import Predictions, RewardModel
 from fastope.kinds.single_action import Play, SingleAction
-from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.batch import Batch, FileId, Request, SplitWrapper
 from fastope.targets.base import Target
 from fastope.targets.support import Support
 
@@ -38,18 +38,10 @@ class NumberedBatch(Batch):
 
 
 @dataclass(frozen=True)
-class NumberingSplit:
+class NumberingSplit(SplitWrapper):
     """Its batches carry their place. The log has already counted the rows that it ignores."""
 
     inner: NumberedSplit
-
-    @property
-    def index(self) -> int:
-        return self.inner.index
-
-    @property
-    def weight(self) -> float:
-        return self.inner.weight
 
     def batches(self, request: Request) -> Iterator[Batch]:
         for first, batch in self.inner.numbered_batches(request):

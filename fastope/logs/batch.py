@@ -79,3 +79,21 @@ class Split(Protocol):
     def files(self) -> tuple[FileId, ...]:
         """The files that begin in this split. Cheap once `batches` has run."""
         ...
+
+
+@dataclass(frozen=True)
+class SplitWrapper:
+    """The base of a split that takes another's place, and gives its batches in some other way."""
+
+    inner: Split
+
+    @property
+    def index(self) -> int:
+        return self.inner.index
+
+    @property
+    def weight(self) -> float:
+        return self.inner.weight
+
+    def files(self) -> tuple[FileId, ...]:
+        return self.inner.files()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from fastope.logs.arrays import to_arrow
-from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.batch import Batch, Request, Split, SplitWrapper
 from fastope.logs.log import Log
 from fastope.options.reading import SqlOptions
 
@@ -56,23 +56,11 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class _RewrittenSplit:
-    inner: Split
+class _RewrittenSplit(SplitWrapper):
     rewrite: Rewrite
-
-    @property
-    def index(self) -> int:
-        return self.inner.index
-
-    @property
-    def weight(self) -> float:
-        return self.inner.weight
 
     def batches(self, request: Request) -> Iterator[Batch]:
         return self.rewrite.batches(self.inner, request)
-
-    def files(self) -> tuple[FileId, ...]:
-        return self.inner.files()
 
 
 class _RewrittenLog(Log):
