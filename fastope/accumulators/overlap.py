@@ -1,6 +1,8 @@
-"""How much of a target lies where a fitted logger hardly ever plays."""
+"""What limits fitted propensities: poor overlap, and the size of the sample behind them."""
 
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.stores import Totals
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 
 class LowOverlap(Accumulator):
     name = "low_overlap"
-    totals = Totals("mass")
+    totals = Totals("mass", "rows for each sampled")
 
     def applies(self) -> bool:
         return self.settings.fits_propensities
@@ -20,6 +22,7 @@ class LowOverlap(Accumulator):
         totals = self.totals.zeros(batch.segments, len(batch.pairs))
         for pair, rows in enumerate(batch.pairs):
             assert rows.low_overlap is not None
+            totals[:, pair, 1] = np.diff(batch.starts) / rows.sampled_rows
             count, weight = rows.row_weights or (1.0, 1.0)
             totals[:, pair, 0] = batch.total(count * weight * rows.low_overlap)
         return {self.totals: totals}

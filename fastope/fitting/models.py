@@ -38,6 +38,7 @@ class FoldModels:
 class CrossFitted:
     assigner: FoldAssigner
     actions: np.ndarray  # the codes of all the log's actions, if it has no candidates
+    sampled_rows: int
     by_fold: list[FoldModels]
 
 
@@ -59,7 +60,8 @@ class Fitter:
         )
         training = draw_training(log, assigner, rate, with_candidates)
         fits = map_in_order(partial(self._fit_fold, training), range(FOLDS), self._threads)
-        return CrossFitted(training.assigner, training.actions, [models for _, models in fits])
+        by_fold = [models for _, models in fits]
+        return CrossFitted(training.assigner, training.actions, len(training.folds), by_fold)
 
     def _learner(self, option: str) -> Learner | None:
         if (model := getattr(self._options, option)) is None:

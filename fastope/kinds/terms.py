@@ -37,6 +37,7 @@ class RowTerms:
     candidates: Lists | None = None  # the ids' codes that the distributions run over
     slots: "SlotTerms | None" = None  # of a ranked list
     low_overlap: np.ndarray | None = None  # the target's mass where a fitted logger hardly plays
+    sampled_rows: int = 0  # that such a logger was fitted to
 
     @cached_property
     def weight(self) -> np.ndarray:

@@ -77,5 +77,5 @@ class Buckets:
         return np.where(beyond_rounding, residuals / self.spread(below), 0.0)
 
     def estimate(self, value: np.ndarray, influence: np.ndarray) -> Mean:
-        stderr = np.sqrt(self.sum(influence**2 / self._rest))
+        stderr = np.sqrt(self._sums.inflation * self.sum(influence**2 / self._rest))
         return Mean(value, stderr, self.counts >= 2, self.degrees_of_freedom(influence))

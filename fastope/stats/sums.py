@@ -8,6 +8,7 @@ import numpy as np
 
 from fastope.accumulators.base import Accumulator
 from fastope.accumulators.moments import RewardMoments, SkippedRows
+from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ActionSketch, RewardSketch
 from fastope.accumulators.state import State
 from fastope.accumulators.stores import Sketch, Store, View
@@ -84,6 +85,17 @@ class Sums:
         return bool(
             store.view(self._state.sums.get(store.name), everywhere, 0)["downsampled"].any()
         )
+
+    @property
+    def inflation(self) -> float:
+        """Of variances. With fitted propensities, the models' bias is small beside the error of
+        the sample that they were fitted to, and more rows than that do not shrink it.
+        """
+        if not self.settings.fits_propensities:
+            return 1.0
+        store, everywhere = LowOverlap.totals, np.arange(len(self._state.segments))
+        found = store.view(self._state.sums.get(store.name), everywhere, 0)
+        return max(float(found["rows for each sampled"].sum()), 1.0)
 
     def has(self, *accumulators: type[Accumulator]) -> bool:
         """Whether they saw every row. A summary from an older fastope lacks the newer ones."""

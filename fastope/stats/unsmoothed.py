@@ -22,7 +22,7 @@ class Means:
         self._records = sums[RewardMoments.records]
         if sums.has_model:
             self._records = self._records | sums[ModelMoments.records]
-        self._bessel = sums.n / (sums.n - 1.0)
+        self._bessel = sums.inflation * sums.n / (sums.n - 1.0)
         self._squares: dict[str, np.ndarray] = {}
 
     @cached_property

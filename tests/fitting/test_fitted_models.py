@@ -199,11 +199,21 @@ def test_fitted_propensities_remove_confounding_but_guarantee_nothing(model, off
     assert str(report).index("assum") < str(report).index("Recommended")
 
 
+def test_rows_beyond_the_sample_do_not_narrow_an_interval_on_fitted_propensities():
+    options = {"target_action": "pick", "context": "x", "reward_model": linear.Ridge()}
+    options |= {"propensity_model": linear.LogisticRegression(), "model_rows": 2000}
+    small, large = (fastope.summarize(world(n, n)[0], **options) for n in (2000, 30_000))
+    expected = pytest.approx(only(small.report()).stderr, rel=0.1)
+    assert only(large.report()).stderr == expected
+    assert only((small + large).report()).stderr == expected
+
+
 def test_an_overconfident_classifier_is_calibrated():
     log, _ = world(12_000)
     model = linear.LogisticRegression(class_weight={0: 20, 1: 1, 2: 1})
     report = fastope.evaluate(log, propensity_model=model, context="x", target_uniform=3)
     assert only(report).diagnostics.mean_weight == pytest.approx(1, abs=0.03)
+    assert (only(report).ci, only(report).verdict) == (None, "undecided")  # with no reward model
 
 
 @pytest.mark.parametrize("listed", [False, True])
