@@ -20,6 +20,7 @@ from bench.harness import Table, against, figure, parser, select
 DELTA, POWER, ACTIONS = 0.05, 0.8, 10
 _Z, _Z_POWER = NormalDist().inv_cdf(1 - DELTA / 2), NormalDist().inv_cdf(POWER)
 RATES = {0.005: 3.0, 0.05: 2.4, 0.5: 2.4, 0.95: 2.4}  # and the widest that each interval may be
+_FORECASTS = (0.005, -0.1, True), (0.5, 0.1, True), (0.05, 0.1, False), (0.05, -0.1, False)
 Row = tuple[str, float, str, bool]  # what was measured, its figure, its target, and whether met
 
 
@@ -190,12 +191,12 @@ def sticky(users: int, _: int) -> Iterator[Row]:
 
 
 def close_targets(rows: int, _: int) -> Iterator[Row]:
-    for rate in 0.05, 0.5:
+    for rate, size in (0.005, 10 * rows), (0.05, rows), (0.5, rows):
         world = World(rate)
-        found = targets(world.logs(rows, 5), target=["target", "close"], baseline="close")
-        ratio = _radius(found) / (_Z * world.deviation(2) / rows**0.5)
+        found = targets(world.logs(size, 5), target=["target", "close"], baseline="close")
+        ratio = _radius(found) / (_Z * world.deviation(2) / size**0.5)
         yield (
-            f"Radius between close targets, in normal radii, {rate:.0%}",
+            f"Radius between close targets, in normal radii, {rate:.1%} of {size:,}",
             ratio,
             "2.5",
             ratio <= 2.5,
@@ -215,18 +216,19 @@ def model(rows: int, _: int) -> Iterator[Row]:
 
 
 def rows_needed(_: int, runs: int) -> Iterator[Row]:
-    """From logs of a fifth of the size, whose estimates are near the truth."""
-    for rate, effect, full in (0.005, -0.1, True), (0.5, 0.1, True), (0.05, 0.1, False):
-        for world in [World(rate, effect, contexts=200)] + [World(rate, -effect, 200)] * (not full):
-            simulated = world.rows_for_verdict(runs, 0.5, full=full)
-            found = targets(
-                world.logs(min(simulated // 5, int(world.normal_rows)), runs, full=full)
-            )
-            found.sort(key=lambda each: abs(each["lift"]["value"] - world.lift))
-            nearest = found[: runs // 5]
-            ratio = np.median([each["rows_needed"] or np.inf for each in nearest]) / simulated
-            kind = f"{rate:.1%}, {'full' if full else 'scalar'}, lift {world.effect:+.0%}"
-            yield f"`rows_needed` over the simulated median, {kind}", ratio, "2x", 0.5 <= ratio <= 2
+    """From the undecided logs whose estimates are nearest to the truth."""
+    for rate, effect, full in _FORECASTS:
+        world = World(rate, effect, contexts=200)
+        simulated = world.rows_for_verdict(runs, 0.5, full=full)
+        logs = world.logs(min(simulated // 5, int(world.normal_rows)), runs, full=full)
+        errors = [abs(each["lift"]["value"] - world.lift) for each in targets(logs)]
+        # One at a time, since the verdicts of segments share δ.
+        nearest = (logs["run"] == run for run in np.argsort(errors)[: runs // 5])
+        alone = ({name: values[rows] for name, values in logs.items()} for rows in nearest)
+        found = [fastope.evaluate(log, count="n").targets["target"].rows_needed for log in alone]
+        ratio = np.median([each or np.inf for each in found]) / simulated
+        kind = f"{rate:.1%}, {'full' if full else 'scalar'}, lift {effect:+.0%}"
+        yield f"`rows_needed` over the simulated median, {kind}", ratio, "2x", 0.5 <= ratio <= 2
 
 
 CASES = {

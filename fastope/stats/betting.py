@@ -43,7 +43,7 @@ class Bets(NamedTuple):
     size: np.ndarray  # θ
     log_prior: np.ndarray
     growth: np.ndarray  # at most Σ log(1 + θ x)
-    total: np.ndarray  # for a lift, Σ x before any clipping
+    total: np.ndarray  # for forecasts of a lift: Σ x before any clipping
 
     def given(self, share: float | np.ndarray) -> "Bets":
         """With this share of a mixture's prior."""

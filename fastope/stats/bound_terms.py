@@ -8,6 +8,7 @@ Whether a row is skipped may depend on its action, so it counts at its worst.
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -130,9 +131,11 @@ class RowBets(_Bets):
             atoms = self._sketched(name, side)
         n = np.full(self._n.size, UNCOUNTED) if self._sampled else self._n
         floor = -depth if name == "lift" or depth > 1 else -shift
-        members = [(0.5, self._plain_bets(atoms, floor, n))]
+        # Between targets the plain term is noisy, so most of its share goes to a centre of 0.
+        near = {0.0: 0.35} if name == "lift" and self._is_paired else {}
+        members = [(0.5 - sum(near.values()), self._plain_bets(atoms, floor, n))]
         if name != "logger" and metric.bounded:
-            members += self._centred(name, side, shift)
+            members += self._centred(name, side, shift, near | _CENTRES)
             if self._settings.traits.only_model_holds:
                 members = members[-1:]
         return self._game(_shared(*members), shift)
@@ -166,7 +169,9 @@ class RowBets(_Bets):
         shares, n = self._summed("events"), np.full(self._n.size, UNCOUNTED)
         return free_bets(shares, n, SHARES_PRIOR), bets_above(-1, shares.at(-shares.values), n.size)
 
-    def _centred(self, name: str, side: str, shift: float) -> list[tuple[float, Bets]]:
+    def _centred(
+        self, name: str, side: str, shift: float, centres: dict[Any, float]
+    ) -> list[tuple[float, Bets]]:
         sums = self._sums
         if not sums.has(CentredProducts):
             limit = None if name == "lift" and self._is_paired else self._limit(name)
@@ -178,7 +183,7 @@ class RowBets(_Bets):
         terms = CentredTerms(clipping, level, sums.n, skipped, self._sampled, shift)
         cells = self._products(CentredProducts.cells, name)
         cells = cells.mapped(1.0, -1.0) if side == "best" else cells
-        members = list(zip(_CENTRES.values(), terms.about(cells, *_CENTRES), strict=True))
+        members = list(zip(centres.values(), terms.about(cells, *centres), strict=True))
         # Among groups of items, either the model's terms hold or the others do.
         is_usable = not self._settings.item_group or self._settings.traits.only_model_holds
         if not (sums.has_model and sums.has(ModelProducts) and is_usable):
@@ -187,7 +192,8 @@ class RowBets(_Bets):
         is_sound, baseline = model_is_sound(sums), self._settings.baseline
         if name == "lift" and baseline is not None:
             is_sound &= model_is_sound(sums.of_target(baseline))
-        members = [((1 - 2 * _MODEL_SHARE) * share, each) for share, each in members]
+        kept = 1 - _MODEL_SHARE / sum(centres.values())
+        members = [(kept * share, each) for share, each in members]
         return [*members, (_MODEL_SHARE, bets.given(1.0 * is_sound))]
 
     def _products(self, store: Cells, name: str) -> Products:
@@ -268,7 +274,8 @@ class ClusterBets(_Bets):
                 far = far - self._distances(self._baseline, other)
             else:  # spreading the centre evenly keeps the buckets' sizes out of the noise
                 far = far - self._terms.evenly(size)
-            for share, q in (0.33, 1.0), (0.17, 0.5):
+            centres = {1.0: 0.33, 0.5: 0.17} | ({0.0: 0.35} if floor and self._is_paired else {})
+            for q, share in centres.items():
                 centred = (1 - q) * near - q * far - 4 * ROUNDING * size
                 members.append((share, self._limited(centred, clipping, q)))
         return self._terms.game(_shared(*members), floor)
@@ -276,7 +283,7 @@ class ClusterBets(_Bets):
     def _limited(self, totals: np.ndarray, clipping: Clipping, centre: float) -> Bets:
         """Sums by bucket cannot be clipped, so a bet is lost if its limit would clip any action."""
         tau, gained, lost, stakes, _ = clipping.coarse()
-        depth = np.maximum(tau * centre, 1.0)
+        depth = np.maximum(tau * max(centre, 1 - centre), 1.0)
         depth = depth[0] * 2 ** np.ceil(np.log2(depth / depth[0]))
         holds = (gained + lost == 0) & (self._sums.skipped == 0)
         atoms = self._atoms(totals, depth[0, 0], -np.where(holds, depth, depth[-1]).min(0))

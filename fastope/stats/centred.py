@@ -114,15 +114,22 @@ class CentredTerms:
             far = 1.0 if centre is None else max(centre, 1 - centre)
             bets, rate = self._bets(np.maximum(far * (tau - level) + level, 1.0), 1.0)
             if centre is None:
-                slope = self._totals(cells, ab) - (self._totals(cells, b) + gained - lost) / bets
-                low, high = _best_window(slope, self._totals(cells, bb), bets)
+                crossed, curvature = self._totals(cells, ab), self._totals(cells, bb).clip(1e-30)
+                slope = crossed - (self._totals(cells, b) + gained - lost) / bets
+                low, high = _best_window(slope, curvature, bets)
+                # More rows would narrow the window on the best centre, so forecasts omit its cost.
+                off = ((low + high) / 2 - (crossed / curvature).clip(0, 1)) ** 2 + (
+                    high - low
+                ) ** 2 / 12
+                passing = bets * curvature * off / 2
             else:
                 low = high = np.full((1, self.rows.size), centre)
+                passing = 0 * bets
             # A value is never negative, which allows a larger bet.
             size, q = rate if level and not self.sampled else bets, (low + high) / 2
             worst = (self._floor(rho, 0.0, 1.0, low, high) for rho in (tau, (level - 1) * tau))
             rest = self._of_skipped(size, *worst) - rate * (q * (gained - lost) + lost + always)
-            total, share = whole_rho_u - q * whole_rho, high - low
+            total, share = whole_rho_u - q * whole_rho - passing, high - low
             low, high = low.take(owners, axis=1), high.take(owners, axis=1)
             q, mean_square = (low + high) / 2, (low * (low + high) + high * high) / 3
             floor = self._floor(edge, cells.least, cells.most, low, high)
@@ -225,6 +232,5 @@ def _best_window(
     Wealth over any window is at least its width times the exponential of its mean logarithm, so
     one window can stand in for the whole mixture.
     """
-    curvature = np.maximum(curvature, 1e-30)
     best, half = (slope / curvature).clip(0, 1), np.maximum(np.sqrt(3 / curvature) / bets, 1e-9)
     return np.maximum(best - half, 0), np.minimum(best + half, 1)

@@ -17,7 +17,7 @@ from fastope.stats.reasons import FITTED, NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.stats.weights import Weights
 
-WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
+_WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
 _NO_CAP = "For a list, the cap on each slot must be known beforehand."
 _AFRESH = "If each row's action was drawn afresh, give --independent-draws."
 # However many clusters there are, a bound by buckets stays about this far from its estimate.
@@ -49,7 +49,7 @@ def why_no_guarantee(sums: Sums) -> Reasons:
             EXCLUDED_BY_OUTCOME in sums.notes.ignored,
             "`where` chose rows by their action or reward, which biases every result.",
         ),
-        (sampled and settings.events.sampling_limit is None, WEIGHTED),
+        (sampled and settings.events.sampling_limit is None, _WEIGHTED),
         (
             ((sums.skipped > 0) | (not sums.metric.bounded)) & (settings.traits.depth > 1),
             "Additive weights can be negative, so it needs every row and a finite range.",
