@@ -91,7 +91,10 @@ def read_candidates(source: CandidateSource, given: Any) -> tuple[list[Any], Can
     if entries and isinstance(first := entries[0], Mapping):
         key = next((name for name in (source.id_name, "id", *first) if name in first), None)
         ids = [entry.get(key) for entry in entries]
-    codes = list(map(code_of, ids))
+    try:
+        codes = list(map(code_of, ids))
+    except TypeError:  # a list cannot be an id
+        codes = []
     if not codes or len({*codes, NULL_CODE}) <= len(codes) or isinstance(given, str):
         raise InputError(f"Candidates are one or more distinct ids, not {given!r:.100}.")
     array, item_rows = np.array(codes), np.arange(len(codes))

@@ -39,7 +39,7 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
         return Certificate(0, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
     if _shows_unlogged_items(setup):
         return Certificate(events, absent=dict.fromkeys(_BOTH, _UNLOGGED))
-    summary, delta = summarize_role(setup, policy, Role.HOLDOUT), setup.settings.delta
+    summary, delta = _summarize(setup, policy, Role.HOLDOUT), setup.settings.delta
     report: Any = summary.report(delta=delta)
     target = report.targets[_POLICY]
     value, lift, logging = (
@@ -68,13 +68,16 @@ def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
     return replace(certificate, certified=ends[0], certified_lift=ends[1], absent=absent)
 
 
-def estimated_lift(setup: Setup, policy: Policy, role: Role) -> float | None:
-    lift = summarize_role(setup, policy, role).report().targets[_POLICY].lift
-    return None if lift is None else lift.value
+def judge_in_sample(setup: Setup, policy: Policy, prior: Policy) -> tuple[float | None, str | None]:
+    """For PAC-Bayes: the policy's estimated lift, and any reason why these rows guarantee nothing.
+
+    The prior owes nothing to them, so it shows whether their propensities pass the checks.
+    """
+    targets: Any = _summarize(setup, policy, Role.REST, prior=prior).report().targets
+    return targets[_POLICY].lift.value, targets["prior"].absent.get("interval")
 
 
-def summarize_role(setup: Setup, policy: Policy, role: Role) -> Summary:
-    """Evaluate a policy on the events that have a role."""
+def _summarize(setup: Setup, policy: Policy, role: Role, **others: Policy) -> Summary:
     settings, log = setup.settings, setup.log
     # The rows have already been through `where` and `derive`.
     reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
@@ -86,7 +89,7 @@ def summarize_role(setup: Setup, policy: Policy, role: Role) -> Summary:
         reading |= {"slate": slate.slate, "examination": slate.examination}
         reading["target_action" if slate.examination else "target"] = _POLICY
     else:
-        reading["target"] = {_POLICY: policy}
+        reading["target"] = {_POLICY: policy, **others}
     rows = _RoleLog(setup, policy, role)
     return summarize(rows, threads=log.threads, executor=log.executor, **reading)
 

@@ -10,7 +10,7 @@ from fastope.learning.blocks import BlockReader, Passes, TrainingBlock, chance_o
 from fastope.learning.cache import Cache
 from fastope.learning.dataset import Role
 from fastope.learning.fit import Certificate, Training
-from fastope.learning.holdout import estimated_lift
+from fastope.learning.holdout import judge_in_sample
 from fastope.learning.linear import IMITATION_PASSES, LinearStart
 from fastope.learning.objectives import Bound, Hyperparameters, Terms
 from fastope.learning.optimiser import Point, Problem, divergence, maximise
@@ -49,8 +49,8 @@ def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
     hyper, objective, certified = _best(setup, passes.reader, bound, policy, kl, point.hyper)
     details = {name: getattr(hyper, name) for name in bound.hyper} | {"kl": kl, "bound": objective}
     training = Training(policy, count + passes.count, details, prior)
-    lift = estimated_lift(setup, policy, Role.REST)
-    return training, replace(_certificate(setup, certified, bound.n), estimated_lift=lift)
+    lift, broken = judge_in_sample(setup, policy, setup.as_served(prior))
+    return training, replace(_certificate(setup, certified, bound.n, broken), estimated_lift=lift)
 
 
 def _best(
@@ -90,10 +90,10 @@ def _sums(bound: Bound, choices: list[Hyperparameters], block: TrainingBlock) ->
     return np.array(sums)
 
 
-def _certificate(setup: Setup, gain: float, events: float) -> Certificate:
+def _certificate(setup: Setup, gain: float, events: float, broken: str | None) -> Certificate:
     metric, absent = setup.settings.events.metrics[0], {"certified_lift": _NO_LIFT}
     logging = {"value": setup.stats.total / setup.events(*Role)}
-    if why := setup.why_uncertifiable or (gain > 1 and _IMPOSSIBLE):
+    if why := setup.why_uncertifiable or (gain > 1 and _IMPOSSIBLE) or broken:
         return Certificate(events, logging=logging, absent=absent | {"certified": why})
     certified = metric.origin + metric.unit * max(gain, 0.0)
     return Certificate(events, certified, logging=logging, absent=absent)

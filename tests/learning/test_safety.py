@@ -169,3 +169,12 @@ def test_copies_of_counted_rows_certify_no_lift_on_noise(events):
         assert fastope.learn(log, **options).certified is not None
         fit = fastope.learn(redelivered(log, 2.5 if events == 1 else 0.2, seed), **options)
         assert (fit.certified_better, "delivered twice" in str(fit)) == (False, events > 1)
+
+
+@pytest.mark.parametrize("certificate", ["holdout", "pac-bayes"])
+def test_propensities_that_fail_a_check_give_no_certificate(certificate):
+    log = noise(40_000, np.random.default_rng(1).standard_normal((40_000, 2)), 0)
+    log["propensity"] *= 0.85
+    fit = fastope.learn(log, certificate=certificate, holdout=0.5)
+    assert (fit.certified, fit.certified_better) == (None, False)
+    assert "propensities" in fit.result.absent["certified"]

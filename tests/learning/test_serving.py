@@ -92,6 +92,7 @@ def test_a_sharp_policy_ranks_all_the_way_down_and_stops_when_candidates_run_out
         ({"context": None}, "takes context"),
         ({"candidates": []}, "distinct ids"),
         ({"candidates": ["w", "w"]}, "distinct ids"),
+        ({"candidates": [["w"], ["x"]]}, "distinct ids"),
         ({"candidates": "wx"}, "distinct ids"),
         ({"k": 0}, "k "),
     ],
