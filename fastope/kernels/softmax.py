@@ -101,7 +101,7 @@ def mix_in_uniform(
             probabilities[k] = 0.0 if np.isnan(scores[k]) else mixed
 
 
-@kernel(_nrt=False)
+@kernel(forceinline=True, _nrt=False)
 def draw_entry(probabilities: np.ndarray, draw: float) -> int:
     """For a draw in [0, 1), the place of an entry that has a probability; −1 if none has."""
     total = 0.0

@@ -121,8 +121,8 @@ class _Predictor:
         keys = first + np.arange(batch.rows), row_hashes(inputs.contexts, batch.rows)
         if self.k is None:
             entries = draw_from_lists(chances, offsets, uniforms(Purpose.ACTING, self.seed, *keys))
-            entries = entries[valid]
-            made = [self._ids(columns, faults, entries), to_arrow(chances[entries])]
+            entries = entries if faults.bad is None else entries[valid]
+            made = [self._ids(columns, faults, entries), to_arrow(chances.take(entries))]
             if faults.bad is not None:
                 made = [each.take(to_arrow(valid.cumsum() - 1, valid)) for each in made]
         else:
@@ -132,14 +132,16 @@ class _Predictor:
             filled = (entries >= 0) & valid[:, None]
             drawn = self._ids(columns, faults, entries[filled]), to_arrow(propensities[filled])
             made = [to_lists(filled.sum(axis=1), each, valid) for each in drawn]
-        made.append(to_lists(np.diff(offsets), to_arrow(chances), valid))
+        starts, mask = to_arrow(offsets.astype(np.int32)), to_arrow(~valid)
+        made.append(pa.ListArray.from_arrays(starts, to_arrow(chances), mask=mask))
         return pa.record_batch(
             [*(batch.columns[name] for name in self.kept), *made], [*self.kept, *COLUMNS]
         )
 
     def _ids(self, columns: InputColumns, faults: Faults, entries: np.ndarray) -> pa.Array:
         if columns.source.column is None:
-            return self._actions.take(to_arrow(entries % len(self._actions)))
+            count = len(self._actions)  # NumPy divides several times as fast as it takes remainders
+            return self._actions.take(to_arrow(entries - entries // count * count))
         return columns.source.entries(faults)[1].take(to_arrow(entries))
 
     @cached_property

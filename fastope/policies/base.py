@@ -239,7 +239,7 @@ class Policy(ABC):
         """Where each row's entries start in `batch_scores`, and where the last ends."""
         if inputs.candidates is not None:
             return inputs.candidates.offsets
-        return np.arange(inputs.rows + 1) * len(self.actions)
+        return np.arange(0, inputs.rows * len(self.actions) + 1, len(self.actions))
 
     def batch_scores(self, inputs: Inputs) -> np.ndarray:
         """Of each row's candidates or, if it lists none, of all the actions."""
