@@ -12,6 +12,11 @@ class InputError(ValueError):
     """A log, a saved file or an option cannot be used. The message names the cause."""
 
 
+def flag(option: str) -> str:
+    """As the command line spells it."""
+    return f"--{option.replace('_', '-')}"
+
+
 def require_choice(what: str, value: object, choices: Collection[str]) -> None:
     if isinstance(value, str) and value in choices:
         return

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from fastope.errors import InputError
+from fastope.errors import InputError, flag
 from fastope.events.options import Metric
 from fastope.options.kinds import require_slate_options
 
@@ -78,15 +78,15 @@ def require_one_kind(settings: "Settings") -> None:
     """Refuse options that do not go together."""
     kinds = [name for name in ("slate", "density", "item_group") if getattr(settings, name)]
     if len(kinds) > 1:
-        raise InputError(f"Give {_flag(kinds[0])} or {_flag(kinds[1])}, not both.")
+        raise InputError(f"Give {flag(kinds[0])} or {flag(kinds[1])}, not both.")
     if kinds and settings.fitted:
         raise InputError(
-            f"A fitted model is of one action in a row, so it takes no {_flag(kinds[0])}."
+            f"A fitted model is of one action in a row, so it takes no {flag(kinds[0])}."
         )
     owners = {"slots": "slate", "bandwidth": "density", "action_range": "density"}
     for option, owner in owners.items():
         if getattr(settings, option) and not getattr(settings, owner):
-            raise InputError(f"{_flag(option)} applies to {_flag(owner)}, which is not given.")
+            raise InputError(f"{flag(option)} applies to {flag(owner)}, which is not given.")
     require_slate_options(settings)
     if settings.examination and (settings.slots or 0) > len(settings.examination):
         raise InputError(f"--examination needs a number for each of the {settings.slots} slots.")
@@ -101,7 +101,3 @@ def require_one_kind(settings: "Settings") -> None:
 def _widened(metric: Metric, most: float, from_zero: bool) -> Metric:
     ends = [metric.low, metric.high, most * metric.low, most * metric.high, *[0.0] * from_zero]
     return replace(metric, low=min(ends), high=max(ends))
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -85,6 +86,23 @@ def cut(
         piece = columns if rows <= step else {n: c.slice(start, step) for n, c in columns.items()}
         assembled = selection.assemble(piece.__getitem__)
         yield Batch(assembled, min(step, rows - start), locator(first + start))
+
+
+def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
+    """Equal pieces of at most the requested rows."""
+    if not batch.rows:
+        yield from [batch] if batch.ignored else []
+        return
+    step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
+    locate = batch.locate
+    for start in range(0, batch.rows, step):
+        yield replace(
+            batch,
+            columns={name: array[start : start + step] for name, array in batch.columns.items()},
+            rows=min(step, batch.rows - start),
+            locate=lambda row, start=start: locate(start + row),  # type: ignore[misc]
+            ignored={} if start else batch.ignored,
+        )
 
 
 def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:

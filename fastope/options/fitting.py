@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError, flag, require_choice
 from fastope.options.base import Options
 from fastope.options.checks import whole
 from fastope.options.spellings import ManyColumns, Spelling
@@ -82,12 +82,12 @@ def fitted_as(given: Any, targets: Sequence[Mapping[str, Any]]) -> Fitted | None
     """From `evaluate`'s options, and the targets' identities."""
     if given.reward_model is None and given.propensity_model is None:
         for option in filter(given.__dict__.get, ("categorical", "model_rows")):
-            raise InputError(f"{_flag(option)} applies to a fitted model, and none is given.")
+            raise InputError(f"{flag(option)} applies to a fitted model, and none is given.")
         return None
     for model, others in _EXCLUSIVE.items():
         for other in others if getattr(given, model) is not None else ():
             if getattr(given, other):
-                raise InputError(f"Give {_flag(model)} or {_flag(other)}, not both.")
+                raise InputError(f"Give {flag(model)} or {flag(other)}, not both.")
     of_policy = next((each["context"] for each in targets if each["kind"] == "policy"), ["context"])
     return Fitted(
         _name(given.reward_model),
@@ -100,7 +100,3 @@ def fitted_as(given: Any, targets: Sequence[Mapping[str, Any]]) -> Fitted | None
 
 def _name(model: Any) -> str | None:
     return model if model is None or isinstance(model, str) else type(model).__name__
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"

@@ -1,5 +1,8 @@
 """Reward and propensity models that `evaluate` cross-fits."""
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -148,6 +151,8 @@ def test_trees_narrow_the_headline_and_leave_the_guarantee_alone(tmp_path):
     assert target.interval == pytest.approx(plain.interval)
     assert target.lift.interval == pytest.approx(plain.lift.interval)
     assert fastope.evaluate(path, threads=1, **options).to_dict() == report.to_dict()
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert only(fastope.evaluate(path, executor=pool, **options)).ci == pytest.approx(target.ci)
 
 
 def test_a_stream_several_metrics_and_skipped_rows():

@@ -87,6 +87,21 @@ def test_rows_left_out_are_counted_and_not_checked():
         fastope.evaluate(log, where="kind = 'other'", derive=derive)
 
 
+@pytest.mark.parametrize(
+    ("where", "is_guaranteed"),
+    [
+        ("propensity IS NOT NULL AND day > 0", True),
+        ("Action < 6", False),
+        ("propensity > 0.5", False),
+        ("late < 500", False),  # the reward is made of it
+    ],
+)
+def test_choosing_rows_by_what_came_of_them_voids_the_guarantee(where, is_guaranteed):
+    options = {"derive": {"reward": "coalesce(late % 2, 0)"}, "target_uniform": 12}
+    report = fastope.evaluate(TABLE, where=where, **options)
+    assert (report.targets["uniform"].interval is not None) == is_guaranteed
+
+
 def test_a_derived_column_hides_the_logs_own_and_may_be_a_list():
     log = {"reward": [50, 100], "t": [0.2, 0.6], "T": [0.5, 0.5], "action": [0, 1]}
     derive = {"reward": "reward / 100", "target": "[x * 1 FOR x IN [t, 1 - t]]", "propensity": "T"}

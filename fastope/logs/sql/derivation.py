@@ -1,6 +1,5 @@
 """The rows that `where` keeps, with the columns that `derive` adds."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import EXCLUDED, EXCLUDED_BY_OUTCOME, Batch, Kind, Request, Split
 from fastope.logs.duck import QueryError, query, quoted
 from fastope.logs.names import MissingColumn, plain_name, select_columns
-from fastope.logs.sizing import Locate
+from fastope.logs.sizing import Locate, sliced
 from fastope.logs.sql.expressions import Expression, Parser
 from fastope.logs.sql.inputs import Casts, castings, for_duckdb
 
@@ -55,7 +54,7 @@ class Derivation:
         try:
             for batch in split.batches(self._upstream(request, inputs, wanted)):
                 if batch.rows:
-                    yield from _cut(self._applied(batch, request, inputs, wanted), request)
+                    yield from sliced(self._applied(batch, request, inputs, wanted), request)
                 else:
                     yield batch
         except MissingColumn as missing:
@@ -196,25 +195,5 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
     return views.get(kind, kind) if "view" in str(kind) else kind
 
 
-def _cut(batch: Batch, request: Request) -> Iterator[Batch]:
-    """Into equal pieces of at most the requested rows."""
-    if batch.rows <= request.batch_rows:
-        yield batch
-        return
-    step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
-    for start in range(0, batch.rows, step):
-        yield Batch(
-            {name: array[start : start + step] for name, array in batch.columns.items()},
-            min(step, batch.rows - start),
-            partial(_locate_after, batch.locate, start),
-            batch.untyped,
-            {} if start else batch.ignored,
-        )
-
-
 def _locate_kept(locate: Locate, kept: pa.Array, row: int) -> str:
     return locate(kept[row].as_py())
-
-
-def _locate_after(locate: Locate, start: int, row: int) -> str:
-    return locate(start + row)

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.logs.arrays import strings
+from fastope.logs.text.cells import NULL_NUMBERS
 
 # For each column, its SQL with {} in the place of its name.
 Casts = dict[str, str]
 
 _MOST_ATTEMPTS = 64
-_NO_VALUE = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
 # What text may be, if all of it matches. A leading zero, or digits that a number would lose, show
 # an id: that is a number only for SQL that can use nothing else.
 _PLAIN_FORMS = {
@@ -85,7 +85,7 @@ def _apparent(text: pa.Array, *forms: Mapping[str, str]) -> str:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary.cast(pa.string()).take(values.indices)
     values = values.cast(pa.string()).drop_null()
-    values = values.filter(pc.invert(pc.is_in(values, strings(_NO_VALUE))))
+    values = values.filter(pc.invert(pc.is_in(values, strings(NULL_NUMBERS))))
     for kind, pattern in (form for each in forms for form in each.items()):
         if all(_all_match(part, pattern) for part in (values[:1], values)):
             return f"TRY_CAST({{}} AS {kind})"

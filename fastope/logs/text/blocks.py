@@ -18,7 +18,6 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, between, has_byte, where_byte
-from fastope.logs.batch import Batch, Request
 from fastope.logs.formats import LogFile
 
 MAX_LINE_BYTES = 2**24
@@ -270,23 +269,6 @@ def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) 
 @lru_cache(maxsize=64)
 def _shared_answer(cut_id: str, question: Hashable) -> tuple[threading.Lock, list[Any]]:
     return threading.Lock(), []
-
-
-def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
-    """Equal pieces of at most the requested rows."""
-    if not batch.rows:
-        yield from [batch] if batch.ignored else []
-        return
-    step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
-    locate = batch.locate
-    for start in range(0, batch.rows, step):
-        yield replace(
-            batch,
-            columns={name: array[start : start + step] for name, array in batch.columns.items()},
-            rows=min(step, batch.rows - start),
-            locate=lambda row, start=start: locate(start + row),  # type: ignore[misc]
-            ignored={} if start else batch.ignored,
-        )
 
 
 def arrow_copy(data: Bytes, spare: int = 0) -> pa.Buffer:

@@ -18,6 +18,7 @@ from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import select_columns
 from fastope.logs.projection import select_typed
+from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
     Block,
     Part,
@@ -28,7 +29,6 @@ from fastope.logs.text.blocks import (
     decode,
     excerpt,
     once_for_file,
-    sliced,
 )
 from fastope.logs.text.cells import (
     FLOAT,

@@ -16,6 +16,7 @@ from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.formats import LogFile
 from fastope.logs.names import Selection, find_column, select_columns
 from fastope.logs.projection import select_typed
+from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
     LINES,
     Block,
@@ -24,7 +25,6 @@ from fastope.logs.text.blocks import (
     cut_into_parts,
     excerpt,
     once_for_file,
-    sliced,
 )
 from fastope.logs.text.cells import (
     FLOAT,

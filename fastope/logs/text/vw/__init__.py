@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.formats import LogFile
+from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
     Part,
     TextFile,
     cut_into_parts,
     first_lines,
     once_for_file,
-    sliced,
 )
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect
 from fastope.logs.text.vw.json_logs import read_json
