@@ -8,6 +8,7 @@ import numpy as np
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.stores import ONCE, Regrouping, Store
+from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 BUCKETS, CODES = 2**12, 2**50
 # How far storing a probability with six decimals can move it.
 DECIMAL_ROUNDING = 5e-7
+_PADDING = 72  # processors confuse addresses that are a multiple of 4 kB apart
 _SUMS = 6  # the fields after these are maxima
 
 
@@ -62,7 +64,8 @@ class ActionCounts(Accumulator):
         rows = batch.pairs[0]
         if rows.action is None:
             return {}
-        table = np.zeros((BUCKETS, len(self.table.fields)), order="F")
+        table = pooled((len(self.table.fields), BUCKETS + _PADDING)).T
+        table[:] = 0.0
         used = kernels.comparisons.count_actions(
             rows.action,
             rows.propensity,

@@ -14,7 +14,7 @@ from fastope.kernels.layout import ROUNDING
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
-    from fastope.kernels.bounds import Distance
+    from fastope.kernels.sketch import Distance
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 SIDES = "worst", "best"
@@ -45,11 +45,12 @@ class BoundTerms(Accumulator):
         limit, targets = self.settings.events.sampling_limit, len(self.settings.targets)
         traits = self.settings.traits
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
-            metric, nothing, shares = rows.metric, (rows.logged_reward, 0.0, 0.0), None
+            metric, ones, shares = rows.metric, constant(1.0, rows.reward.size), None
+            nothing = ones, 0.0, ones, 0.0
             terms: dict[str, tuple[Distance, Distance, float]] = {}
             if limit and rows.row_weights:
                 shares = frozen(np.divide(rows.row_weights[1], limit, pooled(rows.reward.size)))
-                sketcher.octaves(pair, "events", rows, shares)
+                terms["events"] = nothing, nothing, -1.0
             for side, other in (SIDES, SIDES[::-1]):
                 if not math.isfinite(end := getattr(metric, side)):
                     continue
@@ -64,21 +65,21 @@ class BoundTerms(Accumulator):
                     if pair % targets == 0:
                         logger = self._distance(rows, side, logger=True)
                         terms[f"logger {side}"] = logger, nothing, shift
-            out = pooled(rows.reward.size)
-            for name, parts in terms.items():
-                kernels.bounds.add_distances(*parts, shares, out)
-                if traits.depth > 1 and not name.startswith("logger"):
-                    out /= traits.depth
-                sketcher.octaves(pair, name, rows, frozen(out))
+            for name, term in terms.items():
+                depth = float(traits.depth if name.startswith(("value", "lift")) else 1)
+                arguments = term, shares, depth, rows.row_weights
+                sketcher.run(kernels.sketch.sketch_distances, pair, *arguments, channel=name)
         return sketcher.sums()
 
     def _distance(self, rows: "RowTerms", side: str, *, logger: bool = False) -> "Distance":
+        """Its mean is no more than the true one, even if the target plays what the logger never
+        does.
+        """
         end = float(getattr(rows.metric, side))
         factor = (1 if side == "worst" else -1) / rows.metric.unit
         if logger or self.takes_skipped_rows:
-            return rows.logged_reward, end, factor * logger
-        term = rows.pessimistic if side == "worst" else rows.optimistic
-        return term, end, factor * (1 - ROUNDING)
+            return rows.logged_reward, end, constant(1.0, rows.reward.size), factor * logger
+        return rows.reward, end, rows.weight, factor * (1 - ROUNDING)
 
 
 class SkippedBoundTerms(BoundTerms):

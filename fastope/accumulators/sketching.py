@@ -12,7 +12,7 @@ from fastope.kernels.layout import BIN_BITS, LANES, SLOT_SHIFT
 
 if TYPE_CHECKING:
     from fastope.kernels.scratch import Scratch
-    from fastope.kinds.terms import BatchTerms, RowTerms
+    from fastope.kinds.terms import BatchTerms
 
 # The cells of so many segments can take gigabytes. Sorted in place, they need no copy to merge.
 _SORTED_SEGMENTS = 1000
@@ -38,10 +38,6 @@ class Sketcher:
             self._keys += (keys + ((moved << SLOT_SHIFT) + shift)).data
             self._moments += scratch.moments[:used].data
         _spare_scratch.append(scratch)  # not after an error, which may leave it unclean
-
-    def octaves(self, place: int, channel: str, rows: "RowTerms", terms: np.ndarray) -> None:
-        """Any row terms by signed octave, as `stats.bins.pessimistic_atoms` reads them."""
-        self.run(kernels.sketch.sketch_octaves, place, terms, rows.row_weights, channel=channel)
 
     def sums(self) -> BatchSums:
         if not self._keys:

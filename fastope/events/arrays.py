@@ -76,6 +76,11 @@ def _filled(value: float, size: int) -> np.ndarray:
     return frozen(np.full(size, value))
 
 
+@lru_cache(maxsize=8)
+def _multiples(step: int, size: int) -> np.ndarray:
+    return frozen(np.arange(size) * step, np.int64)
+
+
 def marked(kernel: Callable[..., bool], values: np.ndarray, *others: Any) -> np.ndarray | None:
     """The mask from one of the mark_ kernels, or None if it is all false."""
     mask = pooled(values.size, bool)
@@ -185,8 +190,10 @@ def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.nd
     array = faults.batch.columns[column]
     if not is_list(array):
         raise InputError(f"Column {column!r} holds {array.type}, where lists are needed.")
+    values = array.values
     if isinstance(array.type, pa.FixedSizeListType):
-        offsets = (array.offset + np.arange(len(array) + 1)) * array.type.list_size
+        values = values[array.offset * array.type.list_size :]
+        offsets = _multiples(array.type.list_size, 1 << len(array).bit_length())[: len(array) + 1]
         starts, stops = offsets[:-1], offsets[1:]
     elif isinstance(array.type, _VIEW_TYPES):
         starts = primitives(array.offsets).astype(np.int64)
@@ -196,13 +203,14 @@ def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.nd
         starts, stops = offsets[:-1], offsets[1:]
     if array.null_count:
         stops = np.where(nulls(array), starts, stops)
-    first, last = int(starts.min()), int(stops.max())
+    in_order = not isinstance(array.type, _VIEW_TYPES)
+    first, last = map(int, (starts[0], stops[-1]) if in_order else (starts.min(), stops.max()))
     if last - first > MAX_ACTIONS and Lists(starts, starts, stops).lengths.max() > MAX_ACTIONS:
         limit = f"The limit is {MAX_ACTIONS:,} entries in a list."
         faults.refuse(stops - starts > MAX_ACTIONS, column, limit)
     if first:
         starts, stops = starts - first, stops - first
-    return array.values[first:last], frozen(starts, np.int64), frozen(stops, np.int64)
+    return values[first:last], frozen(starts, np.int64), frozen(stops, np.int64)
 
 
 def number_lists(column: str, faults: Faults) -> Lists:

@@ -10,7 +10,7 @@ from fastope.errors import InputError
 from fastope.events.arrays import frozen, is_list, list_parts
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
-from fastope.kernels.slots import running_products, weigh_slots
+from fastope.kernels.slots import count_slots, running_products, weigh_slots
 from fastope.logs.arrays import places_within, pooled, to_arrow
 from fastope.logs.batch import Batch
 from fastope.options.kinds import MAX_SLOTS
@@ -31,17 +31,15 @@ class Slots:
     def __init__(self, faults: Faults, column: str, limit: int, *, is_metric: bool = False) -> None:
         self._faults, self._column = faults, column
         _, starts, stops = self._parts(column)
-        lengths = stops - starts
-        if lengths.max() > limit:
+        lengths, offsets = pooled(starts.size, np.int64), pooled(starts.size + 1, np.int64)
+        least, most = count_slots(starts, stops, lengths, offsets)
+        if most > limit:
             self._refuse_longer(lengths, limit)
-        if lengths.min() < 1:
+        if least < 1:
             cause = f"A list needs at least one slot. {SKIP_HINT}"
-            faults.flag(lengths < 1, column, cause, metric=is_metric)
-        self.lengths = frozen(np.maximum(lengths, 1), np.int64)
-        offsets = pooled(lengths.size + 1, np.int64)
-        offsets[0] = 0
-        np.cumsum(self.lengths, out=offsets[1:])
-        self.offsets, self.size = frozen(offsets, np.int64), int(offsets[-1])
+            faults.flag(stops <= starts, column, cause, metric=is_metric)
+        self.lengths, self.offsets = frozen(lengths, np.int64), frozen(offsets, np.int64)
+        self.size = int(offsets[-1])
 
     @cached_property
     def rows(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Loops for the terms of guarantees, and for buckets of clusters."""
+"""Loops for buckets of clusters."""
 
 import numpy as np
 
@@ -6,18 +6,6 @@ from fastope.kernels.jit import kernel
 from fastope.kernels.layout import LANES
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
-
-# Values, where they count from, and the factor for that distance.
-Distance = tuple[np.ndarray, float, float]
-
-
-@kernel(_nrt=False)
-def add_distances(
-    one: Distance, other: Distance, shift: float, shares: np.ndarray | None, out: np.ndarray
-) -> None:
-    for i in range(out.size):
-        term = (one[0][i] - one[1]) * one[2] + (other[0][i] - other[1]) * other[2] - shift
-        out[i] = term if shares is None else term * shares[i]
 
 
 @kernel(_nrt=False)

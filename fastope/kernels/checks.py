@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastope.kernels.jit import kernel
+from fastope.kernels.lanes import LANES, load_until, nan_if_negative, spread, total
 
 
 @kernel()
@@ -47,8 +48,9 @@ def mark_averages(
 @kernel()
 def list_totals(values: np.ndarray, starts: np.ndarray, stops: np.ndarray, out: np.ndarray) -> None:
     """NaN for a list that holds NaN or a negative number."""
+    zeros = spread(0.0)
     for row in range(starts.size):
-        total = least = 0.0
-        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
-            total, least = total + values[k], values[k] if values[k] < least else least
-        out[row] = np.nan if least < 0.0 else total
+        sums, at, stop = zeros, starts[row], stops[row]
+        while at < stop:
+            sums, at = sums + nan_if_negative(load_until(values, at, stop, zeros)), at + LANES
+        out[row] = total(sums)

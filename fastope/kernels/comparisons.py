@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastope.kernels.jit import REORDER, helper, kernel
+from fastope.kernels.lanes import LANES, load, load_until, spread, store
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
 
@@ -29,7 +30,7 @@ def count_actions(
     codes: int,
     table: np.ndarray,
 ) -> int:
-    """Fills the table that `ActionCounts` describes, and returns how many buckets are in use."""
+    """Fills the column-major table of `ActionCounts`, and returns how many buckets are in use."""
     bits, used = np.int64(np.log2(len(table))), 0
     for row in range(action.size):
         if action[row] == _NULL:
@@ -47,20 +48,18 @@ def count_actions(
             values, starts, stops, totals = logger
             table[at, 3] += first
             table[at, 5] += second * (1.0 - propensity[row])
-            scale, start, size = (
-                first / totals[row],
-                np.uint64(starts[row]),
-                stops[row] - starts[row],
-            )
-            if candidates is None and first_id + size <= len(table):  # places are buckets
-                for k in range(np.uint64(size)):
-                    table[np.uint64(first_id) + k, 4] += scale * values[start + k]
+            scale, start, size = first / totals[row], starts[row], stops[row] - starts[row]
+            if candidates is None and first_id + size <= 1 << bits:  # places are buckets
+                for k in range(0, size, LANES):
+                    chances = load_until(values, start + k, start + size, spread(0.0))
+                    cell = 4 * len(table) + first_id + k
+                    store(table, cell, load(table, cell) + chances * spread(scale))
                 used = max(used, first_id + size)
                 continue
             for k in range(size):
                 code = first_id + k if candidates is None else candidates[0][candidates[1][row] + k]
                 other = _bucket(code, bits)
-                table[np.uint64(other), 4] += scale * values[start + np.uint64(k)]
+                table[np.uint64(other), 4] += scale * values[np.uint64(start + k)]
                 used = max(used, other + 1)
     return used
 

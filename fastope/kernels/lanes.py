@@ -1,4 +1,4 @@
-"""Eight doubles in a register, with +, − and ×, for loops too short for LLVM to vectorise.
+"""Eight doubles in a register, with +, −, × and /, for loops too short for LLVM to vectorise.
 
 `load` and `store` count from the start of a contiguous float64 array, and check no bounds.
 """
@@ -13,6 +13,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_AHEAD = cgutils.int32_t(32)  # vectors; processors do not fetch ahead of masked loads
 _intrinsic: Any = intrinsic  # whose callers do not pass the first argument
 
 
@@ -39,11 +40,36 @@ def _define(operation: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(
+        ir.VectorType(value.type, LANES)(None), value, cgutils.int32_t(0)
+    )
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    byte, flag = builder.bitcast(address, cgutils.voidptr_t), cgutils.int32_t
+    kind = ir.FunctionType(ir.VoidType(), [byte.type, flag, flag, flag])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [byte.type], kind)
+    builder.call(function, [byte, flag(0), flag(3), flag(1)])  # to read; keep; data
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """A hint to fetch that cache line, of any array. It is harmless past the end."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _prefetch(builder, _address(context, builder, signature, args))
+
+    return types.void(array, types.intp), build
 
 
 @_intrinsic
@@ -52,6 +78,31 @@ def load(_: Any, array: Any, at: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=8, typ=_VECTOR)
 
     return _lanes(array, types.intp), build
+
+
+@_intrinsic
+def load_until(_: Any, array: Any, at: Any, stop: Any, others: Any) -> Any:
+    """Memory from `stop` on is not touched, and those lanes come from `others`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _prefetch(builder, builder.gep(_address(context, builder, signature, args), [_AHEAD]))
+        left = _spread(builder, builder.sub(args[2], args[1]))
+        inside = builder.icmp_signed("<", left.type(list(range(LANES))), left)
+        given = _address(context, builder, signature, args), cgutils.int32_t(8), inside, args[3]
+        kind = ir.FunctionType(_VECTOR, [each.type for each in given])
+        name = f"llvm.masked.load.v{LANES}f64.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+    return _lanes(array, types.intp, types.intp, _lanes), build
+
+
+@_intrinsic
+def nan_if_negative(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        negative = builder.fcmp_ordered("<", args[0], _VECTOR(None))
+        return builder.select(negative, _VECTOR([float("nan")] * LANES), args[0])
+
+    return _lanes(_lanes), build
 
 
 @_intrinsic
@@ -64,11 +115,7 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
 
 @_intrinsic
 def spread(_: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
-
-    return _lanes(types.float64), build
+    return _lanes(types.float64), lambda _, builder, __, args: _spread(builder, args[0])
 
 
 @_intrinsic

@@ -1,30 +1,11 @@
 """Loops that pick, drop, split and reorder rows."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from fastope.kernels.jit import kernel
+from fastope.kernels.lanes import prefetch
 
 _PREFETCHED = 16  # places ahead
-
-
-@intrinsic
-def _will_write(typing: Any, array: Any, place: Any) -> Any:
-    """A hint to fetch that cache line. It is harmless past the array's end."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(prefetch, [address, flag(1), flag(3), flag(1)])  # to write; keep; data
-
-    return types.void(array, types.int64), generate
 
 
 @kernel(_nrt=False)
@@ -37,7 +18,7 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """For a sort by few keys this reads each cache line once, where `gather` would eight times."""
     for row in range(places.size):
-        _will_write(out, places[row] + _PREFETCHED)  # processors follow only a few streams
+        prefetch(out, places[row] + _PREFETCHED)  # processors follow only a few streams
         out[np.uint64(places[row])] = values[row]
 
 

@@ -15,6 +15,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
+from fastope.kernels.lanes import load_until, spread, store
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
@@ -48,6 +49,8 @@ _MODEL_BY_STEP = layout.MODEL_CHANNELS.index("threshold")
 _ZERO_REWARD = layout.REWARD_CHANNELS.index("zero reward")
 
 Scale = tuple[float, float, float, float]  # a metric's origin, worst end, best end and unit
+# Values, where they count from, and each row's weight and a common factor for that distance.
+Distance = tuple[np.ndarray, float, np.ndarray, float]
 _FLOOR = int(np.float64(layout.FLOOR).view(np.int64))
 _QUARTER, _OCTAVE = layout.QUARTER_SHIFT, layout.OCTAVE_SHIFT
 # What `locate` needs of each key: its column, shift and floor, its first channel, and how many.
@@ -265,25 +268,21 @@ def sketch_actions(
     least: float,
     tallies: np.ndarray,
 ) -> tuple[int, int]:
-    work = scratch.work
-    used = np.int64(0)
+    work, zeros, used = scratch.work, spread(0.0), np.int64(0)
     while has_room(starts, run, used):
         events, unsupported, gathered = 0.0, 0.0, np.int64(0)
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             c = 1.0 if row_weights is None else row_weights[0][i]
-            p_start, t_start = np.uint64(logger[1][i]), np.uint64(target[1][i])
-            p_scale, t_scale = 1.0 / logger[3][i], c / target[3][i]
+            p_start, t_start, size = logger[1][i], target[1][i], logger[2][i] - logger[1][i]
+            p_scale, t_scale = spread(1.0 / logger[3][i]), spread(c / target[3][i])
             events += c
-            left = logger[2][i] - logger[1][i]
-            while left:
-                size = min(left, _BLOCK - gathered)
-                for k in range(np.uint64(size)):
-                    j = np.uint64(gathered) + k
-                    work[np.uint64(_P) + j] = logger[0][p_start + k] * p_scale
-                    work[np.uint64(_T) + j] = target[0][t_start + k] * t_scale
-                p_start, t_start = p_start + np.uint64(size), t_start + np.uint64(size)
-                left, gathered = left - size, gathered + size
-                if gathered == _BLOCK:
+            for k in range(0, size, LANES):
+                p = load_until(logger[0], p_start + k, p_start + size, zeros)
+                t = load_until(target[0], t_start + k, t_start + size, zeros)
+                store(work, _P + gathered, p * p_scale)
+                store(work, _T + gathered, t * t_scale)
+                gathered += min(size - k, LANES)
+                if gathered >= _BLOCK:
                     unsupported, gathered = unsupported + _add_actions(scratch, gathered, least), 0
         unsupported += _add_actions(scratch, gathered, least)
         tallies[run, 0], tallies[run, 1] = events, unsupported
@@ -306,21 +305,32 @@ def _add_actions(scratch: Scratch, rows: int, least: float) -> float:
 
 
 @kernel(_nrt=False)
-def sketch_octaves(
-    scratch: Scratch, starts: np.ndarray, run: int, terms: np.ndarray, row_weights: RowWeights
+def sketch_distances(
+    scratch: Scratch,
+    starts: np.ndarray,
+    run: int,
+    term: tuple[Distance, Distance, float],
+    shares: np.ndarray | None,
+    depth: float,
+    row_weights: RowWeights,
 ) -> tuple[int, int]:
-    """Any row terms by signed octave, weighted by count. Those that are 0 are left out."""
+    """A sum of two distances less a shift, times shares / depth, by signed octave and weighted by
+    count. Terms that are 0 are left out.
+    """
+    (x, x_end, v, x_factor), (y, y_end, w, y_factor), shift = term
     work, used = scratch.work, np.int64(0)
     while has_room(starts, run, used):
         for block in range(starts[run], starts[run + 1], _BLOCK):
             rows = min(_BLOCK, starts[run + 1] - block)
             for k in range(rows):
-                work[_P + k] = terms[np.uint64(block + k)]
+                i = np.uint64(block + k)
+                value = (x[i] - x_end) * v[i] * x_factor + (y[i] - y_end) * w[i] * y_factor - shift
+                work[_P + k] = (value if shares is None else value * shares[i]) / depth
             locate(scratch, rows, _TERM_KEY)
             for k in range(np.uint64(rows)):
                 c = weigh_row(row_weights, np.uint64(block) + k)[0]
-                add_octave(scratch.table, k & 3, scratch.offsets[k], (work[k], c))
-        add_copies(scratch, np.int64(0), np.int64(3))
+                add_octave(scratch.table, k & 7, scratch.offsets[k], (work[k], c))
+        add_copies(scratch, np.int64(0), np.int64(7))
         used, run = harvest(scratch, run, used), run + 1
     return run, used
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from fastope.kernels.jit import kernel
-from fastope.kernels.layout import LANES
+from fastope.kernels.lanes import LANES, load_until, spread, store, total
 from fastope.kernels.lists import Lists
 from fastope.kernels.moments import RowWeights, weigh_row
-from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
+from fastope.kernels.scratch import Scratch, harvest, has_room
 
 
 @kernel(_nrt=False)
@@ -29,15 +29,36 @@ def weigh_slots(
     out: np.ndarray,
 ) -> None:
     """The rows of `out` get each list's Σ w, Σ w · weighed and Σ plain, where w is the `ratio`."""
+    zeros, ones = spread(0.0), spread(1.0)
     for row in range(offsets.size - 1):
-        weight = product = total = 0.0
-        # A counted loop would be vectorised, which costs more than it gains on a short list.
-        slot, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
-        while slot < stop:
-            w = ratio[0][slot] / ratio[1][slot]
-            weight, product, total = weight + w, product + w * weighed[slot], total + plain[slot]
-            slot += np.uint64(1)
-        out[0, row], out[1, row], out[2, row] = weight, product, total
+        weights = products = sums = zeros
+        at, stop = offsets[row], offsets[row + 1]
+        while at < stop:
+            w = load_until(ratio[0], at, stop, zeros) / load_until(ratio[1], at, stop, ones)
+            weights, products = weights + w, products + w * load_until(weighed, at, stop, zeros)
+            sums, at = sums + load_until(plain, at, stop, zeros), at + LANES
+        out[0, row], out[1, row], out[2, row] = total(weights), total(products), total(sums)
+
+
+@kernel(_nrt=False)
+def divide_within(totals: np.ndarray, weights: np.ndarray, low: float, high: float) -> None:
+    """In place. Where the weight is 0, so is the total, and it stays so until it is clipped."""
+    for row in range(totals.size):
+        totals[row] = min(max(totals[row] / (weights[row] if weights[row] else 1.0), low), high)
+
+
+@kernel(_nrt=False)
+def count_slots(
+    starts: np.ndarray, stops: np.ndarray, lengths: np.ndarray, offsets: np.ndarray
+) -> tuple[int, int]:
+    """An empty list is given one slot. Returns the least and the greatest true length."""
+    least, most = stops[0] - starts[0], 0
+    offsets[0] = size = 0
+    for row in range(starts.size):
+        length = stops[row] - starts[row]
+        least, most, size = min(least, length), max(most, length), size + max(length, 1)
+        lengths[row], offsets[row + 1] = max(length, 1), size
+    return least, most
 
 
 @kernel(_nrt=False)
@@ -73,16 +94,16 @@ def plackett_luce(
             inside = 0 <= places[slot] < width
             out[slot] = spare[places[slot]] if inside else -np.inf
             spare[places[slot] if inside else width] = -np.inf
-        top, total = -1e308, 0.0
+        top, mass = -1e308, 0.0
         for k in range(width):
             top = max(top, spare[k])
         for k in range(width):
-            total += math.exp(spare[k] - top)
+            mass += math.exp(spare[k] - top)
         for slot in range(last - 1, first - 1, -1):
             higher = max(top, out[slot])
             own = math.exp(out[slot] - higher)
-            top, total = higher, total * math.exp(top - higher) + own
-            out[slot] = own / total if own else 0.0
+            top, mass = higher, mass * math.exp(top - higher) + own
+            out[slot] = own / mass if own else 0.0
         if not valid or possible < last - first:
             out[first] = np.nan
 
@@ -97,17 +118,27 @@ def sketch_positions(
     row_weights: RowWeights,
 ) -> tuple[int, int]:
     """A bin is a position, with Σ c, Σ c s times w r, the logged r and w, and then Σ c s² w²."""
-    (p, t, r, logged), used = terms, np.int64(0)
+    (p, t, r, logged), work, used = terms, scratch.work, np.int64(0)
+    zeros, ones = spread(0.0), spread(1.0)
+    work[:LANES] = 1.0  # loaded as a list is, these count its slots
     while has_room(starts, run, used):
-        longest = 0
-        for row in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            (c, f, g), length = weigh_row(row_weights, row), lists[1][row] - lists[0][row]
-            for place in range(length):
-                slot = np.uint64(lists[0][row] + place)
-                w = t[slot] / p[slot]
-                sums = c, f * w * r[slot], f * logged[slot], f * w, g * w * w, 0.0, 0.0, 0.0
-                add_each(scratch.table, 0, (place + 1) * LANES, sums)
-            longest = max(longest, length)
+        first, longest = 0, 1
+        while first < longest:  # a lane for each of eight positions
+            count = value = earned = weight = squares = zeros
+            for row in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+                c, f, g = weigh_row(row_weights, row)
+                at, stop = lists[0][row] + first, lists[1][row]
+                w = load_until(t, at, stop, zeros) / load_until(p, at, stop, ones)
+                count = count + spread(c) * load_until(work, 0, stop - at, zeros)
+                value = value + spread(f) * w * load_until(r, at, stop, zeros)
+                earned = earned + spread(f) * load_until(logged, at, stop, zeros)
+                weight, squares = weight + spread(f) * w, squares + spread(g) * w * w
+                longest = max(longest, stop - lists[0][row])
+            for field, sums in enumerate((count, value, earned, weight, squares)):
+                store(work, LANES, sums)
+                for lane in range(LANES):
+                    scratch.table[(1 + first + lane) * LANES + field] = work[LANES + lane]
+            first += LANES
         scratch.ranges[0, 1] = longest
         used, run = harvest(scratch, run, used), run + 1
     return run, used

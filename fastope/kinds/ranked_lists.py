@@ -17,6 +17,7 @@ from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.events.slots import Ratio, Slots
 from fastope.features.catalogue import Catalogue
+from fastope.kernels.slots import divide_within
 from fastope.kinds.base import Decisions, LogKind
 from fastope.kinds.predictions import Predictions
 from fastope.kinds.single_action import SingleAction, check_weights, row_weights
@@ -169,7 +170,7 @@ class _Lists:
             weight -= lengths - 1
         else:
             weight = propensity if self._slate == "position" else np.divide(weight, lengths, weight)
-            reward = frozen(_divided(weighed, weight).clip(metric.low, metric.high, weighed))
+            reward = _divided(weighed, weight, metric.low, metric.high)
         if limit := self._settings.max_weight:
             check_weights(limit, target.name, weight / propensity, self.events.faults)
         shared = row_weights(self.events.count, self.events), self.events.cluster
@@ -186,7 +187,7 @@ class _Lists:
         _, corrections, means = slots.totals(
             (terms.probability, terms.propensity), errors, expected
         )
-        rows.error, rows.expected = frozen(_divided(corrections, rows.weight)), frozen(means)
+        rows.error, rows.expected = _divided(corrections, rows.weight), frozen(means)
 
     def _distribution(self, target: Target) -> Distribution | None:
         """Over all actions in each slot, where the log has lists of lists."""
@@ -212,7 +213,7 @@ class _Lists:
 
     def _propensities(self) -> np.ndarray:
         products = self._given_above(self._by_slot.propensity)
-        if products.min() < MIN_PROPENSITY:
+        if self._slate in CONDITIONAL and products.min() < MIN_PROPENSITY:
             cause = f"The list's chance up to here is under {MIN_PROPENSITY:g}. {SKIP_HINT}"
             column = self._settings.events.propensity
             self._by_slot.faults.flag(products < MIN_PROPENSITY, column, cause)
@@ -229,6 +230,8 @@ class _Lists:
         return frozen(products[self._slots.offsets[1:] - 1].repeat(self._slots.lengths))
 
 
-def _divided(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """In place. Where the weight is 0, so is the total, and it stays so."""
-    return np.divide(totals, weights, totals, where=weights != 0)
+def _divided(
+    totals: np.ndarray, weights: np.ndarray, low: float = -np.inf, high: float = np.inf
+) -> np.ndarray:
+    divide_within(totals, frozen(weights), float(low), float(high))
+    return frozen(totals)

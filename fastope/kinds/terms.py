@@ -43,27 +43,9 @@ class RowTerms:
     def weight(self) -> np.ndarray:
         return frozen(np.divide(self.probability, self.propensity, pooled(self.reward.size)))
 
-    @cached_property
-    def pessimistic(self) -> np.ndarray:
-        """A term that is never worse than the range's worst end, and whose mean is no better
-        than the target's value, even if the target plays actions that the logger never does.
-        """
-        return self._measured_from(self.metric.worst)
-
-    @cached_property
-    def optimistic(self) -> np.ndarray:
-        """Never better than the best end, and with a mean that is no worse than the value."""
-        return self._measured_from(self.metric.best)
-
     def rearranged(self, move: Callable[[Any], Any]) -> "RowTerms":
         """With `move` applied to each array over rows."""
         return type(self)(*(_moved(getattr(self, name), move) for name in self.__match_args__))
-
-    def _measured_from(self, end: float) -> np.ndarray:
-        terms = np.subtract(self.reward, end, pooled(self.reward.size))
-        terms *= self.weight
-        terms += end
-        return frozen(terms)
 
 
 class SlotTerms(NamedTuple):
@@ -102,7 +84,8 @@ class BatchTerms:
         assert self.pairs[0].slots
         starts, stops, first = self.pairs[0].slots
         lengths, chosen = stops - starts, None
-        if lengths.sum() < first.reward.size or self.segments > 1:  # so its rows have moved
+        slot_starts = np.append(0, self.total(lengths).cumsum())
+        if slot_starts[-1] < first.reward.size or self.segments > 1:  # so its rows have moved
             chosen = starts.repeat(lengths) + places_within(lengths)
 
         def slots_of(rows: RowTerms) -> RowTerms:
@@ -112,7 +95,7 @@ class BatchTerms:
             return replace(terms, row_weights=weights)
 
         metrics = [list(map(slots_of, targets)) for targets in self.metrics]
-        return BatchTerms(np.append(0, self.total(lengths).cumsum()), metrics)
+        return BatchTerms(slot_starts, metrics)
 
     def comparisons(self, baseline: int | None) -> list[tuple[RowTerms, RowTerms | None]]:
         """Each of `pairs`, with the baseline's terms for its metric, or None for the logger."""
