@@ -13,6 +13,7 @@ from bench.recommender_worlds import LOGGED_ITEMS, OFFERED, world
 from fastope import InputError
 from fastope.learning import trees
 from fastope.storage import read_archive, write_archive
+from tests.learning.test_lists import make_lists, served_value
 
 ARMS = np.array(["left", "middle", "right"])
 
@@ -158,6 +159,12 @@ def test_evaluate_weighs_by_the_policys_probabilities(recommender):
     report = fastope.evaluate(log, target={"trees": policy}, candidates="offered")
     estimate = report.to_dict()["targets"]["trees"]["estimates"]["ips"]["value"]
     assert estimate == pytest.approx((weights * fresh.reward).mean())
+
+
+def test_trees_learn_from_ranked_lists():
+    fit = learn(make_lists(3000, 2), slate="independent", holdout=0.5)
+    assert fit.certified_better
+    assert fit.certified < served_value(fit.policy, 2)
 
 
 def test_a_seed_decides_the_policy_whatever_the_threads():
