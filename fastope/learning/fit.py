@@ -31,9 +31,16 @@ class Certificate:
     logging: dict[str, Any] | None = None
     absent: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    estimated_lift: float | None = None  # without a hold-out, on the training rows
+    estimated_lift: float | None = None  # on the hold-out, or on the training rows
     # With an open range: the cap's `value`, the `share` above it, and `certified_lift` under it.
     cap: dict[str, float] | None = None
+
+    def is_better(self, metric: Metric) -> bool:
+        lift = self.cap["certified_lift"] if self.cap else self.certified_lift
+        return lift is not None and lift * metric.unit > 0
+
+    def looks_worse(self, metric: Metric) -> bool:
+        return (self.estimated_lift or 0) / metric.unit < -1e-12 and not self.is_better(metric)
 
 
 @dataclass(frozen=True)
@@ -72,14 +79,12 @@ class Fit:
     @property
     def certified_better(self) -> bool:
         """With an open range, this is about the metric cut at the cap that the result states."""
-        lift = self.result.cap["certified_lift"] if self.result.cap else self.certified_lift
-        return lift is not None and lift * self.metric.unit > 0
+        return self.result.is_better(self.metric)
 
     @property
     def looks_worse(self) -> bool:
         """Whether the policy's estimated value is worse than the logger's."""
-        lift = self.result.estimated_lift
-        return lift is not None and lift / self.metric.unit < -1e-12 and not self.certified_better
+        return self.result.looks_worse(self.metric)
 
     def to_dict(self) -> dict[str, Any]:
         policy, result = self.policy, self.result

@@ -11,7 +11,7 @@ from fastope.evaluation import Summary, summarize
 from fastope.folds.assignment import AssignedBatch, FoldAssigner
 from fastope.folds.lists import ListBatch
 from fastope.folds.splits import NumberedSplit
-from fastope.learning.dataset import Role
+from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
 from fastope.logs.arrays import to_arrow, to_lists
@@ -34,12 +34,25 @@ _OPEN_END = "A certificate needs a finite worst end in --range."
 
 
 def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
+    """A small hold-out can miss that a policy is worse, so the training rows get a say in that."""
+    found, metric = _certificate(setup, policy), setup.settings.events.metrics[0]
+    if found.lift is None or found.is_better(metric) or found.looks_worse(metric):
+        return found
+    flattered: Any = _summarize(setup, policy, TRAINING).report().targets[_POLICY].lift
+    doubted = replace(found, estimated_lift=flattered.value)
+    if not doubted.looks_worse(metric):
+        return found
+    warning = f"Even on its training rows, the policy's estimated lift is {flattered.value:+.3g}."
+    return replace(doubted, warnings=[*found.warnings, warning])
+
+
+def _certificate(setup: Setup, policy: Policy) -> Certificate:
     events, metric = setup.rows(Role.HOLDOUT), setup.settings.events.metrics[0]
     if not events:
         return Certificate(0, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
     if _shows_unlogged_items(setup):
         return Certificate(events, absent=dict.fromkeys(_BOTH, _UNLOGGED))
-    summary, delta = _summarize(setup, policy, Role.HOLDOUT), setup.settings.delta
+    summary, delta = _summarize(setup, policy, (Role.HOLDOUT,)), setup.settings.delta
     report: Any = summary.report(delta=delta)
     target = report.targets[_POLICY]
     value, lift, logging = (
@@ -73,11 +86,11 @@ def judge_in_sample(setup: Setup, policy: Policy, prior: Policy) -> tuple[float 
 
     The prior owes nothing to them, so it shows whether their propensities pass the checks.
     """
-    targets: Any = _summarize(setup, policy, Role.REST, prior=prior).report().targets
+    targets: Any = _summarize(setup, policy, (Role.REST,), prior=prior).report().targets
     return targets[_POLICY].lift.value, targets["prior"].absent.get("interval")
 
 
-def _summarize(setup: Setup, policy: Policy, role: Role, **others: Policy) -> Summary:
+def _summarize(setup: Setup, policy: Policy, roles: tuple[Role, ...], **others: Policy) -> Summary:
     settings, log = setup.settings, setup.log
     # The rows have already been through `where` and `derive`.
     reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
@@ -90,7 +103,7 @@ def _summarize(setup: Setup, policy: Policy, role: Role, **others: Policy) -> Su
         reading["target_action" if slate.examination else "target"] = _POLICY
     else:
         reading["target"] = {_POLICY: policy, **others}
-    rows = _RoleLog(setup, policy, role)
+    rows = _RoleLog(setup, policy, roles)
     return summarize(rows, threads=log.threads, executor=log.executor, **reading)
 
 
@@ -104,11 +117,11 @@ def _shows_unlogged_items(setup: Setup) -> bool:
 
 
 class _RoleLog(Log):
-    def __init__(self, setup: Setup, policy: Policy, role: Role) -> None:
+    def __init__(self, setup: Setup, policy: Policy, roles: tuple[Role, ...]) -> None:
         self.name, self.portable, self.weight = setup.log.name, setup.log.portable, setup.log.weight
         self.defaults = setup.settings.defaults
         self._splits = [
-            _RoleSplit(each.index, each, setup.assigner, policy, role)
+            _RoleSplit(each.index, each, setup.assigner, policy, roles)
             for each in setup.log.numbered
         ]
 
@@ -122,7 +135,7 @@ class _RoleSplit:
     whole: NumberedSplit
     assigner: FoldAssigner
     policy: Policy
-    role: Role
+    roles: tuple[Role, ...]
 
     @property
     def weight(self) -> float:
@@ -134,7 +147,7 @@ class _RoleSplit:
     def batches(self, request: Request) -> Iterator[Batch]:
         for assigned in self.assigner.assign(self.whole):
             # Skipped rows are skipped there too, where the bounds assume the worst of them.
-            rows, values, counts = assigned.subset(self.role, with_skipped=True)
+            rows, values, counts = assigned.subset(*self.roles, with_skipped=True)
             if lists := assigned.lists:
                 entries = self.policy.offsets(lists.inputs)[lists.slots.rows[rows]]
                 cuts = np.flatnonzero(np.diff(entries // _ENTRIES_AT_ONCE)) + 1

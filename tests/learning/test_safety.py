@@ -178,3 +178,17 @@ def test_propensities_that_fail_a_check_give_no_certificate(certificate):
     fit = fastope.learn(log, certificate=certificate, holdout=0.5)
     assert (fit.certified, fit.certified_better) == (None, False)
     assert "propensities" in fit.result.absent["certified"]
+
+
+def test_a_lucky_holdout_does_not_hide_a_worse_policy():
+    lucky = 0
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        best = random.integers(2, size=4000)
+        action = np.where(random.random(4000) < 0.97, best, 1 - best)
+        log = {"action": action, "propensity": np.where(action == best, 0.97, 0.03)}
+        log["reward"] = random.random(4000) < np.where(action == best, 0.7, 0.3)
+        fit = fastope.learn(log, context=[], holdout=0.02)
+        assert fit.looks_worse
+        lucky += "Even on its training rows" in str(fit)
+    assert lucky
