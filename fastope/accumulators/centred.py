@@ -140,7 +140,7 @@ class ClippedMass(Accumulator):
                 continue
             logger, target = map(tuple, rows.distributions)
             parts: list[tuple[object, object, np.ndarray]] = [(target, None, CLIPS + 1)]
-            if baseline and baseline.distributions:
+            if baseline and baseline is not rows and baseline.distributions:
                 other = tuple(baseline.distributions[1])
                 parts += (target, other, CLIPS), (other, target, CLIPS)
             weights = _weights(rows, self.settings)[0]

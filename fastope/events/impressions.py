@@ -23,6 +23,7 @@ from fastope.logs.batch import Batch, FileId, Kind, Request
 from fastope.logs.log import Log
 
 _SPLIT_ROWS = 2**19
+_HASHES = 2**16  # so few that NumPy sorts them by radix
 _HASH, _POSITION = "\0hash", "\0position"
 
 
@@ -57,7 +58,7 @@ class ImpressionLog(Log):
 
     def batch(self, index: int) -> Batch:
         ignored = {} if index else self._ignored
-        edges = [(index + end) * 2**62 // int(self.weight) for end in (0, 1)]
+        edges = [(index + end) * _HASHES // int(self.weight) for end in (0, 1)]
         pieces = []
         for table in self._tables:
             start, stop = to_numpy(table[_HASH].chunk(0), np.int64).searchsorted(edges)
@@ -86,7 +87,7 @@ class ImpressionLog(Log):
 
     def _by_hash(self, batch: Batch) -> pa.RecordBatch:
         faults = Faults(batch)
-        hashes = hashed([ids(self._impression, faults)], batch.rows) & 2**62 - 1
+        hashes = hashed([ids(self._impression, faults)], batch.rows) & _HASHES - 1
         columns = {name: _decoded(array) for name, array in batch.columns.items()}
         if self._position in columns:
             positions = numbers(self._position, faults)
@@ -95,24 +96,26 @@ class ImpressionLog(Log):
             self._first_position = min(self._first_position, positions.min())
             columns[_POSITION] = to_arrow(positions)
         columns[_HASH] = to_arrow(hashes)
-        return pa.record_batch(columns).take(to_arrow(hashes.argsort(kind="stable")))
+        return pa.record_batch(columns).take(
+            to_arrow(hashes.astype(np.uint16).argsort(kind="stable"))
+        )
 
     def _grouped(self, table: pa.Table) -> Batch:
-        keys = [id_codes(table[self._impression].combine_chunks(), self._impression)]
+        codes = id_codes(table[self._impression].combine_chunks(), self._impression)
+        owners = to_numpy(to_arrow(codes).dictionary_encode().indices, np.int64)
+        lengths, places, columns = np.bincount(owners), np.arange(owners.size), {}
         if _POSITION in table.column_names:
-            keys.insert(0, to_numpy(table[_POSITION].combine_chunks(), np.float64, np.nan))
-        order = np.lexsort(keys)
-        codes = keys[-1][order]
-        firsts = np.flatnonzero(np.append(True, codes[1:] != codes[:-1]))
-        lengths, columns = np.diff(firsts, append=codes.size), {}
-        owners = np.arange(firsts.size).repeat(lengths)
+            positions = to_numpy(table[_POSITION].combine_chunks(), np.float64, np.nan)
+            places = np.fmin(positions - self._first_position, owners.size).astype(np.int64)
+        order = np.argsort(owners * (owners.size + 1) + places, kind="stable")
+        firsts, owners = lengths.cumsum() - lengths, owners[order]
         names = table[self._impression].take(to_arrow(order[firsts]))
 
         def locate(row: int) -> str:
             return f"{self.name}, {self._impression} {names[row].as_py()!r}"
 
-        if len(keys) > 1:
-            misplaced = keys[0][order] != self._first_position + places_within(lengths)
+        if _POSITION in table.column_names:
+            misplaced = places[order] != places_within(lengths)
             why = f"{self._position!r} must count from {self._first_position:g}, each number once"
             _refuse(misplaced, owners, locate, why)
         for name in set(table.column_names) - {_HASH, _POSITION}:

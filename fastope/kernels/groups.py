@@ -32,5 +32,6 @@ def add_by_group(
     """`out` comes as zeros, and a row's groups begin at `starts`."""
     values, begins, ends, _ = policy
     for row in range(starts.size):
-        for k in range(min(ends[row] - begins[row], offsets[row + 1] - offsets[row])):
-            out[starts[row] + places[offsets[row] + k]] += values[begins[row] + k]
+        begin, first, start = np.uint64(begins[row]), np.uint64(offsets[row]), starts[row]
+        for k in range(np.uint64(min(ends[row] - begins[row], offsets[row + 1] - offsets[row]))):
+            out[np.uint64(start + places[first + k])] += values[begin + k]

@@ -17,6 +17,7 @@ from fastope.features.columns import FeatureColumn
 from fastope.kernels.groups import add_by_group, number_groups
 from fastope.kinds.base import Decisions
 from fastope.kinds.single_action import Play, SingleAction, check_weights, largest_weights
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
 from fastope.options.evaluation import EvaluateOptions
 from fastope.targets.base import Target
@@ -110,10 +111,11 @@ class _Grouping:
         number_groups(offsets, groups, np.full(count, -1), widths)
         self._stops = frozen(widths.cumsum(), np.int64)
         self._starts = frozen(self._stops - widths, np.int64)
-        self.logged = np.append(groups, 0)[offsets[:-1] + logged]
+        self.logged = groups.take(offsets[:-1] + logged, mode="clip") if groups.size else logged
 
     def of(self, policy: Distribution | None) -> Distribution:
         assert policy
-        values = np.zeros(self._stops[-1])
+        values = pooled(self._stops[-1])
+        values[:] = 0.0
         add_by_group(tuple(policy), self._offsets, self._places, self._starts, values)
         return Distribution(frozen(values), self._starts, self._stops, policy.totals)

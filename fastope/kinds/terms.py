@@ -45,7 +45,9 @@ class RowTerms:
 
     def rearranged(self, move: Callable[[Any], Any]) -> "RowTerms":
         """With `move` applied to each array over rows."""
-        return type(self)(*(_moved(getattr(self, name), move) for name in self.__match_args__))
+        given = vars(self)
+        moved = {k: _moved(given[k], move) for k in self.__match_args__ if given[k] is not None}
+        return type(self)(**moved)
 
 
 class SlotTerms(NamedTuple):

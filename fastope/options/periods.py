@@ -29,7 +29,11 @@ class PeriodLength(NamedTuple):
     def numbers(self, seconds: np.ndarray) -> np.ndarray:
         """The period of each time, which is in whole seconds since 1970."""
         if self.unit == "mo":
-            return seconds.astype("M8[s]").astype("M8[M]").view(np.int64) // self.multiple
+            days = seconds // 86_400  # the calendar is slow, so each day goes through it once
+            span = np.arange(days.min(), days.max() + 1)
+            return (span.view("M8[D]").astype("M8[M]").view(np.int64) // self.multiple)[
+                days - span[0]
+            ]
         since = seconds - self._origin
         since //= self.multiple * _SECONDS[self.unit]
         return since

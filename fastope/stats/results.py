@@ -1,8 +1,9 @@
 """Typed results. Their attributes are the keys of the JSON."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from functools import cache
+from itertools import repeat
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -48,7 +49,7 @@ class Rows(Sequence[Row]):
                 values = values.astype(np.int64) if kind.type is int else values
                 names.append(kind.name)
                 columns.append([None if x != x else x for x in values.tolist()])
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        return list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
 
 
 @dataclass(slots=True)
@@ -291,7 +292,7 @@ class Evaluation:
 
 def json_members(result: Any) -> Any:
     """One level of a result as a dict or a list. It serves as `default` for `json.dumps`."""
-    if isinstance(result, Rows):
+    if type(result) is Rows:
         return result.to_json()
     names, optional = _names(result.__class__)
     members = {name: getattr(result, name) for name in names}
@@ -305,14 +306,13 @@ def json_members(result: Any) -> Any:
 
 def to_json(result: Any) -> Any:
     """A copy made of dicts and lists."""
-    if result is None or isinstance(result, float | str | int):
+    if result is None or isinstance(result, (float, str, int)):
         return result
-    if isinstance(result, Rows):
-        return result.to_json()
     if isinstance(result, list):
         return list(map(to_json, result))
-    members = json_members(result) if is_dataclass(result) else result
-    return {name: to_json(value) for name, value in members.items()}
+    if isinstance(result, dict):
+        return dict(zip(result, map(to_json, result.values()), strict=True))
+    return result.to_json() if type(result) is Rows else to_json(json_members(result))
 
 
 @cache
