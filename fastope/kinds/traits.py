@@ -33,7 +33,6 @@ class Traits(NamedTuple):
     by_slot: bool = False
     depth: float = 1.0  # no weight is below 1 − depth
     why_no_propensities: str | None = None  # if they are not probabilities that can be smoothed
-    only_model_holds: bool = False  # the assumption is on the model's error, not on the reward
 
 
 def traits_of(settings: "Settings") -> Traits:
@@ -52,9 +51,9 @@ def traits_of(settings: "Settings") -> Traits:
         )
         return Traits("densities.Densities", spread or None, why_no_propensities=_UNITS)
     if group := settings.item_group:
-        subject = "The reward model's error" if all(settings.models) else "The reward"
+        subject = "The reward" + ", less any model's prediction," * any(settings.models)
         assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
-        return Traits("item_groups.ItemGroups", assumption, only_model_holds=all(settings.models))
+        return Traits("item_groups.ItemGroups", assumption)
     fitted = settings.fitted
     return Traits("single_action.SingleAction", fitted.assumption if fitted else None)
 
@@ -94,6 +93,13 @@ def require_one_kind(settings: "Settings") -> None:
         raise InputError("A row of --trials is one action, so it takes no --slate. Use --count.")
     if settings.slate in ("additive", "position") and settings.max_weight:
         raise InputError(f"--slate {settings.slate} takes no --max-weight.")
+    if settings.slate == "position" and any(settings.models):
+        raise InputError("--slate position has no doubly robust form, so it takes no --predicted.")
+    if settings.slate == "whole" and any(each and not each.expected for each in settings.models):
+        raise InputError(
+            "A slot's probabilities are given the logged slots above, so --slate whole needs "
+            "--expected: the mean prediction over the target's own lists. Or use --slate cascade."
+        )
     if bool(settings.item_group) != bool(settings.item_groups_hash):
         raise InputError("--item-group names a column of --items, which is not given.")
 

@@ -136,7 +136,7 @@ class RowBets(_Bets):
         members = [(0.5 - sum(near.values()), self._plain_bets(atoms, floor, n))]
         if name != "logger" and metric.bounded:
             members += self._centred(name, side, shift, near | _CENTRES)
-            if self._settings.traits.only_model_holds:
+            if self._sums.only_model_holds:
                 members = members[-1:]
         return self._game(_shared(*members), shift)
 
@@ -184,9 +184,7 @@ class RowBets(_Bets):
         cells = self._products(CentredProducts.cells, name)
         cells = cells.mapped(1.0, -1.0) if side == "best" else cells
         members = list(zip(centres.values(), terms.about(cells, *centres), strict=True))
-        # Among groups of items, either the model's terms hold or the others do.
-        is_usable = not self._settings.item_group or self._settings.traits.only_model_holds
-        if not (sums.has_model and sums.has(ModelProducts) and is_usable):
+        if not (sums.has_model and sums.has(ModelProducts)):
             return members
         bets = terms.modelled(self._products(ModelProducts.cells, name), side == "best")
         is_sound, baseline = model_is_sound(sums), self._settings.baseline

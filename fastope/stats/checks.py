@@ -109,6 +109,8 @@ def check_action_counts(means: Means) -> str | None:
     expected = np.array([ids * table["rows"].sum(), table["expected"]])
     variance = np.array([table["inverse variance"], table["variance"]])
     row = sums.squared_n / sums.weighted_n
+    if sums.settings.item_group:  # the sum is of 1 − p for the group's p, where the item's is due
+        variance[1] = observed[1] * row
     allowed = STORED_ROUNDING * expected + DECIMAL_ROUNDING * sums.weighted_n
     allowed += sums.skipped * row * np.array([ids, np.ones(ids.size)])
     excess = np.array([observed[0] - expected[0], np.abs(observed[1] - expected[1])]) - allowed

@@ -70,7 +70,8 @@ class OverLogger(Comparison):
 
         The logger's own rows are never few, so they count as 0.
         """
-        return np.array([np.maximum(self.sums.maxima["weight"] - 1, 0), np.zeros(self.sums.size)])
+        heaviest = self.sums.by_slot.maxima["weight"]
+        return np.array([np.maximum(heaviest - 1, 0), np.zeros(heaviest.size)])
 
     @property
     def carrying_rows(self) -> np.ndarray:
@@ -96,6 +97,7 @@ class OverTarget(Comparison):
         """As seen, or as expected of the rows on which the two differ."""
         totals, share = self.sums[PairedProducts.totals], self.informative_share
         expected = effective_count(totals["absolute d"], totals["dd"]) * share
+        expected[totals["dd"] == 0] = np.inf  # under the position model, every list weighs 1
         return np.minimum(expected, effective_count(totals["absolute x"], totals["xx"]))
 
     def _lift(self, robust: bool, gap: np.ndarray | None) -> Mean:

@@ -38,6 +38,7 @@ def curve_and_bound(
         (~sums.full, _NOT_FULL),
         (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),
         guarantees.broken_assumption,
+        sums.plain_is_biased,
     )
     if why := sums.settings.traits.why_no_propensities:
         return {name: absent.everywhere(name, why) for name in ("pac_bayes", "curve")}

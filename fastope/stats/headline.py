@@ -34,7 +34,7 @@ class Headline:
     def uses_model(self) -> np.ndarray:
         if not self.sums.has_model:
             return np.zeros(self.sums.size, bool)
-        if self.sums.settings.fits_propensities:  # each model makes up for the other's errors
+        if self.sums.plain_is_biased[0]:
             return np.ones(self.sums.size, bool)
         if self._baseline:  # so that the model's errors cancel between the two
             return self._baseline.uses_model

@@ -55,8 +55,7 @@ def why_no_guarantee(sums: Sums) -> Reasons:
             "Additive weights can be negative, so it needs every row and a finite range.",
         ),
         (
-            settings.traits.only_model_holds
-            and not (sums.metric.bounded and sums.has(ModelProducts)),
+            sums.only_model_holds and not (sums.metric.bounded and sums.has(ModelProducts)),
             "Among groups of items it must rest on the reward model, which needs a finite range, "
             "a model fixed beforehand and, with clusters, --independent-draws.",
         ),

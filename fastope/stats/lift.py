@@ -7,7 +7,7 @@ from fastope.stats.comparisons import OnCappedMetric, OverLogger, OverTarget
 from fastope.stats.headline import Headline
 from fastope.stats.mean import Mean
 from fastope.stats.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
-from fastope.stats.reasons import FITTED, Reasons, first_reasons
+from fastope.stats.reasons import Reasons, first_reasons
 from fastope.stats.results import Cap, Difference, Lift, Relative
 
 _METHODS = "control_variate", "control_variate_dr"
@@ -47,7 +47,7 @@ def value_and_lift(
     rows = carrying_rows(headline.means, "snips")
     reasons = normal.why_no_widened_ci(value, rows, [headline.weights])
     columns = normal.with_stderr(value, absent, "")
-    heaviest = events * headline.sums.maxima["weight"]
+    heaviest = events * headline.sums.by_slot.maxima["weight"]
     columns["ci"] = normal.ci(value, reasons, slack, heaviest, (metric.low, metric.high))
     absent.note("ci", reasons)
 
@@ -87,9 +87,11 @@ def caps(
     events = rewards.events(sums, capped.rows_near_cap < MIN_CARRYING_ROWS / 2)
     above, below = largest_differences
     events = np.maximum(events * above, events[::-1] * (below if other else 1))
-    reasons = normal.why_no_ci(lift, capped.carrying_rows, policies, 0.0)
-    if policies[0].means.sums.settings.fits_propensities:  # no model is of the capped metric
-        reasons = [FITTED] * len(reasons)
+    reasons = first_reasons(
+        sums.size,
+        sums.plain_is_biased,  # no model is of the capped metric
+        normal.why_no_ci(lift, capped.carrying_rows, policies, 0.0),
+    )
     absent.note("cap.lift.ci", reasons)
     lifts = results(
         Difference,

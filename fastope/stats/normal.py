@@ -8,7 +8,7 @@ import numpy as np
 
 from fastope.stats.columns import Absent, Column, ends, numbers
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.reasons import ESTIMATES_ONLY, FITTED, NO_OVERLAP, Reasons, first_reasons
+from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, Reasons, first_reasons
 from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 from fastope.stats.weights import Weights
@@ -115,10 +115,10 @@ class NormalIntervals:
             return first_reasons(sums.size, self.why_no_ci(mean, rows, [], 0.0), self._tail)
         surplus = weights.mean_is_off * np.maximum(weights.mean.value - 1, 0.0)
         rewards = Rewards.of(self._means, self._means.unexplained if is_robust else 1.0)
-        event = sums.maxima["weight"] * rewards.events(sums).max(0)
+        event = sums.by_slot.maxima["weight"] * rewards.events(sums).max(0)
         return first_reasons(
             sums.size,
-            (sums.settings.fits_propensities and not is_robust, FITTED),
+            *[sums.plain_is_biased] * (not is_robust),
             self.why_no_ci(mean, rows, [weights], weights.missing + surplus),
             self._tail,
             (

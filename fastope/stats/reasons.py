@@ -11,6 +11,7 @@ Rule = tuple[np.ndarray | bool, str | Callable[[int], str]] | Reasons
 OPEN_RANGE = "It needs a range with two finite ends."
 ESTIMATES_ONLY = "Only the named estimators were computed."
 FITTED = "The propensities were fitted, and nothing bounds their error."
+ONLY_MODEL = "Among groups of items, only what uses the reward model is taken to be unbiased."
 NO_OVERLAP = "The target plays none of the logged actions."
 NOT_SUMMED = (
     "It needs sums that this summary lacks, as an older fastope made it. Read the log again."

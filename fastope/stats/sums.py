@@ -16,7 +16,7 @@ from fastope.events.options import Metric
 from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
-from fastope.stats.reasons import MAYBE_TRAINED, TRAINED
+from fastope.stats.reasons import FITTED, MAYBE_TRAINED, ONLY_MODEL, TRAINED
 
 if TYPE_CHECKING:
     from fastope.summary.settings import Settings
@@ -35,6 +35,8 @@ class Sums:
         self._state, self._segments, self._pair = state, segments, (metric, target)
         self._views: dict[Store[Any], Any] = {}
         self.has_model = settings.models[metric] is not None
+        # Among groups of items, the assumption is then on the model's error, not on the reward.
+        self.only_model_holds = self.has_model and bool(settings.item_group)
         self.target_index = target
         self.has_logger = target == 0  # the logger's rows are sketched once for each metric
         is_known = self.target["name"] in state.notes.trained_on
@@ -72,6 +74,12 @@ class Sums:
 
     def _metrics(self, settings: "Settings") -> tuple[Metric, ...]:
         return settings.metrics
+
+    @property
+    def plain_is_biased(self) -> tuple[bool, str]:
+        """Whether estimates without the reward model are, and why."""
+        is_fitted = self.settings.fits_propensities
+        return is_fitted or self.only_model_holds, FITTED if is_fitted else ONLY_MODEL
 
     @property
     def is_whole_log(self) -> bool:

@@ -56,3 +56,33 @@ def test_summaries_merge_only_over_the_same_groups(tmp_path):
 def test_bad_input_is_named(change, options, cause):
     with pytest.raises(fastope.InputError, match=cause):
         fastope.evaluate(full_log(9, actions=6) | change, **GROUPED | options)
+
+
+def counted_log(counts, logger, target, **columns):
+    """`counts` is by reward, then by action."""
+    actions = np.tile(np.arange(len(logger)), 2)
+    log = {"action": actions, "reward": np.repeat([0, 1], len(logger)), "n": np.ravel(counts)}
+    lists = {"propensity": logger, "target": target, **columns}
+    return log | {name: np.tile(values, (actions.size, 1)) for name, values in lists.items()}
+
+
+@pytest.mark.parametrize("ends", [(0, 1), (0, np.inf)])
+def test_with_a_model_nothing_rests_on_the_groups_weights_alone(ends):
+    means, target = np.array([0.1, 0.5, 0.9, 0.5, 0.5, 0.5]), np.array([0, 1, 3, 1, 1, 0]) / 6
+    counts = np.round(10_000 * np.array([1 - means, means]))
+    log = counted_log(counts, np.full(6, 1 / 6), target, q=means - 0.05 * GROUPS)
+    options = {"count": "n", "exact_rewards": True, "predicted": "q", "range": ends}
+    found = fastope.evaluate(log, **options, **GROUPED).targets["target"]
+    assert found.estimates["ips"].value == pytest.approx(0.5)
+    assert (found.value, found.lift.value) == pytest.approx((0.7, 0.2))
+    assert found.ci[0] < 0.7 < found.ci[1]
+    assert found.estimates["ips"].ci is found.pac_bayes is (found.cap and found.cap.lift.ci) is None
+
+
+def test_large_groups_raise_no_false_alarm_on_action_counts():
+    rng, uniform = np.random.default_rng(0), np.full(100, 0.01)
+    items = {"action": range(100), "kind": np.arange(100) < 90}
+    for _ in range(5):
+        log = counted_log(rng.multinomial(10**5, np.full(200, 0.005)), uniform, uniform)
+        report = fastope.evaluate(log, count="n", items=items, item_group="kind")
+        assert report.checks.action_counts == "passed"

@@ -159,6 +159,8 @@ def changed(log, column, value, row=7):
         ("position", {"ranking": [0, 99]}, {}, "row 8, slot 2.*only reorder"),
         ("position", {}, {"examination": [1, 0.5]}, "a number for each of the 4 slots"),
         ("position", {}, {"examination": None}, "go together"),
+        ("position", {}, {"predicted": "q", "expected": "m"}, "no doubly robust form"),
+        ("whole", {}, {"predicted": "q"}, "whole needs --expected"),
         ("independent", {}, {"target_scores": "q"}, "no closed form"),
         ("independent", {}, {"slots": 2}, "Give --slots 4"),
         ("independent", {}, {"slate": None}, "--slate.*independent"),
@@ -267,3 +269,12 @@ def test_a_list_with_one_reward_has_one_prediction(slate):
     found = only_target(log, slate=slate, predicted="q", expected="m")
     assert_mean(found.estimates["dr"], 0.4 + list_terms(slate, errors))
     assert (found.estimates["smoothed_dr"] is None) == (slate == "additive")
+
+
+def test_two_rankings_have_a_paired_normal_interval_under_the_position_model():
+    log, options = list_log("position"), options_of("position")
+    options |= {"target_action": ["ranking", "action"], "baseline": "action"}
+    lift = fastope.evaluate(log, **options).targets["ranking"].lift
+    terms = list_terms("position", log) - [sum(each) for each in log["reward"]]
+    radius = 1.959964 * terms.std(ddof=1) / len(terms) ** 0.5
+    assert lift.ci == pytest.approx([terms.mean() - radius, terms.mean() + radius], 1e-5)
