@@ -4,6 +4,7 @@
 from fastope.accumulators import moments  # isort: skip
 from fastope.accumulators import (
     actions,
+    agreement,
     bounds,
     centred,
     clusters,
@@ -16,6 +17,7 @@ from fastope.accumulators import (
 
 __all__ = [
     "actions",
+    "agreement",
     "bounds",
     "centred",
     "clusters",

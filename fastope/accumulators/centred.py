@@ -81,8 +81,6 @@ class ModelProducts(Accumulator):
     cells = Cells(*_CHANNELS)
     # How far a prediction lies from the middle of the range, as a share of its width.
     maxima = Maxima("prediction")
-    # Of w q − m, whose mean is 0 if the user's `expected` fits the predictions and the target.
-    gaps = Totals("sum", "squares")
 
     def applies(self) -> bool:
         # A bet may depend only on earlier rows, and a cross-fitted model has seen later ones.
@@ -91,7 +89,7 @@ class ModelProducts(Accumulator):
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
-        maxima, gaps = (s.zeros(batch.segments, len(batch.pairs)) for s in (self.maxima, self.gaps))
+        maxima = self.maxima.zeros(batch.segments, len(batch.pairs))
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             metric, limited = rows.metric, rows.distributions or self.settings.max_weight
             if rows.error is None or rows.expected is None or not (metric.bounded and limited):
@@ -110,12 +108,7 @@ class ModelProducts(Accumulator):
             mean = _scaled(rows.expected, metric.origin, metric.unit)
             furthest = np.maximum(np.abs(gain - 0.5), np.abs(mean - 0.5))
             maxima[:, pair, 0] = np.maximum.reduceat(furthest, batch.starts[:-1])
-            model = self.settings.models[pair // len(self.settings.targets)]
-            if model and model.expected:
-                gap, first, second = rows.weight * gain - mean, weights[0], weights[-1]
-                sums = (gap, gap**2) if first is None else (first * gap, second * gap**2)
-                gaps[:, pair] = np.column_stack([batch.total(each) for each in sums])
-        return sketcher.sums() | {self.maxima: maxima, self.gaps: gaps}
+        return sketcher.sums() | {self.maxima: maxima}
 
 
 class ClippedMass(Accumulator):

@@ -7,6 +7,7 @@ Whether a row is skipped may depend on its action, so it counts at its worst.
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
 from fastope.accumulators.stores import Cells
 from fastope.events.options import MAX_WEIGHT_TOLERANCE
 from fastope.kernels.layout import OCTAVE_SHIFT, QUARTER_SHIFT, ROUNDING
+from fastope.stats.agreement import model_agrees
 from fastope.stats.betting import (
     SHARES_PRIOR,
     UNITS_PRIOR,
@@ -39,20 +41,13 @@ from fastope.stats.caps import Capped
 from fastope.stats.centred import CLIP_PRIOR, TAUS, CentredTerms, Clipping, Products, declared_limit
 from fastope.stats.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
 from fastope.stats.sums import Sums
+from fastope.stats.unsmoothed import Means
 
 _SHRINK = 1 - ROUNDING
 # Shares of the prior, beside the plain term's half. The first centre suits rewards that are rare,
 # or nearly sure, and None stands for any other.
 _CENTRES = {1.0: 0.29, 0.5: 0.1, None: 0.11}
 _MODEL_SHARE = 0.175  # taken from those
-_MODEL_ERRORS = 3
-
-
-def model_is_sound(sums: Sums) -> np.ndarray:
-    """Where the log shows nothing against the predictions' range, or against `expected`."""
-    gaps, in_range = sums[ModelProducts.gaps], 0.5 + PREDICTION_SLACK
-    allowed = _MODEL_ERRORS * np.sqrt(gaps["squares"]) + ROUNDING * sums.n
-    return (sums[ModelProducts.maxima]["prediction"] <= in_range) & (np.abs(gaps["sum"]) <= allowed)
 
 
 def _shared(*members: tuple[float, Bets]) -> Bets:
@@ -138,7 +133,10 @@ class RowBets(_Bets):
             members += self._centred(name, side, shift, near | _CENTRES)
             if self._sums.only_model_holds:
                 members = members[-1:]
-        return self._game(_shared(*members), shift)
+        game = self._game(_shared(*members), shift)
+        if len(members) > 1 + len(_CENTRES):  # the last is the model's
+            return replace(game, without_model=len(game.bets.size) - TAUS.size)
+        return game
 
     def capped_game(self, capped: Capped, side: str) -> Game:
         sums, cells, skipped = self._sums, capped.products, capped.skipped
@@ -187,12 +185,19 @@ class RowBets(_Bets):
         if not (sums.has_model and sums.has(ModelProducts)):
             return members
         bets = terms.modelled(self._products(ModelProducts.cells, name), side == "best")
-        is_sound, baseline = model_is_sound(sums), self._settings.baseline
-        if name == "lift" and baseline is not None:
-            is_sound &= model_is_sound(sums.of_target(baseline))
         kept = 1 - _MODEL_SHARE / sum(centres.values())
         members = [(kept * share, each) for share, each in members]
-        return [*members, (_MODEL_SHARE, bets.given(1.0 * is_sound))]
+        return [*members, (_MODEL_SHARE, bets.given(1.0 * self._model_is_sound))]
+
+    @cached_property
+    def _model_is_sound(self) -> np.ndarray:
+        """Where the log shows nothing against its predictions, for the target or a baseline."""
+        sound = np.ones(self._sums.size, bool)
+        for place in {self._sums.target_index, self._settings.baseline} - {None}:
+            sums = self._sums.of_target(place or 0)
+            sound &= sums[ModelProducts.maxima]["prediction"] <= 0.5 + PREDICTION_SLACK
+            sound &= model_agrees(Means(sums))
+        return sound
 
     def _products(self, store: Cells, name: str) -> Products:
         sketch = self._sums[store]

@@ -25,11 +25,15 @@ class Comparison(ABC):
     def lift(self) -> Mean:
         return self.crediting(None)
 
-    @abstractmethod
     def crediting(self, gap: np.ndarray | None) -> Mean:
         """The lift if missing weight earns this much more than the logger's mean, or than the
         model predicts. Without a gap, as it is reported.
         """
+        return self.headline.chosen(lambda robust: self.of_form(robust, gap))
+
+    @abstractmethod
+    def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
+        """The lift with or without the reward model."""
 
     @property
     @abstractmethod
@@ -52,9 +56,8 @@ class Comparison(ABC):
 
 
 class OverLogger(Comparison):
-    def crediting(self, gap: np.ndarray | None) -> Mean:
-        headline = self.headline
-        return headline.chosen(lambda robust: headline.lift(robust, headline.credit(robust, gap)))
+    def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
+        return self.headline.lift(robust, self.headline.credit(robust, gap))
 
     @property
     def squared_differences(self) -> np.ndarray:
@@ -81,9 +84,6 @@ class OverLogger(Comparison):
 class OverTarget(Comparison):
     """Paired: both targets are judged on the same rows, so most of their noise cancels."""
 
-    def crediting(self, gap: np.ndarray | None) -> Mean:
-        return self.headline.chosen(lambda robust: self._lift(robust, gap))
-
     @property
     def squared_differences(self) -> np.ndarray:
         return self.sums[PairedProducts.totals]["dd"]
@@ -100,7 +100,7 @@ class OverTarget(Comparison):
         expected[totals["dd"] == 0] = np.inf  # under the position model, every list weighs 1
         return np.minimum(expected, effective_count(totals["absolute x"], totals["xx"]))
 
-    def _lift(self, robust: bool, gap: np.ndarray | None) -> Mean:
+    def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
         (own, other), statistic = self.policies, "dr" if robust else "ips"
         means, sums = self.means, self.sums
         first, second = own.credit(robust, gap), other.credit(robust, gap)
@@ -125,7 +125,7 @@ class OnCappedMetric(Comparison):
         super().__init__(policies)
         self.capped = capped
 
-    def crediting(self, gap: np.ndarray | None) -> Mean:
+    def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
         return self.capped.lift(0.0 if gap is None else gap)
 
     @property

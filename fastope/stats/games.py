@@ -25,6 +25,7 @@ class Game:
     n: np.ndarray
     scale: np.ndarray | float = 1.0
     offset: np.ndarray | float = 0.0
+    without_model: int | None = None  # so many bets come before those on a reward model
 
     def bound(self, delta: Delta) -> np.ndarray:
         # The sketches take terms under FLOOR for 0.

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastope.events.options import MAX_COUNT
 from fastope.stats.columns import Absent, Column, as_arrays, counts, ends
+from fastope.stats.comparisons import Comparison
 from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
 from fastope.stats.reasons import (
     CROSSED,
@@ -19,18 +20,18 @@ from fastope.stats.reasons import (
 )
 from fastope.stats.results import Difference
 from fastope.stats.verdicts import directions
-from fastope.stats.weights import Weights
 
 _NO_RANGE = "It needs a range with at least one finite end."
 _LOGGER_CROSSED = "Its ends cross, by chance or because an assumption is broken."
 
 
 class Guarantees:
-    def __init__(self, policies: Sequence[Weights], failed: Reasons, delta: float) -> None:
-        """`policies` holds the target's weights, and a baseline's. `failed` is from the checks."""
-        self._policies, self._weights, sums = policies, policies[0], policies[0].means.sums
+    def __init__(self, comparison: Comparison, failed: Reasons, delta: float) -> None:
+        """`failed` is from the checks."""
+        self._weights, sums = comparison.headline.weights, comparison.sums
+        self._seen = [each.sums.seen for each in comparison.policies]
         self._sums, self._metric, self._delta, self.failed = sums, sums.metric, delta, failed
-        self.bounds = Bounds(self._weights)
+        self.bounds = Bounds(comparison)
         self.broken_assumption = why_no_guarantee(sums)
 
     @cached_property
@@ -94,15 +95,7 @@ class Guarantees:
     @property
     def _lift_rules(self) -> tuple[Rule, ...]:
         is_baseline = self._sums.target_index == self._sums.settings.baseline
-        return (
-            (is_baseline, "It is the baseline."),
-            *self._seen,
-            *self._rules,
-        )
-
-    @property
-    def _seen(self) -> list[Rule]:
-        return [each.means.sums.seen for each in self._policies]
+        return (is_baseline, "It is the baseline."), *self._seen, *self._rules
 
     @cached_property
     def _intervals(self) -> dict[str, Interval]:

@@ -10,13 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
+from fastope.stats.agreement import model_agrees
 from fastope.stats.mean import Mean
 from fastope.stats.weights import Weights
 
 # Where weight is missing, β leans to the self-normalised estimate as if that were so many rows of
 # the largest weight.
 _PRIOR_ROWS = 10
-_MAX_ERRORS_APART = 3
 # A sum of squares under these shares of its parts is lost to rounding, as on rewards of 1e9 ± 1.
 # The value has a close substitute, and the lift only a rough one.
 _VALUE_RESOLUTION, _LIFT_RESOLUTION = 1e-9, 1e-14
@@ -38,16 +38,13 @@ class Headline:
             return np.ones(self.sums.size, bool)
         if self._baseline:  # so that the model's errors cancel between the two
             return self._baseline.uses_model
-        plain, robust = self._value(False), self._value(True)
-        # Both estimate one value, unless the model was fitted to these rows or weight is missing.
-        apart = np.abs(plain.value - robust.value) / np.hypot(plain.stderr, robust.stderr)
-        is_credible = ~(apart > _MAX_ERRORS_APART) | (self.weights.missing > 0)
+        plain, robust = self.of_form(False), self.of_form(True)
         ratio = np.square(robust.stderr / plain.stderr)
         # A model can sharpen the value and yet blur the lift of a target that is near the logger.
         if self.sums.settings.baseline is None:
             ratio *= self.lift(True, self.credit(True)).stderr
             ratio /= self.lift(False, self.credit(False)).stderr
-        return is_credible & (ratio < 1)
+        return (ratio < 1) & model_agrees(self.means, self.weights.missing > 0)
 
     def chosen(self, of_form: Callable[[bool], Mean]) -> Mean:
         if self.uses_model.all() or not self.uses_model.any():
@@ -56,7 +53,7 @@ class Headline:
 
     @cached_property
     def value(self) -> Mean:
-        return self.chosen(self._value)
+        return self.chosen(self.of_form)
 
     def credit(self, robust: bool, gap: np.ndarray | None = None) -> np.ndarray:
         """β: the mean under w², which is near the coefficient of least variance. Or, with a gap,
@@ -91,7 +88,7 @@ class Headline:
         totals = self.means.bucket_totals(statistic) - buckets.spread(credit) * buckets["weight"]
         return buckets.influence(totals)
 
-    def _value(self, robust: bool) -> Mean:
+    def of_form(self, robust: bool) -> Mean:
         means, credit, name = self.means, self.credit(robust), "error" if robust else "snips"
         # Where the target plays none of the logged actions, this is 0 times an undefined mean.
         gap = np.nan_to_num(self.weights.mean.value * (means.mean(name) - credit))

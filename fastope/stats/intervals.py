@@ -1,6 +1,7 @@
 """Guaranteed intervals for a target's value, the logger's, and the lift. Each end has δ/2."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,12 +11,13 @@ from fastope.accumulators.bounds import FINE_BUCKETS, SIDES, FineBuckets
 from fastope.accumulators.centred import CapProducts, ModelProducts
 from fastope.events.options import Metric
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
+from fastope.stats.betting import Bets
 from fastope.stats.bound_terms import ClusterBets, RowBets
 from fastope.stats.caps import Capped
-from fastope.stats.games import Delta, Game
+from fastope.stats.comparisons import Comparison
+from fastope.stats.games import Game
 from fastope.stats.reasons import FITTED, NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
-from fastope.stats.weights import Weights
 
 _WEIGHTED = "Under sampling weights a guarantee needs a limit on them: give --max-sampling-weight."
 _NO_CAP = "For a list, the cap on each slot must be known beforehand."
@@ -72,8 +74,9 @@ class Bounds:
     the lift is that of the capped metric. Once an interval is known, it is quick at any other δ.
     """
 
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._sums = weights, weights.means.sums
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, self._sums = comparison, comparison.sums
+        self._weights = comparison.headline.weights
         self._metric = self._sums.metric
         self._games: dict[tuple[str, str], Game] = {}
 
@@ -98,10 +101,10 @@ class Bounds:
             return f"Between targets, an automatic cap needs a full log or --max-weight. {remedy}"
         return None
 
-    def interval(self, name: str, delta: Delta) -> Interval:
+    def interval(self, name: str, delta: float) -> Interval:
         return Interval(*(self.end(name, side, delta / 2) for side in SIDES))
 
-    def end(self, name: str, side: str, delta: Delta) -> np.ndarray:
+    def end(self, name: str, side: str, delta: float) -> np.ndarray:
         """The "worst" or the "best" end, which has all of this δ."""
         sign = 1 if side == "worst" else -1
         if name == "lift":
@@ -110,7 +113,7 @@ class Bounds:
             return np.full(self._sums.size, end)
         return end + sign * self._metric.unit * np.maximum(self._bound(name, side, delta), 0.0)
 
-    def rows_needed(self, lift: np.ndarray, delta: Delta, is_sound: np.ndarray) -> np.ndarray:
+    def rows_needed(self, lift: np.ndarray, delta: float, is_sound: np.ndarray) -> np.ndarray:
         """About how many rows would decide a lift of this size, or inf if none would.
 
         Unless `is_sound`, the log may lack some of the target's weight, and so would more rows.
@@ -124,9 +127,15 @@ class Bounds:
         times = np.where(hopeless | (gain == 0), np.inf, np.where(gain > 0, better, worse))
         return np.ceil(np.maximum(times, 1.0) * self._sums.n)
 
-    def _bound(self, name: str, side: str, delta: Delta) -> np.ndarray:
+    def _bound(self, name: str, side: str, delta: float) -> np.ndarray:
         """In gains, less what weights that were rounded in storage could add to it."""
-        bound, metric = self._game(name, side).bound(delta), self._metric
+        game, metric = self._game(name, side), self._metric
+        bound = game.bound(delta)
+        if game.without_model:
+            # A model that has seen these rows may pass every test. So it moves no end further in
+            # than the normal one without it.
+            plain = replace(game, bets=Bets(*(each[: game.without_model] for each in game.bets)))
+            bound = np.fmin(bound, np.fmax(plain.bound(delta), self._normal_end(name, side, delta)))
         if name == "logger" or not self._weights.rounding.any():
             return bound
         if name == "lift" and self.capped:
@@ -137,6 +146,12 @@ class Bounds:
             )
         # A centred term lies about twice that far from its centre.
         return bound - 2 * self._weights.rounding * np.nan_to_num(distance)
+
+    def _normal_end(self, name: str, side: str, delta: float) -> np.ndarray:
+        comparison, unit = self._comparison, self._metric.unit * (1 if side == "worst" else -1)
+        mean = (comparison if name == "lift" else comparison.headline).of_form(False)
+        start = 0.0 if name == "lift" else getattr(self._metric, side)
+        return (mean.value - start) / unit - mean.half_width(2 * delta) / abs(unit)
 
     @property
     def _lift_unit(self) -> np.ndarray | float:

@@ -61,6 +61,11 @@ class Sums:
         """Any place in the store's scope."""
         return store.view(self._state.sums.get(store.name), self._segments, place)
 
+    def everywhere(self, store: Store[View]) -> View:
+        """For all the log's segments, and not only this batch."""
+        place, segments = store.scope.place(self.settings, *self._pair), self._state.segments
+        return store.view(self._state.sums.get(store.name), np.arange(len(segments)), place)
+
     def of_target(self, target: int) -> "Sums":
         """The same metric and segments."""
         return Sums(self.settings, self._state, self._segments, self._pair[0], target)
@@ -88,11 +93,7 @@ class Sums:
     @property
     def any_downsampled(self) -> bool:
         """In any segment, since one may happen to have kept only rows of weight 1."""
-        everywhere = np.arange(len(self._state.segments))
-        store = RewardMoments.tallies
-        return bool(
-            store.view(self._state.sums.get(store.name), everywhere, 0)["downsampled"].any()
-        )
+        return bool(self.everywhere(RewardMoments.tallies)["downsampled"].any())
 
     @property
     def inflation(self) -> float:
@@ -101,9 +102,7 @@ class Sums:
         """
         if not self.settings.fits_propensities:
             return 1.0
-        store, everywhere = LowOverlap.totals, np.arange(len(self._state.segments))
-        found = store.view(self._state.sums.get(store.name), everywhere, 0)
-        return max(float(found["rows for each sampled"].sum()), 1.0)
+        return max(float(self.everywhere(LowOverlap.totals)["rows for each sampled"].sum()), 1.0)
 
     def has(self, *accumulators: type[Accumulator]) -> bool:
         """Whether they saw every row. A summary from an older fastope lacks the newer ones."""

@@ -45,8 +45,7 @@ class TargetAnalysis:
 
     @cached_property
     def guarantees(self) -> Guarantees:
-        policies = [each.weights for each in self.comparison.policies]
-        return Guarantees(policies, self._failed, self._options.delta)
+        return Guarantees(self.comparison, self._failed, self._options.delta)
 
     def headline(self) -> Mean:
         """As it is reported if this target is the baseline."""

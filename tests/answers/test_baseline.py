@@ -20,7 +20,7 @@ CLOSE = _LIGHT.but(
 def two_targets(rows=4000):
     log = random_log(0, rows)
     log["current"] = 0.8 * log["target"] + 0.2 * log["propensity"]
-    log["m_current"] = 0.8 * log["m"] + 0.2 * log["q"].mean()
+    log["m_current"] = 0.8 * log["m"] + 0.2 * log["m_logger"]
     return log
 
 

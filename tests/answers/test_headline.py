@@ -21,6 +21,7 @@ def random_log(seed, rows=4000, surplus=1.0):
         "target": target[at],
         "q": means[at],
         "m": (means * target).sum(1),
+        "m_logger": (means * logger).sum(1),
         "s": rng.choice([1.0, 3.0], rows),
         "user": np.arange(rows) // 4,
     }
@@ -91,6 +92,37 @@ def test_a_model_that_was_fitted_to_these_rows_is_left_out():
     found = target_of(log | {"q": log["reward"], "m": log["m"] + 0.05}, predicted="q", expected="m")
     assert found["estimates"]["dr"]["stderr"] < found["stderr"]
     assert (found["estimator"], found["value"]) == ("control_variate", target_of(log)["value"])
+
+
+def leaky_log(seed, leak, rows=3000):
+    """The prediction for the logged action has moved this share of the way to its reward."""
+    rng, means = np.random.default_rng(seed), np.array([0.3, 0.35, 0.45, 0.3])
+    target, action = np.array([0.1, 0.2, 0.6, 0.1]), rng.integers(4, size=rows)
+    reward, q = rng.random(rows) < means[action], means + 0.03 * (target > 0.25)
+    q = q + leak * np.eye(4)[action] * (reward[:, None] - q)
+    lists = {"propensity": np.full((rows, 4), 0.25), "target": np.tile(target, (rows, 1)), "q": q}
+    return {"action": action, "reward": reward} | lists
+
+
+@pytest.mark.parametrize("leak", [0.2, 0.9])
+def test_a_model_that_has_learnt_these_rewards_is_left_out_even_if_its_mean_is_close(leak):
+    for seed in range(5):
+        log = leaky_log(seed, leak)
+        found, plain = target_of(log, predicted="q"), target_of(log)
+        assert (found["value"], found["lift"]["ci"]) == (plain["value"], plain["lift"]["ci"])
+        assert np.ptp(found["interval"]) >= np.ptp(plain["interval"])
+
+
+def test_a_leak_that_no_test_shows_moves_no_guarantee_inside_the_normal_interval():
+    log = leaky_log(0, 0.0)
+    log["reward"] = log["reward"][::-1]  # so that there is no lift for the model to hide
+    log["q"] = np.tile(0.01 + 0.95 * log["reward"][:, None], 4)
+    found, plain = target_of(log, predicted="q"), target_of(log)
+    assert found["estimator"] == "control_variate_dr"
+    for sure, normal in (found, plain), (found["lift"], plain["lift"]):
+        assert sure["interval"][0] - 1e-9 <= normal["ci"][0] < normal["ci"][1]
+        assert normal["ci"][1] <= sure["interval"][1] + 1e-9
+        assert np.ptp(sure["interval"]) < np.ptp(normal["interval"])
 
 
 @pytest.mark.parametrize("shift", [4, -1000, 1e6])

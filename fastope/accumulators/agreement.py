@@ -1,0 +1,47 @@
+"""What shows whether a user's reward model was fixed before the log's actions were drawn."""
+
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastope import kernels
+from fastope.accumulators.base import Accumulator, BatchSums
+from fastope.accumulators.stores import Totals
+from fastope.events.arrays import frozen
+from fastope.logs.arrays import pooled
+
+if TYPE_CHECKING:
+    from fastope.kinds.terms import BatchTerms
+
+# If it was, each has a mean of 0, however wrong the model is. q and m count from the origin.
+_TERMS = "w q − m", "w − 1", "(w q − m) m", "(w − 1) m"
+
+
+class ModelAgreement(Accumulator):
+    name = "model_agreement"
+    totals = Totals(*_TERMS)
+    products = Totals(*map(" × ".join, combinations_with_replacement(_TERMS, 2)))
+
+    def applies(self) -> bool:
+        settings = self.settings
+        return any(settings.models) and not (settings.fitted or settings.item_group)
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        stores = self.totals, self.products
+        sums: BatchSums = {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
+        for pair, rows in enumerate(batch.pairs):
+            if rows.error is None or rows.expected is None:
+                continue
+            gap, excess, gap_m, m = terms = pooled((4, rows.reward.size))
+            np.subtract(rows.expected, rows.metric.origin, m)
+            np.subtract(rows.reward, rows.error, gap)
+            gap -= rows.metric.origin
+            gap *= rows.weight
+            gap -= m
+            np.multiply(gap, m, gap_m)
+            m *= np.subtract(rows.weight, 1.0, excess)
+            arguments = tuple(frozen(terms)), rows.row_weights, rows.row_weights
+            outputs = (data[:, pair] for data in sums.values())
+            kernels.products.sum_products(batch.starts, *arguments, *outputs)
+        return sums
