@@ -63,14 +63,26 @@ class SkippedRows(Accumulator):
     name = "skipped_rows"
     takes_skipped_rows = True
     totals = Totals("events", "gain", scope=EACH_METRIC)
+    is_weighted = False
 
     def add(self, batch: "BatchTerms") -> BatchSums:
         totals = self.totals.zeros(batch.segments, len(batch.metrics))
         for place, (rows, *_) in enumerate(batch.metrics):
-            count = rows.row_weights[0] if rows.row_weights else np.ones(rows.reward.size)
+            count, weight = rows.row_weights or (np.ones(rows.reward.size), 1.0)
+            count = count * weight if self.is_weighted else count
             gain = (rows.logged_reward - rows.metric.origin) / rows.metric.unit
             totals[:, place] = np.column_stack([batch.total(count), batch.total(count * gain)])
         return {self.totals: totals}
+
+
+class WeightedSkippedRows(SkippedRows):
+    """With their sampling weights, for the estimates."""
+
+    name, is_weighted = "weighted_skipped_rows", True
+    totals = Totals("events", "gain", scope=EACH_METRIC)
+
+    def applies(self) -> bool:
+        return bool(self.settings.events.weight)
 
 
 def term_records(

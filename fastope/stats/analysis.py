@@ -1,6 +1,7 @@
 """From a summary's sums to the results for each metric, ratio, segment and target."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +45,12 @@ class _Analysis:
         self._names = [_plain(target["name"]) for target in settings.targets]
         self._total = overall(state) if settings.key_columns else state
         self._peers = list(map(Peers, self._sums(self._total, np.arange(1))))
+        self._groups, in_groups = self._breakdown(segments_of(settings, state))
+        self._periods, in_periods = self._breakdown(periods_of(settings, state))
+        for found, are_periods in (in_periods, True), (in_groups, False):
+            for whole, parts in zip(self._peers, zip(*found, strict=True), strict=False):
+                whole.heed(parts, are_periods)
         self._whole = self._outcomes(self._peers)
-        self._groups = self._breakdown(segments_of(settings, state))
-        self._periods = self._breakdown(periods_of(settings, state))
 
     def evaluation(self) -> Evaluation:
         metrics, ratios = {}, {}
@@ -113,14 +117,17 @@ class _Analysis:
             "periods": self._periods[name],
         }
 
-    def _breakdown(self, breakdown: Breakdown) -> dict[str, Column]:
-        groups: dict[str, Column] = {name: [] for name in self._whole}
+    def _breakdown(self, breakdown: Breakdown) -> tuple[dict[str, Column], list[list[Any]]]:
+        """Also the checks' findings, by batch of segments and by metric."""
+        groups: dict[str, Column] = defaultdict(list)
+        findings = []
         for segments, columns in breakdown.batches():
             both = zip(self._sums(breakdown.state, segments), self._peers, strict=True)
             peers = [Peers(sums, whole, len(breakdown.order)) for sums, whole in both]
+            findings.append([each.findings for each in peers])
             for name, outcomes in self._outcomes(peers).items():
                 groups[name] += results(breakdown.kind, **columns, **self._columns(outcomes))
-        return groups
+        return groups, findings
 
     def _sums(self, state: State, segments: np.ndarray) -> list[list[Sums]]:
         """By metric, then by target."""

@@ -112,7 +112,7 @@ def check_action_counts(means: Means) -> str | None:
     if sums.settings.item_group:  # the sum is of 1 − p for the group's p, where the item's is due
         variance[1] = observed[1] * row
     allowed = STORED_ROUNDING * expected + DECIMAL_ROUNDING * sums.weighted_n
-    allowed += sums.skipped * row * np.array([ids, np.ones(ids.size)])
+    allowed += sums.weighted_skipped["events"] * np.array([ids, np.ones(ids.size)])
     excess = np.array([observed[0] - expected[0], np.abs(observed[1] - expected[1])]) - allowed
     # Where a cluster shares one draw, the variance is up to its number of rows times as large.
     buckets = _shared_draws(means)

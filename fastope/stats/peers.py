@@ -59,6 +59,24 @@ class Peers:
             for failure, reasons in zip(failures, by_weight, strict=True)
         ]
 
+    def heed(self, parts: Sequence[tuple[list[str | None], list[bool]]], are_periods: bool) -> None:
+        """Fail the whole log with its segments, from their `findings`.
+
+        Segments that depend on the action are not held against it. They show as a lack of weight
+        in some, which offsets the surplus in others.
+        """
+        for target, failed in enumerate(self.failed):
+            why = next(filter(None, (reasons[target] for reasons, _ in parts)), None)
+            if why and not failed[0] and (are_periods or not any(x[target] for _, x in parts)):
+                failed[0] = why.replace("this segment", "a period" if are_periods else "a segment")
+                self.checks.mean_weight = "failed"
+
+    @property
+    def findings(self) -> tuple[list[str | None], list[bool]]:
+        """For each target: the first failure in these segments, and whether any lacks weight."""
+        reasons = [next(filter(None, each), None) for each in self.failed]
+        return reasons, [bool(each.falls_short.any()) for each in self.weights]
+
     @cached_property
     def long_tail(self) -> np.ndarray:
         return has_long_tail(self.sums[0].by_slot)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastope.accumulators.base import Accumulator
-from fastope.accumulators.moments import RewardMoments, SkippedRows
+from fastope.accumulators.moments import RewardMoments, SkippedRows, WeightedSkippedRows
 from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ActionSketch, RewardSketch
 from fastope.accumulators.state import State
@@ -132,7 +132,13 @@ class Sums:
 
     @property
     def skipped_share(self) -> np.ndarray:
-        return self.skipped / (self.n + self.skipped)
+        """Of the events, with their sampling weights where the summary has those."""
+        skipped = self.weighted_skipped["events"]
+        return skipped / (skipped + (self.weighted_n if self.has(WeightedSkippedRows) else self.n))
+
+    @property
+    def weighted_skipped(self) -> dict[str, np.ndarray]:
+        return self[(WeightedSkippedRows if self.has(WeightedSkippedRows) else SkippedRows).totals]
 
     @property
     def skipped_gain(self) -> np.ndarray:

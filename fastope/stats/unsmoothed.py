@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastope.accumulators.moments import ModelMoments, RewardMoments
+from fastope.accumulators.moments import ModelMoments, RewardMoments, WeightedSkippedRows
 from fastope.accumulators.stores import Record
 from fastope.stats.clusters import Buckets
 from fastope.stats.mean import Mean
@@ -99,10 +99,12 @@ class Means:
     def logger(self) -> Mean:
         """Over skipped rows too, whose rewards are known, as its guaranteed interval is."""
         sums, valid = self.sums, self.estimate("logger")
-        share = sums.skipped_share * ~sums.downsampled * (not sums.notes.skipped_for_metric)
+        is_known = sums.has(WeightedSkippedRows) | ~sums.downsampled
+        share = sums.skipped_share * is_known * (not sums.notes.skipped_for_metric)
         if not share.any():
             return valid
-        metric, gain = sums.metric, np.nan_to_num(sums.skipped_gain / sums.skipped)
+        metric, skipped = sums.metric, sums.weighted_skipped
+        gain = np.nan_to_num(skipped["gain"] / skipped["events"])
         gap = metric.origin + metric.unit * gain - valid.value
         # The skipped rows' own spread is not kept, but a bounded range limits it.
         spread = metric.unit**2 * gain * (1 - gain) if metric.bounded else valid.stderr**2 * sums.n

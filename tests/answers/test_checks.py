@@ -142,6 +142,20 @@ def test_downsampling_raises_an_alarm_only_without_its_weights(full):
         assert set(report["checks"].values()) == {outcome}
 
 
+@pytest.mark.parametrize("options", [{"time": "day"}, {"by": "day"}], ids=["time", "by"])
+def test_a_failure_on_one_small_day_fails_the_whole_log(options):
+    """On the last day the logger tossed a coin, but still wrote down its old propensities."""
+    day, action, reward = np.array(list(np.ndindex(2, 2, 2))).T
+    chances = np.array([[0.9, 0.1], [0.5, 0.5]])[day, action] * np.where(reward == action, 0.8, 0.2)
+    log = {"day": day.astype("M8[D]"), "reward": reward, "propensity": 0.9 - 0.8 * action}
+    log |= {"target": 0.1 + 0.8 * action, "n": np.round(chances * np.where(day, 200, 100_000))}
+    assert fastope.evaluate(log, count="n").recommended == "target"
+    report = fastope.evaluate(log, count="n", **options)
+    assert (report.recommended, report.checks.mean_weight) == (None, "failed")
+    assert "fail a check in a" in report.targets["target"].absent["interval"]
+    assert (report.periods or report.groups)[0].targets["target"].verdict == "better"
+
+
 def test_a_segment_that_depends_on_the_action_fails_alone():
     report = World(20_000, [0.5, 0.5], [0.2, 0.8], [0.1, 0.3]).evaluate(by="action").to_dict()
     assert report["recommended"] == "target"

@@ -181,6 +181,14 @@ def test_with_skipped_rows_each_estimate_is_of_what_its_interval_is_of():
             assert low <= min(each["value"], truth) <= max(each["value"], truth) <= high
 
 
+def test_skipped_rows_count_with_their_sampling_weights():
+    log = {"reward": [0, 1, 0, 1], "propensity": [0.5, 0.5, 0, 0], "target": [0.5] * 4}
+    log |= {"s": [2, 1, 10, 1], "n": [30_000, 20_000, 1500, 5000]}
+    report = fastope.evaluate(log, count="n", weight="s", max_sampling_weight=10, on_invalid="skip")
+    assert report.logging.value == pytest.approx(0.25)
+    assert report.logging.interval[0] < report.logging.value < report.logging.interval[1]
+
+
 def test_the_first_screen_shows_no_smoothed_estimate_of_a_small_cost():
     world = World(200_000, [0.9, 0.1], [0.3, 0.7], [0.0012, 0.0022])
     report = world.evaluate(cost="reward", range=(0, 1))
