@@ -1,29 +1,27 @@
-"""Evaluation: from logs to a summary, and from a summary to a report."""
+"""Evaluation: from logs to a summary, and from a summary to a report.
+
+`summary.passes` is imported late, so that merging and reporting do not load Numba.
+"""
 
 import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from fastope.accumulators.state import State, merged
-from fastope.errors import InputError
-from fastope.events.options import event_options
+from fastope.errors import InputError, flag
 from fastope.logs.copies import CountedFiles
 from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
-from fastope.options.fitting import CONSTANT_PROPENSITY
-from fastope.options.reading import EngineOptions, LogOptions, PredictedSourceOptions, RunOptions
+from fastope.options.reading import LogOptions
 from fastope.options.reporting import ReportOptions
 from fastope.report.result import Report
 from fastope.stats.analysis import analyse
-from fastope.stats.guardrails import check_guardrails
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
-from fastope.summary.saving import load_summary, pack, save_summary, unpack
-from fastope.summary.settings import Settings, make_settings, report_options
+from fastope.summary.saving import load_summary, save_summary
+from fastope.summary.settings import Settings, needs_version, report_options
 
 if TYPE_CHECKING:
     from fastope.summary.summarizer import Summarizer
@@ -36,8 +34,8 @@ _merging = threading.Lock()
 class Summary:
     """The running sums of a log: small, mergeable, and enough for any report."""
 
-    def __init__(self, settings: Settings, state: State, reader: "Summarizer | None") -> None:
-        self._settings, self._reader = settings, reader
+    def __init__(self, settings: Settings, state: State, summarizer: "Summarizer | None") -> None:
+        self._settings, self._summarizer = settings, summarizer
         self._state, self._counted = state, CountedFiles()
         self._reporting: dict[str, Any] = {}
 
@@ -57,7 +55,16 @@ class Summary:
         >>> summary.update(fastope.simulate(500, seed=2)).rows
         1500
         """
-        self._absorb(self._read(_open(options.source, options), options))
+        from fastope.summary.passes import sum_further_log
+        from fastope.summary.summarizer import Summarizer
+
+        if self._settings.fitted:
+            raise InputError(
+                "A summary does not hold the models that were fitted for it. Summarize the new "
+                "rows with the same options, and add the two summaries."
+            )
+        self._summarizer = self._summarizer or Summarizer.of_saved(self._settings)
+        self._absorb(sum_further_log(self._summarizer, options))
         return self
 
     def __add__(self, other: "Summary") -> "Summary":
@@ -65,11 +72,11 @@ class Summary:
             return NotImplemented
         self._settings.require_same(other._settings)
         if self._settings.untagged_functions:
-            mine, theirs = self._reader, other._reader
+            mine, theirs = self._summarizer, other._summarizer
             if not (mine and theirs and mine.functions == theirs.functions):
-                raise _needs_version(self._settings, "merged")
+                raise needs_version(self._settings, "merged")
         total = copy(self)
-        total._reader = self._reader or other._reader
+        total._summarizer = self._summarizer or other._summarizer
         total._absorb(other._state)
         total._reporting = other._reporting | self._reporting
         return total
@@ -106,30 +113,6 @@ class Summary:
             counted = self._counted.continuing(self._state.notes.files)
             counted.add(more.notes.files)
             self._state, self._counted = merged(self._state, more), counted
-
-    def _read(self, log: Any, options: RunOptions) -> State:
-        from fastope.events.rewriting import event_rewrite
-        from fastope.execution.fold import fold
-        from fastope.summary.lists import as_lists
-        from fastope.summary.summarizer import Summarizer
-
-        settings = self._settings
-        if settings.fitted:
-            raise InputError(
-                "A summary does not hold the models that were fitted for it. Summarize the new "
-                "rows with the same options, and add the two summaries."
-            )
-        self._reader = reader = self._reader or Summarizer.of_saved(settings)
-        log = as_lists(log, reader)
-        rewrite = event_rewrite(settings.events, settings.targets)
-        work = reader if log.is_rewritten else rewrite.of_work(reader)
-        how = options.values(EngineOptions)
-        how["progress"] = "Reading"
-        if options.checkpoint is None:
-            state = fold(work, log, merged, **how)
-        else:
-            state = _resumed(work, log, settings, options.checkpoint, how)
-        return reader.recognised(state) if state else State()
 
 
 @takes(EvaluateOptions)
@@ -175,42 +158,10 @@ def _summarize(options: EvaluateOptions) -> Summary:
 
 
 def _from_log(source: Any, options: EvaluateOptions, parameters: Mapping[str, float]) -> Summary:
-    log = _open(source, options)
-    summary = _empty(log.defaults, options, parameters)
-    read = _read_lists if summary._settings.slate else Summary._read
-    read = _read_with_models if summary._settings.fitted else read
-    summary._state = state = merged(read(summary, log, options))
-    if not state.rows and state.notes.skipped:
-        first = f" The first: {state.notes.first_fault}" if state.notes.first_fault else ""
-        raise InputError(f"All {state.notes.skipped:,} rows of {log.name} are invalid.{first}")
-    if not state.rows:
-        beside = "".join(f", beside {n:,} {why}" for why, n in state.notes.ignored.items())
-        raise InputError(f"There are no rows in {log.name}{beside}.")
-    return summary
+    from fastope.summary import passes
 
-
-def _read_with_models(summary: Summary, log: Any, options: EvaluateOptions) -> State:
-    from fastope.summary.fitted import read_with_models
-
-    assert summary._reader
-    return read_with_models(summary._reader, log, options)
-
-
-def _read_lists(summary: Summary, log: Any, options: EvaluateOptions) -> State:
-    """The first pass, which also settles the most slots that a list has."""
-    from fastope.events.slots import LongerList
-    from fastope.summary.lists import can_be_read_again, measured
-
-    assert summary._reader
-    log, reader = measured(log, summary._reader)
-    while True:
-        summary._settings, summary._reader = reader.settings, reader
-        try:
-            return summary._read(log, options)
-        except LongerList as longer:
-            if options.slots or options.checkpoint or not can_be_read_again(log):
-                raise
-            reader = reader.with_settings(replace(reader.settings, slots=longer.args[1]))
+    summarizer, state = passes.sum_first_log(source, options, parameters)
+    return Summary(summarizer.settings, state, summarizer)
 
 
 def load(path: FilePath) -> Summary:
@@ -230,37 +181,6 @@ def merge(paths: FilePath | Sequence[FilePath]) -> Summary:
     return saved
 
 
-def _resumed(
-    work: Any, log: Any, settings: Settings, folder: FilePath, how: dict[str, Any]
-) -> State | None:
-    from fastope.execution.checkpoint import resumable_fold
-
-    if settings.untagged_functions:
-        raise _needs_version(settings, "checkpointed")
-    saved = settings.to_json()
-    how |= {"folder": folder, "settings": saved.pop("events") | saved}
-    how |= {"pack": lambda state: pack(merged(state)), "unpack": partial(unpack, settings)}
-    return resumable_fold(work, log, merged, **how)
-
-
-def _empty(
-    defaults: Mapping[str, str], options: EvaluateOptions, parameters: Mapping[str, float]
-) -> Summary:
-    from fastope.kinds.item_groups import load_groups
-    from fastope.summary.summarizer import Summarizer
-    from fastope.targets.arguments import make_targets
-
-    events = event_options(defaults, options)
-    if options.propensity_model is not None:
-        events = replace(events, propensity=CONSTANT_PROPENSITY)
-    targets = make_targets(options, defaults, events.action)
-    items, digest = load_groups(options, events.action)
-    identities = [each.identity() for each in targets]
-    settings = make_settings(events, identities, options, parameters, defaults, digest)
-    check_guardrails(settings, options.guardrail)  # before a long pass
-    return Summary(settings, State(), Summarizer(settings, targets, items))
-
-
 def _from_saved(
     total: Summary, logs: Any, options: EvaluateOptions, parameters: Mapping[str, float]
 ) -> Summary:
@@ -271,12 +191,18 @@ def _from_saved(
         return total + _from_log(logs, options, parameters)
     if given == ["estimator"]:
         total._settings = total._settings.limited_to(options.estimator)
-    elif given and _empty({}, options, total._settings.fixed)._settings != total._settings:
+    elif given and not _would_give(options, total._settings):
         raise InputError(
-            f"A saved summary keeps the settings that it was made with, so "
-            f"--{given[0].replace('_', '-')} cannot apply. Read the log again to change them."
+            "A saved summary keeps the settings that it was made with, so "
+            f"{flag(given[0])} cannot apply. Read the log again to change them."
         )
     return total.update(**options.given_of(UpdateOptions) | {"source": logs}) if logs else total
+
+
+def _would_give(options: EvaluateOptions, settings: Settings) -> bool:
+    from fastope.summary import passes
+
+    return passes.make_summarizer({}, options, settings.fixed).settings == settings
 
 
 def _separate_summaries(source: Any) -> tuple[Summary | None, Any]:
@@ -288,16 +214,3 @@ def _separate_summaries(source: Any) -> tuple[Summary | None, Any]:
     saved = chain((item for item in items if isinstance(item, Summary)), map(load, files))
     first = next(saved, None)
     return (None, source) if first is None else (sum(saved, copy(first)), logs)
-
-
-def _open(source: Any, options: PredictedSourceOptions) -> Any:
-    from fastope.logs.sources import open_log
-
-    return open_log(source, **options.values(PredictedSourceOptions))
-
-
-def _needs_version(settings: Settings, done: str) -> InputError:
-    return InputError(
-        f"Target {settings.untagged_functions[0]!r} is a function, so nothing shows that it stayed "
-        f"the same. Give target_version= for its summaries to be {done}."
-    )

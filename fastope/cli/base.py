@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
-from fastope.errors import InputError
+from fastope.errors import InputError, flag
 from fastope.options.base import Option, Options, declared
 from fastope.options.spellings import PYTHON_ONLY, Spelling
 
@@ -100,7 +100,7 @@ def _plain(kind: Any) -> Any:
 
 
 def _flag(option: Option) -> str:
-    return (option.spelling and option.spelling.flag) or f"--{option.name.replace('_', '-')}"
+    return (option.spelling and option.spelling.flag) or flag(option.name)
 
 
 def _parsed(option: Option, typed: dict[str, Any]) -> Any:

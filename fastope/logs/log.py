@@ -23,3 +23,7 @@ class Log:
         for split in self.splits():
             yield from split.batches(request)
             counted.add_each(split.files())
+
+    def first_batch(self, request: Request) -> Batch | None:
+        """The first that has rows."""
+        return next((batch for batch in self.batches(request) if batch.rows), None)

@@ -16,30 +16,30 @@ from fastope.options.evaluation import EvaluateOptions
 from fastope.summary.summarizer import Summarizer
 
 
-def read_with_models(reader: Summarizer, log: Log, options: EvaluateOptions) -> State:
+def sum_with_models(summarizer: Summarizer, log: Log, options: EvaluateOptions) -> State:
     if options.checkpoint is not None:
         raise InputError(
             "A fitted model depends on the whole log, so its job takes no --checkpoint. Summarize "
             "the log in parts, save each, and merge them."
         )
-    settings, events = reader.settings, reader.settings.events
+    settings, events = summarizer.settings, summarizer.settings.events
     fitter = Fitter(settings, options)
     log = event_rewrite(events, settings.targets).of_log(log)
-    request = _all_columns(reader, options)
+    request = _all_columns(summarizer, options)
     with open_numbered(log, events, request, options.threads, options.executor) as numbered:
-        kind = FittedAction(settings, reader.targets, fitter.fit(numbered))
-        work = partial(_summarize, Summarizer(settings, reader.targets, kind=kind))
+        kind = FittedAction(settings, summarizer.targets, fitter.fit(numbered))
+        work = partial(_summarize, Summarizer(settings, summarizer.targets, kind=kind))
         state = numbered.fold(work, merged, "Reading")
-    return reader.recognised(merged(state, State(notes=Notes(ignored=numbered.ignored))))
+    return summarizer.recognised(merged(state, State(notes=Notes(ignored=numbered.ignored))))
 
 
-def _summarize(reader: Summarizer, split: NumberedSplit) -> State:
-    return reader(NumberingSplit(split))
+def _summarize(summarizer: Summarizer, split: NumberedSplit) -> State:
+    return summarizer(NumberingSplit(split))
 
 
-def _all_columns(reader: Summarizer, options: EvaluateOptions) -> Request:
+def _all_columns(summarizer: Summarizer, options: EvaluateOptions) -> Request:
     """What to keep of a log that can be read only once."""
-    settings, request = reader.settings, reader.request
+    settings, request = summarizer.settings, summarizer.request
     assert settings.fitted
     context = named_kinds(settings.fitted.context, options.categorical or ())
     return replace(

@@ -195,6 +195,13 @@ def report_options(given: Mapping[str, Any], fixed: Mapping[str, float]) -> Repo
     return replace(options, params={**fixed, **_checked_parameters(options.parameters)})
 
 
+def needs_version(settings: Settings, done: str) -> InputError:
+    return InputError(
+        f"Target {settings.untagged_functions[0]!r} is a function, so nothing shows that it stayed "
+        f"the same. Give target_version= for its summaries to be {done}."
+    )
+
+
 def _checked_parameters(parameters: Mapping[str, Any]) -> dict[str, float]:
     for name in parameters:
         require_choice("estimator with a parameter:", name, TERMS)

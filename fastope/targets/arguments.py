@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from fastope.errors import InputError, whole_number
+from fastope.errors import InputError, flag, whole_number
 from fastope.logs.sources import Log, open_log
 from fastope.logs.uris import public_name
 from fastope.options.checks import names, require_distinct
@@ -26,9 +26,7 @@ def make_targets(
 ) -> tuple[Target, ...]:
     for option, owner in (("epsilon", "target_action"), ("temperature", "target_scores")):
         if getattr(given, option) is not None and not (getattr(given, owner) or owner in defaults):
-            raise InputError(
-                f"--{option} applies to --{owner.replace('_', '-')}, which is not given."
-            )
+            raise InputError(f"{flag(option)} applies to {flag(owner)}, which is not given.")
     targets = list(_targets(given, defaults, action))
     if not targets:
         key = "target_action" if "target_action" in defaults else "target"

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -39,7 +38,7 @@ class Table(Target):
         self.name = name
         if not log.repeatable:
             raise InputError("A target table is a file or a frame, not a stream.")
-        first = next(_batches(log, Request({}, everything=True)), None)
+        first = log.first_batch(Request({}, everything=True))
         if first is None:
             raise InputError(f"The target table {name!r} has no rows.")
         # A table may spell the action's column in another case, as a log may.
@@ -116,7 +115,7 @@ class Table(Target):
         order = np.argsort(self._groups, kind="stable")
         return order, self._groups[order]
 
-    def _read(self, log: Any, column: str | None) -> list[np.ndarray]:
+    def _read(self, log: Log, column: str | None) -> list[np.ndarray]:
         """For each row: the code of its keys as written, which saved summaries know the table by;
         that code as it is looked up; the hash of its context alone; its probability; its action's
         code; and, where the column's name leaves its meaning open, each key's own code.
@@ -124,7 +123,9 @@ class Table(Target):
         parts, count = [], 0
         is_declared = column is None or plain_name(column) in _VALUE_NAMES
         wanted = self.columns() | ({column: Kind.NUMBER} if column else {})
-        for batch in _batches(log, Request(wanted)):
+        for batch in log.batches(Request(wanted)):
+            if not batch.rows:
+                continue
             count += batch.rows
             if count > MAX_TABLE_ROWS:
                 raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
@@ -180,10 +181,6 @@ class Table(Target):
 
 def _joined(codes: list[np.ndarray]) -> np.ndarray:
     return codes[0] if len(codes) == 1 else hashed(codes, codes[0].size)
-
-
-def _batches(log: Any, request: Request) -> Iterator[Batch]:
-    return (batch for batch in log.batches(request) if batch.rows)
 
 
 def _roles(name: str, batch: Batch, action: str) -> tuple[list[str], str | None]:
