@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.execution.threads import batches_in_order, thread_count
+from fastope.logs.arrow_types import decoded_type
 from fastope.logs.batch import Batch, Request
 from fastope.logs.defaults import DEFAULTS_KEY
 from fastope.logs.derived import Rewrite
@@ -123,7 +124,7 @@ def _type_of(array: pa.Array) -> pa.DataType:
 def _wider(name: str, one: pa.DataType, other: pa.DataType) -> pa.DataType:
     if one == other or pa.null() in (one, other):
         return other if one == pa.null() else one
-    one, other = (k.value_type if pa.types.is_dictionary(k) else k for k in (one, other))
+    one, other = decoded_type(one), decoded_type(other)
     if pa.types.is_nested(one) or pa.types.is_nested(other):
         with suppress(AttributeError):
             return pa.list_(_wider(name, one.value_type, other.value_type))

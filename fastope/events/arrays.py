@@ -14,6 +14,7 @@ from fastope import kernels
 from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint
 from fastope.logs.arrays import pooled, to_arrow
+from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import MAX_ACTIONS
 
 _LIST_ARRAYS = (
@@ -106,10 +107,6 @@ def taken(array: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
 
 def is_list(array: pa.Array) -> bool:
     return type(array) in _LIST_ARRAYS
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
 
 
 def is_primitive(kind: pa.DataType) -> bool:

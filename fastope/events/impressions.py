@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastope.errors import InputError
 from fastope.events.arrays import numbers
 from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_codes, ids
 from fastope.logs.arrays import places_within, to_arrow, to_lists, to_numpy
+from fastope.logs.arrow_types import without_views
 from fastope.logs.batch import Batch, FileId, Kind, Request
 from fastope.logs.log import Log
 
@@ -146,8 +146,8 @@ class _Split:
 
 def _decoded(array: pa.Array) -> pa.Array:
     """In a type that can be sorted and joined with other batches."""
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-    return pc.cast(array, pa.large_string()) if array.type == pa.string_view() else array
+    array = array.cast(without_views(array.type))
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
 def _joined(pieces: list[pa.Table]) -> pa.Table:

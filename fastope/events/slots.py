@@ -11,7 +11,7 @@ from fastope.events.arrays import frozen, is_list, list_parts
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
 from fastope.kernels.slots import count_slots, running_products, weigh_slots
-from fastope.logs.arrays import places_within, pooled, to_arrow
+from fastope.logs.arrays import places_within, pooled, take
 from fastope.logs.batch import Batch
 from fastope.options.kinds import MAX_SLOTS
 
@@ -54,7 +54,7 @@ class Slots:
     def batch(self, lists: Iterable[str], repeated: Iterable[str] = ()) -> Batch:
         """With the entries of `lists`, and a row's value of `repeated` in each of its slots."""
         batch = self._faults.batch
-        columns = {name: batch.columns[name].take(to_arrow(self.rows)) for name in repeated}
+        columns = {name: take(batch.columns[name], self.rows) for name in repeated}
         columns |= {name: self._entries(name) for name in lists}
         return Batch(columns, self.size, self._locate, batch.untyped)
 
@@ -103,7 +103,7 @@ class Slots:
             ),
         )
         present = self.positions < lengths[self.rows]
-        return values.take(to_arrow(starts[self.rows] + self.positions, present))
+        return take(values, starts[self.rows] + self.positions, present)
 
     def _refuse_longer(self, lengths: np.ndarray, limit: int) -> None:
         where, most = self._faults.batch.locate(int(lengths.argmax())), int(lengths.max())

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import is_primitive, is_text, nulls, primitives, undictionary
+from fastope.events.arrays import is_primitive, nulls, primitives, undictionary
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.logs.arrays import to_arrow
+from fastope.logs.arrow_types import is_text
 from fastope.logs.duck import connection
 from fastope.options.periods import PeriodLength
 

@@ -12,7 +12,6 @@ from fastope.events.arrays import (
     frozen,
     is_list,
     is_primitive,
-    is_text,
     list_parts,
     numbers,
     primitives,
@@ -21,6 +20,7 @@ from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import NULL_CODE, id_codes
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.kernels.contexts import magnitude
+from fastope.logs.arrow_types import decoded_type, is_text
 from fastope.logs.batch import Batch, Kind
 
 MAX_FEATURES = 100_000
@@ -95,7 +95,7 @@ def _describe(batch: Batch, name: str) -> FeatureColumn:
         _, starts, stops = list_parts(name, Faults(batch))
         lengths = (stops - starts)[stops > starts]
         return FeatureColumn(name, "list", int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1)
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    kind = decoded_type(array.type)
     if is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return FeatureColumn(name, "number")
     if is_text(kind):

@@ -14,7 +14,7 @@ from fastope.events.ids import NULL_CODE, id_codes, split_ids
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import Contexts, FeatureColumn, describe, kinds, read_contexts
 from fastope.kernels.ids import mark_repeats
-from fastope.logs.arrays import places_within, to_arrow
+from fastope.logs.arrays import places_within, take
 from fastope.logs.batch import Batch, Kind
 
 
@@ -93,7 +93,7 @@ class CandidateSource:
         values, starts, stops = list_parts(self.column, faults)
         lengths = stops - starts
         if (starts[1:] != stops[:-1]).any():
-            values = values.take(to_arrow(np.repeat(starts, lengths) + places_within(lengths)))
+            values = take(values, np.repeat(starts, lengths) + places_within(lengths))
         return np.append(0, lengths.cumsum()), *split_ids(values, self.id_name)
 
     def describe_fields(self, batch: Batch, categorical: Collection[str]) -> list[FeatureColumn]:

@@ -14,9 +14,10 @@ from fastope.folds.splits import NumberedSplit
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
-from fastope.logs.arrays import to_arrow, to_lists
+from fastope.logs.arrays import take, to_arrow, to_lists
 from fastope.logs.batch import Batch, FileId, Request, Split
 from fastope.logs.log import Log
+from fastope.logs.sizing import locator_among
 from fastope.policies.base import Policy
 from fastope.policies.lists import fill_slots, slot_draws
 
@@ -200,5 +201,5 @@ class _RoleSplit:
 
 
 def _taken(batch: Batch, rows: np.ndarray, made: dict[str, pa.Array]) -> Batch:
-    columns = {name: column.take(to_arrow(rows)) for name, column in batch.columns.items()}
-    return Batch(columns | made, len(rows), lambda row: batch.locate(int(rows[row])), batch.untyped)
+    columns = {name: take(column, rows) for name, column in batch.columns.items()}
+    return Batch(columns | made, len(rows), locator_among(batch.locate, rows), batch.untyped)

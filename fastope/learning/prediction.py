@@ -17,7 +17,7 @@ from fastope.execution.threads import map_in_order, thread_count
 from fastope.features.hashing import row_hashes
 from fastope.features.inputs import InputColumns
 from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
-from fastope.logs.arrays import strings, to_arrow, to_lists
+from fastope.logs.arrays import strings, take, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.derived import Rewrite
 from fastope.logs.log import Log
@@ -142,7 +142,7 @@ class _Predictor:
         if columns.source.column is None:
             count = len(self._actions)  # NumPy divides several times as fast as it takes remainders
             return self._actions.take(to_arrow(entries - entries // count * count))
-        return columns.source.entries(faults)[1].take(to_arrow(entries))
+        return take(columns.source.entries(faults)[1], entries)
 
     @cached_property
     def _actions(self) -> pa.Array:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastope.logs.arrow_types import without_views
+
 Bytes = bytes | bytearray | memoryview
 _MOST_POOLED_BYTES = 2**25
 
@@ -69,8 +71,13 @@ def places_within(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def take(array: pa.Array, places: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """Of an array of any type. Null where a place is not `valid`."""
+    return array.cast(without_views(array.type)).take(to_arrow(places, valid))
+
+
 def nulled(array: pa.Array, unwanted: np.ndarray) -> pa.Array:
-    return array.take(to_arrow(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
+    return take(array, np.arange(len(array)), ~unwanted) if unwanted.any() else array
 
 
 def pooled(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:

@@ -9,19 +9,18 @@ import pyarrow.compute as pc
 
 from fastope.errors import InputError
 from fastope.logs.arrays import strings
+from fastope.logs.arrow_types import decoded_type, is_text, stored_type
 from fastope.logs.duck import QueryError, query
-
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
     """The field that a dotted `path` names. It is null where its parent or its key is missing."""
-    kind = _stored_type(array)
+    kind = decoded_type(stored_type(array.type))
     if pa.types.is_null(kind):
         return array
-    if kind in _TEXT:
+    if is_text(kind):
         return _json_field(array, column, path)
-    if pa.types.is_map(kind) and kind.key_type in _TEXT:
+    if pa.types.is_map(kind) and is_text(kind.key_type):
         return pc.map_lookup(array, strings([path]).cast(kind.key_type)[0], "last")
     if not pa.types.is_struct(kind):
         raise InputError(f"Column {column!r} holds {kind}, so it has no field {path!r}.")
@@ -56,23 +55,18 @@ def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
 
     Those of maps and JSON objects are the keys that these rows have, in sorted order.
     """
-    kind = _stored_type(array)
+    kind = decoded_type(stored_type(array.type))
     if pa.types.is_struct(kind):
         names = [field.name for field in kind]
-    elif pa.types.is_map(kind) and kind.key_type in _TEXT:
+    elif pa.types.is_map(kind) and is_text(kind.key_type):
         pairs = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))).flatten()
         names = sorted(pc.unique(pairs.field(0)).to_pylist())
     else:
-        names = _json_keys(array) if kind in _TEXT else []
+        names = _json_keys(array) if is_text(kind) else []
     found: dict[str, pa.Array] = {}
     for name in names:
         found |= leaves(f"{column}.{name}", field_of(array, column, name))
     return found or {column: array}
-
-
-def _stored_type(array: pa.Array) -> pa.DataType:
-    kind = getattr(array.type, "storage_type", array.type)
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def _json_keys(array: pa.Array) -> list[str]:

@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import to_arrow
+from fastope.logs.arrow_types import is_nested
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
-from fastope.logs.projection import has_lists, is_nested, without_indexes
+from fastope.logs.projection import has_lists, without_indexes
 from fastope.logs.sizing import cut, fitting_rows, row_locator, values_per_row
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray

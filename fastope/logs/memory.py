@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.duck import quoted
 from fastope.logs.frames import Frame, as_frame, library_of
 from fastope.logs.projection import select_in, select_typed
 from fastope.logs.sizing import join_small, split_count
@@ -166,7 +167,7 @@ def _scan_polars(query: Any, request: Request) -> Iterable[Any]:
 def _scan_duckdb(relation: Any, request: Request) -> Iterable[pa.RecordBatch]:
     types = dict(zip(relation.columns, map(str, relation.types), strict=True))
     names = select_typed(request, relation.columns, "the relation", lambda n: "[" in types[n]).names
-    selected = relation.project(", ".join('"' + name.replace('"', '""') + '"' for name in names))
+    selected = relation.project(", ".join(map(quoted, names)))
     to_reader = getattr(selected, "to_arrow_reader", None) or selected.fetch_arrow_reader
     return to_reader(request.batch_rows)
 

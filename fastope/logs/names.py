@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.arrays import to_arrow
+from fastope.logs.arrays import take
+from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import MAX_ACTIONS, Kind, Request
 from fastope.logs.fields import field_of, split_path
 
@@ -180,14 +181,12 @@ def _stack(names: Sequence[str], column: Callable[[str], pa.Array]) -> pa.Array:
         arrays = _one_type(names, arrays)
     rows, width = len(arrays[0]), len(arrays)
     order = np.add.outer(np.arange(rows), np.arange(width) * rows).ravel()
-    return pa.FixedSizeListArray.from_arrays(pa.concat_arrays(arrays).take(to_arrow(order)), width)
+    return pa.FixedSizeListArray.from_arrays(take(pa.concat_arrays(arrays), order), width)
 
 
 def _one_type(names: Sequence[str], arrays: Sequence[pa.Array]) -> list[pa.Array]:
-    is_text = any(array.type in (pa.string(), pa.large_string()) for array in arrays)
+    kind = pa.string() if any(is_text(array.type) for array in arrays) else pa.float64()
     try:
-        return [
-            array.cast(pa.string() if is_text else pa.float64(), safe=False) for array in arrays
-        ]
+        return [array.cast(kind, safe=False) for array in arrays]
     except pa.ArrowException as error:
         raise InputError(f"The columns {_listing(names)} must all hold numbers.") from error

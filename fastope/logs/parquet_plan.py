@@ -7,14 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastope.errors import InputError
+from fastope.logs.arrow_types import is_nested, is_text, stored_type
 from fastope.logs.batch import MAX_ACTIONS, Request
 from fastope.logs.fields import struct_path
 from fastope.logs.names import Selection
-from fastope.logs.projection import is_nested
 from fastope.logs.sizing import rows_per_batch, selected_widths
 
 _DICTIONARY_ROWS = 2**13
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 class Decoding(NamedTuple):
@@ -31,7 +30,7 @@ class Plan:
         types = {name: schema.field(name).type for name in selection.names}
         self.names = _stored_paths(selection, types)
         self._nested = [name for name in types if is_nested(types[name])]
-        self._strings = [name for name in types if types[name] in _STRINGS]
+        self._strings = [name for name in types if is_text(types[name])]
         coded = [name for name in types if "dictionary<" in str(types[name])]
         self._unchecked = coded + [name for name in types if "string" in str(types[name])]
         # Arrow cannot carry a dictionary inside a list from one row group into the next.
@@ -96,7 +95,7 @@ def _leaves(schema: pa.Schema) -> dict[str, range]:
 
 
 def _leaf_count(kind: pa.DataType) -> int:
-    kind = getattr(kind, "storage_type", kind)
+    kind = stored_type(kind)
     return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+from fastope.logs.arrow_types import is_nested
 from fastope.logs.batch import Request
 from fastope.logs.names import Selection, select_columns
 
@@ -34,7 +35,3 @@ def without_indexes(selection: Selection, request: Request) -> Selection:
 def has_lists(selection: Selection, is_list: Callable[[str], bool]) -> bool:
     sources = selection.sources.values()
     return bool(selection.paths) or any(not isinstance(s, str) or is_list(s) for s in sources)
-
-
-def is_nested(kind: pa.DataType) -> bool:
-    return getattr(kind, "storage_type", kind).num_fields > 0

@@ -9,11 +9,12 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from fastope.logs.arrow_types import is_nested
 from fastope.logs.batch import Batch, Request
 from fastope.logs.names import Selection
-from fastope.logs.projection import is_nested
 
 Locate = Callable[[int], str]
 
@@ -72,6 +73,11 @@ def row_locator(name: str, first: int) -> Locate:
     return lambda row: f"{name}, row {first + row + 1}"
 
 
+def locator_among(locate: Locate, rows: np.ndarray | range) -> Locate:
+    """For a batch that holds these rows of another."""
+    return lambda row: locate(int(rows[row]))
+
+
 def cut(
     columns: dict[str, pa.Array],
     rows: int,
@@ -94,13 +100,12 @@ def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
         yield from [batch] if batch.ignored else []
         return
     step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
-    locate = batch.locate
     for start in range(0, batch.rows, step):
         yield replace(
             batch,
             columns={name: array[start : start + step] for name, array in batch.columns.items()},
             rows=min(step, batch.rows - start),
-            locate=lambda row, start=start: locate(start + row),  # type: ignore[misc]
+            locate=locator_among(batch.locate, range(start, batch.rows)),
             ignored={} if start else batch.ignored,
         )
 

@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.errors import InputError
+from fastope.logs.arrow_types import decoded_type, field_without_views
 from fastope.storage import FilePath, atomic_path, check_output
 
 # Row groups are what threads share out, so a file needs many of them, but none tiny.
@@ -76,7 +77,7 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
     rows = size = 0
     schema = None
     for batch in batches:
-        schema = schema or pa.schema(map(_writable, batch.schema), batch.schema.metadata)
+        schema = schema or pa.schema(map(field_without_views, batch.schema), batch.schema.metadata)
         held.append(batch if batch.schema == schema else batch.cast(schema))
         rows, size = rows + batch.num_rows, size + held[-1].nbytes
         if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
@@ -84,20 +85,6 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
             held, rows, size = [], 0, 0
     if held:
         yield pa.Table.from_batches(held)
-
-
-def _writable(field: pa.Field) -> pa.Field:
-    """Polars holds text as views, which Arrow cannot always measure, write or decode."""
-    kind = field.type
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        kind = pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
-    elif pa.types.is_dictionary(kind):
-        kind = pa.dictionary(kind.index_type, _decoded(kind.value_type), kind.ordered)
-    elif pa.types.is_large_list(kind):
-        kind = pa.large_list(_writable(kind.value_field))
-    elif pa.types.is_struct(kind):
-        kind = pa.struct(map(_writable, kind))
-    return field.with_type(kind)
 
 
 def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:
@@ -142,7 +129,7 @@ def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
 
 def _write_arrow(path: str, schema: pa.Schema, tables: _Tables) -> None:
     # An IPC file holds one dictionary for each column, and batches may bring their own.
-    plain = pa.schema([field.with_type(_decoded(field.type)) for field in schema])
+    plain = pa.schema([field.with_type(decoded_type(field.type)) for field in schema])
     with pa.ipc.new_file(path, plain) as writer:
         for table in tables:
             writer.write_table(table.cast(plain))
@@ -164,7 +151,7 @@ def _write_tsv(path: str, schema: pa.Schema, tables: _Tables) -> None:
 
 
 def _cells(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
-    column = column.cast(_decoded(column.type))
+    column = column.cast(decoded_type(column.type))
     if pa.types.is_nested(column.type):
         texts = [None if value is None else _json(value) for value in column.to_pylist()]
         return pa.chunked_array([texts], pa.string())
@@ -206,12 +193,6 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _decoded(type_: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(type_):
-        return _decoded(type_.value_type)
-    return pa.large_string() if pa.types.is_string_view(type_) else type_
 
 
 _WRITERS: dict[tuple[str, ...], Callable[[str, pa.Schema, _Tables], None]] = {

@@ -20,7 +20,7 @@ from fastope.events.faults import Faults
 from fastope.events.ids import Index, id_codes
 from fastope.features.hashing import LARGEST_HASH, row_hashes
 from fastope.kernels.contexts import hash_runs, sift, up_to
-from fastope.logs.arrays import pooled, to_arrow
+from fastope.logs.arrays import pooled, take
 from fastope.logs.batch import Batch, FileId
 from fastope.logs.identity import shared_files
 
@@ -197,7 +197,7 @@ def _top_slot(batch: Batch, column: str) -> pa.Array:
     if not is_list(batch.columns[column]):
         return batch.columns[column]
     values, starts, stops = list_parts(column, Faults(batch))
-    return values.take(to_arrow(starts, stops > starts))
+    return take(values, starts, stops > starts)
 
 
 def _total(hashes: np.ndarray) -> int:

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from fastope.accumulators.state import MAX_SEGMENTS, Key, require_few_segments
 from fastope.errors import InputError
-from fastope.events.arrays import as_stored, frozen, is_text, nulls, primitives
+from fastope.events.arrays import as_stored, frozen, nulls, primitives
 from fastope.kernels.rows import copy_except, extremes, gather, place_by_group, scatter
 from fastope.logs.arrays import pooled, to_arrow
+from fastope.logs.arrow_types import is_text
 
 
 class _Codes(NamedTuple):

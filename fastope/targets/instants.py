@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from fastope.events.arrays import frozen, is_text, nulls, undictionary
+from fastope.events.arrays import frozen, nulls, undictionary
 from fastope.events.instants import nanoseconds
 from fastope.logs.arrays import to_numpy
+from fastope.logs.arrow_types import decoded_type, is_text
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 86_400 * 10**9
@@ -13,7 +14,7 @@ _DAY = 86_400 * 10**9
 
 def holds_instants(array: pa.Array) -> bool:
     """By its type, or by its first values if it is text."""
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+    kind = decoded_type(array.type)
     if is_text(kind):
         return any(nanoseconds(text or "") is not None for text in array[:100].to_pylist())
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind)

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import floats, frozen, is_text, numbers, taken
+from fastope.events.arrays import floats, frozen, numbers, taken
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
 from fastope.logs.arrays import places_within
+from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.logs.names import plain_name

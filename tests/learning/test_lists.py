@@ -141,3 +141,21 @@ def test_trees_learn_from_lists():
     fit = fastope.learn(make_lists(6000, 4), policy="trees", holdout=0.5, **POSITION)
     assert fit.certified_better
     assert fit.certified < served_value(fit.policy, 4)
+
+
+@pytest.mark.parametrize("slate", [None, "independent"])
+def test_text_that_polars_holds_as_views_is_read_as_any_other(slate):
+    pl, log = pytest.importorskip("polars"), make_lists(600, 2)
+    log = {name: values if slate else values[:, 0] for name, values in log.items()}
+    log |= {"action": np.char.add("item ", log["action"].astype(str))}
+    log |= {"context": np.array(["new", "old"] * 300), "user": np.arange(600).astype(str)}
+    log |= {"offered": np.tile([f"item {k}" for k in range(4)], (600, 1))}
+    plain = {name: values.tolist() for name, values in log.items()}
+    frame = pl.DataFrame(plain)
+    fit, expected = (
+        fastope.learn(source, slate=slate, cluster="user", candidates="offered")
+        for source in (frame, plain)
+    )
+    assert fit.to_dict() == expected.to_dict()
+    drawn = [fastope.predict(fit.policy, each, seed=0)["action"] for each in (frame, plain)]
+    assert drawn[0].to_pylist() == drawn[1].to_pylist()

@@ -3,18 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.arrays import to_arrow
+from fastope.logs.arrays import take, to_arrow, to_numpy
 from fastope.logs.batch import EXCLUDED, EXCLUDED_BY_OUTCOME, Batch, Kind, Request, Split
 from fastope.logs.duck import QueryError, query, quoted
 from fastope.logs.names import MissingColumn, plain_name, select_columns
-from fastope.logs.sizing import Locate, sliced
+from fastope.logs.sizing import locator_among, sliced
 from fastope.logs.sql.expressions import Expression, Parser
 from fastope.logs.sql.inputs import Casts, castings, for_duckdb
 
@@ -89,11 +88,12 @@ class Derivation:
             source = replace(batch, columns=selection.assemble(batch.columns.__getitem__))
         columns = {name: for_duckdb(source.columns[name]) for name in inputs.columns}
         outputs = [self._derived[name] for name in wanted]
-        kept, *values = self._evaluated(replace(source, columns=columns), outputs)
+        places, *values = self._evaluated(replace(source, columns=columns), outputs)
+        kept = to_numpy(places, np.int32)
         derived = dict(zip(wanted, values, strict=True))
         is_whole = len(kept) == batch.rows
         columns = {
-            name: array if is_whole or name in derived else _taken(array, kept)
+            name: array if is_whole or name in derived else take(array, kept)
             for name, array in batch.columns.items()
             if request.everything or name in request.columns
         }
@@ -101,7 +101,7 @@ class Derivation:
         if is_whole:
             return replace(batch, columns=columns | derived, untyped=untyped)
         ignored = Counter(batch.ignored) + Counter({self._reason: batch.rows - len(kept)})
-        locate = partial(_locate_kept, batch.locate, kept)
+        locate = locator_among(batch.locate, kept)
         return Batch(columns | derived, len(kept), locate, untyped, dict(ignored))
 
     def _evaluated(self, batch: Batch, outputs: Sequence[Expression]) -> list[pa.Array]:
@@ -177,23 +177,3 @@ class Derivation:
 @lru_cache(maxsize=4)
 def _places(rows: int) -> pa.Array:
     return to_arrow(np.arange(rows, dtype=np.int32))
-
-
-def _taken(array: pa.Array, places: pa.Array) -> pa.Array:
-    """Arrow takes from no text view, which is how Polars holds text."""
-    return pc.take(array.cast(_without_views(array.type)), places, boundscheck=False)
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    if pa.types.is_large_list(kind):
-        return pa.large_list(kind.value_field.with_type(_without_views(kind.value_type)))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(kind.value_field.with_type(_without_views(kind.value_type)), kind.list_size)
-    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return views.get(kind, kind) if "view" in str(kind) else kind
-
-
-def _locate_kept(locate: Locate, kept: pa.Array, row: int) -> str:
-    return locate(kept[row].as_py())

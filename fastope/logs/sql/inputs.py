@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.logs.arrays import strings
-from fastope.logs.text.cells import NULL_NUMBERS
+from fastope.logs.arrow_types import decoded_type, is_text
+from fastope.logs.text.cells import NULL_NUMBERS, all_match
 
 # For each column, its SQL with {} in the place of its name.
 Casts = dict[str, str]
@@ -45,7 +46,11 @@ def castings(
     words. The others read ever more text columns the other way, as `year(ts)` needs of a CSV file.
     """
     first = {name: _cast(array, name in dates) for name, array in columns.items()}
-    texts = [name for name in columns if _is_text(columns[name].type) and first[name] == "{}"]
+    texts = [
+        name
+        for name in columns
+        if is_text(decoded_type(columns[name].type)) and first[name] == "{}"
+    ]
     empty = [name for name in columns if first[name] == "NULL"]
     for name in texts:
         if name in untyped and name not in words:
@@ -64,10 +69,10 @@ def castings(
 
 
 def _cast(array: pa.Array, is_date: bool) -> str:
-    kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-    if array.null_count == len(array) and (_is_text(kind) or pa.types.is_null(kind)):
+    kind = decoded_type(array.type)
+    if array.null_count == len(array) and (is_text(kind) or pa.types.is_null(kind)):
         return "NULL"  # no cell shows a type
-    if _is_text(kind):
+    if is_text(kind):
         # Text would compare by its spelling, and 2025-03-01T09:00 is not after 2025-03-01 10:00.
         return "CAST({} AS TIMESTAMPTZ)" if is_date else "{}"
     if pa.types.is_floating(array.type) and pc.is_nan(array).true_count:
@@ -87,15 +92,6 @@ def _apparent(text: pa.Array, *forms: Mapping[str, str]) -> str:
     values = values.cast(pa.string()).drop_null()
     values = values.filter(pc.invert(pc.is_in(values, strings(NULL_NUMBERS))))
     for kind, pattern in (form for each in forms for form in each.items()):
-        if all(_all_match(part, pattern) for part in (values[:1], values)):
+        if all_match(values, pattern):
             return f"TRY_CAST({{}} AS {kind})"
     return "{}"
-
-
-def _all_match(values: pa.Array, pattern: str) -> bool:
-    return not pc.match_substring_regex(values, f"^(?:{pattern})$").false_count
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())

@@ -14,6 +14,7 @@ from fastope.errors import InputError
 from fastope.logs.arrays import flags, list_lengths, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import missing_column
+from fastope.logs.sizing import locator_among
 from fastope.logs.text.blocks import Part, TextFile, excerpt
 from fastope.logs.text.jsonl import JsonRows, read_objects, with_damage
 from fastope.logs.text.vw.dialects import Dialect
@@ -112,8 +113,8 @@ class _Events:
         self.makers["weight"] = self._weight
 
     def targets(self, predictions: Predictions) -> dict[str, pa.Array]:
-        predicted, locate = self._predicted, self._lines.locate
-        taken = predictions.take(predicted.size, lambda example: locate(int(predicted[example])))
+        predicted = self._predicted
+        taken = predictions.take(predicted.size, locator_among(self._lines.locate, predicted))
         examples = np.where(np.isin(self.rows, predicted), predicted.searchsorted(self.rows), -1)
         actions = self.makers["actions"]() if "actions" in self.makers else None
         logged = Logged(self.makers["action"](), actions, self.locate, examples)
@@ -126,8 +127,7 @@ class _Events:
         return array if self.rows.size == len(array) else array.take(to_arrow(self.rows))
 
     def _keep(self, rows: np.ndarray) -> None:
-        locate = self._lines.locate
-        self.rows, self.locate = rows, lambda row: locate(int(rows[row]))
+        self.rows, self.locate = rows, locator_among(self._lines.locate, rows)
 
     def _ignore(self, reason: str, which: np.ndarray) -> None:
         if which.any():
