@@ -22,8 +22,8 @@ from fastope.execution.progress import progress_bar
 from fastope.logs.batch import Split
 from fastope.logs.copies import CountedFiles
 from fastope.logs.file import File
+from fastope.logs.file_log import FileLog
 from fastope.logs.log import Log
-from fastope.logs.sources import FileLog
 from fastope.logs.uris import public_name
 from fastope.storage import FilePath, read_archive, write_archive
 

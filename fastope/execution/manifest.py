@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from fastope.logs.batch import FileId
 from fastope.logs.file import File
+from fastope.logs.file_log import FileLog
 from fastope.logs.identity import NO_ROWS
-from fastope.logs.sources import FileLog
 from fastope.logs.splits import FileSplit, Piece, cut_file, share_out
 
 _REMOTE_THREADS = 16

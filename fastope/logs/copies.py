@@ -1,4 +1,4 @@
-"""Refusing files whose rows would count twice, in one job or in a merge."""
+"""Files whose rows would count twice: in one job, in a merge, or in training and evaluation."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -9,9 +9,10 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
 from fastope.logs.file import codec_of
-from fastope.logs.identity import EVIDENT_COPY_BYTES, NO_ROWS
+from fastope.logs.identity import NO_ROWS, overlap
 
 _COMPARED_BYTES = 2**20
+_EVIDENT_COPY_BYTES = 2**12  # smaller files, such as empty shards, can be equal by chance
 
 
 class CountedFiles:
@@ -34,15 +35,17 @@ class CountedFiles:
         """Refuse them all if one repeats an earlier file. They are not compared with each other."""
         files = list(files)
         for file in files:
-            for key in _keys(file):
-                for earlier in self._by_key.get(key, ()):
-                    if not _are_distinct(earlier, file):
-                        raise _refusal(earlier, file)
+            for earlier in self.alike(file):
+                if not _are_distinct(earlier, file):
+                    raise _refusal(earlier, file)
         self._insert(files)
 
     def add_each(self, files: Iterable[FileId]) -> None:
         for file in files:
             self.add([file])
+
+    def alike(self, file: FileId) -> list[FileId]:
+        return [earlier for key in _keys(file) for earlier in self._by_key.get(key, ())]
 
     def _insert(self, files: Iterable[FileId]) -> None:
         for file in files:
@@ -51,12 +54,18 @@ class CountedFiles:
                 self._by_key.setdefault(key, []).append(file)
 
 
+def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:
+    """The paths of the files in `b` that are in `a` too: as they were, copied, or grown."""
+    known = CountedFiles(a)
+    return [file.path for file in b if any(overlap(file, other) for other in known.alike(file))]
+
+
 def _keys(file: FileId) -> list[object]:
     """A file keeps its path when it is rewritten or compressed, and its bytes when it is copied."""
     if file.digest == NO_ROWS:
         return []
     path = file.path.rpartition(".")[0] if codec_of(file.path) else file.path
-    return [path] if file.size < EVIDENT_COPY_BYTES else [path, (file.size, file.digest)]
+    return [path] if file.size < _EVIDENT_COPY_BYTES else [path, (file.size, file.digest)]
 
 
 def _are_distinct(one: FileId, other: FileId) -> bool:

@@ -3,11 +3,6 @@
 import json
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-
-from fastope.logs import ipc
-from fastope.logs.file import File
-from fastope.logs.stores import reading
 
 DEFAULTS_KEY = b"fastope.defaults"
 
@@ -21,11 +16,3 @@ def declared(schema: pa.Schema) -> dict[str, str]:
         return {}
     is_valid = isinstance(found, dict) and all(isinstance(name, str) for name in found.values())
     return found if is_valid else {}
-
-
-def declared_by(file: File, format: str) -> dict[str, str]:
-    with reading(file.name, file.store.secrets):
-        if format == "arrow":
-            return declared(ipc.read_schema(file))
-        with file.open_stored() as stream:
-            return declared(pq.read_schema(stream))

@@ -1,11 +1,11 @@
 """Telling a file's format, by its suffix or else by its first bytes."""
 
 from fastope.errors import InputError
-from fastope.logs.file import CODECS, File, Pipe
+from fastope.logs.file import CODECS, LogFile
 from fastope.logs.stores import reading
-from fastope.logs.text import TEXT_FORMATS
 from fastope.storage import starts_archive
 
+TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")
 FORMATS = ("parquet", "arrow", *TEXT_FORMATS)
 _SUFFIXES = {name: name for name in FORMATS} | {
     **dict.fromkeys(("parq", "pq"), "parquet"),
@@ -28,8 +28,8 @@ def saved_among_logs(name: str) -> InputError:
     )
 
 
-def format_by_content(file: File | Pipe) -> str:
-    with reading(file.name, file.store.secrets if isinstance(file, File) else ()):
+def format_by_content(file: LogFile) -> str:
+    with reading(file.name, file.secrets):
         start = file.start()
     if starts_archive(start):
         raise saved_among_logs(file.name)

@@ -2,7 +2,9 @@
 
 import io
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
 from fastope.logs.identity import NO_ROWS, digest
-from fastope.logs.stores import Store, Version, reading
+from fastope.logs.stores import LocalStore, Store, Version, reading
 
 CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -45,19 +47,20 @@ class File:
         return self.store.name(self.path)
 
     @property
-    def codec(self) -> str | None:
-        return codec_of(self.name)
+    def secrets(self) -> tuple[str, ...]:
+        return self.store.secrets
 
     @property
     def size(self) -> int | None:
-        return None if self.codec else self.stored_bytes
+        """None if it is compressed, and so cannot be read from the middle."""
+        return None if codec_of(self.name) else self.stored_bytes
 
     @property
     def partitions(self) -> Partitions:
         return self.table_values or _partitions(self.name.rpartition("/")[0])
 
     def open(self) -> pa.NativeFile:
-        return _decompress(self.open_stored(), self.codec)
+        return _decompress(self.open_stored(), codec_of(self.name))
 
     def open_stored(self) -> pa.NativeFile:
         if self.content is None:
@@ -70,7 +73,7 @@ class File:
 
     def identify(self) -> FileId:
         if self.known_id is None:
-            with reading(self.name, self.store.secrets):
+            with reading(self.name, self.secrets):
                 self.known_id = FileId(self.address, self.stored_bytes, self._digest())
         return self.known_id
 
@@ -81,7 +84,7 @@ class File:
         Failures to read it become an InputError that names it.
         """
         limit = _REMOTE_FETCH_BYTES if self.store.remote else _FETCH_BYTES
-        with reading(self.name, self.store.secrets):
+        with reading(self.name, self.secrets):
             if is_whole and self.stored_bytes <= limit and (fetched := self._fetched()):
                 yield fetched
                 return
@@ -146,6 +149,7 @@ class Pipe:
     """Standard input, or a named pipe. It can be read once."""
 
     size = None
+    secrets: tuple[str, ...] = ()
     repeatable = False
 
     def __init__(self, path: str) -> None:
@@ -155,6 +159,7 @@ class Pipe:
         self._opened = False
 
     def start(self, size: int = _START_BYTES) -> bytes:
+        """The first bytes, which `open` gives again."""
         return self._replay().start(size)
 
     def open(self) -> pa.NativeFile:
@@ -169,6 +174,9 @@ class Pipe:
             own = self.path != "-"
             self._raw = _Replay(open(self.path, "rb") if own else sys.stdin.buffer, own)  # noqa: SIM115
         return self._raw
+
+
+LogFile = File | Pipe
 
 
 class _Replay(io.RawIOBase):
@@ -198,6 +206,17 @@ class _Replay(io.RawIOBase):
         if self._own:
             self._stream.close()
         super().close()
+
+
+@contextmanager
+def spooled(name: str, stream: pa.NativeFile, start: bytes = b"") -> Iterator[File]:
+    """A temporary copy of a pipe, from which `start` has already been read."""
+    with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
+        path = f"{folder}/input"
+        with open(path, "wb") as copy:  # closed before it is read: Windows opens no file twice
+            copy.write(start)
+            shutil.copyfileobj(stream, copy, 2**20)
+        yield File(LocalStore(), path, name, os.path.getsize(path), 0)
 
 
 def codec_of(name: str) -> str | None:

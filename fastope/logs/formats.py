@@ -1,49 +1,27 @@
 """What a file format has to provide."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
-
-import pyarrow as pa
+from typing import Any
 
 from fastope.logs.batch import Batch, Request
+from fastope.logs.file import File, LogFile
 
 
-class LogFile(Protocol):
-    """A local or remote file, or standard input."""
+class Format(ABC):
+    """One is made for each split, so it may remember what the split's files have in common."""
 
-    @property
-    def name(self) -> str:
-        """For messages; free of credentials."""
-        ...
-
-    @property
-    def size(self) -> int | None:
-        """None unless the file is seekable and not compressed."""
-        ...
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether it can be opened more than once."""
-        ...
-
-    def start(self, size: int) -> bytes:
-        """The first bytes, which `open` gives again even for a pipe."""
-        ...
-
-    def open(self) -> pa.NativeFile:
-        """The decompressed bytes from the start; seekable where `size` is known."""
-        ...
-
-
-class Format(Protocol):
     def defaults(self, file: LogFile) -> Mapping[str, str]:
         """What a log that begins with this file gives to options left unset: {"cost": "cost"}."""
-        ...
+        return {}
 
-    def parts(self, file: LogFile) -> Sequence[Any]:
-        """Picklable pieces of a large file that can be read side by side, in order."""
-        ...
+    @abstractmethod
+    def parts(self, file: File, asked: int) -> Sequence[Any]:
+        """Picklable pieces of a large file that can be read side by side, in order.
 
+        Their number may differ from the one `asked` for. With none, the file is read whole.
+        """
+
+    @abstractmethod
     def read(self, file: LogFile, part: Any, request: Request) -> Iterator[Batch]:
         """One of `parts`, or the whole file if `part` is None."""
-        ...

@@ -1,16 +1,13 @@
 """Telling files apart by what they hold."""
 
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from fastope.logs.batch import FileId
 
 _SAMPLE = 2**12
 _TEXT_START = 2**16
 _COLUMNAR_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
-# Smaller files, such as empty shards, can be equal by chance.
-EVIDENT_COPY_BYTES = 2**12
 NO_ROWS = ""  # the digest of a file that adds nothing
 
 
@@ -33,29 +30,8 @@ def digest(size: int, read_at: Callable[[int, int], bytes]) -> str:
     return f"{whole}:" + "".join(f"{zlib.crc32(b''.join(lines[:n])):08x}" for n in counts)
 
 
-def shared_files(a: Iterable[FileId], b: Iterable[FileId]) -> list[str]:
-    """The paths of the files in `b` that are in `a` too: as they were, copied, or grown."""
-    by_name = defaultdict(list)
-    for file in a:
-        for key in _keys(file):
-            by_name[key].append(file)
-    return [
-        file.path
-        for file in b
-        if any(_overlap(file, other) for key in _keys(file) for other in by_name.get(key, ()))
-    ]
-
-
-def _keys(file: FileId) -> list[object]:
-    """What two records of one file have in common: the path, or the size and digest."""
-    if file.digest == NO_ROWS:
-        return []
-    if file.size < EVIDENT_COPY_BYTES:
-        return [file.path]
-    return [file.path, (file.size, file.digest)]
-
-
-def _overlap(one: FileId, other: FileId) -> bool:
+def overlap(one: FileId, other: FileId) -> bool:
+    """Whether their digests are equal, or one is of a text file that grew into the other."""
     if one.size == other.size:
         return one.digest == other.digest
     shorter, longer = sorted((file.digest.partition(":")[2] for file in (one, other)), key=len)

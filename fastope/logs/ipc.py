@@ -1,12 +1,15 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
-from fastope.logs.file import File, Pipe
+from fastope.logs.defaults import declared
+from fastope.logs.file import File, LogFile
+from fastope.logs.formats import Format
 from fastope.logs.names import Selection
 from fastope.logs.projection import Select
 from fastope.logs.sizing import Locate, cut, row_locator
@@ -16,47 +19,39 @@ _FILE_START = b"ARROW1"
 _SMALLEST_PART_BYTES = 2**22
 
 
-def parts(file: File, pieces: int) -> list[range]:
-    """Runs of record batches. A stream has no index, and so no parts."""
-    if not _is_indexed(file):
-        return []
-    with file.open() as stream:
-        count = pa.ipc.open_file(stream).num_record_batches
-    wanted = max(file.stored_bytes // pieces, _SMALLEST_PART_BYTES)
-    step = max(1, round(count * wanted / file.stored_bytes))
-    return [range(count)[start : start + step] for start in range(0, count, step)]
+@dataclass(frozen=True)
+class ArrowIpc(Format):
+    select: Select
 
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        with file.open() as stream:
+            reader = pa.ipc.open_file(stream) if _is_indexed(file) else _open_stream(file, stream)
+            return declared(reader.schema)
 
-def read_schema(file: File) -> pa.Schema:
-    with file.open() as stream:
-        return (
-            pa.ipc.open_file(stream) if _is_indexed(file) else _open_stream(file, stream)
-        ).schema
+    def parts(self, file: File, asked: int) -> list[range]:
+        """Runs of record batches. A stream has no index, and so no parts."""
+        if not _is_indexed(file):
+            return []
+        with file.open() as stream:
+            count = pa.ipc.open_file(stream).num_record_batches
+        wanted = max(file.stored_bytes // asked, _SMALLEST_PART_BYTES)
+        step = max(1, round(count * wanted / file.stored_bytes))
+        return [range(count)[start : start + step] for start in range(0, count, step)]
 
-
-def read(
-    file: File | Pipe, part: range | None, request: Request, select: Select
-) -> Iterator[Batch]:
-    if isinstance(file, File) and _is_indexed(file):
-        yield from _read_indexed(file, part, request, select)
-        return
-    with file.open() as stream:
-        reader = _open_stream(file, stream)
-        selection = select(request, reader.schema, file.name)
-        yield from _batches(reader, selection, request, partial(row_locator, file.name))
-
-
-def _read_indexed(
-    file: File, part: range | None, request: Request, select: Select
-) -> Iterator[Batch]:
-    with file.open() as stream:
-        schema = pa.ipc.open_file(stream).schema
-        selection = select(request, schema, file.name)
-        fields = [schema.get_field_index(name) for name in selection.names]
-        reader = _open_columns(stream, fields if len(fields) < len(schema) else [])
-        part = range(reader.num_record_batches) if part is None else part
-        locator = partial(_late_locator, file, part.start)
-        yield from _batches(map(reader.get_batch, part), selection, request, locator)
+    def read(self, file: LogFile, part: range | None, request: Request) -> Iterator[Batch]:
+        with file.open() as stream:
+            if _is_indexed(file):
+                schema = pa.ipc.open_file(stream).schema
+                selection = self.select(request, schema, file.name)
+                fields = [schema.get_field_index(name) for name in selection.names]
+                reader = _open_columns(stream, fields if len(fields) < len(schema) else [])
+                part = range(reader.num_record_batches) if part is None else part
+                locator = partial(_late_locator, file, part.start)
+                yield from _batches(map(reader.get_batch, part), selection, request, locator)
+            else:
+                reader = _open_stream(file, stream)
+                selection = self.select(request, reader.schema, file.name)
+                yield from _batches(reader, selection, request, partial(row_locator, file.name))
 
 
 def _batches(
@@ -74,11 +69,11 @@ def _batches(
         row += record.num_rows
 
 
-def _late_locator(file: File, batches_before: int, first: int) -> Locate:
+def _late_locator(file: LogFile, batches_before: int, first: int) -> Locate:
     """The index holds no row counts, so the batches before a part are counted only on demand."""
 
     def locate(row: int) -> str:
-        with reading(file.name, file.store.secrets), file.open() as stream:
+        with reading(file.name, file.secrets), file.open() as stream:
             reader = _open_columns(stream, [0])
             before = sum(reader.get_batch(i).num_rows for i in range(batches_before))
         return row_locator(file.name, before + first)(row)
@@ -86,11 +81,11 @@ def _late_locator(file: File, batches_before: int, first: int) -> Locate:
     return locate
 
 
-def _is_indexed(file: File) -> bool:
+def _is_indexed(file: LogFile) -> bool:
     return file.size is not None and file.start().startswith(_FILE_START)
 
 
-def _open_stream(file: File | Pipe, stream: pa.NativeFile) -> pa.ipc.RecordBatchStreamReader:
+def _open_stream(file: LogFile, stream: pa.NativeFile) -> pa.ipc.RecordBatchStreamReader:
     stream.read(8 * file.start().startswith(_FILE_START))  # after its magic, a file is a stream
     return pa.ipc.open_stream(stream)
 

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from fastope.errors import InputError
-from fastope.logs.file import File, Partitions, Pipe
+from fastope.logs.file import File, LogFile, Partitions, Pipe
 from fastope.logs.lakehouse import Tables
 from fastope.logs.stores import Entry, Store, Version, child_path, reading
 from fastope.logs.uris import Locator, public_name
@@ -17,11 +17,11 @@ from fastope.logs.uris import Locator, public_name
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe]:
+def list_files(paths: Iterable[str], filesystem: Any = None) -> list[LogFile]:
     """In the order given, and by name within a folder or a pattern."""
     locator, tables = Locator(filesystem), Tables()
-    found: dict[str, File | Pipe] = {}
-    linked: dict[tuple[int, int], File | Pipe] = {}
+    found: dict[str, LogFile] = {}
+    linked: dict[tuple[int, int], LogFile] = {}
     for text in paths:
         if text == "-":
             found[text] = Pipe(text)
@@ -42,7 +42,7 @@ def list_files(paths: Iterable[str], filesystem: Any = None) -> list[File | Pipe
     return list(found.values())
 
 
-def _refuse_link(first: File | Pipe, file: File | Pipe) -> None:
+def _refuse_link(first: LogFile, file: LogFile) -> None:
     if file is not first:
         raise InputError(
             f"{file.name} is a hard link to {first.name}, so its rows would count twice. "
@@ -56,7 +56,7 @@ def first_match(text: str) -> str | None:
     return None
 
 
-def _file(store: Store, entry: Entry, resolved: str, values: Partitions | None) -> File | Pipe:
+def _file(store: Store, entry: Entry, resolved: str, values: Partitions | None) -> LogFile:
     if entry.is_pipe:
         return Pipe(entry.path)
     version = None if store.remote else Version(entry.size, entry.modified, entry.inode)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fastope.errors import InputError
-from fastope.logs.sources import FileLog, Log
+from fastope.logs.file_log import FileLog
+from fastope.logs.log import Log
 from fastope.storage import FilePath, is_path
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -14,7 +14,9 @@ import pyarrow.parquet as pq
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
-from fastope.logs.file import File
+from fastope.logs.defaults import declared
+from fastope.logs.file import File, LogFile, spooled
+from fastope.logs.formats import Format
 from fastope.logs.parquet_plan import Decoding, Plan
 from fastope.logs.projection import Select
 from fastope.logs.sizing import row_locator
@@ -50,37 +52,48 @@ class RowGroups:
     rows: range
 
 
-def parts(file: File, pieces: int) -> list[RowGroups]:
-    """Cut a file between row groups, into about `pieces` parts of a sensible size."""
-    with file.open_stored() as stream:
-        metadata = _open(file, stream).metadata
-    footer = Footer(metadata, os.urandom(16).hex())
-    groups = range(metadata.num_row_groups)
-    starts = list(accumulate((metadata.row_group(g).num_rows for g in groups), initial=0))
-    rows = starts[-1]
-    _check_rows(file, rows, metadata.num_rows)
-    if rows <= 0:
-        return []
-    # A few wide rows are as much work as many narrow ones.
-    fewest = min(_PART_ROWS.start, rows * _WIDE_PART_BYTES / file.stored_bytes)
-    count = max(min(pieces, round(rows / fewest)), math.ceil(rows / _PART_ROWS.stop))
-    count = min(count, 2 * len(groups))
-    middles = [(start + stop) / 2 for start, stop in pairwise(starts)]
-    cuts = {bisect_left(middles, rows * part / count) for part in range(count)} | {0, len(groups)}
-    return [
-        RowGroups(footer, groups[a:b], range(starts[a], starts[b]))
-        for a, b in pairwise(sorted(cuts))
-    ]
-
-
-class ParquetReader:
+class Parquet(Format):
     """Reads the files of one split, and works out what to read once for each schema."""
 
     def __init__(self, select: Select) -> None:
         self._select = select
         self._last: Plan | None = None
 
-    def read(self, file: File, part: RowGroups | None, request: Request) -> Iterator[Batch]:
+    def defaults(self, file: LogFile) -> Mapping[str, str]:
+        assert isinstance(file, File)
+        with file.open_stored() as stream:
+            return declared(pq.read_schema(stream))
+
+    def parts(self, file: File, asked: int) -> list[RowGroups]:
+        """Cut a file between row groups, into about so many parts of a sensible size."""
+        with file.open_stored() as stream:
+            metadata = _open(file, stream).metadata
+        footer = Footer(metadata, os.urandom(16).hex())
+        groups = range(metadata.num_row_groups)
+        starts = list(accumulate((metadata.row_group(g).num_rows for g in groups), initial=0))
+        rows = starts[-1]
+        _check_rows(file, rows, metadata.num_rows)
+        if rows <= 0:
+            return []
+        # A few wide rows are as much work as many narrow ones.
+        fewest = min(_PART_ROWS.start, rows * _WIDE_PART_BYTES / file.stored_bytes)
+        count = max(min(asked, round(rows / fewest)), math.ceil(rows / _PART_ROWS.stop))
+        count = min(count, 2 * len(groups))
+        middles = [(start + stop) / 2 for start, stop in pairwise(starts)]
+        cuts = {bisect_left(middles, rows * part / count) for part in range(count)} | {
+            0,
+            len(groups),
+        }
+        return [
+            RowGroups(footer, groups[a:b], range(starts[a], starts[b]))
+            for a, b in pairwise(sorted(cuts))
+        ]
+
+    def read(self, file: LogFile, part: RowGroups | None, request: Request) -> Iterator[Batch]:
+        if not isinstance(file, File):  # Parquet is read from its end
+            with file.open() as pipe, spooled(file.name, pipe) as copy:
+                yield from self.read(copy, None, request)
+            return
         footer = part.footer if part else Footer(None, "")
         with file.open_stored() as stream:
             reader = _open(file, stream, footer.metadata)

@@ -1,67 +1,21 @@
 """Whatever the user holds, as a log: a sequence of splits."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count, groupby
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
-from fastope.errors import InputError, require_choice
-from fastope.logs.batch import Request, Split
-from fastope.logs.file import File, Pipe
-from fastope.logs.frames import Frame, as_frame, library_of
+from fastope.errors import InputError
+from fastope.logs.batch import Request
+from fastope.logs.frames import as_frame, library_of
+from fastope.logs.lakehouse import NeedsLibrary
 from fastope.logs.log import Log
-from fastope.logs.memory import Scan, StreamSplit, as_scan, frame_splits, frames_of
+from fastope.logs.memory import FrameLog, StreamLog, frames_of
+from fastope.logs.queries import as_scan
 from fastope.logs.spark import SparkLog
-from fastope.logs.uris import public_name
 from fastope.storage import is_path
-
-if TYPE_CHECKING:
-    from fastope.logs.readers import ReadOptions
-
-
-class FrameLog(Log):
-    def __init__(self, frames: Sequence[Frame], name: str) -> None:
-        self.frames, self.name = frames, name
-        self.weight = sum(frame.rows for frame in frames)
-
-    def splits(self) -> Iterable[Split]:
-        return frame_splits(self.frames, self.name)
-
-
-class StreamLog(Log):
-    def __init__(self, name: str, scan: Scan, repeatable: bool, reuses_buffers: bool) -> None:
-        self.name, self.repeatable = name, repeatable
-        self._split = StreamSplit(0, name, scan, reuses_buffers)
-
-    def splits(self) -> Iterable[Split]:
-        return [self._split]
-
-
-class FileLog(Log):
-    def __init__(self, name: str, found: Sequence[File | Pipe], options: "ReadOptions") -> None:
-        from fastope.logs.splits import file_weight, split_bytes
-
-        self.name, self.options, self._found = name, options, found
-        self.files = [file for file in found if isinstance(file, File)]
-        every = filter(None, [*found, options.predictions])
-        self.repeatable = self.portable = all(file.repeatable for file in every)
-        self.weight = sum(map(file_weight, self.files)) if self.repeatable else 0
-        self.split_bytes = split_bytes(self.files)
-        self.defaults = options.defaults
-
-    def splits(self) -> Iterator[Split]:
-        from fastope.logs.splits import FileSplit, PipeSplit, share_out
-
-        index = count()
-        for kind, group in groupby(self._found, type):
-            run: Any = group
-            if kind is Pipe:
-                yield from (PipeSplit(next(index), pipe, self.options) for pipe in run)
-            else:
-                shares = share_out(run, self.split_bytes, self.options)
-                yield from (FileSplit(next(index), pieces, self.options) for pieces in shares)
 
 
 def open_log(
@@ -139,25 +93,11 @@ def _open_batches(source: Iterable[Any]) -> Log:
 
 
 def _open_files(paths: list[str], format: str | None, filesystem: Any, predictions: Any) -> Log:
-    from fastope.logs.detection import FORMATS, saved_among_logs
-    from fastope.logs.lakehouse import NeedsLibrary
-    from fastope.logs.listing import list_files
-    from fastope.logs.readers import ReadOptions
+    from fastope.logs.file_log import open_files  # late, since a table in memory needs no reader
 
-    if format is not None:
-        require_choice("format", format, FORMATS)
     try:
-        found = list_files(paths, filesystem)
+        return open_files(paths, format, filesystem, predictions)
     except NeedsLibrary as needs:
         if needs.table is None or len(paths) > 1:
             raise
         return open_log(needs.table, predictions=predictions)
-    if saved := [file.name for file in found if file.name.endswith((".summary", ".policy"))]:
-        raise saved_among_logs(saved[0])
-    if predictions is not None:
-        predictions, *others = list_files([os.fsdecode(predictions)], filesystem)
-        if others or len(found) > 1:
-            raise InputError("One predictions file goes with one log file, block for block.")
-    first = "standard input" if paths[0] == "-" else public_name(paths[0])
-    name = first if len(paths) == 1 else f"{first} and {len(paths) - 1:,} more"
-    return FileLog(name, found, ReadOptions(format, predictions).with_defaults(found))

@@ -1,20 +1,17 @@
 """Sharing files out into splits: large files are cut, and small ones go together."""
 
 import math
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fastope.logs import ipc, parquet
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.file import File, Pipe
 from fastope.logs.identity import NO_ROWS
 from fastope.logs.readers import FileReader, ReadOptions
 from fastope.logs.sizing import join_small, split_count
-from fastope.logs.stores import LocalStore, reading
+from fastope.logs.stores import reading
 
 _UNIT_BYTES = 2**22
 _SPLIT_BYTES = range(2**19, 2**26)
@@ -97,25 +94,9 @@ class PipeSplit:
 
     def _read(self, request: Request) -> Iterator[Batch]:
         with reading(self.pipe.name):
-            if not self.pipe.start():
-                return
-            name = self.options.format_of(self.pipe)
-            if name == "parquet":
-                yield from self._spooled(request)
-            elif name == "arrow":
-                yield from ipc.read(self.pipe, None, request, self.options.select)
-            else:
-                yield from self.options.text(name).read(self.pipe, None, request)
-
-    def _spooled(self, request: Request) -> Iterator[Batch]:
-        """Parquet is read from its end."""
-        with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
-            path = f"{folder}/input"
-            # Closed before it is read, since Windows opens no file twice.
-            with self.pipe.open() as stream, open(path, "wb") as copy:
-                shutil.copyfileobj(stream, copy, 2**20)
-                file = File(LocalStore(), path, self.pipe.name, copy.tell(), 0)
-            yield from parquet.ParquetReader(self.options.select).read(file, None, request)
+            if self.pipe.start():
+                reader = self.options.reader(self.options.format_of(self.pipe))
+                yield from reader.read(self.pipe, None, request)
 
 
 def file_weight(file: File) -> int:
@@ -149,14 +130,7 @@ def share_out(files: Iterable[File], size: int, options: ReadOptions) -> Iterato
 
 
 def cut_file(file: File, asked: int, options: ReadOptions) -> list[Piece]:
-    parts: Sequence[Any]
     with file.one_version(is_whole=False, identify=False):
-        name = options.format_of(file)
-        if name == "parquet":
-            parts = parquet.parts(file, asked)
-        elif name == "arrow":
-            parts = ipc.parts(file, asked)
-        else:
-            parts = options.text(name).parts(file)
+        parts = options.reader(options.format_of(file)).parts(file, asked)
     pieces = [Piece(file, part, number, len(parts), asked) for number, part in enumerate(parts)]
     return pieces or [Piece(file)]

@@ -3,6 +3,8 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
@@ -207,28 +209,24 @@ def child_path(folder: str, name: str) -> str:
     return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"
 
 
-class reading:
-    """Turns a failure to read `name` into an InputError that shows no secret."""
+@contextmanager
+def reading(name: str, secrets: tuple[str, ...] = ()) -> Iterator[None]:
+    """Turn a failure to read `name` into an InputError that shows no secret."""
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        raise InputError(f"Cannot read {name}: {_reason(error, secrets)}") from None
 
-    def __init__(self, name: str, secrets: tuple[str, ...] = ()) -> None:
-        self._name, self._secrets = name, secrets
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, (OSError, pa.ArrowException, UnicodeError)):
-            raise InputError(f"Cannot read {self._name}: {self._reason(error)}") from None
-
-    def _reason(self, error: Exception) -> str:
-        if number := getattr(error, "errno", None):
-            return f"{os.strerror(number)}."
-        reason, from_server = _SERVER_ERROR.subn(r"\1", str(error).strip().rstrip("."))
-        for secret in self._secrets:
-            reason = reason.replace(secret, "***")
-        reason = "".join(c if c.isprintable() else " " for c in reason[:600])
-        hint = " The file may be truncated, corrupt or in another format."
-        return f"{reason}.{'' if from_server or 'AWS Error' in reason else hint}"
+def _reason(error: Exception, secrets: tuple[str, ...]) -> str:
+    if number := getattr(error, "errno", None):
+        return f"{os.strerror(number)}."
+    reason, from_server = _SERVER_ERROR.subn(r"\1", str(error).strip().rstrip("."))
+    for secret in secrets:
+        reason = reason.replace(secret, "***")
+    reason = "".join(c if c.isprintable() else " " for c in reason[:600])
+    hint = " The file may be truncated, corrupt or in another format."
+    return f"{reason}.{'' if from_server or 'AWS Error' in reason else hint}"
 
 
 def _entry(path: str, info: Any) -> Entry | None:

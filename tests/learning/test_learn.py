@@ -206,7 +206,7 @@ def test_of_the_skipped_rows_in_many_splits_only_the_first_is_located(tmp_path, 
     log = {name: column for name, column in oracle.make_log(90_000).items() if column.ndim == 1}
     log["propensity"][[40_000, 40_001, 60_000, 89_999]] = 2
     pa.csv.write_csv(pa.table(log), path := tmp_path / "log.csv")
-    monkeypatch.setattr("fastope.logs.splits.split_bytes", lambda _: 2**19)
+    monkeypatch.setattr("fastope.logs.file_log.split_bytes", lambda _: 2**19)
     located, message = [], Faults._message
     monkeypatch.setattr(Faults, "_message", lambda *a: located.append(message(*a)) or located[-1])
     found = fastope.learn(path, context="user", on_invalid="skip", holdout=0.9).to_dict()

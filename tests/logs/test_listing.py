@@ -8,7 +8,7 @@ import pytest
 
 from fastope import InputError
 from fastope.logs.batch import Kind, Request
-from fastope.logs.identity import shared_files
+from fastope.logs.copies import shared_files
 from fastope.logs.sources import open_log
 from fastope.logs.uris import public_name
 from tests.logs.reading import batches_of, counting, numbers, rows_in, values_of

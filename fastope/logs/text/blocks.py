@@ -4,8 +4,6 @@ import codecs
 import math
 import re
 import secrets
-import shutil
-import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
@@ -18,7 +16,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, between, has_byte, where_byte
-from fastope.logs.formats import LogFile
+from fastope.logs.file import File, LogFile, spooled
+from fastope.logs.formats import Format
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -76,14 +75,15 @@ class Part:
     cut_id: str = field(compare=False, repr=False)
 
 
-def cut_into_parts(file: LogFile) -> list[Part | None]:
-    size = file.size or 0
-    count = math.ceil(size / min(max(size / PARTS, PART_BYTES.start), PART_BYTES.stop))
-    if count < 2:
-        return [None]
-    count += count % 2
-    cut_id = secrets.token_hex(8)
-    return [Part(size * k // count, size * (k + 1) // count, cut_id) for k in range(count)]
+class TextFormat(Format):
+    def parts(self, file: File, asked: int) -> list[Part]:
+        size = file.size or 0
+        count = math.ceil(size / min(max(size / PARTS, PART_BYTES.start), PART_BYTES.stop))
+        if count < 2:
+            return []
+        count += count % 2
+        cut_id = secrets.token_hex(8)
+        return [Part(size * k // count, size * (k + 1) // count, cut_id) for k in range(count)]
 
 
 class Position(NamedTuple):
@@ -132,7 +132,7 @@ class TextFile:
         self._block_bytes = block_bytes or BLOCK_BYTES
         self._resources = ExitStack()
         self._stream = stream or self._resources.enter_context(file.open())
-        self._spool: str | None = None
+        self._copy: File | None = None
         self._start, self.is_small = b"", False
         self._read_start(HEAD_BYTES)
         self._mark = len(codecs.BOM_UTF8) if self._start.startswith(codecs.BOM_UTF8) else 0
@@ -160,15 +160,12 @@ class TextFile:
             return TextFile(self._file, pa.BufferReader(self._start))
         if self._file.repeatable:
             return TextFile(self._file)
-        if self._spool is None:
-            folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="fastope-"))
-            self._spool = f"{folder}/input"
-            with open(self._spool, "wb") as copy:
-                copy.write(self._start)
-                shutil.copyfileobj(self._stream, copy, BLOCK_BYTES)
-            self._stream = self._resources.enter_context(pa.OSFile(self._spool))
+        keep = self._resources.enter_context
+        if self._copy is None:
+            self._copy = keep(spooled(self.name, self._stream, self._start))
+            self._stream = keep(self._copy.open_stored())
             self._stream.seek(len(self._start))
-        return TextFile(self._file, self._resources.enter_context(pa.OSFile(self._spool)))
+        return TextFile(self._file, keep(self._copy.open_stored()))
 
     def blocks(self, part: Part | None, framing: Framing, skip: int = 0) -> Iterator[Block]:
         """The records of a part, or of the file, that follow the first `skip` bytes of `head`."""

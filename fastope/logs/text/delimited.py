@@ -1,7 +1,7 @@
 """CSV and TSV, parsed by Arrow a block at a time."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from pyarrow import csv
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, strings
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.formats import LogFile
+from fastope.logs.file import LogFile
 from fastope.logs.names import select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
@@ -24,8 +24,8 @@ from fastope.logs.text.blocks import (
     Part,
     Position,
     TextFile,
+    TextFormat,
     arrow_copy,
-    cut_into_parts,
     decode,
     excerpt,
     once_for_file,
@@ -47,14 +47,8 @@ Lines = Sequence[int] | np.ndarray  # the line of its block on which each row st
 
 
 @dataclass(frozen=True)
-class Delimited:
+class Delimited(TextFormat):
     usual_delimiter: str
-
-    def defaults(self, file: LogFile) -> Mapping[str, str]:
-        return {}
-
-    def parts(self, file: LogFile) -> Sequence[Part | None]:
-        return cut_into_parts(file)
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with TextFile(file) as text:

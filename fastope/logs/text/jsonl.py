@@ -1,7 +1,7 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, nulled, strings, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.formats import LogFile
+from fastope.logs.file import LogFile
 from fastope.logs.names import Selection, find_column, select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
@@ -22,18 +22,11 @@ from fastope.logs.text.blocks import (
     Block,
     Part,
     TextFile,
-    cut_into_parts,
+    TextFormat,
     excerpt,
     once_for_file,
 )
-from fastope.logs.text.cells import (
-    FLOAT,
-    TEXT,
-    UNKNOWN,
-    CellReader,
-    CellType,
-    untyped_columns,
-)
+from fastope.logs.text.cells import FLOAT, TEXT, UNKNOWN, CellReader, CellType, untyped_columns
 from fastope.logs.text.json_objects import object_keys, object_values, struct_lists
 
 MAX_KEYS = 10_000
@@ -62,13 +55,7 @@ class JsonRows(NamedTuple):
             yield JsonRows(*(each[start : start + step] for each in self))
 
 
-class JsonLines:
-    def defaults(self, file: LogFile) -> Mapping[str, str]:
-        return {}
-
-    def parts(self, file: LogFile) -> Sequence[Part | None]:
-        return cut_into_parts(file)
-
+class JsonLines(TextFormat):
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with TextFile(file) as text:
             for batch, rows in read_objects(text, part, request, is_vw=False):

@@ -1,20 +1,14 @@
 """Vowpal Wabbit's logs, as text or JSON. In all of them the column `action` counts from 0."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
-from fastope.logs.formats import LogFile
+from fastope.logs.file import File, LogFile
 from fastope.logs.sizing import sliced
-from fastope.logs.text.blocks import (
-    Part,
-    TextFile,
-    cut_into_parts,
-    first_lines,
-    once_for_file,
-)
+from fastope.logs.text.blocks import Part, TextFile, TextFormat, first_lines, once_for_file
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect
 from fastope.logs.text.vw.json_logs import read_json
 from fastope.logs.text.vw.predictions import names_actions, reading_predictions
@@ -26,7 +20,7 @@ _KINDS_OF_LOG = ("slate", "density")
 
 
 @dataclass(frozen=True)
-class VowpalWabbit:
+class VowpalWabbit(TextFormat):
     is_json: bool  # or else either, by the file's first line
     predictions: LogFile | None = None
     log_defaults: Mapping[str, str] = field(default_factory=dict)
@@ -39,8 +33,8 @@ class VowpalWabbit:
             return dialect.defaults | {"target_action": "target_action"}
         return dialect.defaults
 
-    def parts(self, file: LogFile) -> Sequence[Part | None]:
-        return [None] if self.predictions else cut_into_parts(file)
+    def parts(self, file: File, asked: int) -> list[Part]:
+        return [] if self.predictions else super().parts(file, asked)
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         size = _CANDIDATE_BLOCK_BYTES if "candidates" in request.columns else None
