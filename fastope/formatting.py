@@ -1,4 +1,4 @@
-"""Numbers as plain text."""
+"""Numbers and names as plain text."""
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
@@ -39,6 +39,11 @@ def interval(ends: Sequence[float | None] | None, *, signed: bool = False) -> st
         )
     )
     return f"[{low}, {high}]"
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a user's text is no command to a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def counted(number: float, noun: str) -> str:

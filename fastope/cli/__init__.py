@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from fastope.encoding import spell_out_on
 from fastope.errors import InputError
+from fastope.formatting import printable
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE, TERMINATED = 2, 130, 141, 143
 # Each command's module loads only when it is run.
@@ -68,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _refuse(message: str) -> int:
-    message = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in message)
+    message = "\n".join(map(printable, message.split("\n")))
     print(f"fastope: {message}", file=sys.stderr)
     return BAD_INPUT
 

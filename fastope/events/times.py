@@ -10,7 +10,7 @@ from fastope.events.arrays import is_primitive, nulls, primitives, undictionary
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.logs.arrays import to_arrow
 from fastope.logs.arrow_types import is_text
-from fastope.logs.duck import connection
+from fastope.logs.duck import connection, quoted
 from fastope.options.periods import PeriodLength
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -82,10 +82,10 @@ def _parsed(text: pa.Array, unit: str | None) -> np.ndarray:
 def _wrong_declaration(cell: pa.Scalar, column: str, unit: str | None) -> str | None:
     """Why no value of this form can be read, so that skipping would only hide it."""
     text = str(cell.as_py()).strip() if not pa.types.is_temporal(cell.type) else ""
-    quoted = '"{}"'.format(column.replace('"', '""')) if not column.isidentifier() else column
+    name = column if column.isidentifier() else quoted(column)
 
     def derive(form: str) -> str:
-        return f"""--derive "t=strptime({quoted}::VARCHAR, '{form}')" --time t"""
+        return f"""--derive "t=strptime({name}::VARCHAR, '{form}')" --time t"""
 
     if _DAY_OR_MONTH_FIRST.match(text):
         return (

@@ -18,7 +18,7 @@ from fastope.events.metrics import counts
 from fastope.events.options import EventOptions
 from fastope.execution.fold import fold
 from fastope.execution.threads import RunningSplit
-from fastope.logs.batch import Batch, FileId, Kind, Request, Split
+from fastope.logs.batch import Batch, FileId, Kind, Request, SplitWrapper
 from fastope.logs.log import Log
 from fastope.logs.sizing import row_locator
 from fastope.logs.sources import open_log
@@ -28,8 +28,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class NumberedSplit:
-    split: Split
+class NumberedSplit(SplitWrapper):
     first: int = 0  # the number of rows before it
     rows: int = 0
     events: float = 0.0
@@ -37,25 +36,17 @@ class NumberedSplit:
     alias: str | None = None  # the name of the log, if the split is of a copy
     threads: int = 1  # the cores that work on it may use
 
-    @property
-    def index(self) -> int:
-        return self.split.index
-
-    @property
-    def weight(self) -> float:
-        return self.split.weight
-
     def batches(self, request: Request) -> Iterator[Batch]:
-        return self.split.batches(request)
+        return self.inner.batches(request)
 
     def files(self) -> tuple[FileId, ...]:
         """Only in the pass that counts the rows: a fold need check them for copies just once."""
-        return () if self.rows else self.split.files()
+        return () if self.rows else self.inner.files()
 
     def numbered_batches(self, request: Request) -> Iterator[tuple[int, Batch]]:
         """The batches that have rows, each with the number of rows before it in the log."""
         first = self.first
-        for batch in self.split.batches(request):
+        for batch in self.inner.batches(request):
             if self.alias:
                 batch = replace(batch, locate=row_locator(self.alias, first))
             if batch.rows:
@@ -113,7 +104,7 @@ class NumberedLog(Log):
 def _on_numbered(work: Callable[[NumberedSplit], T], split: Any) -> T:
     """On threads, a split reads through the fold's wrapper, so that Ctrl-C stops it."""
     if isinstance(split, RunningSplit):
-        split = replace(cast(NumberedSplit, split.inner), split=split, threads=split.threads)
+        split = replace(cast(NumberedSplit, split.inner), inner=split, threads=split.threads)
     return work(split)
 
 
@@ -148,7 +139,7 @@ def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> Numb
     sizes: Sequence[Any] = log.numbered and log.fold(partial(_size, options), iadd, "Counting")
     first = 0
     for i, (rows, events, files, ignored) in enumerate(sizes):
-        split = log.numbered[i].split
+        split = log.numbered[i].inner
         log.numbered[i] = NumberedSplit(split, first, rows, events, () if alias else files, alias)
         log.ignored += ignored
         first += rows
@@ -168,7 +159,7 @@ def _size(
         ignored.update(batch.ignored)
         is_counted = counted and batch.rows
         events += counts(str(counted), Faults(batch, "skip")).sum() if is_counted else batch.rows
-    return [(rows, events, split.split.files(), ignored)]
+    return [(rows, events, split.inner.files(), ignored)]
 
 
 def _no_rows(name: str) -> InputError:

@@ -15,7 +15,7 @@ from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
 from fastope.logs.arrays import take, to_arrow, to_lists
-from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.batch import Batch, FileId, Request, Split, SplitWrapper
 from fastope.logs.log import Log
 from fastope.logs.sizing import locator_among
 from fastope.policies.base import Policy
@@ -122,31 +122,25 @@ class _RoleLog(Log):
         self.name, self.portable, self.weight = setup.log.name, setup.log.portable, setup.log.weight
         self.defaults = setup.settings.defaults
         self._splits = [
-            _RoleSplit(each.index, each, setup.assigner, policy, roles)
-            for each in setup.log.numbered
+            _RoleSplit(each, setup.assigner, policy, roles) for each in setup.log.numbered
         ]
 
     def splits(self) -> Iterable[Split]:
         return self._splits
 
 
-@dataclass
-class _RoleSplit:
-    index: int
-    whole: NumberedSplit
+@dataclass(frozen=True)
+class _RoleSplit(SplitWrapper):
+    inner: NumberedSplit
     assigner: FoldAssigner
     policy: Policy
     roles: tuple[Role, ...]
-
-    @property
-    def weight(self) -> float:
-        return self.whole.weight
 
     def files(self) -> tuple[FileId, ...]:
         return ()
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        for assigned in self.assigner.assign(self.whole):
+        for assigned in self.assigner.assign(self.inner):
             # Skipped rows are skipped there too, where the bounds assume the worst of them.
             rows, values, counts = assigned.subset(*self.roles, with_skipped=True)
             if lists := assigned.lists:

@@ -85,6 +85,15 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def json_pointer(*keys: str) -> str:
+    """The SQL for the path through these nested keys."""
+    return literal("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys))
+
+
 def first_line(message: str) -> str:
     """With its suggestion of a name, if the next line has one."""
     lines = [line.strip() for line in message.splitlines()] or [""]

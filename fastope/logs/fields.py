@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import strings
 from fastope.logs.arrow_types import decoded_type, is_text, stored_type
-from fastope.logs.duck import QueryError, query
+from fastope.logs.duck import QueryError, json_pointer, literal, query
 
 
 def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
@@ -82,10 +82,9 @@ def _json_keys(array: pa.Array) -> list[str]:
 
 def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
     """With the type that the values have in JSON, and as text if they have several."""
-    keys = path.replace("~", "~0").replace("/", "~1").replace("'", "''")
     # A key may itself hold dots.
-    pointers = dict.fromkeys([keys, keys.replace(".", "/")])
-    value = ", ".join(f"json_extract(text, '/{pointer}')" for pointer in pointers)
+    pointers = dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))])
+    value = ", ".join(f"json_extract(text, {pointer})" for pointer in pointers)
     try:
         (values,) = query(f"SELECT coalesce({value}) FROM batch", {"text": array})
     except QueryError as error:
@@ -98,7 +97,9 @@ def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
     if "{" not in shape and shape not in ('"VARCHAR"', '"NULL"'):
         shape = json.dumps(json.loads(re.sub("UBIGINT|HUGEINT", "BIGINT", shape)))
         try:
-            return query(f"SELECT json_transform_strict(value, '{shape}') FROM batch", table)[0]
+            return query(
+                f"SELECT json_transform_strict(value, {literal(shape)}) FROM batch", table
+            )[0]
         except QueryError:  # an id too long for 64 bits
             pass
     return query("SELECT json_extract_string(value, '$') FROM batch", table)[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from fastope.logs.batch import Batch, FileId, Request, Split
+from fastope.logs.batch import Batch, Request, Split, SplitWrapper
 from fastope.logs.log import Log
 
 
@@ -25,21 +25,15 @@ class PreviewedLog(Log):
                 if batch.rows:
                     self.first = batch
                     break
-            self._begun.append(_BegunSplit(split, chain(seen, batches), split.index, split.weight))
+            self._begun.append(_BegunSplit(split, chain(seen, batches)))
 
     def splits(self) -> Iterable[Split]:
         return chain(self._begun, self._rest)
 
 
 @dataclass(frozen=True)
-class _BegunSplit:
-    inner: Split
+class _BegunSplit(SplitWrapper):
     remaining: Iterator[Batch]
-    index: int
-    weight: float
 
     def batches(self, request: Request) -> Iterator[Batch]:
         return self.remaining
-
-    def files(self) -> tuple[FileId, ...]:
-        return self.inner.files()

@@ -24,9 +24,9 @@ class Line(NamedTuple):
     verdict: str
 
 
-def is_compared(evaluation: Evaluation) -> bool:
-    """Whether there are lifts, and not only the estimators that were named."""
-    return any(target.lift for target in evaluation.reports[0].targets.values())
+def has_lifts(report: MetricResult) -> bool:
+    """False where only the estimators that were named are reported."""
+    return any(target.lift for target in report.targets.values())
 
 
 def is_plain(evaluation: Evaluation) -> bool:

@@ -9,7 +9,16 @@ from rich.table import Table
 from rich.text import Text
 
 from fastope.encoding import spelled_out
-from fastope.formatting import MISSING, amount, confidence, counted, digits_for, interval, percent
+from fastope.formatting import (
+    MISSING,
+    amount,
+    confidence,
+    counted,
+    digits_for,
+    interval,
+    percent,
+    printable,
+)
 from fastope.report import scorecard
 from fastope.report.scorecard import NORMAL_MARK, change, either_interval
 from fastope.report.wording import cautions, parameters, reading_notes, segment_name
@@ -58,7 +67,7 @@ def _write(console: Console, evaluation: Evaluation, details: bool) -> None:
 
 
 def _blocks(evaluation: Evaluation, details: bool) -> Blocks:
-    reports, is_compared = evaluation.reports, scorecard.is_compared(evaluation)
+    reports, is_compared = evaluation.reports, scorecard.has_lifts(evaluation.reports[0])
     has_scorecard = is_compared and not scorecard.is_plain(evaluation)
     every = closest(reports) if has_scorecard else reports[0].ranking
     names = every if details else every[: _SHOWN_SCORECARDS if has_scorecard else _SHOWN_TARGETS]
@@ -101,7 +110,7 @@ def _outcome(target: TargetResult) -> str:
 
 
 def _metric(report: MetricResult, names: list[str], answer: list[str], details: bool) -> Blocks:
-    is_compared = any(target.lift for target in report.targets.values())
+    is_compared = scorecard.has_lifts(report)
     direction = "higher" if report.higher_is_better else "lower"
     yield _text(f"{report.metric} ({direction} is better), {counted(report.rows, 'row')}", "bold")
     if is_compared:
@@ -258,15 +267,9 @@ def _table(
     heads: list[str], rows: Iterable[list[str]], delta: float = 0.0, intervals: Sequence[int] = ()
 ) -> Table:
     """The heads of the columns of `intervals` gain their level and kind."""
-    table, rows = (
-        Table(
-            box=None,
-            pad_edge=False,
-            header_style="dim",
-            title_justify="left",
-            caption_justify="left",
-        ),
-        list(rows),
+    rows = list(rows)
+    table = Table(
+        box=None, pad_edge=False, header_style="dim", title_justify="left", caption_justify="left"
     )
     for at in intervals:
         marks = {row[at].startswith(NORMAL_MARK) for row in rows if "[" in row[at]}
@@ -294,4 +297,4 @@ def _lines(lines: Iterable[str]) -> Text:
 
 def _text(text: str, style: str = "") -> Text:
     """Users' names are neither markup nor terminal commands."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)

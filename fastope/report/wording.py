@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastope.formatting import amount, counted
-from fastope.report.scorecard import decision, is_compared
+from fastope.report.scorecard import decision, has_lifts
 from fastope.stats.results import Evaluation, MetricResult
 
 _SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ", "kl": "KL"}
@@ -27,8 +27,8 @@ def parameters(result: object) -> str:
 
 def reading_notes(report: MetricResult) -> Iterator[str]:
     """What the kind of log assumes, and what was left out of the rows."""
-    is_compared = any(target.lift for target in report.targets.values())
-    if report.assumption and not (report.fitted and is_compared):  # or it opens the decision
+    opens_decision = report.fitted and has_lifts(report)
+    if report.assumption and not opens_decision:
         yield report.assumption
     if (fitted := report.fitted) and fitted.reward_model:
         yield f"The reward model ({fitted.reward_model}) is cross-fitted, and enters no guarantee."
@@ -44,18 +44,19 @@ def reading_notes(report: MetricResult) -> Iterator[str]:
 def cautions(evaluation: Evaluation, names: Sequence[str], details: bool) -> list[Caution]:
     """Warnings, then why an interval is missing where a reader expects one. Each is said once."""
     found: dict[str, tuple[str, dict[str, None], dict[str, None]]] = {}
-    told = " ".join(decision(evaluation)) if is_compared(evaluation) else ""
+    told = " ".join(decision(evaluation)) if has_lifts(evaluation.reports[0]) else ""
     for report in evaluation.reports:
         for name in names:
             for label, text in _cautions(report, name, details):
                 if text not in told:
                     _, targets, metrics = found.setdefault(text, (label, {}, {}))
                     targets[name] = metrics[report.metric] = None
-    listed = [
-        Caution(label, "; ".join(map(", ".join, [targets, metrics][: 1 + is_partial])), text)
-        for text, (label, targets, metrics) in found.items()
-        for is_partial in [len(metrics) < len(evaluation.reports)]
-    ]
+    listed = []
+    for text, (label, targets, metrics) in found.items():
+        subjects = ", ".join(targets)
+        if len(metrics) < len(evaluation.reports):
+            subjects += f"; {', '.join(metrics)}"
+        listed.append(Caution(label, subjects, text))
     return sorted(listed, key=lambda caution: caution.label != "Warning")
 
 

@@ -179,7 +179,7 @@ def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
     batches, tune = table_of(LOG).to_batches(), learner.tune
 
     def grow(setup):
-        setup.log.numbered[0].split.pieces.append(setup.log.numbered[0].split.pieces[0])
+        setup.log.numbered[0].inner.pieces.append(setup.log.numbered[0].inner.pieces[0])
         return tune(setup)
 
     monkeypatch.setattr(learner, "tune", grow)

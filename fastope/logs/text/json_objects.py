@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs import duck
 from fastope.logs.arrays import flags, list_lengths, to_numpy
+from fastope.logs.duck import QueryError, json_pointer, literal, query
 
 
 def object_keys(objects: pa.Array) -> tuple[list[str], np.ndarray]:
@@ -44,11 +44,11 @@ def object_values(
     others = [key for key in types if key not in fields]
     if strict and (others or not fields):
         raise InputError("These keys cannot be read strictly.")
-    pointers = ("/" + key.replace("~", "~0").replace("/", "~1") for key in others)
-    expressions = [f"nullif(json_extract(object, {_literal(p)})::TEXT, 'null')" for p in pointers]
+    pointers = map(json_pointer, others)
+    expressions = [f"nullif(json_extract(object, {p})::TEXT, 'null')" for p in pointers]
     if fields:
         transform = "json_transform_strict" if strict else "json_transform"
-        expressions.append(f"{transform}(object, {_literal(json.dumps(fields))})")
+        expressions.append(f"{transform}(object, {literal(json.dumps(fields))})")
     columns = _select(objects, expressions) if expressions else []
     values = columns[:-1] + columns[-1].flatten() if fields else columns
     return dict(zip([*others, *fields], values, strict=True))
@@ -58,15 +58,11 @@ def struct_lists(lists: pa.Array) -> pa.Array:
     """Lists of objects, with the fields and types that these show. Mixed types become text."""
     (structure,) = _select(lists, ["json_group_structure(object::JSON)"])
     shape = re.sub(r'"(JSON|NULL|HUGEINT)"(?!:)', '"VARCHAR"', structure[0].as_py())
-    return _select(lists, [f"json_transform(object, {_literal(shape)})"])[0]
+    return _select(lists, [f"json_transform(object, {literal(shape)})"])[0]
 
 
 def _select(objects: pa.Array, expressions: list[str]) -> list[pa.Array]:
     try:
-        return duck.query(f"SELECT {', '.join(expressions)} FROM batch", {"object": objects})
-    except duck.QueryError as error:
+        return query(f"SELECT {', '.join(expressions)} FROM batch", {"object": objects})
+    except QueryError as error:
         raise InputError(f"Cannot read these JSON objects: {error}.") from None
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
