@@ -12,11 +12,11 @@ from fastope.errors import InputError
 from fastope.execution.threads import batches_in_order, thread_count
 from fastope.logs.arrow_types import decoded_type
 from fastope.logs.batch import Batch, Request
-from fastope.logs.defaults import DEFAULTS_KEY
-from fastope.logs.derived import Rewrite
+from fastope.logs.columnar.defaults import DEFAULTS_KEY
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
+from fastope.logs.sql.rewrite import Rewrite
 from fastope.logs.writing import write_batches
 from fastope.options.base import takes
 from fastope.options.reading import ConvertOptions, PredictedSourceOptions

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastope.accumulators.state import State, merged
 from fastope.errors import InputError, flag
-from fastope.logs.copies import CountedFiles
+from fastope.logs.files.copies import CountedFiles
 from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
 from fastope.options.reading import LogOptions

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastope.events.options import EventOptions
-from fastope.logs.derived import Rewrite
+from fastope.logs.sql.rewrite import Rewrite
 
 
 def event_rewrite(options: EventOptions, targets: Iterable[Mapping[str, Any]] = ()) -> Rewrite:

@@ -20,11 +20,11 @@ from fastope.execution.fold import run_splits
 from fastope.execution.manifest import CheckpointManifest, record_of
 from fastope.execution.progress import progress_bar
 from fastope.logs.batch import Split
-from fastope.logs.copies import CountedFiles
-from fastope.logs.file import File
 from fastope.logs.file_log import FileLog
+from fastope.logs.files.copies import CountedFiles
+from fastope.logs.files.file import File
+from fastope.logs.files.uris import public_name
 from fastope.logs.log import Log
-from fastope.logs.uris import public_name
 from fastope.storage import FilePath, read_archive, write_archive
 
 T = TypeVar("T")

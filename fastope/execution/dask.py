@@ -10,7 +10,7 @@ from uuid import uuid4
 from fastope.errors import InputError, import_extra
 from fastope.execution.bundles import Bundle, Results
 from fastope.execution.window import in_order
-from fastope.logs.uris import public_name
+from fastope.logs.files.uris import public_name
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 2

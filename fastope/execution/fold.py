@@ -11,7 +11,7 @@ from fastope.execution.bundles import Bundle, Results, bundled, fold_bundle, on_
 from fastope.execution.progress import progress_bar
 from fastope.execution.threads import on_threads, thread_count
 from fastope.logs.batch import FileId, Split
-from fastope.logs.copies import CountedFiles
+from fastope.logs.files.copies import CountedFiles
 from fastope.logs.frames import library_of
 from fastope.logs.log import Log
 from fastope.logs.spark import SparkLog

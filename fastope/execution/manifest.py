@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from fastope.logs.batch import FileId
-from fastope.logs.file import File
 from fastope.logs.file_log import FileLog
-from fastope.logs.identity import NO_ROWS
+from fastope.logs.files.file import File
+from fastope.logs.files.identity import NO_ROWS
 from fastope.logs.splits import FileSplit, Piece, cut_file, share_out
 
 _REMOTE_THREADS = 16

@@ -18,7 +18,7 @@ from fastope.errors import whole_number
 from fastope.execution.bundles import Results
 from fastope.execution.window import accept, errors_last, in_order
 from fastope.logs.batch import Batch, Request, Split, SplitWrapper
-from fastope.logs.copies import CountedFiles
+from fastope.logs.files.copies import CountedFiles
 from fastope.logs.log import Log
 
 S = TypeVar("S")

@@ -19,10 +19,10 @@ from fastope.features.inputs import InputColumns
 from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
 from fastope.logs.arrays import strings, take, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.derived import Rewrite
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
 from fastope.logs.sources import open_log
+from fastope.logs.sql.rewrite import Rewrite
 from fastope.logs.writing import write_batches
 from fastope.options.base import takes
 from fastope.options.checks import names

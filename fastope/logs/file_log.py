@@ -8,12 +8,12 @@ from typing import Any
 from fastope.errors import InputError, require_choice
 from fastope.logs.batch import Split
 from fastope.logs.detection import FORMATS, saved_among_logs
-from fastope.logs.file import File, LogFile, Pipe
-from fastope.logs.listing import list_files
+from fastope.logs.files.file import File, LogFile, Pipe
+from fastope.logs.files.listing import list_files
+from fastope.logs.files.uris import public_name
 from fastope.logs.log import Log
 from fastope.logs.readers import ReadOptions
 from fastope.logs.splits import FileSplit, PipeSplit, file_weight, share_out, split_bytes
-from fastope.logs.uris import public_name
 
 
 class FileLog(Log):

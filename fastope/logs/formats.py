@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from fastope.logs.batch import Batch, Request
-from fastope.logs.file import File, LogFile
+from fastope.logs.files.file import File, LogFile
 
 
 class Format(ABC):

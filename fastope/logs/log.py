@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from fastope.logs.batch import Batch, Request, Split
-from fastope.logs.copies import CountedFiles
+from fastope.logs.files.copies import CountedFiles
 
 
 class Log:

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from fastope.logs.batch import Request
 from fastope.logs.duck import quoted
+from fastope.logs.files.lakehouse import scan_delta, scan_iceberg
+from fastope.logs.files.stores import reading
 from fastope.logs.frames import library_of
-from fastope.logs.lakehouse import scan_delta, scan_iceberg
 from fastope.logs.memory import Scan
 from fastope.logs.projection import select_in, select_typed
-from fastope.logs.stores import reading
 
 
 def as_scan(source: Any) -> tuple[str, Scan] | None:

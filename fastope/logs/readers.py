@@ -11,15 +11,15 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Request
-from fastope.logs.defaults import declared
+from fastope.logs.columnar.defaults import declared
+from fastope.logs.columnar.ipc import ArrowIpc
+from fastope.logs.columnar.parquet import Parquet
 from fastope.logs.detection import TEXT_FORMATS, format_by_content, format_by_suffix
-from fastope.logs.file import File, LogFile, Partitions, Pipe
+from fastope.logs.files.file import File, LogFile, Partitions, Pipe
+from fastope.logs.files.stores import reading
 from fastope.logs.formats import Format
-from fastope.logs.ipc import ArrowIpc
 from fastope.logs.names import Selection, plain_name
-from fastope.logs.parquet import Parquet
 from fastope.logs.projection import select_in
-from fastope.logs.stores import reading
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Request
+from fastope.logs.files.lakehouse import NeedsLibrary
 from fastope.logs.frames import as_frame, library_of
-from fastope.logs.lakehouse import NeedsLibrary
 from fastope.logs.log import Log
 from fastope.logs.memory import FrameLog, StreamLog, frames_of
 from fastope.logs.queries import as_scan

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fastope.logs.batch import Batch, FileId, Request
-from fastope.logs.file import File, Pipe
-from fastope.logs.identity import NO_ROWS
+from fastope.logs.files.file import File, Pipe
+from fastope.logs.files.identity import NO_ROWS
+from fastope.logs.files.stores import reading
 from fastope.logs.readers import FileReader, ReadOptions
 from fastope.logs.sizing import join_small, split_count
-from fastope.logs.stores import reading
 
 _UNIT_BYTES = 2**22
 _SPLIT_BYTES = range(2**19, 2**26)

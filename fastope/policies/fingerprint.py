@@ -22,7 +22,7 @@ from fastope.features.hashing import LARGEST_HASH, row_hashes
 from fastope.kernels.contexts import hash_runs, sift, up_to
 from fastope.logs.arrays import pooled, take
 from fastope.logs.batch import Batch, FileId
-from fastope.logs.copies import shared_files
+from fastope.logs.files.copies import shared_files
 
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
 _KEPT = 2**13

@@ -20,7 +20,7 @@ def _summary_files(path: str) -> list[str]:
         return []
     if os.path.isfile(path):
         return [path] if _is_saved(path) else []
-    from fastope.logs.listing import first_match, list_files
+    from fastope.logs.files.listing import first_match, list_files
 
     first = first_match(path)
     if not (first and _is_saved(first)):

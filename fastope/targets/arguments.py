@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from fastope.errors import InputError, flag, whole_number
+from fastope.logs.files.uris import public_name
 from fastope.logs.log import Log
 from fastope.logs.sources import open_log
-from fastope.logs.uris import public_name
 from fastope.options.checks import names, require_distinct
 from fastope.options.evaluation import EvaluateOptions
 from fastope.policies.base import Policy

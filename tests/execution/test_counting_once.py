@@ -16,8 +16,8 @@ import pytest
 
 import fastope
 from fastope import InputError
+from fastope.logs.files.uris import Locator
 from fastope.logs.sources import open_log
-from fastope.logs.uris import Locator
 from tests.execution.engines import events, ips, ips_of
 from tests.logs.reading import numbers, values_of
 

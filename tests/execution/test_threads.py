@@ -28,7 +28,7 @@ def test_batches_read_ahead_keep_their_order_and_raise_in_turn(own_log, threads)
 
 
 def test_columns_decoded_side_by_side_give_the_same_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastope.logs.file._FETCH_BYTES", 0)
+    monkeypatch.setattr("fastope.logs.files.file._FETCH_BYTES", 0)
     rows = np.arange(5000)
     columns = {f"x{k}": rows * k for k in range(6)} | {"lists": [[k] * (k % 3) for k in rows]}
     columns["coded"] = pa.array((rows // 90).astype(str)).dictionary_encode()

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastope import InputError
-from fastope.logs import parquet
 from fastope.logs.batch import Kind, Request
+from fastope.logs.columnar import parquet
 from fastope.logs.sources import open_log
 from tests.logs.reading import batches_of, counting, numbers, rows_in, values_of
 

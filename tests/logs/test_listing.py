@@ -8,9 +8,9 @@ import pytest
 
 from fastope import InputError
 from fastope.logs.batch import Kind, Request
-from fastope.logs.copies import shared_files
+from fastope.logs.files.copies import shared_files
+from fastope.logs.files.uris import public_name
 from fastope.logs.sources import open_log
-from fastope.logs.uris import public_name
 from tests.logs.reading import batches_of, counting, numbers, rows_in, values_of
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, between, has_byte, where_byte
-from fastope.logs.file import File, LogFile, spooled
+from fastope.logs.files.file import File, LogFile, spooled
 from fastope.logs.formats import Format
 
 MAX_LINE_BYTES = 2**24

@@ -15,7 +15,7 @@ from pyarrow import csv
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, strings
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.file import LogFile
+from fastope.logs.files.file import LogFile
 from fastope.logs.names import select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced

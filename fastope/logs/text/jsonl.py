@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, nulled, strings, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.file import LogFile
+from fastope.logs.files.file import LogFile
 from fastope.logs.names import Selection, find_column, select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced

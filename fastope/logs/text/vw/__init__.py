@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
-from fastope.logs.file import File, LogFile
+from fastope.logs.files.file import File, LogFile
 from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import Part, TextFile, TextFormat, first_lines, once_for_file
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect

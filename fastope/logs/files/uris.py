@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.stores import ArrowStore, FsspecStore, LocalStore, Store, child_path
+from fastope.logs.files.stores import ArrowStore, FsspecStore, LocalStore, Store, child_path
 
 # Chains such as "simplecache::s3://" are URIs too. So are s3:/ as pathlib leaves it, and
 # file:/ as Hadoop writes it.

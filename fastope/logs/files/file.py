@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
-from fastope.logs.identity import NO_ROWS, digest
-from fastope.logs.stores import LocalStore, Store, Version, reading
+from fastope.logs.files.identity import NO_ROWS, digest
+from fastope.logs.files.stores import LocalStore, Store, Version, reading
 
 CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -7,13 +7,13 @@ from functools import partial
 import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
-from fastope.logs.defaults import declared
-from fastope.logs.file import File, LogFile
+from fastope.logs.columnar.defaults import declared
+from fastope.logs.files.file import File, LogFile
+from fastope.logs.files.stores import reading
 from fastope.logs.formats import Format
 from fastope.logs.names import Selection
 from fastope.logs.projection import Select
 from fastope.logs.sizing import Locate, cut, row_locator
-from fastope.logs.stores import reading
 
 _FILE_START = b"ARROW1"
 _SMALLEST_PART_BYTES = 2**22

@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from fastope.errors import InputError, import_extra
 from fastope.logs.batch import Request
-from fastope.logs.file import Partitions
+from fastope.logs.files.file import Partitions
+from fastope.logs.files.stores import Entry, Store, child_path
 from fastope.logs.projection import select_in
-from fastope.logs.stores import Entry, Store, child_path
 
 _ICEBERG_VERSION = re.compile(r"v?(\d+)\b.*\.metadata\.json(\.gz)?")
 # With only these, a Delta table's files hold its rows as they stand.

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
-from fastope.logs.file import codec_of
-from fastope.logs.identity import NO_ROWS, overlap
+from fastope.logs.files.file import codec_of
+from fastope.logs.files.identity import NO_ROWS, overlap
 
 _COMPARED_BYTES = 2**20
 _EVIDENT_COPY_BYTES = 2**12  # smaller files, such as empty shards, can be equal by chance

@@ -9,10 +9,10 @@ from itertools import chain
 from typing import Any
 
 from fastope.errors import InputError
-from fastope.logs.file import File, LogFile, Partitions, Pipe
-from fastope.logs.lakehouse import Tables
-from fastope.logs.stores import Entry, Store, Version, child_path, reading
-from fastope.logs.uris import Locator, public_name
+from fastope.logs.files.file import File, LogFile, Partitions, Pipe
+from fastope.logs.files.lakehouse import Tables
+from fastope.logs.files.stores import Entry, Store, Version, child_path, reading
+from fastope.logs.files.uris import Locator, public_name
 
 _WILDCARD = re.compile(r"[*?\[]")
 

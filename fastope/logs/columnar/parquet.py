@@ -14,10 +14,10 @@ import pyarrow.parquet as pq
 
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
-from fastope.logs.defaults import declared
-from fastope.logs.file import File, LogFile, spooled
+from fastope.logs.columnar.defaults import declared
+from fastope.logs.columnar.parquet_plan import Decoding, Plan
+from fastope.logs.files.file import File, LogFile, spooled
 from fastope.logs.formats import Format
-from fastope.logs.parquet_plan import Decoding, Plan
 from fastope.logs.projection import Select
 from fastope.logs.sizing import row_locator
 

@@ -1,0 +1,1 @@
+"""Logs held as columns: Parquet and Arrow IPC."""
