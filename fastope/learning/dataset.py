@@ -263,13 +263,16 @@ def _note_actions(
 def _note_sample(
     found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, assigner: FoldAssigner
 ) -> None:
-    source, events, offered = assigner.columns.source, assigned.events, assigned.inputs.candidates
+    source, offered = assigner.columns.source, assigned.inputs.candidates
     _, contexts, logged = logged_inputs(assigned, rows, source)
     assert logged is not None
     found.samples.append([*contexts, *(part[logged.item_rows] for part in logged.items), rows])
+    # A list's context is a column of the log's own rows, and not of its slots.
+    whole, batch = assigned.lists or assigned, _faults(assigned).batch
+    owners = assigned.lists.slots.rows[rows] if assigned.lists else rows
     labelled = [
-        (events.batch.columns[column.name], codes, rows)
-        for column, codes in zip(assigner.columns.context, assigned.inputs.contexts, strict=True)
+        (batch.columns[column.name], codes, owners)
+        for column, codes in zip(assigner.columns.context, whole.inputs.contexts, strict=True)
         if column.is_category
     ]
     if source.fields and offered is not None and assigned.places is not None and rows.size:

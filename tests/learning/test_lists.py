@@ -157,5 +157,6 @@ def test_text_that_polars_holds_as_views_is_read_as_any_other(slate):
         for source in (frame, plain)
     )
     assert fit.to_dict() == expected.to_dict()
+    assert {"context=new", "context=old"} <= set(fit.policy.feature_names)
     drawn = [fastope.predict(fit.policy, each, seed=0)["action"] for each in (frame, plain)]
     assert drawn[0].to_pylist() == drawn[1].to_pylist()
