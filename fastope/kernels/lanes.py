@@ -106,6 +106,15 @@ def nan_if_negative(_: Any, value: Any) -> Any:
 
 
 @_intrinsic
+def any_nonzero(_: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.fcmp_unordered("!=", args[0], _VECTOR(None))
+        return cgutils.is_true(builder, builder.bitcast(bits, ir.IntType(LANES)))
+
+    return types.boolean(_lanes), build
+
+
+@_intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=8)

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 
 from fastope.kernels import layout
 from fastope.kernels.jit import helper
+from fastope.kernels.lanes import any_nonzero, load, spread, store
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 
 # An odd stride keeps one bin's cells in neighbouring channels from sharing a cache set.
@@ -130,9 +131,10 @@ def add_copies(scratch: Scratch, channel: int, copies: int) -> None:
     table, start = scratch.table, channel * _STRIDE * LANES
     first, last = scratch.ranges[channel, 0], scratch.ranges[channel, 1]
     for copy in range(1, copies + 1):
-        for place in range(start + first * LANES, start + (last + 1) * LANES):
-            table[place] += table[place + copy * _STRIDE * LANES]
-            table[place + copy * _STRIDE * LANES] = 0.0
+        for cell in range(start + first * LANES, start + (last + 1) * LANES, LANES):
+            other = cell + copy * _STRIDE * LANES
+            store(table, cell, load(table, cell) + load(table, other))
+            store(table, other, spread(0.0))
 
 
 @helper()
@@ -141,13 +143,12 @@ def harvest(scratch: Scratch, run: int, used: int) -> int:
     table, ranges, moments = scratch.table, scratch.ranges, scratch.moments
     for channel in range(MAX_CHANNELS):
         for number in range(max(ranges[channel, 0], 1), ranges[channel, 1] + 1):
-            filled, cell = False, np.uint64((channel * _STRIDE + number) * LANES)
-            for lane in range(np.uint64(LANES)):
-                moments[np.uint64(used), lane] = table[cell + lane]
-                filled |= table[cell + lane] != 0.0
-                table[cell + lane] = 0.0
+            cell = (channel * _STRIDE + number) * LANES
+            sums = load(table, cell)
+            store(moments, used * LANES, sums)
+            store(table, cell, spread(0.0))
             listed = channel << layout.BIN_BITS
             scratch.keys[np.uint64(used)] = run << layout.SLOT_SHIFT | listed | number
-            used += filled
+            used += any_nonzero(sums)
         ranges[channel, 0] = ranges[channel, 1] = 0
     return used

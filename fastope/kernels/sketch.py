@@ -15,7 +15,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper, kernel
-from fastope.kernels.lanes import load_until, spread, store
+from fastope.kernels.lanes import load_until, prefetch, spread, store
 from fastope.kernels.layout import CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
@@ -195,6 +195,10 @@ def sketch_rewards(
             # out the others without a branch that the processor would guess wrong.
             for word in range(block, block + rows, 64):
                 gaining, size = 0, min(64, stop - word)
+                for ahead in range(word + _BLOCK, word + _BLOCK + 64, LANES):
+                    prefetch(p, ahead)
+                    prefetch(t, ahead)
+                    prefetch(r, ahead)
                 for k in range(size):
                     gaining |= np.int64(r[np.uint64(word + k)] != origin) << k
                 unrewarded += size + gathered
