@@ -63,13 +63,15 @@ def _prefetch(builder: Any, address: Any) -> None:
 
 
 @_intrinsic
-def prefetch(_: Any, array: Any, at: Any) -> Any:
-    """A hint to fetch that cache line, of any array. It is harmless past the end."""
+def prefetch(_: Any, arrays: Any, at: Any) -> Any:
+    """A hint to fetch that place in each of a tuple of arrays. It is harmless past their ends."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        _prefetch(builder, _address(context, builder, signature, args))
+        for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True):
+            data = context.make_array(kind)(context, builder, array).data
+            _prefetch(builder, builder.gep(data, [args[1]]))
 
-    return types.void(array, types.intp), build
+    return types.void(arrays, types.intp), build
 
 
 @_intrinsic

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastope.kernels.jit import kernel
+from fastope.kernels.lanes import prefetch
 
 # Values, and each row's start and stop; a distribution adds each row's total.
 Lists = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -19,6 +20,8 @@ def pick(
     out: np.ndarray,
 ) -> None:
     for row in range(out.size):
+        ahead = np.uint64(min(row + 64, out.size - 1))
+        prefetch((values,), starts[ahead] + places[ahead])
         inside = np.uint64(places[row]) < np.uint64(stops[row] - starts[row])
         value = values[np.uint64(starts[row] + places[row])] if inside else 0.0
         out[row] = value if divisors is None else value / divisors[row]

@@ -18,7 +18,7 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """For a sort by few keys this reads each cache line once, where `gather` would eight times."""
     for row in range(places.size):
-        prefetch(out, places[row] + _PREFETCHED)  # processors follow only a few streams
+        prefetch((out,), places[row] + _PREFETCHED)  # processors follow only a few streams
         out[np.uint64(places[row])] = values[row]
 
 

@@ -196,9 +196,7 @@ def sketch_rewards(
             for word in range(block, block + rows, 64):
                 gaining, size = 0, min(64, stop - word)
                 for ahead in range(word + _BLOCK, word + _BLOCK + 64, LANES):
-                    prefetch(p, ahead)
-                    prefetch(t, ahead)
-                    prefetch(r, ahead)
+                    prefetch((p, t, r), ahead)
                 for k in range(size):
                     gaining |= np.int64(r[np.uint64(word + k)] != origin) << k
                 unrewarded += size + gathered
@@ -246,6 +244,7 @@ def sketch_errors(
             for k in range(rows):
                 i, at, to = np.uint64(block + k), work[np.uint64(k) :], offsets[np.uint64(k) :]
                 _, f, g = weigh_row(row_weights, i)
+                prefetch((p, t, e, m), block + k + _BLOCK)
                 error, model, w = e[i], m[i], at[_WEIGHT]
                 for family, x, cell, term in (
                     (_BY_P, at[_P], to[_P], t[i] * error),
