@@ -3,13 +3,9 @@
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.stores import Totals
-from fastope.events.arrays import frozen
-from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
@@ -33,15 +29,8 @@ class ModelAgreement(Accumulator):
         for pair, rows in enumerate(batch.pairs):
             if rows.error is None or rows.expected is None:
                 continue
-            gap, excess, gap_m, m = terms = pooled((4, rows.reward.size))
-            np.subtract(rows.expected, rows.metric.origin, m)
-            np.subtract(rows.reward, rows.error, gap)
-            gap -= rows.metric.origin
-            gap *= rows.weight
-            gap -= m
-            np.multiply(gap, m, gap_m)
-            m *= np.subtract(rows.weight, 1.0, excess)
-            arguments = tuple(frozen(terms)), rows.row_weights, rows.row_weights
+            columns = rows.probability, rows.reward, rows.error, rows.expected, rows.propensity
+            arguments = columns, float(rows.metric.origin), rows.row_weights, rows.row_weights
             outputs = (data[:, pair] for data in sums.values())
             kernels.products.sum_products(batch.starts, *arguments, *outputs)
         return sums

@@ -53,7 +53,7 @@ class RatioMoments(Accumulator):
                 own = [_term(targets, target) for targets in metrics]
                 terms = tuple(own + baseline)
                 outputs = totals[:, place], products[:, place]
-                kernels.products.sum_products(batch.starts, terms, *weights, *outputs)
+                kernels.products.sum_products(batch.starts, terms, None, *weights, *outputs)
                 if cluster is not None:
                     lanes = _weighted(terms, weights * 2)
                     sketcher.run(kernels.sketch.sketch_buckets, place, cluster, lanes, BUCKET_BITS)

@@ -1,13 +1,13 @@
 """A batch of ranked lists, as a batch with a row for each slot."""
 
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.arrays import frozen, is_list, list_parts
+from fastope.events.caching import batch_property
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
 from fastope.kernels.slots import count_slots, running_products, weigh_slots
@@ -41,12 +41,12 @@ class Slots:
         self.lengths, self.offsets = frozen(lengths, np.int64), frozen(offsets, np.int64)
         self.size = int(offsets[-1])
 
-    @cached_property
+    @batch_property
     def rows(self) -> np.ndarray:
         """Each slot's row."""
         return np.arange(self.lengths.size).repeat(self.lengths)
 
-    @cached_property
+    @batch_property
     def positions(self) -> np.ndarray:
         """Each slot's place in its list, from 0."""
         return places_within(self.lengths)

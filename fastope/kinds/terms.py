@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.events.arrays import Lists, frozen, taken
+from fastope.events.caching import batch_property
 from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.logs.arrays import places_within, pooled
@@ -39,7 +39,7 @@ class RowTerms:
     low_overlap: np.ndarray | None = None  # the target's mass where a fitted logger hardly plays
     sampled_rows: int = 0  # that such a logger was fitted to
 
-    @cached_property
+    @batch_property
     def weight(self) -> np.ndarray:
         return frozen(np.divide(self.probability, self.propensity, pooled(self.reward.size)))
 
@@ -80,7 +80,7 @@ class BatchTerms:
         self.metrics = metrics  # by metric, then by target
         self.pairs = [rows for targets in metrics for rows in targets]
 
-    @cached_property
+    @batch_property
     def by_slot(self) -> "BatchTerms":
         """With a row for each slot of its lists."""
         assert self.pairs[0].slots

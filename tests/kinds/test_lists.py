@@ -41,6 +41,25 @@ def test_estimates_follow_the_formulas(slate, ends):
         assert sum(each.logging for each in target.positions) == pytest.approx(report.logging.value)
 
 
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_lists_longer_than_a_vector(is_fixed):
+    rng = np.random.default_rng(0)
+    p, t, r = rng.uniform(0.1, 1, (3, 201, 19))
+    lengths = np.full(201, 19) if is_fixed else np.append(19, rng.integers(1, 20, 200))[::-1]
+    kind = pa.list_(pa.float64(), 19 if is_fixed else -1)
+    log = {
+        name: pa.array([row[:size] for row, size in zip(values, lengths, strict=True)], kind)
+        for name, values in {"propensity": p, "target": t, "reward": r}.items()
+    }
+    found = only_target(pa.table(log)[1:], slate="independent")
+    shown = (np.arange(19) < lengths[:, None])[1:]
+    w = (t / p)[1:] * shown
+    assert_mean(found.estimates["ips"], (w * r[1:]).sum(1))
+    expected = [shown.sum(0), (w * r[1:]).mean(0), w.sum(0) ** 2 / (w * w).sum(0)]
+    by_position = [(each.rows, each.value, each.ess) for each in found.positions]
+    np.testing.assert_allclose(by_position, np.transpose(expected), rtol=1e-10)
+
+
 @pytest.mark.parametrize("slate", SLATES)
 def test_smoothing_acts_on_each_slot(slate):
     log = list_log(slate)
