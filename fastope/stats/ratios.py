@@ -9,11 +9,11 @@ import numpy as np
 
 from fastope.accumulators.ratios import TERMS, RatioMoments, ratio_place
 from fastope.stats.columns import Absent, Column, as_arrays, ends, numbers, results
-from fastope.stats.mean import Mean
+from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.outcomes import MetricOutcomes, sides
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Estimate, Lift, LoggerResult, Relative, TargetResult
-from fastope.stats.verdicts import VERDICTS
+from fastope.stats.verdicts import MISSING_SHARE, OWN_SHARE, VERDICTS, missing_gaps, rare_mass
 from fastope.stats.weights import MIN_EFFECTIVE_SIZE
 
 _UNDEFINED = "The ratio's denominator is 0."
@@ -22,7 +22,6 @@ _NO_SPREAD = "There is no spread to build a normal interval on."
 _OPEN_RANGE = "A ratio's lift needs metrics with two finite ends. Give --cap."
 # Of the lift's δ: for the lift of each metric, and for each of the three values that scale them.
 _LIFT_SHARE, _SCALE_SHARE = 0.35, 0.1
-_LIKELY_SHARE = 0.6  # which leaves room for the error of the normal approximation
 
 
 class RatioOutcomes:
@@ -60,12 +59,27 @@ class RatioOutcomes:
         """From the normal intervals, stretched from δ to its share."""
         analysis, cis = self.analyses[at], np.array(as_arrays([x and x.ci for x in lifts]))
         unit = analysis.comparison.lift._replace(stderr=np.ones(len(lifts)))
-        shared = _LIKELY_SHARE * self._delta / analysis.peers.comparisons
+        shared = OWN_SHARE * self._delta / analysis.peers.comparisons
         stretch, middles = unit.half_width(shared) / unit.half_width(self._delta), cis.mean(0)
         ess = np.min([each.weights.ess for each in analysis.comparison.policies], 0)
         is_sound = (ess >= MIN_EFFECTIVE_SIZE) & ~analysis.guarantees.crossed
         found = sides(middles + stretch * (cis - middles), self.higher_is_better, threshold)
+        is_sound &= found == sides(self._with_missing(at, cis), self.higher_is_better, threshold)
         return found * is_sound * (not self._sums.is_biased)
+
+    def _with_missing(self, at: int, cis: np.ndarray) -> np.ndarray:
+        """The ends, if weight that the log lacks earns what suits each least, as for a metric."""
+        above, below = (part.analyses[at].comparison for part in self._parts)
+        ratio, policies = above.rewards.mean / below.rewards.mean, above.policies
+        gaps = np.array(missing_gaps(above))[:, None] - ratio * np.array(missing_gaps(below))
+        gaps, middles = _extremes(gaps) / below.rewards.mean, cis.mean(0)
+        lacking = policies[0].lacking - sum(each.lacking for each in policies[1:])
+        noise = gaps * above.means.stderr(above.squared_differences)
+        stderr = np.hypot((cis - middles) / normal_quantile(self._delta), noise)
+        radius = np.sign(gaps) * normal_quantile(MISSING_SHARE * self._delta) * stderr
+        estimated = middles + gaps * lacking + radius
+        limited = cis + gaps * sum(rare_mass(each.sums) for each in policies)
+        return np.array([np.fmax(estimated[0], limited[0]), np.fmin(estimated[1], limited[1])])
 
     def _logger(self) -> list[LoggerResult]:
         absent = Absent(self._sums.size)

@@ -16,7 +16,7 @@ from fastope.stats.bins import edges
 from fastope.stats.columns import Absent, Column, as_arrays
 from fastope.stats.comparisons import Comparison
 from fastope.stats.mean import Mean, normal_quantile
-from fastope.stats.normal import MIN_CARRYING_ROWS, Rewards
+from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Difference, Verdict
 from fastope.stats.sums import Sums
@@ -32,7 +32,7 @@ _GAIN_MULTIPLE, _DEVIATIONS, _OPEN_DEVIATIONS = 5, 5, 3
 _MAX_SKEWNESS = 0.1
 # Multiples of δ for two-sided radii. Equal policies err both ways, so the lift's own test leaves
 # room for the normal approximation. Missing weight errs one way.
-_OWN_SHARE, _MISSING_SHARE = 0.6, 1.5
+OWN_SHARE, MISSING_SHARE = 0.6, 1.5
 # A guaranteed end is about two normal radii from the estimate, when the log limits the weights.
 _USELESS_RADII = 4
 
@@ -94,7 +94,7 @@ def _why_not_likely(
     sign = np.sign(lift.value - threshold)
     margin = np.abs(as_arrays(cis)).min(0) + lift.half_width(delta)
     margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
-    radius = _radius(comparison, lift, 0.0, _OWN_SHARE * delta / among)
+    radius = _radius(comparison, lift, 0.0, OWN_SHARE * delta / among)
     leans = -comparison.skewness * sign * np.sign(sums.metric.unit) > _MAX_SKEWNESS
     shared = f" once δ is shared among {among:,} comparisons" * (among > 1)
     return first_reasons(
@@ -133,19 +133,19 @@ def _survives_missing_weight(
 ) -> np.ndarray:
     """Either estimate the missing weight, which adds noise, or use what is known to limit it."""
     lift, sign = comparison.lift, np.sign(comparison.lift.value - threshold)
-    down, up = _gaps(comparison.rewards, comparison.sums.metric.higher_is_better)
+    down, up = missing_gaps(comparison)
     # The target's missing weight earns what suits the verdict least, and so does a baseline's.
     gaps = np.where(sign > 0, down, up), np.where(sign > 0, up, down)
     estimated, at_stake = np.ones(sign.size, bool), np.zeros(sign.size)
     for policy, gap in zip(comparison.policies, gaps, strict=False):
         credited = comparison.crediting(gap)
-        radius = _radius(comparison, credited, gap, _MISSING_SHARE * delta)
+        radius = _radius(comparison, credited, gap, MISSING_SHARE * delta)
         estimated &= sign * (credited.value - threshold) > radius
-        at_stake += np.abs(gap) * _rare_mass(policy.sums)
+        at_stake += np.abs(gap) * rare_mass(policy.sums)
     return estimated | (margin - at_stake > _radius(comparison, lift, 0.0, delta))
 
 
-def _rare_mass(sums: Sums) -> np.ndarray:
+def rare_mass(sums: Sums) -> np.ndarray:
     """The target's mass on actions so heavy that a log of this size may lack them, or NaN."""
     heavy, mass = sums.n / MIN_CARRYING_ROWS, np.full(sums.size, np.nan)
     if sums.full.any():
@@ -156,8 +156,9 @@ def _rare_mass(sums: Sums) -> np.ndarray:
     return np.where((sums.settings.max_weight or math.inf) <= heavy, 0.0, mass)
 
 
-def _gaps(rewards: Rewards, higher_is_better: bool) -> tuple[np.ndarray, np.ndarray]:
+def missing_gaps(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     """How far below and above the logger's mean the missing weight is taken to earn, at most."""
+    rewards, higher_is_better = comparison.rewards, comparison.sums.metric.higher_is_better
     room = rewards.room
     (gain, miss), deviation = room if higher_is_better else room[::-1], np.sqrt(rewards.variance)
     farthest = np.where(np.isfinite(gain), _DEVIATIONS, _OPEN_DEVIATIONS) * deviation

@@ -176,3 +176,16 @@ def test_a_ratio_of_lists_divides_their_totals(slate):
         log["sale"].sum() / log["click"].sum()
     )
     assert "position  new" in report.to_text(details=True)
+
+
+@pytest.mark.parametrize(("hidden", "verdict"), [(0.01, "undecided"), (0.0, "likely better")])
+def test_a_likely_verdict_must_survive_an_action_that_never_came_up(hidden, verdict):
+    """Were that action clicked half the time and never bought, there would be no lift."""
+    action, click, sale = np.array([[0, 0, 0, 1, 1, 1], [0, 1, 1] * 2, [0, 0, 1] * 2])
+    log = {"click": click, "sale": sale, "n": [37_800, 2940, 1260, 16_200, 1170, 630]}
+    log |= {"propensity": 0.7 - 0.4 * action, "target": 0.3 + (0.4 - hidden) * action}
+    options = {"reward": ["sale", "click"], "ratio": OPTIONS["ratio"], "count": "n"}
+    found = fastope.evaluate(log, **options, max_weight=None if hidden else 3)
+    rate = found.ratios["rate"].targets["target"]
+    assert rate.lift.ci[0] > 0
+    assert rate.verdict == verdict
