@@ -1,6 +1,6 @@
 """One request's Python values, checked as a log's would be. Arrow would cost more than a choice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -86,7 +86,8 @@ def code_of(value: Any) -> int:
 
 def read_candidates(source: CandidateSource, given: Any) -> tuple[list[Any], Candidates]:
     """From ids, or dicts of an id and features. Also gives the ids."""
-    entries = given.tolist() if isinstance(given, np.ndarray) else list(given)
+    listed = given.tolist() if isinstance(given, np.ndarray) else given
+    entries = list(listed) if isinstance(listed, Iterable) and not isinstance(listed, str) else []
     ids = entries
     if entries and isinstance(first := entries[0], Mapping):
         key = next((name for name in (source.id_name, "id", *first) if name in first), None)
@@ -95,7 +96,7 @@ def read_candidates(source: CandidateSource, given: Any) -> tuple[list[Any], Can
         codes = list(map(code_of, ids))
     except TypeError:  # a list cannot be an id
         codes = []
-    if not codes or len({*codes, NULL_CODE}) <= len(codes) or isinstance(given, str):
+    if not codes or len({*codes, NULL_CODE}) <= len(codes):
         raise InputError(f"Candidates are one or more distinct ids, not {given!r:.100}.")
     array, item_rows = np.array(codes), np.arange(len(codes))
     if source.catalogue and (item_rows := source.catalogue.find(array)).min() < 0:

@@ -23,6 +23,7 @@ from fastope.features.columns import FeatureColumn, renamed
 from fastope.features.encoding import Encoding
 from fastope.features.inputs import Candidates, CandidateSource, InputColumns, Inputs
 from fastope.features.request import RowReader, read_candidates
+from fastope.folds.draws import checked_seed
 from fastope.kernels.softmax import draw_entry, mix_in_uniform, softmax_lists
 from fastope.logs.batch import Request, Split
 from fastope.logs.sources import open_log
@@ -77,7 +78,12 @@ class Policy(ABC):
         """Undoes `model`. `common` holds the arguments of `Policy`. Damage raises ValueError."""
 
     def act(
-        self, context: Any = None, candidates: Any = None, *, k: int | None = None, seed: Any = None
+        self,
+        context: Any = None,
+        candidates: Any = None,
+        *,
+        k: int | None = None,
+        seed: int | None = None,
     ) -> tuple[Any, Any]:
         """Choose for one request. Threads may call it at once.
 
@@ -109,7 +115,7 @@ class Policy(ABC):
         else:
             ids, offered = read_candidates(self.source, candidates)
             scores = self._request_scores(context, offered)
-        uniform = (_FRESH if seed is None else random.Random(seed)).random
+        uniform = (_FRESH if seed is None else random.Random(checked_seed(seed))).random
         offsets, actions, propensities = np.array((0, len(ids))), [], []
         for _ in range(1 if k is None else min(whole_number("k", k, 1, 2**31), len(ids))):
             chances = self.list_probabilities(scores, offsets)

@@ -94,6 +94,8 @@ def test_a_sharp_policy_ranks_all_the_way_down_and_stops_when_candidates_run_out
         ({"candidates": ["w", "w"]}, "distinct ids"),
         ({"candidates": [["w"], ["x"]]}, "distinct ids"),
         ({"candidates": "wx"}, "distinct ids"),
+        ({"candidates": 4}, "distinct ids"),
+        ({"seed": 0.5}, "seed"),
         ({"k": 0}, "k "),
     ],
 )
