@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastope.kernels.jit import kernel
+from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
@@ -19,6 +20,7 @@ def add_to_buckets(
 ) -> None:
     """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
     for i in range(hashes.size):
+        prefetch((totals,), 4 * (hashes[min(i + 32, hashes.size - 1)] & len(totals) - 1))
         bucket, count = np.uint64(hashes[i] & len(totals) - 1), weigh_row(row_weights, i)[0]
         totals[bucket, 0] += count
         totals[bucket, 1] += count * logged[i]
