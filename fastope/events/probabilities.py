@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastope import kernels
 from fastope.events.arrays import Lists, frozen, marked, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint, where_hint
 from fastope.events.options import MIN_PROPENSITY
@@ -57,6 +58,13 @@ def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
     faults.flag(bad, column, lambda row: _why_no_list(lists.row(row), column))
     values = np.where((lists.values >= 0) & (lists.values <= 2), lists.values, 0.0)
     return Distribution(frozen(values), *lists[1:], replaced(totals, bad, 2.0))
+
+
+def softmax(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Within each of the lists that these offsets divide the scores into."""
+    chances = np.empty(scores.size)
+    kernels.softmax.softmax_lists(scores, offsets, chances)
+    return chances
 
 
 def totals_of(lists: Lists) -> np.ndarray:

@@ -66,9 +66,9 @@ class Encoding:
             self._spread(*self._compact(contexts, rows[some], unit), out[some])
         return out
 
-    def block(self, contexts: Contexts, rows: np.ndarray | slice, unit: bool = True) -> np.ndarray:
+    def block(self, contexts: Contexts, rows: np.ndarray | slice) -> np.ndarray:
         """As `features`, for rows that fit in cache, in whichever memory order is the quicker."""
-        values, categories = self._compact(contexts, rows, unit)
+        values, categories = self._compact(contexts, rows, unit=True)
         if not categories:
             return values.T
         return self._spread(values, categories, np.zeros((values.shape[1], self.width)))

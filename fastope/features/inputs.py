@@ -14,7 +14,7 @@ from fastope.events.ids import NULL_CODE, id_codes, split_ids
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import Contexts, FeatureColumn, describe, kinds, read_contexts
 from fastope.kernels.ids import mark_repeats
-from fastope.logs.arrays import places_within, take
+from fastope.logs.arrays import entries_from, take
 from fastope.logs.batch import Batch, Kind
 
 
@@ -41,10 +41,15 @@ class Candidates(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
 
+    @property
+    def features(self) -> Contexts:
+        """Of each entry."""
+        return [part[self.item_rows] for part in self.items]
+
     def take(self, rows: np.ndarray) -> "Candidates":
         """Some rows, compacted."""
         lengths = self.offsets[rows + 1] - self.offsets[rows]
-        entries = np.repeat(self.offsets[rows], lengths) + places_within(lengths)
+        entries = entries_from(self.offsets[rows], lengths)
         return self.take_entries(entries)._replace(offsets=np.append(0, lengths.cumsum()))
 
     def take_entries(self, entries: np.ndarray) -> "Candidates":
@@ -93,7 +98,7 @@ class CandidateSource:
         values, starts, stops = list_parts(self.column, faults)
         lengths = stops - starts
         if (starts[1:] != stops[:-1]).any():
-            values = take(values, np.repeat(starts, lengths) + places_within(lengths))
+            values = take(values, entries_from(starts, lengths))
         return np.append(0, lengths.cumsum()), *split_ids(values, self.id_name)
 
     def describe_fields(self, batch: Batch, categorical: Collection[str]) -> list[FeatureColumn]:

@@ -153,16 +153,11 @@ class _Rows:
             for rows in _pieces(own, max(_ENTRIES_AT_ONCE // max(int(lengths.mean()), 1), 1)):
                 _, contexts, some = self._inputs.take(rows)
                 if some is None:
-                    codes, features = (
-                        np.tile(actions, len(rows)),
-                        class_features(contexts, len(rows)),
-                    )
+                    codes = np.tile(actions, len(rows))
+                    features = class_features(contexts, len(rows))
                 else:
-                    entries = [some.codes, *(part[some.item_rows] for part in some.items)]
-                    codes, features = (
-                        some.codes,
-                        candidate_features(contexts, entries, lengths[rows]),
-                    )
+                    codes = some.codes
+                    features = candidate_features(contexts, [codes, *some.features], lengths[rows])
                 chances = models.logger.chances(features, lengths[rows])
                 found.append((rows.repeat(lengths[rows]), codes, chances))
         nothing = np.full(1, 0), np.full(1, NULL_CODE), np.ones(1)

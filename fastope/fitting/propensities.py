@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastope.errors import InputError
+from fastope.events.probabilities import softmax
 from fastope.features.columns import Contexts
 from fastope.fitting.learners import Examples, Learner, Predictor
 from fastope.fitting.sample import Training
@@ -31,9 +32,7 @@ class Logger:
 
     def chances(self, features: Contexts, lengths: np.ndarray) -> np.ndarray:
         """Laid end to end. Features are by row for a classifier, and else by candidate."""
-        fitted = _softmax(
-            _scores(_logs(self.predictor, features), self.power, self.biases), lengths
-        )
+        fitted = _calibrated(_logs(self.predictor, features), self.power, self.biases, lengths)
         return (1 - UNIFORM_SHARE) * fitted + UNIFORM_SHARE / lengths.repeat(lengths)
 
 
@@ -96,9 +95,7 @@ def _calibration(
     start, by_entry = np.append(1.0, np.zeros(actions)), weights.repeat(lengths)
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        chances = _softmax(
-            _scores(logs, parameters[0], parameters[1:] if actions else None), lengths
-        )
+        chances = _calibrated(logs, parameters[0], parameters[1:] if actions else None, lengths)
         errors, shift = by_entry * (chances - logged), parameters - start
         of_biases = errors.reshape(-1, actions).sum(0) if actions else []
         value = _PRIOR_WEIGHT / 2 * shift @ shift - weights @ np.log(chances[logged] + 1e-300)
@@ -112,14 +109,10 @@ def _logs(predictor: Predictor, features: Contexts) -> np.ndarray:
     return np.log(np.maximum(predictor(features), _LEAST_CHANCE)).ravel()
 
 
-def _scores(logs: np.ndarray, power: float, biases: np.ndarray | None) -> np.ndarray:
-    if biases is None:
-        return power * logs
-    return (power * logs.reshape(-1, len(biases)) + biases).ravel()
-
-
-def _softmax(scores: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Within runs of these lengths, none of which is 0."""
-    starts = lengths.cumsum() - lengths
-    values = np.exp(scores - np.maximum.reduceat(scores, starts).repeat(lengths))
-    return values / np.add.reduceat(values, starts).repeat(lengths)
+def _calibrated(
+    logs: np.ndarray, power: float, biases: np.ndarray | None, lengths: np.ndarray
+) -> np.ndarray:
+    scores = power * logs
+    if biases is not None:
+        scores = (scores.reshape(-1, len(biases)) + biases).ravel()
+    return softmax(scores, np.append(0, lengths.cumsum()))

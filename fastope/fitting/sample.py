@@ -120,7 +120,7 @@ def _rows(assigned: AssignedBatch, rows: np.ndarray, logged: Contexts | None) ->
     if logged is None:
         offered = inputs.candidates
         assert offered is not None
-        entries = [offered.codes, *(part[offered.item_rows] for part in offered.items)]
+        entries = [offered.codes, *offered.features]
         lengths = offered.lengths
     else:
         entries, lengths = [part[rows] for part in logged], np.ones(len(rows), np.int64)

@@ -15,11 +15,12 @@ from fastope.features.inputs import Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, Subset
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.learning.cache import Cache
-from fastope.learning.dataset import Role, logged_inputs
-from fastope.logs.arrays import places_within
+from fastope.learning.dataset import Role, offered_inputs
+from fastope.logs.arrays import entries_from
 from fastope.policies.base import Policy
 from fastope.policies.bilinear import BilinearPolicy, EncodedCandidates
 from fastope.policies.blas import serial_blas
+from fastope.targets.support import listed_codes
 
 _BLOCK_VALUES = 2**21
 _BLOCK_ROWS = 2**15
@@ -132,14 +133,7 @@ class BlockReader:
     ) -> tuple[np.ndarray, np.ndarray, EncodedCandidates]:
         policy = self.policy
         assert isinstance(policy, BilinearPolicy)
-        if self.logged_only:
-            inputs = logged_inputs(assigned, rows, policy.source)
-            action = np.zeros(len(rows), np.int64)
-        elif assigned.places is None:
-            inputs = policy.with_candidates(assigned.inputs.take(rows))
-            action = policy.action_index.find(assigned.events.action[rows])
-        else:
-            inputs, action = assigned.inputs.take(rows), assigned.places[rows]
+        inputs, action = offered_inputs(assigned, rows, policy, self.logged_only)
         assert inputs.candidates is not None
         matrix = policy.encoding.features(assigned.inputs.contexts, rows, np.float32, unit=False)
         return matrix, action, policy.encoded(inputs.candidates)
@@ -205,12 +199,8 @@ def _logger(events: Events, rows: np.ndarray, policy: Policy) -> np.ndarray:
     assert events.logger is not None
     values, starts, stops, totals = events.logger.take(rows)
     lengths = stops - starts
-    place = places_within(lengths)
-    if events.candidates:
-        codes = events.candidates.values[events.candidates.starts[rows].repeat(lengths) + place]
-    else:
-        codes = place + events.options.one_based
-    chances = values[starts.repeat(lengths) + place] / totals.repeat(lengths)
+    codes = listed_codes(events, lengths, rows)
+    chances = values[entries_from(starts, lengths)] / totals.repeat(lengths)
     return _by_action(chances, lengths, policy.action_index.find(codes), len(policy.actions))
 
 

@@ -20,7 +20,7 @@ from fastope.folds.repeats import Cells, Repeats
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.options.kinds import MAX_SLOTS
 from fastope.policies.archive import ActionId
-from fastope.policies.base import MAX_POLICY_ACTIONS
+from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
 from fastope.policies.fingerprint import HashedColumns, RowSample, TrainingHistory
 
 
@@ -125,7 +125,7 @@ def hashed_columns(options: EventOptions) -> HashedColumns:
     return HashedColumns(options.action, options.count or options.trials, options.metrics[0].name)
 
 
-def logged_inputs(assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource) -> Inputs:
+def _logged_inputs(assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource) -> Inputs:
     """These rows, each with its logged action as the only candidate."""
     codes, offered = assigned.events.action[rows], assigned.inputs.candidates
     if offered is not None and assigned.places is not None:
@@ -135,6 +135,22 @@ def logged_inputs(assigned: AssignedBatch, rows: np.ndarray, source: CandidateSo
         logged = source.candidates(np.arange(len(rows) + 1), codes, found, [])
         logged = logged.take_entries(np.arange(len(rows)))
     return assigned.inputs._replace(candidates=None).take(rows)._replace(candidates=logged)
+
+
+def offered_inputs(
+    assigned: AssignedBatch, rows: np.ndarray, policy: Policy, logged_only: bool
+) -> tuple[Inputs, np.ndarray]:
+    """These rows with their candidates, and the logged action's place among each row's."""
+    if logged_only:
+        return _logged_inputs(assigned, rows, policy.source), np.zeros(len(rows), np.int64)
+    return policy.with_candidates(assigned.inputs.take(rows)), logged_places(assigned, rows, policy)
+
+
+def logged_places(assigned: AssignedBatch, rows: np.ndarray, policy: Policy) -> np.ndarray:
+    """Among the rows' candidates or, if they list none, among the policy's actions."""
+    if assigned.places is None:
+        return policy.action_index.find(assigned.events.action[rows])
+    return assigned.places[rows]
 
 
 def scan(
@@ -264,9 +280,9 @@ def _note_sample(
     found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, assigner: FoldAssigner
 ) -> None:
     source, offered = assigner.columns.source, assigned.inputs.candidates
-    _, contexts, logged = logged_inputs(assigned, rows, source)
+    _, contexts, logged = _logged_inputs(assigned, rows, source)
     assert logged is not None
-    found.samples.append([*contexts, *(part[logged.item_rows] for part in logged.items), rows])
+    found.samples.append([*contexts, *logged.features, rows])
     # A list's context is a column of the log's own rows, and not of its slots.
     whole, batch = assigned.lists or assigned, _faults(assigned).batch
     owners = assigned.lists.slots.rows[rows] if assigned.lists else rows

@@ -11,7 +11,7 @@ from fastope.evaluation import Summary, summarize
 from fastope.folds.assignment import AssignedBatch, FoldAssigner
 from fastope.folds.lists import ListBatch
 from fastope.folds.splits import NumberedSplit
-from fastope.learning.dataset import TRAINING, Role
+from fastope.learning.dataset import TRAINING, Role, logged_places
 from fastope.learning.fit import Certificate
 from fastope.learning.setup import Setup
 from fastope.logs.arrays import take, to_arrow, to_lists
@@ -176,10 +176,7 @@ class _RoleSplit(SplitWrapper):
         inputs = self.policy.with_candidates(lists.inputs.take(rows))
         assert inputs.candidates is not None
         assert self.assigner.slate is not None
-        if assigned.places is None:
-            places = self.policy.action_index.find(assigned.events.action[held])
-        else:
-            places = assigned.places[held]
+        places = logged_places(assigned, held, self.policy)
         logged = np.where(places < 0, -1, inputs.candidates.offsets[owners] + places)
         chances, ranking = np.zeros(len(held)), np.zeros(len(held), np.int64)
         codes = np.append(inputs.candidates.codes, 0)

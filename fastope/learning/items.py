@@ -14,9 +14,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from fastope.events.probabilities import softmax
 from fastope.execution.progress import progress_bar
 from fastope.kernels.bilinear import add_slopes
-from fastope.kernels.softmax import softmax_lists
 from fastope.learning.blocks import Passes, TrainingBlock
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Training
@@ -259,16 +259,11 @@ def _lift(
     block: TrainingBlock,
 ) -> np.ndarray:
     """The sum of the rows' differences in value, and its variance."""
-    logged = block.offered.offsets[:-1] + block.action
-    one, other = (_softmax(block, _scores(shape, each, block)) for each in (rival, incumbent))
+    offsets = block.offered.offsets
+    logged = offsets[:-1] + block.action
+    one, other = (softmax(_scores(shape, each, block), offsets) for each in (rival, incumbent))
     rows = judge.form(block, Hyperparameters()).terms.logged * (one[logged] - other[logged])
     return np.array([block.row_weights @ rows, block.row_weights @ rows**2])
-
-
-def _softmax(block: TrainingBlock, scores: np.ndarray) -> np.ndarray:
-    chances = np.empty(scores.size)
-    softmax_lists(scores, block.offered.offsets, chances)
-    return chances
 
 
 def _logistic_loss(
@@ -291,7 +286,7 @@ def _advantage_loss(
 ) -> tuple[float, np.ndarray]:
     form, offsets = objective.form(block, Hyperparameters()), block.offered.offsets
     assert form.bend is not None
-    chances, logged = _softmax(block, scores), offsets[:-1] + block.action
+    chances, logged = softmax(scores, offsets), offsets[:-1] + block.action
     payoffs, t = form.terms.logged * block.row_weights, chances[logged]
     earned = payoffs * t / (1 + form.bend * t)
     chances *= earned.repeat(np.diff(offsets))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from fastope.events.probabilities import softmax
 from fastope.execution.threads import thread_count
-from fastope.kernels.softmax import softmax_lists
 from fastope.learning.setup import Setup
 from fastope.learning.tree_samples import Outcomes, Sample, most_rows, read_sample
 from fastope.models.boosting import LEAVES, fit_trees
@@ -214,9 +214,7 @@ class _Lists(NamedTuple):
         return slopes, np.abs(self.advantages).repeat(lengths) * chances * (1 - chances)
 
     def _chances(self, scores: np.ndarray | float) -> np.ndarray:
-        chances = np.empty(len(self.cells))
-        softmax_lists(scores + self.effects, self.offsets, chances)
-        return chances
+        return softmax(scores + self.effects, self.offsets)
 
 
 class _ListLoss(NamedTuple):

@@ -11,7 +11,7 @@ from fastope.features.inputs import Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner
 from fastope.folds.draws import Purpose, uniforms
 from fastope.folds.splits import NumberedSplit
-from fastope.learning.dataset import Role, logged_inputs
+from fastope.learning.dataset import Role, offered_inputs
 from fastope.learning.setup import Setup
 from fastope.policies.trees import TreePolicy
 
@@ -96,7 +96,7 @@ class _Reader(NamedTuple):
                 for start in range(0, len(rows), step):
                     some = slice(start, start + step)
                     own = Outcomes(*(each[some] for each in outcomes))
-                    yield own, *self._inputs(assigned, rows[some])
+                    yield own, *offered_inputs(assigned, rows[some], policy, self.logged_only)
 
     def _sampled(
         self, assigned: AssignedBatch, roles: tuple[Role, ...], rate: float
@@ -118,14 +118,6 @@ class _Reader(NamedTuple):
         # The rate that all rows share changes nothing, and so is left out.
         weight = outcomes.weight * min(rate, 1) / chances[kept]
         return rows[kept], outcomes._replace(weight=weight)
-
-    def _inputs(self, assigned: AssignedBatch, rows: np.ndarray) -> tuple[Inputs, np.ndarray]:
-        if self.logged_only:
-            return logged_inputs(assigned, rows, self.policy.source), np.zeros(len(rows), int)
-        inputs = self.policy.with_candidates(assigned.inputs.take(rows))
-        if assigned.places is None:
-            return inputs, self.policy.action_index.find(assigned.events.action[rows])
-        return inputs, assigned.places[rows]
 
 
 def _listed(reader: _Reader, split: NumberedSplit) -> list[Sample]:

@@ -7,7 +7,7 @@ import numpy as np
 from fastope.events.ids import Index, hashed
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
-from fastope.logs.arrays import places_within
+from fastope.logs.arrays import entries_from, places_within
 
 
 class Support(NamedTuple):
@@ -32,7 +32,7 @@ class Support(NamedTuple):
         assert events.widths is not None
         lengths = np.minimum(played.stops - played.starts, events.widths)  # a bad row's differ
         rows = np.arange(len(lengths)).repeat(lengths)
-        chances = played.values[played.starts[rows] + places_within(lengths)] / played.totals[rows]
+        chances = played.values[entries_from(played.starts, lengths)] / played.totals[rows]
         return cls(rows, listed_codes(events, lengths), chances)
 
     def take(self, entries: np.ndarray) -> Self:
@@ -53,9 +53,10 @@ class Support(NamedTuple):
         return hashed([self.rows, self.codes], len(self.rows))
 
 
-def listed_codes(events: Events, widths: np.ndarray) -> np.ndarray:
+def listed_codes(
+    events: Events, widths: np.ndarray, rows: np.ndarray | slice = slice(None)
+) -> np.ndarray:
     """The ids that the rows' lists run over, laid end to end."""
-    places = places_within(widths)
     if not events.candidates:
-        return places + events.options.one_based
-    return events.candidates.values[events.candidates.starts.repeat(widths) + places]
+        return places_within(widths) + events.options.one_based
+    return events.candidates.values[entries_from(events.candidates.starts[rows], widths)]

@@ -15,7 +15,7 @@ from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
-from fastope.logs.arrays import places_within
+from fastope.logs.arrays import entries_from
 from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
@@ -108,7 +108,7 @@ class Table(Target):
         order, in_order = self._by_context
         starts, stops = (in_order.searchsorted(groups, side) for side in ("left", "right"))
         rows = np.arange(len(groups)).repeat(stops - starts)
-        entries = order[starts[rows] + places_within(stops - starts)]
+        entries = order[entries_from(starts, stops - starts)]
         return Support(rows, self._played[entries], self._values[entries])
 
     @cached_property
