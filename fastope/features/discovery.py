@@ -1,11 +1,13 @@
-"""What a log's context columns hold, as its first rows show."""
+"""What a log's contexts and candidates hold, as its first rows show."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from fastope.errors import InputError
 from fastope.events.options import EventOptions
+from fastope.features.catalogue import Catalogue
 from fastope.features.columns import FeatureColumn, describe
+from fastope.features.inputs import CandidateSource
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.fields import leaves
 from fastope.logs.names import plain_name
@@ -44,6 +46,19 @@ def describe_contexts(
     if text:  # asked for as ids, columns say whether they are text only for want of types
         batch = replace(batch, untyped=read(dict.fromkeys(text, Kind.ID)).untyped)
     return tuple(describe(batch, names, categorical))
+
+
+def describe_candidates(
+    first_batch: FirstBatch,
+    events: EventOptions,
+    catalogue: Catalogue | None,
+    categorical: Collection[str],
+) -> CandidateSource:
+    source = CandidateSource(events.candidates, events.action, catalogue=catalogue)
+    if not source.column:
+        return source
+    batch = first_batch(Request({source.column: Kind.ID}, batch_rows=FIRST_ROWS))
+    return replace(source, fields=tuple(source.describe_fields(batch, categorical)))
 
 
 def require_known_before(names: Sequence[str], events: EventOptions) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError
+from fastope.errors import InputError, require_choice
 from fastope.events.arrays import Lists, frozen, list_parts
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import NULL_CODE, id_codes, split_ids
@@ -169,6 +169,16 @@ class CandidateSource:
 class InputColumns:
     context: tuple[FeatureColumn, ...]
     source: CandidateSource = CandidateSource()
+
+    @property
+    def width(self) -> int:
+        """The number of values in a context and one item."""
+        return sum(column.width for column in (*self.context, *self.source.item_columns))
+
+    def require_names(self, categorical: Collection[str]) -> None:
+        known = [column.name for column in (*self.context, *self.source.item_columns)]
+        for name in categorical:
+            require_choice("context column in categorical:", name, known)
 
     def kinds(self) -> dict[str, Kind]:
         return kinds(self.context) | ({self.source.column: Kind.ID} if self.source.column else {})

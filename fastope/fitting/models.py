@@ -1,17 +1,21 @@
 """Fitting a log's models, one set for each fold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastope.errors import require_choice
 from fastope.events.faults import Faults
 from fastope.execution.threads import map_in_order, thread_count
 from fastope.features.catalogue import load_catalogue
-from fastope.features.discovery import FIRST_ROWS, describe_contexts, require_known_before
-from fastope.features.inputs import CandidateSource, InputColumns
+from fastope.features.discovery import (
+    FIRST_ROWS,
+    describe_candidates,
+    describe_contexts,
+    require_known_before,
+)
+from fastope.features.inputs import InputColumns
 from fastope.fitting.learners import Learner, Predictor, make_learner
 from fastope.fitting.propensities import Logger, fit_logger
 from fastope.fitting.rewards import fit_rewards
@@ -50,10 +54,14 @@ class Fitter:
         self._reward, self._propensity = map(self._learner, ("reward_model", "propensity_model"))
 
     def fit(self, log: NumberedLog) -> CrossFitted:
-        columns, candidates = self._input_columns(log)
+        columns = self._input_columns(log)
         with_candidates = bool(self._propensity and columns.source.column)
-        width = sum(each.width for each in (*columns.context, *columns.source.item_columns)) + 2
-        most = MAX_SAMPLE_VALUES / width / (candidates if with_candidates else 1)
+        most = MAX_SAMPLE_VALUES / (columns.width + 2)
+        if with_candidates:
+            batch = log.first_batch(
+                Request({str(columns.source.column): Kind.ID}, batch_rows=FIRST_ROWS)
+            )
+            most /= max(len(columns.source.entries(Faults(batch))[1]) / batch.rows, 1)
         rate = min(self._fitted.sample_rows, most) / log.rows
         assigner = FoldAssigner(
             self._events, columns, (1 / FOLDS,) * FOLDS, seed=0, common=np.empty(0, np.int64)
@@ -75,21 +83,15 @@ class Fitter:
             fit_logger(self._propensity, training, fold) if self._propensity else None,
         )
 
-    def _input_columns(self, log: NumberedLog) -> tuple[InputColumns, float]:
-        """Also the mean number of candidates in the first rows."""
-        events, options, candidates = self._events, self._options, 1.0
+    def _input_columns(self, log: NumberedLog) -> InputColumns:
+        events, options, catalogue = self._events, self._options, None
         categorical = tuple(options.categorical or ())
         context = describe_contexts(log.first_batch, self._fitted.context, categorical)
         require_known_before([column.name for column in context], events)
-        source = CandidateSource(events.candidates, events.action)
         if options.items is not None:
             how = {"categorical": categorical, "filesystem": options.filesystem}
-            source = replace(source, catalogue=load_catalogue(options.items, events.action, **how))
-        if source.column:
-            batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=FIRST_ROWS))
-            source = replace(source, fields=tuple(source.describe_fields(batch, categorical)))
-            candidates = max(len(source.entries(Faults(batch))[1]) / batch.rows, 1)
-        for name in categorical:
-            known = [column.name for column in (*context, *source.item_columns)]
-            require_choice("context column in categorical:", name, known)
-        return InputColumns(context, source), candidates
+            catalogue = load_catalogue(options.items, events.action, **how)
+        source = describe_candidates(log.first_batch, events, catalogue, categorical)
+        columns = InputColumns(context, source)
+        columns.require_names(categorical)
+        return columns

@@ -5,13 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError
 from fastope.events.arrays import floats, is_list
 from fastope.events.faults import Faults
 from fastope.events.slots import Slots
 from fastope.features.columns import Contexts, FeatureColumn, kinds
 from fastope.features.discovery import (
     FIRST_ROWS,
+    describe_candidates,
     describe_contexts,
     named_kinds,
     require_known_before,
@@ -126,9 +127,7 @@ def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
     settings = _with_action_features(log, settings)
     columns = InputColumns(_context_columns(log, settings), _source(log, settings))
     context, source = columns.context, columns.source
-    for name in settings.categorical:
-        known = [column.name for column in (*context, *source.item_columns)]
-        require_choice("context column in categorical:", name, known)
+    columns.require_names(settings.categorical)
     require_size(len(settings.actions or "1"), sum(column.width for column in context))
     shares, plan = _plan(log, settings, columns)
     # A PAC-Bayes bound needs its rows to be a random share of all, whatever their contexts.
@@ -167,10 +166,8 @@ def _with_action_features(log: NumberedLog, settings: LearningSettings) -> Learn
     _, _, fields = source.entries(Faults(batch))
     if not any(floats(field.flatten(), name)[0].any() for field in fields.values()):
         return settings
-    events, reading = (
-        replace(settings.events, candidates=name),
-        {**settings.reading, "candidates": name},
-    )
+    events = replace(settings.events, candidates=name)
+    reading = {**settings.reading, "candidates": name}
     return replace(settings, events=events, reading=reading)
 
 
@@ -192,11 +189,8 @@ def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[Feat
 
 def _source(log: NumberedLog, settings: LearningSettings) -> CandidateSource:
     events, catalogue = settings.events, settings.catalogue
-    source = CandidateSource(events.candidates, events.action, catalogue=catalogue)
-    if source.column:
-        batch = log.first_batch(Request({source.column: Kind.ID}, batch_rows=FIRST_ROWS))
-        source = replace(source, fields=tuple(source.describe_fields(batch, settings.categorical)))
-    elif len(catalogue or ()) > MAX_POLICY_ACTIONS:
+    source = describe_candidates(log.first_batch, events, catalogue, settings.categorical)
+    if not source.column and len(catalogue or ()) > MAX_POLICY_ACTIONS:
         raise InputError(
             f"With over {MAX_POLICY_ACTIONS:,} items, name those on offer with --candidates."
         )
@@ -209,7 +203,7 @@ def _plan(
     log: NumberedLog, settings: LearningSettings, columns: InputColumns
 ) -> tuple[tuple[float, ...], ScanPlan]:
     """The roles' shares, and what to ask of the rows that may shape the policy's form."""
-    width = max(sum(column.width for column in (*columns.context, *columns.source.item_columns)), 1)
+    width = max(columns.width, 1)
     sampled = np.clip(2**21 // width, 200, 100_000)
     rows = log.rows * _typical_slots(log, settings)
     plan = ScanPlan(TRAINING, 1.0, (log.rows, log.events), settings.actions, settings.history)
