@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import comb
 
 import numpy as np
+from numpy.random import Generator
 
-from fastope.simulation.log import Simulation, choose
+from fastope.simulation.log import Simulation
 
 
 @dataclass(frozen=True, repr=False)
@@ -13,15 +14,10 @@ class ContinuousActions(Simulation):
     """Each of the world's actions stands for an equal share of [0, 1]."""
 
     def _decisions(
-        self,
-        who: np.ndarray,
-        user: np.ndarray,
-        cumulative: np.ndarray,
-        for_action: np.random.Generator,
-        for_reward: np.random.Generator,
+        self, who: np.ndarray, user: np.ndarray, for_action: Generator, for_reward: Generator
     ) -> dict[str, np.ndarray]:
         (cell, within), cells = for_action.random((who.size, 2)).T, self.world.logger.shape[1]
-        action = choose(cumulative, who, cell)
+        action = self._choose(who, cell)
         mean, columns = self.world.mean_reward[who, action], self._looked_up(who, action)
         columns |= {name: cells * columns[name] for name in ("propensity", *self._targets)}
         reward = self._reward(mean, user, for_reward.random(who.size))
@@ -71,20 +67,13 @@ class RankedLists(Simulation):
         return means[:, None] * self.examination
 
     def _decisions(
-        self,
-        who: np.ndarray,
-        user: np.ndarray,
-        cumulative: np.ndarray,
-        for_action: np.random.Generator,
-        for_reward: np.random.Generator,
+        self, who: np.ndarray, user: np.ndarray, for_action: Generator, for_reward: Generator
     ) -> dict[str, np.ndarray]:
         shape, actions = (who.size, self.slots), self.world.logger.shape[1]
         who = np.broadcast_to(who[:, None], shape)
-        action = choose(cumulative, who, for_action.random(shape))
-        means, draws = (
-            self._slot_means(self.world.mean_reward[who, action]),
-            for_reward.random(shape),
-        )
+        action = self._choose(who, for_action.random(shape))
+        means = self._slot_means(self.world.mean_reward[who, action])
+        draws = for_reward.random(shape)
         if self.slate == "additive":
             reward = self._reward(means.mean(1), user, draws[:, 0])
         else:

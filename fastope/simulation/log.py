@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.random import Generator
 
 from fastope.errors import InputError
 from fastope.logs.arrays import between, to_arrow
@@ -31,11 +33,10 @@ class Simulation:
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         # A stream for each purpose makes the draws independent of batch size and of the columns.
         streams = np.random.default_rng(self.seed).spawn(4)
-        cumulative = _cumulative(self.world.logger)
         width = max(self.world.logger.shape[1] * self.full, self.world.contexts.shape[1])
         step = max(min(_BATCH_ROWS, _BATCH_LIST_VALUES // width) // self.visits, 1) * self.visits
         for start in range(0, self.rows, step):
-            columns = self._draw(min(step, self.rows - start), cumulative, *streams)
+            columns = self._draw(min(step, self.rows - start), *streams)
             yield pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
 
     def __repr__(self) -> str:
@@ -79,32 +80,41 @@ class Simulation:
         targets = {name: {"value": value, "lift": value - logged} for name, value in values.items()}
         return {"logging": {"value": logged}, "targets": targets}
 
-    def _draw(
-        self, rows: int, cumulative: np.ndarray, *streams: np.random.Generator
-    ) -> dict[str, pa.Array]:
+    def _draw(self, rows: int, *streams: Generator) -> dict[str, pa.Array]:
         world, (for_context, for_user, for_action, for_reward) = self.world, streams
         users = -(-rows // self.visits)
         who = (for_context.random(users) * len(world.contexts)).astype(np.intp)
         who = who.repeat(self.visits)[:rows]
         user = for_user.bit_generator.random_raw(users).view(np.int64).repeat(self.visits)[:rows]
-        columns = self._decisions(who, user, cumulative, for_action, for_reward)
+        columns = self._decisions(who, user, for_action, for_reward)
         if self.context:
             columns["context"] = world.contexts.take(who, axis=0)
         arrays = {name: _to_arrow(values) for name, values in columns.items()}
         return arrays | (self._extra_columns(who, user) if self.extras else {})
 
     def _decisions(
-        self,
-        who: np.ndarray,
-        user: np.ndarray,
-        cumulative: np.ndarray,
-        for_action: np.random.Generator,
-        for_reward: np.random.Generator,
+        self, who: np.ndarray, user: np.ndarray, for_action: Generator, for_reward: Generator
     ) -> dict[str, np.ndarray]:
-        action = choose(cumulative, who, for_action.random(who.size))
+        action = self._choose(who, for_action.random(who.size))
         mean = self.world.mean_reward[who, action]
         reward = self._reward(mean, user, for_reward.random(who.size))
         return {"reward": reward, "action": action.astype(np.int32)} | self._looked_up(who, action)
+
+    def _choose(self, who: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        """Each row's action, by one binary search over all rows at once."""
+        width = self._cumulative.shape[1]
+        position = who * width
+        for bit in reversed(range(width.bit_length() - 1)):
+            position += (self._cumulative.take(position + (1 << bit)) <= uniform) * (1 << bit)
+        return position & (width - 1)
+
+    @cached_property
+    def _cumulative(self) -> np.ndarray:
+        """Where each action's share of [0, 1) starts, padded to a power of two actions."""
+        contexts, actions = self.world.logger.shape
+        starts = np.full((contexts, 1 << (actions - 1).bit_length()), np.inf)
+        starts[:, 1:actions] = self.world.logger[:, :-1].cumsum(axis=1)
+        return starts
 
     def _looked_up(self, who: np.ndarray, action: np.ndarray) -> dict[str, np.ndarray]:
         """The policies' probabilities, and the reward model."""
@@ -140,23 +150,6 @@ class Simulation:
         # Ids under 2^48 survive tools that read every number as a float.
         columns["user"] = _to_arrow(user & (2**48 - 1))
         return columns
-
-
-def _cumulative(logger: np.ndarray) -> np.ndarray:
-    """Where each action's share of [0, 1) starts, padded to a power of two actions."""
-    contexts, actions = logger.shape
-    starts = np.full((contexts, 1 << (actions - 1).bit_length()), np.inf)
-    starts[:, 1:actions] = logger[:, :-1].cumsum(axis=1)
-    return starts
-
-
-def choose(cumulative: np.ndarray, who: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    """Each row's action, by one binary search over all rows at once."""
-    width = cumulative.shape[1]
-    position = who * width
-    for bit in reversed(range(width.bit_length() - 1)):
-        position += (cumulative.take(position + (1 << bit)) <= uniform) * (1 << bit)
-    return position & (width - 1)
 
 
 def _to_arrow(values: np.ndarray) -> pa.Array:
