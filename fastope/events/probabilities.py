@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastope import kernels
 from fastope.events.arrays import Lists, frozen, marked, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint, where_hint
 from fastope.events.options import MIN_PROPENSITY
 from fastope.kernels.checks import all_within, list_totals, mark_outside
+from fastope.kernels.softmax import softmax_lists
 from fastope.logs.arrays import pooled
 
 # What rounding in storage may do to one probability, and to a sum of them.
@@ -63,7 +63,7 @@ def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:
 def softmax(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Within each of the lists that these offsets divide the scores into."""
     chances = np.empty(scores.size)
-    kernels.softmax.softmax_lists(scores, offsets, chances)
+    softmax_lists(scores, offsets, chances)
     return chances
 
 

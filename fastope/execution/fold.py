@@ -34,13 +34,14 @@ def fold(
     Only files go to an `executor`, and then `work` and `merge` must be picklable. What is already
     in this process's memory is quicker to fold here than to send.
     """
+    if isinstance(log, SparkLog):
+        from fastope.execution.spark import fold_frame
+
+        with progress_bar(progress, log.weight):
+            return fold_frame(work, log, merge)
     results = run_splits(work, log, log.splits(), merge, threads, executor, CountedFiles())
     total: T | None = None
     with progress_bar(progress, log.weight) as advance, closing(results):
-        if isinstance(log, SparkLog):
-            from fastope.execution.spark import fold_frame
-
-            return fold_frame(work, log, merge)
         for splits, _, result in results:
             total = result if total is None else merge(total, result)
             advance(sum(split.weight for split in splits))

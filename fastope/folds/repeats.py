@@ -46,12 +46,8 @@ class Cells(NamedTuple):
         total = np.bincount(contexts, p)[contexts]
         p = np.where(total > 0.99, p / np.minimum(total, 1), p)  # so that 0.333 means a third
         recurring = rows[contexts] > 1
-        counts, p, own, rows = (
-            counts[recurring],
-            p[recurring],
-            rows[contexts][recurring],
-            rows[rows > 1],
-        )
+        counts, p, own = counts[recurring], p[recurring], rows[contexts][recurring]
+        rows = rows[rows > 1]
         log_wealth = max(
             (gammaln(c * own * p + counts) - gammaln(c * own * p) - counts * np.log(p)).sum()
             - (gammaln(c * rows + rows) - gammaln(c * rows)).sum()

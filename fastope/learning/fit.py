@@ -148,10 +148,8 @@ class Fit:
 
     def _figures(self) -> list[str]:
         result, worst = self.result, "at least" if self.metric.higher_is_better else "at most"
-        sure, safely = (
-            confidence(self.delta),
-            ROUND_FLOOR if self.metric.unit > 0 else ROUND_CEILING,
-        )
+        sure = confidence(self.delta)
+        safely = ROUND_FLOOR if self.metric.unit > 0 else ROUND_CEILING
         lines = []
         for label, estimate, certified, signed in (
             (f"Policy's {self.metric.name!r}", result.value, result.certified, False),
@@ -169,10 +167,8 @@ class Fit:
 
     def _method(self) -> list[str]:
         policy = self.policy
-        count, noun = (
-            len(policy.source.catalogue or policy.actions),
-            "items" if policy.source.has_items else "actions",
-        )
+        count = len(policy.source.catalogue or policy.actions)
+        noun = "items" if policy.source.has_items else "actions"
         plays = f"{count:,} {noun}" if count else "the rows' own items"
         details = "".join(
             f", {name.replace('_', ' ')} {value:{',' if isinstance(value, int) else '.3g'}}"

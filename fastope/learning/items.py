@@ -108,10 +108,8 @@ class _Problem:
 
         def penalised(x: np.ndarray) -> tuple[float, np.ndarray]:
             parameters = start + scales * x
-            sums, pull = (
-                self.total(_loss_sums, loss, parameters),
-                precisions * (parameters - centre),
-            )
+            sums = self.total(_loss_sums, loss, parameters)
+            pull = precisions * (parameters - centre)
             return sums[0] + pull @ (parameters - centre) / 2, scales * (sums[1:] + pull)
 
         limits = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "maxcor": 6, "ftol": 0, "gtol": 0.02}

@@ -38,17 +38,14 @@ def learn(options: LearnOptions) -> Fit:
     thread_count(threads)
     log = open_log(options.source, **options.values(SourceOptions))
     settings = make_settings(log.defaults, options)
-    log = event_rewrite(settings.events).of_log(log)
+    events = settings.events
+    log = event_rewrite(events).of_log(log)
     implied = dict.fromkeys(filter(None, [implied_candidates(settings)]), Kind.ID)
-    request = decision_request(settings.events, unknown_kinds(settings) | implied, settings.slate)
+    request = decision_request(events, unknown_kinds(settings) | implied, settings.slate)
     if (slate := settings.slate) and slate.impression:
-        by_slot = (
-            settings.events.action,
-            settings.events.propensity,
-            settings.events.metrics[0].name,
-        )
+        by_slot = events.action, events.propensity, events.metrics[0].name
         log = ImpressionLog(log, request, slate.impression, slate.position, by_slot)
-    with serial_blas(), open_numbered(log, settings.events, request, threads, executor) as rows:
+    with serial_blas(), open_numbered(log, events, request, threads, executor) as rows:
         return _fit(prepare(rows, settings))
 
 

@@ -76,7 +76,7 @@ def sum_further_log(summarizer: Summarizer, options: UpdateOptions) -> State:
 def _sum(summarizer: Summarizer, log: Log, options: RunOptions) -> State:
     settings = summarizer.settings
     rewrite = event_rewrite(settings.events, settings.targets)
-    work = summarizer if log.is_rewritten else rewrite.of_work(summarizer)
+    work = rewrite.of_work(summarizer, log)
     if options.checkpoint is None:
         state = fold(work, log, merged, progress="Reading", **options.values(EngineOptions))
     else:
@@ -114,9 +114,8 @@ def _sum_lists(
     The first rows suggest its length, and the pass starts again if it meets a longer one.
     """
     settings = summarizer.settings
-    log = rewritten = _with_slots_joined(log, summarizer)
-    if not log.is_rewritten:
-        rewritten = event_rewrite(settings.events, settings.targets).of_log(log)
+    log = _with_slots_joined(log, summarizer)
+    rewritten = event_rewrite(settings.events, settings.targets).of_log(log)
     can_restart = log.repeatable or isinstance(log, SparkLog)
     if can_restart:
         first = rewritten.first_batch(replace(summarizer.request, batch_rows=_PREVIEWED_ROWS))

@@ -140,8 +140,15 @@ class Summarizer:
         trained = frozenset(name for name, (knows, _) in events.recognised.items() if knows)
         digests = {name: digest for name, (_, digest) in events.recognised.items()}
         first = faults.first if faults.skipped == batch.rows else None
-        found = faults.skipped, faults.in_metric, first, Counter(batch.ignored), trained, untyped
-        return Notes(*found, digests=Counter(digests))
+        return Notes(
+            skipped=faults.skipped,
+            skipped_for_metric=faults.in_metric,
+            first_fault=first,
+            ignored=Counter(batch.ignored),
+            trained_on=trained,
+            untyped=untyped,
+            digests=Counter(digests),
+        )
 
     def _request(self) -> Request:
         request, by = self.kind.request(), self.settings.key_columns

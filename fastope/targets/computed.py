@@ -88,10 +88,8 @@ class PolicyTarget(Target):
     def _among(
         self, offered: Candidates, chances: np.ndarray, events: Events
     ) -> np.ndarray | Distribution:
-        lists, column = (
-            offered.lists._replace(values=frozen(chances)),
-            str(self._columns.source.column),
-        )
+        lists = offered.lists._replace(values=frozen(chances))
+        column = str(self._columns.source.column)
         if column == events.options.candidates or (
             events.widths is not None
             and np.array_equal(events.widths, offered.lengths)

@@ -40,11 +40,11 @@ class Rewrite:
             )
 
     def of_log(self, log: Log) -> Log:
-        return _RewrittenLog(log, self) if self._sql or self._constants else log
+        return _RewrittenLog(log, self) if self._applies_to(log) else log
 
-    def of_work(self, work: Callable[[Split], T]) -> Callable[[Split], T]:
+    def of_work(self, work: Callable[[Split], T], log: Log) -> Callable[[Split], T]:
         """For a fold whose splits are made elsewhere, by a checkpoint or by Spark."""
-        return partial(_on_rewritten, work, self) if self._sql or self._constants else work
+        return partial(_on_rewritten, work, self) if self._applies_to(log) else work
 
     def batches(self, split: Split, request: Request) -> Iterator[Batch]:
         constants = self._constants.intersection(request.columns)
@@ -53,6 +53,9 @@ class Rewrite:
             absent = constants.difference(batch.columns)
             filled = {name: to_arrow(np.full(batch.rows, float(name))) for name in absent}
             yield replace(batch, columns={**batch.columns, **filled})
+
+    def _applies_to(self, log: Log) -> bool:
+        return bool(self._sql or self._constants) and not log.is_rewritten
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class _RewrittenSplit(SplitWrapper):
 
 
 class _RewrittenLog(Log):
+    is_rewritten = True
+
     def __init__(self, log: Log, rewrite: Rewrite) -> None:
         self._log, self._rewrite = log, rewrite
         self.name, self.defaults, self.weight = log.name, log.defaults, log.weight
