@@ -57,25 +57,26 @@ def resumable_fold(
             f"A checkpoint needs a log in files, and {log.name} cannot be recognised in a later "
             "run. Save a summary now and then, and go on with `update`."
         )
-    state = _State(_prepare(folder), _fingerprints(settings, log), pack)
-    state.load(log, unpack)
-    splits, counted = state.manifest.remaining(log), CountedFiles(state.manifest.file_ids())
+    checkpoint = _Checkpoint(_prepare(folder), _fingerprints(settings, log), pack)
+    checkpoint.load(log, unpack)
+    splits = checkpoint.manifest.remaining(log)
+    counted = CountedFiles(checkpoint.manifest.file_ids())
     results = run_splits(work, log, splits, merge, threads, executor, counted)
     try:
         with progress_bar(progress, log.weight) as advance, closing(results):
-            advance(state.manifest.weight)
+            advance(checkpoint.manifest.weight)
             for run, files, result in results:
-                state.add(run, files, result, merge)
+                checkpoint.add(run, files, result, merge)
                 advance(sum(split.weight for split in run))
     except BaseException:
         with suppress(InputError):
-            state.save()
+            checkpoint.save()
         raise
-    state.save()
-    return state.total
+    checkpoint.save()
+    return checkpoint.total
 
 
-class _State(Generic[T]):
+class _Checkpoint(Generic[T]):
     def __init__(self, path: Path, settings: dict[str, str], pack: Callable[[T], Packed]) -> None:
         self._path, self._settings, self._pack = path, settings, pack
         self.manifest = CheckpointManifest()

@@ -103,8 +103,8 @@ class FittedAction(SingleAction):
             ]
         decisions = self._decisions(events, models, plays)
         for terms in (terms for layer in decisions.layers for terms in layer):
-            for each, mass in zip(terms, scarce, strict=False):
-                each.low_overlap, each.sampled_rows = mass, self._models.sampled_rows
+            for each, chance in zip(terms, scarce, strict=False):
+                each.low_overlap, each.sampled_rows = chance, self._models.sampled_rows
         return decisions
 
     def _support(self, target: Target, play: Play, events: Events) -> Support | None:

@@ -48,10 +48,12 @@ class Learner(Protocol):
 
 def make_learner(option: str, model: Any, threads: int, *, calibrated: bool) -> Learner:
     """One that is to be `calibrated` on the validation rows never fits them."""
-    return Trees(threads) if isinstance(model, str) else Estimator(option, model, calibrated)
+    if isinstance(model, str):
+        return TreeLearner(threads)
+    return EstimatorLearner(option, model, calibrated)
 
 
-class Trees:
+class TreeLearner:
     def __init__(self, threads: int) -> None:
         lightgbm()  # so that its absence shows before the log is read
         self._threads = threads
@@ -102,7 +104,7 @@ def _rescaled(centre: float, scale: float, values: np.ndarray) -> np.ndarray:
     return centre + scale * values
 
 
-class Estimator:
+class EstimatorLearner:
     """It is cloned for each fit, and gets numbers standardised and categories one-hot."""
 
     def __init__(self, option: str, estimator: Any, calibrated: bool) -> None:

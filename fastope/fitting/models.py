@@ -19,7 +19,7 @@ from fastope.features.inputs import InputColumns
 from fastope.fitting.learners import Learner, Predictor, make_learner
 from fastope.fitting.propensities import Logger, fit_logger
 from fastope.fitting.rewards import fit_rewards
-from fastope.fitting.sample import MAX_SAMPLE_VALUES, Training, draw_training
+from fastope.fitting.sample import MAX_SAMPLE_VALUES, FoldedSample, draw_training
 from fastope.folds.assignment import FoldAssigner
 from fastope.folds.splits import NumberedLog
 from fastope.logs.batch import Kind, Request
@@ -77,7 +77,7 @@ class Fitter:
         threads = max(self._threads // FOLDS, 1)
         return make_learner(option, model, threads, calibrated=option == "propensity_model")
 
-    def _fit_fold(self, training: Training, fold: int) -> FoldModels:
+    def _fit_fold(self, training: FoldedSample, fold: int) -> FoldModels:
         return FoldModels(
             fit_rewards(self._reward, training, fold) if self._reward else None,
             fit_logger(self._propensity, training, fold) if self._propensity else None,

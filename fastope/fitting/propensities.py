@@ -12,7 +12,7 @@ from fastope.errors import InputError
 from fastope.events.probabilities import softmax
 from fastope.features.columns import Contexts
 from fastope.fitting.learners import Examples, Learner, Predictor
-from fastope.fitting.sample import Training
+from fastope.fitting.sample import FoldedSample
 
 MAX_CLASSES = 200
 # The share of uniform play in every fitted distribution, which keeps weights finite.
@@ -46,7 +46,7 @@ def class_features(contexts: Contexts, rows: int) -> Contexts:
     return contexts or [np.zeros((rows, 1))]
 
 
-def fit_logger(learner: Learner, training: Training, fold: int) -> Logger:
+def fit_logger(learner: Learner, training: FoldedSample, fold: int) -> Logger:
     """From the rows of the other folds, some of which are kept from the model to calibrate it."""
     sample, others = training.sample, training.folds != fold
     fitted, held = others & ~training.validation, others & training.validation

@@ -11,13 +11,13 @@ from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.features.columns import Contexts
 from fastope.fitting.learners import Examples, Learner, Predictor
-from fastope.fitting.sample import Training
+from fastope.fitting.sample import FoldedSample
 from fastope.targets.support import Support
 
 _FEWEST_ROWS = 20  # to fit more than their mean
 
 
-def fit_rewards(learner: Learner, training: Training, fold: int) -> list[Predictor]:
+def fit_rewards(learner: Learner, training: FoldedSample, fold: int) -> list[Predictor]:
     """For each metric, from the rows of the other folds."""
     sample, options = training.sample, training.assigner.options
     features = [*sample.contexts, *(part[sample.logged] for part in sample.entries)]

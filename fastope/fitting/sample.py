@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Training:
+class FoldedSample:
     sample: Sample
     assigner: FoldAssigner
     folds: np.ndarray
@@ -57,7 +57,7 @@ class Training:
 
 def draw_training(
     log: NumberedLog, assigner: FoldAssigner, rate: float, with_candidates: bool
-) -> Training:
+) -> FoldedSample:
     """`assigner` keys rows by cluster or context. The result's knows the common contexts."""
     found = log.fold(partial(_sampled, assigner, rate, with_candidates), iadd, "Sampling")
     samples, actions = zip(*found, strict=True)
@@ -73,7 +73,7 @@ def draw_training(
         units = np.where(np.isin(units, common), sample.numbers, units)
     validation = uniforms(Purpose.SAMPLING, 1, units) < _VALIDATION_SHARE
     every = np.unique(np.concatenate(actions))
-    return Training(sample, assigner, assigner.folds_of(units), validation, every)
+    return FoldedSample(sample, assigner, assigner.folds_of(units), validation, every)
 
 
 def action_features(

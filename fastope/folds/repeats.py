@@ -20,7 +20,7 @@ _FALSE_ALARM = 1e-4
 _NONE = np.empty(0, np.int64)
 
 
-class Cells(NamedTuple):
+class ContextActions(NamedTuple):
     """For each pair of a context and an action: its number of events, and their top propensity."""
 
     contexts: np.ndarray = _NONE
@@ -28,13 +28,15 @@ class Cells(NamedTuple):
     counts: np.ndarray = np.empty(0)
     propensities: np.ndarray = np.empty(0)
 
-    def merge(self, other: "Cells") -> "Cells":
-        both = Cells(*map(np.concatenate, zip(self, other, strict=True)))
+    def merge(self, other: "ContextActions") -> "ContextActions":
+        both = ContextActions(*map(np.concatenate, zip(self, other, strict=True)))
         keys, cells = np.unique(hashed(both[:2], len(both.counts)), return_inverse=True)
         one, top = np.empty(len(keys), np.int64), np.zeros(len(keys))
         one[cells] = np.arange(len(cells))
         np.maximum.at(top, cells, both.propensities)
-        return Cells(both.contexts[one], both.actions[one], np.bincount(cells, both.counts), top)
+        return ContextActions(
+            both.contexts[one], both.actions[one], np.bincount(cells, both.counts), top
+        )
 
     def show_copies(self, among: np.ndarray) -> bool:
         """Whether the cells in this mask are too full for independent draws."""
@@ -61,10 +63,10 @@ class Repeats:
 
     def __init__(self) -> None:
         self._sample = [(_NONE, np.empty(0))]  # hashes, and their shares of the sample
-        self._cells = Cells()
+        self._cells = ContextActions()
 
     def add(
-        self, batch: Cells, first: int, log: tuple[int, float], common: np.ndarray | None
+        self, batch: ContextActions, first: int, log: tuple[int, float], common: np.ndarray | None
     ) -> None:
         """The batch starts at row `first` of a log of so many rows and events."""
         hashes, (rows, events) = batch.contexts, log
@@ -76,7 +78,7 @@ class Repeats:
         if common is not None and common.size:
             tested |= Index(common[:_TESTED_COMMON]).find(hashes) >= 0
         some = np.flatnonzero(tested)
-        self._cells = self._cells.merge(Cells(*(part[some] for part in batch)))
+        self._cells = self._cells.merge(ContextActions(*(part[some] for part in batch)))
 
     def merge(self, other: "Repeats") -> "Repeats":
         self._sample += other._sample

@@ -16,7 +16,7 @@ from fastope.features.inputs import CandidateSource, Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, context_hashes
 from fastope.folds.draws import Purpose, uniforms
 from fastope.folds.lists import ListBatch
-from fastope.folds.repeats import Cells, Repeats
+from fastope.folds.repeats import ContextActions, Repeats
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.options.kinds import MAX_SLOTS
 from fastope.policies.archive import ActionId
@@ -224,7 +224,7 @@ def _note_hashes(
     unknown = True if assigner.slate and assigner.slate.examination else events.faults.bad
     chances = events.propensity if unknown is None else np.where(unknown, 1.0, events.propensity)
     counts = np.ones(batch.rows) if events.count is None else events.count
-    rows = Cells(hashes, events.action[top], counts, chances[top])
+    rows = ContextActions(hashes, events.action[top], counts, chances[top])
     found.repeats.add(rows, assigned.first, plan.size, common)
 
 

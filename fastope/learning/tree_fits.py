@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from fastope.events.probabilities import softmax
 from fastope.execution.threads import thread_count
 from fastope.learning.setup import Setup
-from fastope.learning.tree_samples import Outcomes, Sample, most_rows, read_sample
+from fastope.learning.tree_samples import LoggedRows, TreeSample, most_rows, read_sample
 from fastope.models.boosting import LEAVES, fit_trees
 from fastope.models.forest import Forest, flat_forest, mean_forest
 from fastope.policies.trees import TreePolicy
@@ -34,10 +34,10 @@ class Tuned(NamedTuple):
     objective: str
 
 
-class RewardModel:
+class TreeRewardModel:
     """Logistic if the reward has two values, and otherwise by least squares."""
 
-    def __init__(self, setup: Setup, blank: TreePolicy, sample: Sample) -> None:
+    def __init__(self, setup: Setup, blank: TreePolicy, sample: TreeSample) -> None:
         outcomes = sample.outcomes
         self.blank, self.held, self.places = blank, outcomes.validation, sample.places
         self.matrix, labels = sample.matrix, outcomes.gain - outcomes.gain.min()
@@ -117,17 +117,17 @@ class SmoothedAdvantage:
     row_weight: float = 1.0  # the mean of count times weight
 
     @classmethod
-    def of(cls, outcomes: Outcomes) -> "SmoothedAdvantage":
+    def of(cls, outcomes: LoggedRows) -> "SmoothedAdvantage":
         weights = outcomes.events * outcomes.weight
         smoothing = outcomes.events.sum() ** -0.25 / outcomes.offered.mean()
         baseline = np.average(outcomes.gain, weights=weights / (outcomes.propensity + smoothing))
         unit = np.average(np.abs(cls(baseline, smoothing)(outcomes)), weights=weights)
         return cls(baseline, smoothing, unit, weights.mean())
 
-    def __call__(self, outcomes: Outcomes) -> np.ndarray:
+    def __call__(self, outcomes: LoggedRows) -> np.ndarray:
         return (outcomes.gain - self.baseline) / (outcomes.propensity + self.smoothing) / self.unit
 
-    def importance(self, outcomes: Outcomes) -> np.ndarray:
+    def importance(self, outcomes: LoggedRows) -> np.ndarray:
         return np.abs(self(outcomes)) * outcomes.events * outcomes.weight / self.row_weight
 
 
@@ -191,7 +191,7 @@ class _Lists(NamedTuple):
 
     @classmethod
     def of(
-        cls, policy: TreePolicy, sample: Sample, advantages: np.ndarray, rows: np.ndarray
+        cls, policy: TreePolicy, sample: TreeSample, advantages: np.ndarray, rows: np.ndarray
     ) -> "_Lists":
         lengths, places = sample.lengths[rows], sample.places[rows.repeat(sample.lengths)]
         offsets, cells = np.append(0, lengths.cumsum()), np.arange(len(places))
@@ -238,7 +238,7 @@ def _boost(setup: Setup, policy: TreePolicy, *arrays: Any, **settings: Any) -> F
     return fit_trees(*arrays, categorical=policy.categorical, **settings)
 
 
-def _event_weights(outcomes: Outcomes, sizes: np.ndarray) -> np.ndarray:
+def _event_weights(outcomes: LoggedRows, sizes: np.ndarray) -> np.ndarray:
     """Count times weight, scaled so that 1 tells as much as one event, given the terms' sizes."""
     weight = outcomes.weight / outcomes.weight.max()
     weights, squares = outcomes.events * weight, sizes * sizes

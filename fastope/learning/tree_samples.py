@@ -21,7 +21,7 @@ _BYTES_FOR_A_VALUE = 12  # float32, in the sample and in the copies that fitting
 _LEAST_ROWS = 1000
 
 
-class Outcomes(NamedTuple):
+class LoggedRows(NamedTuple):
     validation: np.ndarray  # whether the row is held for validation
     gain: np.ndarray
     propensity: np.ndarray
@@ -30,8 +30,8 @@ class Outcomes(NamedTuple):
     offered: np.ndarray  # how many actions
 
 
-class Sample(NamedTuple):
-    outcomes: Outcomes
+class TreeSample(NamedTuple):
+    outcomes: LoggedRows
     lengths: np.ndarray  # of the rows' lists of candidates
     logged: np.ndarray  # the action's place in its list
     places: np.ndarray  # of the candidates among the known ids
@@ -39,7 +39,7 @@ class Sample(NamedTuple):
 
 
 # How much likelier than the typical row each row is to be sampled.
-Importance = Callable[[Outcomes], np.ndarray]
+Importance = Callable[[LoggedRows], np.ndarray]
 
 
 def most_rows(setup: Setup, width: int) -> int:
@@ -55,7 +55,7 @@ def read_sample(
     *,
     logged_only: bool = False,
     importance: Importance | None = None,
-) -> Sample | None:
+) -> TreeSample | None:
     """About `rows` rows at most. It is None unless some are for training."""
     shares = np.array(setup.assigner.shares) * setup.log.rows
     groups = {
@@ -69,12 +69,12 @@ def read_sample(
     return _joined(pieces)
 
 
-def validation_chances(setup: Setup, policy: TreePolicy) -> tuple[Outcomes, np.ndarray]:
+def validation_chances(setup: Setup, policy: TreePolicy) -> tuple[LoggedRows, np.ndarray]:
     """The validation rows, and the policy's probability of each one's logged action."""
     reader = _Reader(setup.assigner, policy, {(Role.VALIDATION,): np.inf})
     pieces = setup.log.fold(partial(_chances, reader), iadd)
     *outcomes, chances = map(np.concatenate, zip(*pieces, strict=True))
-    return Outcomes(*outcomes), chances
+    return LoggedRows(*outcomes), chances
 
 
 class _Reader(NamedTuple):
@@ -84,7 +84,7 @@ class _Reader(NamedTuple):
     logged_only: bool = False
     importance: Importance | None = None
 
-    def pieces(self, split: NumberedSplit) -> Iterator[tuple[Outcomes, Inputs, np.ndarray]]:
+    def pieces(self, split: NumberedSplit) -> Iterator[tuple[LoggedRows, Inputs, np.ndarray]]:
         """Also the place of each logged action in its list."""
         policy = self.policy
         for assigned in self.assigner.assign(split):
@@ -95,15 +95,15 @@ class _Reader(NamedTuple):
                 rows, outcomes = self._sampled(assigned, roles, rate)
                 for start in range(0, len(rows), step):
                     some = slice(start, start + step)
-                    own = Outcomes(*(each[some] for each in outcomes))
+                    own = LoggedRows(*(each[some] for each in outcomes))
                     yield own, *offered_inputs(assigned, rows[some], policy, self.logged_only)
 
     def _sampled(
         self, assigned: AssignedBatch, roles: tuple[Role, ...], rate: float
-    ) -> tuple[np.ndarray, Outcomes]:
+    ) -> tuple[np.ndarray, LoggedRows]:
         (rows, values, counts), events = assigned.subset(*roles), assigned.events
         metric, ones = events.options.metrics[0], np.ones(len(rows))
-        outcomes = Outcomes(
+        outcomes = LoggedRows(
             np.full(len(rows), Role.VALIDATION in roles),
             (values - metric.origin) / metric.unit,
             events.propensity[rows],
@@ -114,16 +114,16 @@ class _Reader(NamedTuple):
         importance = self.importance(outcomes) if self.importance else ones
         chances = np.minimum(1, rate * importance) * (outcomes.weight > 0)
         kept = uniforms(Purpose.SAMPLING, self.assigner.seed, assigned.first + rows) < chances
-        outcomes = Outcomes(*(each[kept] for each in outcomes))
+        outcomes = LoggedRows(*(each[kept] for each in outcomes))
         # The rate that all rows share changes nothing, and so is left out.
         weight = outcomes.weight * min(rate, 1) / chances[kept]
         return rows[kept], outcomes._replace(weight=weight)
 
 
-def _listed(reader: _Reader, split: NumberedSplit) -> list[Sample]:
+def _listed(reader: _Reader, split: NumberedSplit) -> list[TreeSample]:
     policy = reader.policy
     return [
-        Sample(
+        TreeSample(
             outcomes,
             np.diff(policy.offsets(inputs)),
             logged,
@@ -142,7 +142,7 @@ def _chances(reader: _Reader, split: NumberedSplit) -> list[tuple[np.ndarray, ..
     ]
 
 
-def _joined(pieces: list[Sample]) -> Sample:
+def _joined(pieces: list[TreeSample]) -> TreeSample:
     outcomes, *arrays = zip(*pieces, strict=True)
-    joined = Outcomes(*map(np.concatenate, zip(*outcomes, strict=True)))
-    return Sample(joined, *map(np.concatenate, arrays))
+    joined = LoggedRows(*map(np.concatenate, zip(*outcomes, strict=True)))
+    return TreeSample(joined, *map(np.concatenate, arrays))

@@ -14,7 +14,12 @@ from fastope.execution.progress import progress_bar
 from fastope.features.encoding import Encoding
 from fastope.learning.fit import Training
 from fastope.learning.setup import Setup
-from fastope.learning.tree_fits import REWARD_MODEL, RewardModel, SmoothedAdvantage, fit_on_weights
+from fastope.learning.tree_fits import (
+    REWARD_MODEL,
+    SmoothedAdvantage,
+    TreeRewardModel,
+    fit_on_weights,
+)
 from fastope.learning.tree_samples import most_rows, read_sample, validation_chances
 from fastope.models.forest import flat_forest
 from fastope.policies.base import MAX_POLICY_ACTIONS
@@ -34,7 +39,7 @@ def fit_tree_policy(setup: Setup) -> Training:
         details: dict[str, float] = {"trees": 0, "sampled_rows": len(outcomes.gain)}
         return Training(blank, passes, details, objective=REWARD_MODEL)
     with progress_bar("Training", 3) as advance:
-        best = RewardModel(setup, blank, sample).tuned()
+        best = TreeRewardModel(setup, blank, sample).tuned()
         advance(1)
         advantage = SmoothedAdvantage.of(outcomes)
         rival = fit_on_weights(setup, blank, advantage, outcomes.offered.mean())

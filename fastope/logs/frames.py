@@ -20,7 +20,7 @@ from fastope.logs.names import Selection, select_columns
 from fastope.logs.projection import has_lists, without_indexes
 from fastope.logs.sizing import cut, fitting_rows, row_locator, values_per_row
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 _CONVERTED_AT_ONCE = 2**12
 _SMALL_CHUNK_ROWS = 2**15
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -31,7 +31,7 @@ class Frame:
     names: list[str]
     rows: int
     # Takes a name, the kind of column that is wanted, and a slice of rows.
-    column: Callable[[str, Kind, slice], Column]
+    column: Callable[[str, Kind, slice], ArrowColumn]
     # Roughly the values in a row of the widest column. Only for a frame with rows.
     width: Callable[[], float]
     slices_freely: bool = False  # a long slice costs no more than a short one
@@ -52,7 +52,7 @@ class Frame:
 
     def _needed(
         self, whole: Selection, request: Request, rows: range, name: str
-    ) -> tuple[Selection, dict[str, Column]]:
+    ) -> tuple[Selection, dict[str, ArrowColumn]]:
         lean = without_indexes(whole, request)
         columns = self._convert(lean.kinds, rows, name)
         if lean is whole or not has_lists(lean, lambda column: is_nested(columns[column].type)):
@@ -60,7 +60,7 @@ class Frame:
         indexes = {column: kind for column, kind in whole.kinds.items() if column not in columns}
         return whole, columns | self._convert(indexes, rows, name)
 
-    def _convert(self, kinds: Mapping[str, Kind], rows: range, name: str) -> dict[str, Column]:
+    def _convert(self, kinds: Mapping[str, Kind], rows: range, name: str) -> dict[str, ArrowColumn]:
         columns = {}
         for column, kind in kinds.items():
             try:
@@ -107,14 +107,14 @@ def _polars_frame(frame: Any) -> Frame:
         kinds = zip(names, frame.dtypes, strict=True)
         return _longest(frame[name][0] for name, kind in kinds if kind.is_nested())
 
-    def column(name: str, _: Kind, rows: slice) -> Column:
+    def column(name: str, _: Kind, rows: slice) -> ArrowColumn:
         return _from_polars(frame.get_column(name), rows)
 
     return Frame(names, frame.height, column, width, slices_freely=True)
 
 
 def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
-    def column(name: str, _: Kind, rows: slice) -> Column:
+    def column(name: str, _: Kind, rows: slice) -> ArrowColumn:
         whole, length = table.column(name), rows.stop - rows.start
         return whole if length == len(whole) else whole.slice(rows.start, length)
 
@@ -149,7 +149,7 @@ def _pandas_frame(frame: Any) -> Frame:
     levels = [name for name in frame.index.names if isinstance(name, str) and name not in names]
     held: dict[str, Any] = {}
 
-    def column(name: str, kind: Kind, rows: slice) -> Column:
+    def column(name: str, kind: Kind, rows: slice) -> ArrowColumn:
         if name not in held:
             is_level = name in levels
             label = None if is_level else frame.columns[names.index(name)]
@@ -172,7 +172,7 @@ def _unwrap(series: Any) -> Any:
     return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
 
-def _convert(values: Any, kind: Kind, rows: slice) -> Column:
+def _convert(values: Any, kind: Kind, rows: slice) -> ArrowColumn:
     if isinstance(values, np.ndarray):
         return _from_numpy(values[rows], kind)
     if isinstance(values, (pa.Array, pa.ChunkedArray)):
@@ -190,7 +190,7 @@ def _convert(values: Any, kind: Kind, rows: slice) -> Column:
     return _from_objects(values[rows])
 
 
-def _from_polars(series: Any, rows: slice) -> Column:
+def _from_polars(series: Any, rows: slice) -> ArrowColumn:
     if type(series.dtype).__name__ == "Object":
         raise TypeError("it holds Python objects")
     piece = series.slice(rows.start, rows.stop - rows.start)
@@ -200,7 +200,7 @@ def _from_polars(series: Any, rows: slice) -> Column:
     return pa.RecordBatchReader.from_stream(piece.to_frame()).read_all().column(0)
 
 
-def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
+def _from_numpy(values: np.ndarray, kind: Kind) -> ArrowColumn:
     if values.ndim > 2:
         raise TypeError(f"it has {values.ndim} dimensions, and a column has one or two")
     if values.ndim == 2:
@@ -217,7 +217,7 @@ def _from_numpy(values: np.ndarray, kind: Kind) -> Column:
     return to_arrow(data, None if missing is None else ~missing)
 
 
-def _from_objects(values: Any) -> Column:
+def _from_objects(values: Any) -> ArrowColumn:
     try:
         return pa.array(values, from_pandas=True)
     except pa.ArrowInvalid:  # NumPy arrays of several types, say
@@ -227,7 +227,7 @@ def _from_objects(values: Any) -> Column:
 
 
 def _unchunked(
-    columns: dict[str, Column], rows: int, selection: Selection, request: Request
+    columns: dict[str, ArrowColumn], rows: int, selection: Selection, request: Request
 ) -> Iterator[tuple[dict[str, pa.Array], int]]:
     """Runs of the rows as plain arrays, each with its length. Small chunks are joined."""
     if not any(isinstance(column, pa.ChunkedArray) for column in columns.values()):

@@ -182,18 +182,18 @@ def _count_column(actions: int | str | None) -> dict[str, Kind]:
     return {actions: Kind.ID} if isinstance(actions, str) else {}
 
 
-def _shared_out(mass: float, actions: int | str, events: Events) -> np.ndarray:
-    """Each action's equal share of `mass`, in each row."""
+def _shared_out(chance: float, actions: int | str, events: Events) -> np.ndarray:
+    """Each action's equal share of `chance`, in each row."""
     if not isinstance(actions, str):
-        return constant(mass / actions, events.batch.rows)
-    return frozen(np.divide(mass, action_counts(actions, events), pooled(events.batch.rows)))
+        return constant(chance / actions, events.batch.rows)
+    return frozen(np.divide(chance, action_counts(actions, events), pooled(events.batch.rows)))
 
 
-def _evenly(mass: float, actions: int | str, events: Events, known: np.ndarray) -> Support:
+def _evenly(chance: float, actions: int | str, events: Events, known: np.ndarray) -> Support:
     """Over the log's own ids if there are as many, and else over those from 0 (or 1)."""
     counts = action_counts(actions, events).astype(np.int64)
     if (counts == len(known)).all():
-        return Support.over(known, np.full((len(counts), len(known)), mass / len(known)))
+        return Support.over(known, np.full((len(counts), len(known)), chance / len(known)))
     places = events.action - events.options.one_based
     events.faults.refuse(
         (places < 0) | (places >= counts) | (counts > MAX_ACTIONS),
@@ -204,7 +204,7 @@ def _evenly(mass: float, actions: int | str, events: Events, known: np.ndarray) 
         ),
     )
     rows, first = np.arange(len(counts)).repeat(counts), int(events.options.one_based)
-    return Support(rows, places_within(counts) + first, mass / counts[rows])
+    return Support(rows, places_within(counts) + first, chance / counts[rows])
 
 
 def action_counts(actions: int | str, events: Events) -> np.ndarray:

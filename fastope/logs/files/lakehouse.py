@@ -46,7 +46,7 @@ class NeedsLibrary(InputError):
     table: Any = None
 
 
-class Tables:
+class TableFinder:
     """Finds the table around each file. A table is opened once, so a job sees one version of it."""
 
     def __init__(self) -> None:

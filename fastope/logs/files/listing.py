@@ -10,7 +10,7 @@ from typing import Any
 
 from fastope.errors import InputError
 from fastope.logs.files.file import File, LogFile, Partitions, Pipe
-from fastope.logs.files.lakehouse import Tables
+from fastope.logs.files.lakehouse import TableFinder
 from fastope.logs.files.stores import Entry, Store, Version, child_path, reading
 from fastope.logs.files.uris import Locator, public_name
 
@@ -19,7 +19,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 def list_files(paths: Iterable[str], filesystem: Any = None) -> list[LogFile]:
     """In the order given, and by name within a folder or a pattern."""
-    locator, tables = Locator(filesystem), Tables()
+    locator, tables = Locator(filesystem), TableFinder()
     found: dict[str, LogFile] = {}
     linked: dict[tuple[int, int], LogFile] = {}
     for text in paths:

@@ -86,7 +86,7 @@ class TextFormat(Format):
         return [Part(size * k // count, size * (k + 1) // count, cut_id) for k in range(count)]
 
 
-class Position(NamedTuple):
+class BlockPosition(NamedTuple):
     """Names the lines of a block without holding its bytes."""
 
     file: str
@@ -108,7 +108,7 @@ class Position(NamedTuple):
 class Block:
     """Whole records. Arrow may drop a buffer on a thread of its own, so Python must not own it."""
 
-    def __init__(self, buffer: pa.Buffer, position: Position) -> None:
+    def __init__(self, buffer: pa.Buffer, position: BlockPosition) -> None:
         self.buffer, self.data, self.position = buffer, _view(buffer), position
         self._line_ends = _line_ends(self.data)
 
@@ -152,7 +152,7 @@ class TextFile:
         end = len(self._start) if self.is_small else LINES.last_end(self._start)
         if not end and not self.is_small:
             raise _too_long(f"{self.name}, line 1", LINES)
-        return Block(arrow_copy(self._start[self._mark : end]), Position(self.name))
+        return Block(arrow_copy(self._start[self._mark : end]), BlockPosition(self.name))
 
     def reopen(self) -> "TextFile":
         """For a further pass. A pipe is first copied to a temporary file."""
@@ -172,7 +172,7 @@ class TextFile:
         first = self._mark + skip
         if first > len(self._start):
             self._read_start(first)
-        position = Position(
+        position = BlockPosition(
             self.name, lines_within_part=len(self._start[self._mark : first].splitlines())
         )
         if part is None:
@@ -209,7 +209,7 @@ class TextFile:
         self._start, self.is_small = self._start + more, len(more) < size
 
     def _blocks(
-        self, data: Bytes, left: float, framing: Framing, position: Position
+        self, data: Bytes, left: float, framing: Framing, position: BlockPosition
     ) -> Iterator[Block]:
         """The records in `data` and in the stream's next `left` bytes."""
         while data or left > 0:
@@ -249,7 +249,7 @@ def first_lines(file: LogFile) -> Block:
         data = file.start(size)
         if end := len(data) if len(data) < size else LINES.last_end(data):
             break
-    return Block(arrow_copy(data[:end].removeprefix(codecs.BOM_UTF8)), Position(file.name))
+    return Block(arrow_copy(data[:end].removeprefix(codecs.BOM_UTF8)), BlockPosition(file.name))
 
 
 def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) -> T:

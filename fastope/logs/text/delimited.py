@@ -21,8 +21,8 @@ from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
     Block,
+    BlockPosition,
     Part,
-    Position,
     TextFile,
     TextFormat,
     arrow_copy,
@@ -89,7 +89,7 @@ class CsvTable:
         def count_rows(block: Block) -> int:
             return len(self._parse(block, selection.names[:1])[1])
 
-        def locate(position: Position, lines: Lines, rows: int, row: int) -> str:
+        def locate(position: BlockPosition, lines: Lines, rows: int, row: int) -> str:
             rows += text.count_before(part, self._framing, skip, "rows", count_rows) if part else 0
             return f"{text.name}, row {rows + row + 1} (line {position.number(lines[row])})"
 

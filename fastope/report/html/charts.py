@@ -36,7 +36,7 @@ _SMALLEST_OCTAVE = -8
 
 
 @dataclass(frozen=True)
-class Row:
+class IntervalRow:
     """One line of an interval chart."""
 
     label: str
@@ -95,7 +95,7 @@ def _short(text: str) -> str:
 
 
 @_chart
-def intervals(rows: Sequence[Row], reference: float | None, label: str) -> Figure | None:
+def intervals(rows: Sequence[IntervalRow], reference: float | None, label: str) -> Figure | None:
     """Estimates with their approximate (thick) and guaranteed (thin) intervals."""
     if all(row.value is None for row in rows):
         return None
@@ -115,7 +115,7 @@ def intervals(rows: Sequence[Row], reference: float | None, label: str) -> Figur
     return figure
 
 
-def _window(rows: Sequence[Row], reference: float | None) -> tuple[float, float]:
+def _window(rows: Sequence[IntervalRow], reference: float | None) -> tuple[float, float]:
     """Room for all estimates and approximate intervals, and for guaranteed ends not far off."""
     core = [reference, *(x for row in rows for x in [row.value, *(row.ci or [])])]
     points = [x for x in core if x is not None]
@@ -130,7 +130,7 @@ def _window(rows: Sequence[Row], reference: float | None) -> tuple[float, float]
     return low - margin * (not beyond[0]), high + margin * (not beyond[1])
 
 
-def _draw_row(axes: Axes, place: int, row: Row, low: float, high: float) -> None:
+def _draw_row(axes: Axes, place: int, row: IntervalRow, low: float, high: float) -> None:
     if row.interval:
         start = -math.inf if row.interval[0] is None else row.interval[0]
         end = math.inf if row.interval[1] is None else row.interval[1]
@@ -148,7 +148,7 @@ def _draw_row(axes: Axes, place: int, row: Row, low: float, high: float) -> None
 
 
 @_chart
-def over_time(rows: Sequence[Row], guardrail: Sequence[float], label: str) -> Figure | None:
+def over_time(rows: Sequence[IntervalRow], guardrail: Sequence[float], label: str) -> Figure | None:
     """Each row's label is the start of its period."""
     if all(row.value is None for row in rows):
         return None
@@ -171,7 +171,7 @@ def over_time(rows: Sequence[Row], guardrail: Sequence[float], label: str) -> Fi
     if guardrail:
         axes.plot(edges, np.repeat(guardrail, 2), color=ORANGE, linewidth=1.2, label="guardrail")
     axes.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
-    limits = [Row("", limit, None, None) for limit in guardrail]
+    limits = [IntervalRow("", limit, None, None) for limit in guardrail]
     axes.set(ylim=_window([*rows, *limits], 0.0), xlim=edges[[0, -1]], ylabel=_short(label))
     ticks = dates.AutoDateLocator(UTC, minticks=2, maxticks=8)
     axes.xaxis.set(major_locator=ticks, major_formatter=dates.ConciseDateFormatter(ticks, UTC))

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from fastope import formatting
 from fastope.report import scorecard, wording
 from fastope.report.html import charts
-from fastope.report.html.charts import Row
+from fastope.report.html.charts import IntervalRow
 from fastope.stats.launch import closest
 from fastope.stats.results import Group, MetricResult, to_json
 
@@ -88,13 +88,13 @@ def value_chart(report: MetricResult) -> Markup:
 def lift_chart(report: MetricResult) -> Markup:
     """Its rows are level with those of the values."""
     rows = [
-        Row(name, 0.0, None, None, charts.GREY)
+        IntervalRow(name, 0.0, None, None, charts.GREY)
         if report.is_baseline(name)
         else _row(name, report.targets[name].judged_lift)
         for name in report.ranking
     ]
     rows.append(
-        Row("(logger)", None if report.baseline_is_target else 0.0, None, None, charts.GREY)
+        IntervalRow("(logger)", None if report.baseline_is_target else 0.0, None, None, charts.GREY)
     )
     return charts.intervals(report.metric, rows, 0.0, _lift_label(report))
 
@@ -127,6 +127,6 @@ def _color(report: MetricResult, name: str) -> str:
     return charts.GREY if report.is_baseline(name) else charts.BLUE
 
 
-def _row(label: str, result: object, color: str = charts.BLUE) -> Row:
+def _row(label: str, result: object, color: str = charts.BLUE) -> IntervalRow:
     value, ci, interval = (getattr(result, key, None) for key in ("value", "ci", "interval"))
-    return Row(label, value, ci, interval, color)
+    return IntervalRow(label, value, ci, interval, color)

@@ -67,7 +67,7 @@ def read_json(
     optional = frozenset(keys - set(own)) | request.optional
     inner = replace(request, columns=own | kinds, optional=optional, indexes=frozenset())
     for lines, rows in read_objects(text, part, inner, is_vw=True):
-        events = _Events(lines, rows, dialect)
+        events = _EventLines(lines, rows, dialect)
         columns = {name: events.makers[name]() for name in made}
         if predictions is not None:
             targets = events.targets(predictions)
@@ -86,7 +86,7 @@ def read_json(
         yield with_damage(batch, rows.is_damaged[events.rows], request)
 
 
-class _Events:
+class _EventLines:
     """The lines of a batch that are events, and the makers of their columns."""
 
     def __init__(self, lines: Batch, rows: JsonRows, dialect: Dialect) -> None:
