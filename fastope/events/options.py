@@ -67,12 +67,12 @@ class EventOptions(ColumnOptions):
     propensity: str = "propensity"
     action: str = "action"
     weight_is_optional: bool = False  # named by the format, not by the user
-    # It only adds a check, so it is not saved and summaries that differ in it merge.
+    # It only adds a check, so summaries that differ in it merge, and checkpoints resume.
     action_is_named: bool = field(default=False, compare=False)
 
     @property
     def checks_action(self) -> bool:
-        """Even where nothing else needs it. A loaded summary knows only of an unusual name."""
+        """Even where nothing else needs it. A format may have given the name."""
         return self.action_is_named or self.action != "action"
 
     @property

@@ -93,6 +93,7 @@ def _resumed(
         raise needs_version(settings, "checkpointed")
     assert options.checkpoint is not None
     saved = settings.to_json()
+    saved["events"].pop("action_is_named", None)
     return resumable_fold(
         work,
         log,

@@ -86,6 +86,12 @@ def test_a_finished_checkpoint_reads_no_row_again(tmp_path):
     assert sum(seen) == ROWS
 
 
+def test_a_checkpoint_resumes_where_the_action_is_named(tmp_path):
+    cases.write_lines(log_of("clicks", 1), tmp_path / "log/1.jsonl")
+    options = restored("clicks", tmp_path) | CASES["clicks"]
+    assert fastope.summarize(**options, action="action").rows == ROWS
+
+
 def test_a_checkpoint_still_refuses_other_settings(tmp_path):
     cases.write_lines(log_of("clicks", 1), tmp_path / "log/1.jsonl")
     with pytest.raises(fastope.InputError, match="other settings"):
