@@ -22,6 +22,10 @@ TREATED = (
     "If a two-action log holds the chance of treatment e in every row, give --derive "
     '"p=if(treated, e, 1 - e)" --propensity p, and likewise for the target.'
 )
+_DEPENDENT = (
+    "The propensities fail a check: the slots were not drawn independently, as --slate additive "
+    "needs. For a ranking without repeats, use --slate whole, with chances given the slots above."
+)
 _SAMPLING = (
     "Rows that were sampled by action or reward need --weight, and rows that share one draw need "
     "--cluster."
@@ -88,7 +92,17 @@ def _check_mean_weight(weights: Weights, level: float, in_segment: bool) -> Reas
         sums.size,
         (rejects(least - 1, unit), too_high),
         (rejects(1 - least - skipped * limit, unit * limit) if limit else False, too_low),
+        (sums.settings.slate == "additive" and _slots_depend(means, unit) > threshold, _DEPENDENT),
     )
+
+
+def _slots_depend(means: Means, unit: np.ndarray) -> np.ndarray:
+    """A score for how far the variance of lists' weights exceeds the sum of their slots'."""
+    sums, slots = means.sums, Means(means.sums.by_slot).squares_about("weight", 1.0)
+    excess = (means.squares_about("weight", 1.0) - slots * (1 + STORED_ROUNDING)) / sums.n
+    reach = sums.maxima["weight"] + sums.settings.traits.depth
+    score = excess / (reach * np.sqrt(slots / sums.n * unit) + reach**2 * unit)
+    return score * (~sums.downsampled & (sums.skipped == 0))
 
 
 def _shared_draws(means: Means) -> Buckets | None:

@@ -297,3 +297,18 @@ def test_two_rankings_have_a_paired_normal_interval_under_the_position_model():
     terms = list_terms("position", log) - [sum(each) for each in log["reward"]]
     radius = 1.959964 * terms.std(ddof=1) / len(terms) ** 0.5
     assert lift.ci == pytest.approx([terms.mean() - radius, terms.mean() + radius], 1e-5)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_the_additive_model_fails_its_check_on_rankings_without_repeats(repeats):
+    """There its estimate is 1.2 for a value of 1.4."""
+    shown = np.array([x for x in np.ndindex(4, 4, 4) if repeats or len(set(x)) == 3])
+    log = {"action": shown, "reward": np.array([0.1, 0.2, 0.3, 0.9])[shown].sum(1)}
+    log |= {"propensity": np.full(shown.shape, 0.25), "n": np.full(len(shown), 400)}
+    log["ranking"] = np.tile([3, 2, 1], (len(shown), 1))
+    options = {"count": "n", "exact_rewards": True, "range": (0, 3), "target_action": "ranking"}
+    found = only_target(log, slate="additive", **options)
+    if repeats:
+        assert (found.value, found.verdict) == (pytest.approx(1.4), "better")
+    else:
+        assert "not drawn independently" in found.absent["interval"]
