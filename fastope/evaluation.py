@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastope.accumulators.state import State, merged
 from fastope.errors import InputError, flag
+from fastope.kinds.settings import Settings
 from fastope.logs.files.copies import CountedFiles
 from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
@@ -21,7 +22,7 @@ from fastope.stats.analysis import analyse
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, save_summary
-from fastope.summary.settings import Settings, needs_version, report_options
+from fastope.summary.settings import limited_to, needs_version, report_options
 
 if TYPE_CHECKING:
     from fastope.summary.summarizer import Summarizer
@@ -190,7 +191,7 @@ def _from_saved(
     if given and logs:
         return total + _from_log(logs, options, parameters)
     if given == ["estimator"]:
-        total._settings = total._settings.limited_to(options.estimator)
+        total._settings = limited_to(total._settings, options.estimator)
     elif given and not _would_give(options, total._settings):
         raise InputError(
             "A saved summary keeps the settings that it was made with, so "

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fastope.accumulators.stores import Store
+from fastope.kinds.settings import Settings
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
-    from fastope.summary.settings import Settings
 
 BatchSums = dict[Store[Any], Any]
 # By name, in the order in which they are defined, which is the order in which they run.
@@ -32,7 +32,7 @@ class Accumulator(ABC):
         ACCUMULATORS[cls.name] = cls
         STORES.update({each.name: each for each in vars(cls).values() if isinstance(each, Store)})
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
     def applies(self) -> bool:

@@ -9,11 +9,11 @@ from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import EACH_TARGET, Cells, Maxima, Totals
 from fastope.events.arrays import constant, frozen
+from fastope.kinds.settings import Settings
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms, RowTerms
-    from fastope.summary.settings import Settings
 
 
 class Grid(NamedTuple):
@@ -201,7 +201,7 @@ def _binned(rows: "RowTerms", baseline: "RowTerms | None") -> dict[str, tuple[np
     return {"value": (bins, rows.weight), "lift": (FINE.bins(lift) if baseline else bins, lift)}
 
 
-def _weights(rows: "RowTerms", settings: "Settings") -> list[np.ndarray | None]:
+def _weights(rows: "RowTerms", settings: Settings) -> list[np.ndarray | None]:
     """Each row's weight in a sum and, if it may differ, in a sum of squares."""
     if rows.row_weights is None:
         return [None]

@@ -13,16 +13,16 @@ from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import Cells, Scope, Totals
 from fastope.events.arrays import frozen
 from fastope.kernels.layout import LANES
+from fastope.kinds.settings import Settings
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms, RowTerms
-    from fastope.summary.settings import Settings
 
 TERMS = "numerator", "denominator", "baseline's numerator", "baseline's denominator"
 
 
-def ratio_place(settings: "Settings", ratio: str, target: int | None) -> int:
+def ratio_place(settings: Settings, ratio: str, target: int | None) -> int:
     """None is the logger."""
     first = sorted(settings.ratio).index(ratio) * (len(settings.targets) + 1)
     return first if target is None else first + 1 + target

@@ -9,10 +9,10 @@ from fastope.accumulators.smoothing_terms import TERMS
 from fastope.accumulators.stores import EACH_TARGET, Cells, Totals
 from fastope.events.options import MIN_PROPENSITY
 from fastope.kernels import layout
+from fastope.kinds.settings import Settings
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
-    from fastope.summary.settings import Settings
 
 _BELOW, _FINE, _ABOVE = layout.STEP_OCTAVES
 _LOGGER, _PAC_BAYES = (
@@ -30,7 +30,7 @@ class RewardSketch(Accumulator):
     name = "reward_sketch"
     cells = Cells(*layout.REWARD_CHANNELS, bins=_bins)
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         named = [TERMS[name] for name in settings.estimators or () if name in TERMS]
         channels = {term.key for term in named if not term.uses_model} or self.cells.fields

@@ -6,15 +6,13 @@ in the store's scope, such as one metric and target.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastope.kernels.layout import BIN_BITS, LANES, RECORD_SIZE, SKETCH_BINS, SLOT_SHIFT
+from fastope.kinds.settings import Settings
 from fastope.logs.arrays import concatenated, pooled
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 View = TypeVar("View")
 _CELL = np.dtype((np.void, 8 * LANES))  # NumPy copies one item faster than a row of eight
@@ -24,8 +22,8 @@ _CELLS_AT_ONCE = 2**14  # so that a merge needs little memory beside its parts a
 class Scope(NamedTuple):
     """How many places a store has in each segment, and the place of a metric and target."""
 
-    size: Callable[["Settings"], int]
-    place: Callable[["Settings", int, int], int]
+    size: Callable[[Settings], int]
+    place: Callable[[Settings, int, int], int]
 
 
 EACH_PAIR = Scope(lambda s: s.pairs, lambda s, metric, target: metric * len(s.targets) + target)

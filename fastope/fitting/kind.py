@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,13 +17,11 @@ from fastope.fitting.sample import action_features
 from fastope.folds.splits import NumberedSplit
 from fastope.kinds.base import Decisions
 from fastope.kinds.predictions import Predictions, RewardModel
+from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction
 from fastope.logs.batch import Batch, FileId, Request, SplitWrapper
 from fastope.targets.base import Target
 from fastope.targets.support import Support
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 # An action has too little overlap where its fitted chance is under this share of a uniform one.
 LOW_OVERLAP = 0.02
@@ -54,9 +51,7 @@ class NumberingSplit(SplitWrapper):
 class FittedAction(SingleAction):
     may_trust = False
 
-    def __init__(
-        self, settings: "Settings", targets: Sequence[Target], models: CrossFitted
-    ) -> None:
+    def __init__(self, settings: Settings, targets: Sequence[Target], models: CrossFitted) -> None:
         super().__init__(settings, targets, None)
         self._models = models
 

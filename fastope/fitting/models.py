@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,12 +21,10 @@ from fastope.fitting.rewards import fit_rewards
 from fastope.fitting.sample import MAX_SAMPLE_VALUES, FoldedSample, draw_training
 from fastope.folds.assignment import FoldAssigner
 from fastope.folds.splits import NumberedLog
+from fastope.kinds.settings import Settings
 from fastope.logs.batch import Kind, Request
 from fastope.options.evaluation import EvaluateOptions
 from fastope.options.fitting import FOLDS
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class CrossFitted:
 
 
 class Fitter:
-    def __init__(self, settings: "Settings", options: EvaluateOptions) -> None:
+    def __init__(self, settings: Settings, options: EvaluateOptions) -> None:
         assert settings.fitted
         self._events, self._fitted, self._options = settings.events, settings.fitted, options
         self._threads = thread_count(options.threads)

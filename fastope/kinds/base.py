@@ -2,16 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fastope.events.reading import Events
 from fastope.features.catalogue import Catalogue
+from fastope.kinds.settings import Settings
 from fastope.kinds.terms import RowTerms
 from fastope.logs.batch import Batch, Request
 from fastope.targets.base import Target
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 Layer = list[list[RowTerms]]  # by metric, then by target
 
@@ -30,7 +28,7 @@ class LogKind(ABC):
     may_trust = False
 
     def __init__(
-        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
     ) -> None:
         self.settings, self.targets, self.items = settings, targets, items
 

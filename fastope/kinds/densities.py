@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,14 +13,12 @@ from fastope.events.options import MAX_MAGNITUDE
 from fastope.events.reading import Events
 from fastope.features.catalogue import Catalogue
 from fastope.kernels.checks import mark_outside
+from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.targets.base import Target
 from fastope.targets.columns import Choice, Probabilities
 from fastope.targets.computed import Function
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 # Within these, a weight is no larger than one of probabilities can be.
 _LEAST_DENSITY, _MOST_DENSITY = 1e-50, 1e50
@@ -42,7 +39,7 @@ class Densities(SingleAction):
     may_trust = False
 
     def __init__(
-        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
     ) -> None:
         super().__init__(settings, targets, items)
         self._ends = settings.action_range or (-MAX_MAGNITUDE, MAX_MAGNITUDE)

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from fastope.features.catalogue import Catalogue, load_catalogue
 from fastope.features.columns import FeatureColumn
 from fastope.kernels.groups import add_by_group, number_groups
 from fastope.kinds.base import Decisions
+from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction, check_weights, largest_weights
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
@@ -23,9 +23,6 @@ from fastope.options.evaluation import EvaluateOptions
 from fastope.targets.base import Target
 from fastope.targets.columns import packed
 from fastope.targets.support import listed_codes
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 _NOT_FULL = "--item-group adds up probabilities over all of a row's items, so"
 
@@ -44,7 +41,7 @@ class ItemGroups(SingleAction):
     may_trust = False
 
     def __init__(
-        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
     ) -> None:
         super().__init__(settings, targets, items)
         if items is None:

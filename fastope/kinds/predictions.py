@@ -1,6 +1,6 @@
 """A reward model's checked predictions."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
 from fastope.kernels.lists import expectations
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Model
+from fastope.kinds.settings import Model
 
 _CAUSE = f"A prediction must be a finite number within ±{MAX_MAGNITUDE:g}. {SKIP_HINT}"
 
@@ -33,7 +31,7 @@ class RewardModel(Protocol):
 class Predictions:
     """`logged` is q, the prediction for the logged action."""
 
-    def __init__(self, model: "Model", events: Events) -> None:
+    def __init__(self, model: Model, events: Events) -> None:
         self._model, self._faults = model, events.faults
         self._lists: Lists | None = None
         column = model.predicted

@@ -6,7 +6,6 @@ no sums of their own, but for smoothing, which acts on each slot.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from fastope.features.catalogue import Catalogue
 from fastope.kernels.slots import divide_within
 from fastope.kinds.base import Decisions, LogKind
 from fastope.kinds.predictions import Predictions
+from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import SingleAction, check_weights, row_weights
 from fastope.kinds.slot_targets import (
     CONDITIONAL,
@@ -35,9 +35,6 @@ from fastope.targets.base import Target
 from fastope.targets.columns import Choice
 from fastope.targets.computed import Function
 
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
-
 
 class _WithoutPropensity(Events):
     def _read_propensity(self) -> np.ndarray:
@@ -46,7 +43,7 @@ class _WithoutPropensity(Events):
 
 class RankedLists(LogKind):
     def __init__(
-        self, settings: "Settings", targets: Sequence[Target], items: Catalogue | None
+        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
     ) -> None:
         super().__init__(settings, targets, items)
         self.slate = settings.slate or "whole"
@@ -73,7 +70,7 @@ class RankedLists(LogKind):
             name for each in filter(is_by_slot, self.targets) for name in each.columns()
         ]
 
-    def measured(self, batch: Batch) -> "Settings":
+    def measured(self, batch: Batch) -> Settings:
         """The settings, with what the log's first batch shows of its lists."""
         settings, columns = self.settings, batch.columns
         by_slot = tuple(
@@ -95,7 +92,7 @@ class RankedLists(LogKind):
 class _Lists:
     """One batch. `events` has a row for each list, and `_by_slot` one for each slot."""
 
-    def __init__(self, settings: "Settings", targets: Sequence[Target], batch: Batch) -> None:
+    def __init__(self, settings: Settings, targets: Sequence[Target], batch: Batch) -> None:
         self._settings, self._targets, self._slate = settings, targets, settings.slate or "whole"
         self.events = self.events_of(settings, batch)
         self._slots = self.slots_of(settings, self.events, settings.slots or MAX_SLOTS)
@@ -113,12 +110,12 @@ class _Lists:
             self._weights = [((each, logged), None) for each in own]
 
     @staticmethod
-    def events_of(settings: "Settings", batch: Batch) -> Events:
+    def events_of(settings: Settings, batch: Batch) -> Events:
         whole = tuple(m for m in settings.events.metrics if m.name not in settings.metrics_by_slot)
         return _WithoutPropensity(batch, replace(settings.events, metrics=whole))
 
     @staticmethod
-    def slots_of(settings: "Settings", events: Events, limit: int) -> Slots:
+    def slots_of(settings: Settings, events: Events, limit: int) -> Slots:
         column, *_ = *settings.metrics_by_slot, settings.events.propensity
         return Slots(events.faults, column, limit, is_metric=bool(settings.metrics_by_slot))
 

@@ -8,7 +8,7 @@ from fastope.events.options import Metric
 from fastope.options.kinds import require_slate_options
 
 if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
+    from fastope.kinds.settings import Settings
 
 _SLATE_ASSUMPTIONS = {
     "whole": "Lists are weighted whole, which assumes nothing about how their slots interact.",

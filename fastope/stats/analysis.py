@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastope.accumulators.state import State, overall
+from fastope.kinds.settings import Settings
+from fastope.options.reporting import ReportOptions
 from fastope.stats.breakdowns import Breakdown, periods_of, segments_of
 from fastope.stats.columns import Column, by_name, results
 from fastope.stats.guardrails import check_guardrails, guardrail
@@ -21,16 +23,12 @@ from fastope.stats.results import Evaluation, MetricResult, RatioResult
 from fastope.stats.sums import Sums
 from fastope.stats.target import TargetAnalysis
 
-if TYPE_CHECKING:
-    from fastope.options.reporting import ReportOptions
-    from fastope.summary.settings import Settings
-
 _plain = str.__str__  # a name may come as NumPy's string or an enum's
 Outcomes = MetricOutcomes | RatioOutcomes
 
 
 @np.errstate(all="ignore")  # statistics compute for all segments, and then keep what is defined
-def analyse(settings: "Settings", state: State, options: "ReportOptions") -> Evaluation:
+def analyse(settings: Settings, state: State, options: ReportOptions) -> Evaluation:
     check_guardrails(settings, options.guardrail)
     if options.fresh:
         settings = replace(settings, targets=tuple(t | {"fresh": True} for t in settings.targets))
@@ -40,7 +38,7 @@ def analyse(settings: "Settings", state: State, options: "ReportOptions") -> Eva
 class _Analysis:
     """Its dicts are by the name of a metric or a ratio."""
 
-    def __init__(self, settings: "Settings", state: State, options: "ReportOptions") -> None:
+    def __init__(self, settings: Settings, state: State, options: ReportOptions) -> None:
         self._settings, self._options = settings, options
         self._names = [_plain(target["name"]) for target in settings.targets]
         self._total = overall(state) if settings.key_columns else state

@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.accumulators.state import State, marginal
+from fastope.kinds.settings import Settings
 from fastope.options.periods import PeriodLength
 from fastope.stats.columns import Column, by_name, counts
 from fastope.stats.results import Group, Period
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SEGMENTS_AT_ONCE = 128
@@ -34,7 +32,7 @@ class Breakdown(NamedTuple):
             yield np.array(batch), columns | {"rows": counts(self.state.segment_rows[batch])}
 
 
-def segments_of(settings: "Settings", state: State) -> Breakdown:
+def segments_of(settings: Settings, state: State) -> Breakdown:
     if not settings.by:
         return Breakdown(Group, state, [], [])
     state = marginal(state, slice(-1)) if settings.time else state
@@ -47,7 +45,7 @@ def segments_of(settings: "Settings", state: State) -> Breakdown:
     return Breakdown(Group, state, order, by_name(keys))
 
 
-def periods_of(settings: "Settings", state: State) -> Breakdown:
+def periods_of(settings: Settings, state: State) -> Breakdown:
     if not settings.time:
         return Breakdown(Period, state, [], [])
     state = marginal(state, slice(-1, None)) if settings.by else state

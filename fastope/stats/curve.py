@@ -1,9 +1,8 @@
 """The α curve and the PAC-Bayes bound, as results."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fastope.options.reporting import ReportOptions
 from fastope.stats import pac_bayes
 from fastope.stats.columns import Absent, Column, finite, numbers, results
 from fastope.stats.guarantees import Guarantees, listed
@@ -13,9 +12,6 @@ from fastope.stats.results import CurvePoint, PacBayes, Rows
 from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums
-
-if TYPE_CHECKING:
-    from fastope.options.reporting import ReportOptions
 
 _SKIPPED = "The bound needs every row, and some were skipped."
 _NOT_INDEPENDENT = "It needs independent rows, without clusters or sampling weights."
@@ -28,7 +24,7 @@ def curve_and_bound(
     sums: Sums,
     smoothing: Smoothing | SlotSmoothing,
     guarantees: Guarantees,
-    options: "ReportOptions",
+    options: ReportOptions,
     absent: Absent,
 ) -> dict[str, Column]:
     reasons = first_reasons(
@@ -58,7 +54,7 @@ def _bounds(
     terms: pac_bayes.Terms,
     guarantees: Guarantees,
     given: np.ndarray,
-    options: "ReportOptions",
+    options: ReportOptions,
     absent: Absent,
 ) -> Column:
     metric, alphas = sums.metric, pac_bayes.ALPHAS

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from operator import methodcaller
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from fastope.accumulators.moments import ModelMoments, RewardMoments, SkippedRow
 from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ModelSketch, RewardSketch
 from fastope.accumulators.smoothing_terms import TERMS
+from fastope.kinds.settings import Settings
+from fastope.options.reporting import ReportOptions
 from fastope.stats.columns import Absent, Column, by_name, numbers, results
 from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
@@ -20,10 +22,6 @@ from fastope.stats.results import Estimate
 from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.unsmoothed import Means
-
-if TYPE_CHECKING:
-    from fastope.options.reporting import ReportOptions
-    from fastope.summary.settings import Settings
 
 # For the diagnostics and standard errors that every report has.
 _ALWAYS = RewardMoments, SkippedRows, ClusterBuckets, LowOverlap
@@ -62,7 +60,7 @@ ESTIMATORS = {
 }
 
 
-def needed_accumulators(settings: "Settings") -> list[Accumulator]:
+def needed_accumulators(settings: Settings) -> list[Accumulator]:
     """Those that the named estimators need or, for a whole report, all that apply."""
     kinds = list(ACCUMULATORS.values())
     if settings.estimators:
@@ -74,7 +72,7 @@ def needed_accumulators(settings: "Settings") -> list[Accumulator]:
 class Estimates:
     """One target's `estimates`."""
 
-    def __init__(self, means: Means, normal: NormalIntervals, options: "ReportOptions") -> None:
+    def __init__(self, means: Means, normal: NormalIntervals, options: ReportOptions) -> None:
         self._means, self._sums, self._normal, self._options = means, means.sums, normal, options
         by_slot = means.sums.settings.traits.by_slot
         self.smoothing = SlotSmoothing(means) if by_slot else Smoothing(means)

@@ -6,18 +6,15 @@ one end of each, so the chance that one is said to hold wrongly, for any target,
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastope.errors import InputError, require_choice
+from fastope.kinds.settings import Settings
 from fastope.stats.outcomes import MetricOutcomes, sides
 from fastope.stats.ratios import RatioOutcomes
 from fastope.stats.results import Guardrail, GuardrailVerdict
 from fastope.stats.verdicts import VERDICTS
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 _VERDICTS: tuple[GuardrailVerdict, ...] = (
     "fails",
@@ -28,7 +25,7 @@ _VERDICTS: tuple[GuardrailVerdict, ...] = (
 )
 
 
-def check_guardrails(settings: "Settings", margins: Mapping[str, float] | None) -> None:
+def check_guardrails(settings: Settings, margins: Mapping[str, float] | None) -> None:
     for name in margins or ():
         require_choice(
             "metric or ratio in guardrail:", name, [*settings.metric_names, *settings.ratio]

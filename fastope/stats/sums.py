@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,10 @@ from fastope.accumulators.state import State
 from fastope.accumulators.stores import Sketch, Store, View
 from fastope.events.options import Metric
 from fastope.kernels.layout import OCTAVE_SHIFT
+from fastope.kinds.settings import Settings
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
 from fastope.stats.reasons import FITTED, MAYBE_TRAINED, ONLY_MODEL, TRAINED
-
-if TYPE_CHECKING:
-    from fastope.summary.settings import Settings
 
 _OCTAVE_CHANNELS = RewardSketch.cells.fields[RewardSketch.cells.fields.index("miss") :]
 
@@ -28,7 +26,7 @@ class Sums:
     """`sums[store]` gives any accumulator's store. The attributes are those most in use."""
 
     def __init__(
-        self, settings: "Settings", state: State, segments: np.ndarray, metric: int, target: int
+        self, settings: Settings, state: State, segments: np.ndarray, metric: int, target: int
     ) -> None:
         self.settings, self.notes, self.size = settings, state.notes, segments.size
         self.metric, self.target = self._metrics(settings)[metric], settings.targets[target]
@@ -77,7 +75,7 @@ class Sums:
             return self
         return _SlotSums(self.settings, self._state, self._segments, *self._pair)
 
-    def _metrics(self, settings: "Settings") -> tuple[Metric, ...]:
+    def _metrics(self, settings: Settings) -> tuple[Metric, ...]:
         return settings.metrics
 
     @property
@@ -160,7 +158,7 @@ class Sums:
 class _SlotSums(Sums):
     """Reads `accumulators.slots`, in which each row is a slot, in place of the lists' own sums."""
 
-    def __init__(self, settings: "Settings", state: State, *places: Any) -> None:
+    def __init__(self, settings: Settings, state: State, *places: Any) -> None:
         prefix = "slot_"
         own = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
         names = frozenset(
@@ -169,5 +167,5 @@ class _SlotSums(Sums):
         super().__init__(settings, State(state.segments, names, own, state.notes), *places)
         self.clustered = False
 
-    def _metrics(self, settings: "Settings") -> tuple[Metric, ...]:
+    def _metrics(self, settings: Settings) -> tuple[Metric, ...]:
         return settings.events.metrics

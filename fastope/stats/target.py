@@ -1,10 +1,10 @@
 """All results for one metric and target, for each segment of a batch."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastope.options.reporting import ReportOptions
 from fastope.stats.columns import Absent, Column, results
 from fastope.stats.comparisons import OnCappedMetric
 from fastope.stats.curve import curve_and_bound
@@ -22,10 +22,6 @@ from fastope.stats.verdicts import VERDICTS, likely_directions, why_not_guarante
 from fastope.stats.warnings import warnings_for
 from fastope.stats.weights import histograms
 
-if TYPE_CHECKING:
-    from fastope.options.reporting import ReportOptions
-
-
 _NOT_ESTIMATES = (
     *("value", "estimator", "stderr", "ci", "interval"),
     *("lift", "pac_bayes", "curve", "verdict", "rows_needed"),
@@ -33,7 +29,7 @@ _NOT_ESTIMATES = (
 
 
 class TargetAnalysis:
-    def __init__(self, sums: Sums, options: "ReportOptions", peers: Peers) -> None:
+    def __init__(self, sums: Sums, options: ReportOptions, peers: Peers) -> None:
         self.sums, self._options, self.peers = sums, options, peers
         self.comparison = self.peers.comparison(sums.target_index)
         self.means, self.weights = self.comparison.means, self.comparison.headline.weights

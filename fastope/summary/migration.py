@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fastope.kernels.layout import BIN_BITS, SLOT_SHIFT
-from fastope.summary.settings import Settings
+from fastope.kinds.settings import Settings
 
 _OLD_BIN_BITS, _OLD_SLOT_SHIFT = 13, 18
 # The old number of each of an accumulator's channels.

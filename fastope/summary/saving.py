@@ -11,10 +11,11 @@ import numpy as np
 from fastope.accumulators.base import ACCUMULATORS, STORES
 from fastope.accumulators.moments import RewardMoments
 from fastope.accumulators.state import Key, Notes, State, require_few_segments
+from fastope.kinds.settings import Settings
 from fastope.logs.batch import FileId
 from fastope.storage import FilePath, read_archive, write_archive
 from fastope.summary.migration import from_version_1
-from fastope.summary.settings import Settings
+from fastope.summary.settings import saved_settings
 
 FORMAT_VERSION = 2
 
@@ -28,7 +29,7 @@ def save_summary(path: FilePath, settings: Settings, state: State) -> None:
 
 def load_summary(path: FilePath) -> tuple[Settings, State]:
     with read_archive(path, "summary", FORMAT_VERSION) as (header, arrays):
-        settings = Settings.from_json(header["settings"])
+        settings = saved_settings(header["settings"])
         return settings, unpack(settings, header, arrays)
 
 

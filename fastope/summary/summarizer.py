@@ -15,12 +15,12 @@ from fastope.events.reading import Events
 from fastope.events.times import period_numbers
 from fastope.features.catalogue import Catalogue
 from fastope.kinds.base import Layer, LogKind
+from fastope.kinds.settings import Settings
 from fastope.kinds.terms import BatchTerms
 from fastope.kinds.traits import require_one_kind
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.stats.estimators import needed_accumulators
 from fastope.summary.segments import Runs, Segments
-from fastope.summary.settings import Settings
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 

@@ -11,13 +11,13 @@ import pytest
 
 import fastope
 from fastope.cli import main
+from fastope.kinds.settings import Settings
 from fastope.options.base import declared
 from fastope.options.checks import within
 from fastope.options.evaluation import EvaluateOptions
 from fastope.options.learning import LearnOptions, PredictOptions
 from fastope.options.reading import ConvertOptions
 from fastope.options.spellings import PYTHON_ONLY
-from fastope.summary.settings import Settings
 
 NAMES = ("evaluate", "summarize", "learn", "predict", "convert", "simulate")
 CALLS = [
