@@ -11,7 +11,7 @@ from fastope.events.options import MIN_PROPENSITY
 from fastope.kernels import layout
 
 if TYPE_CHECKING:
-    from fastope.kinds.terms import BatchTerms, RowTerms
+    from fastope.kinds.terms import BatchTerms
 
 
 class UncheckedValue(Exception):
@@ -83,15 +83,3 @@ class WeightedSkippedRows(SkippedRows):
 
     def applies(self) -> bool:
         return bool(self.settings.events.weight)
-
-
-def term_records(
-    batch: "BatchTerms", rows: "RowTerms", x: np.ndarray, y: np.ndarray | None = None
-) -> np.ndarray:
-    """Two records by segment, for a `Moments` store: one for means, then one for a covariance.
-
-    Without `y`, that is the variance of `x`.
-    """
-    records = np.zeros((batch.segments, 2, layout.RECORD_SIZE))
-    kernels.moments.weigh_terms(batch.starts, x, x if y is None else y, rows.row_weights, records)
-    return records

@@ -13,6 +13,7 @@ import pyarrow as pa
 from fastope import kernels
 from fastope.errors import InputError
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint
+from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrays import pooled, to_arrow
 from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import MAX_ACTIONS
@@ -235,7 +236,7 @@ def _parsed(array: pa.Array, column: str) -> tuple[np.ndarray, np.ndarray | None
         return floats(text.cast(_FLOAT64), column)
     except pa.ArrowInvalid:
         text = pc.ascii_trim_whitespace(text)
-    pattern = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+    pattern = f"(?i)^({DECIMAL_PATTERN}|[-+]?(nan|inf|infinity))$"
     valid = primitives(pc.match_substring_regex(text, pattern)) & ~nulls(text)
     readable = text.filter(to_arrow(valid))
     values = np.full(len(text), np.nan)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.arrays import is_primitive, nulls, primitives, undictionary
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.logs.arrays import to_arrow
+from fastope.logs.arrays import to_arrow, to_numpy
 from fastope.logs.arrow_types import is_text
-from fastope.logs.duck import connection, quoted
+from fastope.logs.duck import query, quoted
 from fastope.options.periods import PeriodLength
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -74,9 +74,8 @@ def _parsed(text: pa.Array, unit: str | None) -> np.ndarray:
         # A double would round the last nanoseconds of a day into the next.
         number = f"floor(TRY_CAST(t AS DECIMAL(38, 9)))::HUGEINT // {_PER_SECOND[unit]}"
         seconds = f"coalesce({number}, {seconds})"
-    query = f"coalesce(TRY_CAST({seconds} AS BIGINT), {_UNREADABLE}) AS seconds"
-    relation = connection().from_arrow(pa.table({"t": text})).project(query)
-    return np.asarray(relation.fetchnumpy()["seconds"])
+    sql = f"SELECT TRY_CAST({seconds} AS BIGINT) FROM batch"
+    return to_numpy(query(sql, {"t": text})[0], np.int64, _UNREADABLE)
 
 
 def _wrong_declaration(cell: pa.Scalar, column: str, unit: str | None) -> str | None:

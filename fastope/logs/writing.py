@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.errors import InputError
+from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrow_types import decoded_type, field_without_views
 from fastope.storage import FilePath, atomic_path, check_output
 
@@ -22,7 +23,7 @@ _GROUP_BYTES = 2**25
 _SAMPLE_VALUES = 2**12
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_PLAIN_NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
+_PLAIN_NUMBER = f"^{DECIMAL_PATTERN}$"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
 _Tables = Iterator[pa.Table]

@@ -6,6 +6,7 @@ from itertools import combinations, islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrays import strings
 from fastope.logs.arrow_types import decoded_type, is_text
 from fastope.logs.text.cells import NULL_NUMBERS, all_match
@@ -23,7 +24,7 @@ _PLAIN_FORMS = {
 }
 _OTHER_FORMS = {
     "BIGINT": r"[-+]?\d{1,18}",
-    "DOUBLE": r"(?i)[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?",
+    "DOUBLE": DECIMAL_PATTERN,
     "DATE": r"\d{4}-\d\d-\d\d",
     "TIMESTAMPTZ": r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?",
 }

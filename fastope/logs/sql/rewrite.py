@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Request, Split, SplitWrapper
 from fastope.logs.log import Log
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from fastope.logs.sql.derivation import Derivation
 
 T = TypeVar("T")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(DECIMAL_PATTERN)
 
 
 class Rewrite:
