@@ -10,15 +10,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events import metrics
-from fastope.events.arrays import (
-    Lists,
-    constant,
-    frozen,
-    is_list,
-    number_lists,
-    numbers,
-    taken,
-)
+from fastope.events.arrays import Lists, constant, frozen, is_list, number_lists, numbers, taken
 from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_codes, id_lists, ids, places_in
 from fastope.events.options import MIN_PROPENSITY, EventOptions

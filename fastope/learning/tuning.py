@@ -13,12 +13,7 @@ from fastope.learning.blocks import Passes, TrainingBlock
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Training
 from fastope.learning.linear import IMITATION_PASSES, LinearStart
-from fastope.learning.objectives import (
-    BOUNDS,
-    Advantage,
-    Objective,
-    Validation,
-)
+from fastope.learning.objectives import BOUNDS, Advantage, Objective, Validation
 from fastope.learning.optimiser import Point, Problem, maximise
 from fastope.learning.setup import Setup
 from fastope.policies.linear import LinearPolicy

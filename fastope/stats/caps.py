@@ -9,12 +9,7 @@ import math
 
 import numpy as np
 
-from fastope.accumulators.centred import (
-    CAP_BUCKETS,
-    COARSE,
-    REWARD_OCTAVES,
-    CapProducts,
-)
+from fastope.accumulators.centred import CAP_BUCKETS, COARSE, REWARD_OCTAVES, CapProducts
 from fastope.accumulators.stores import Channel
 from fastope.stats.centred import Products
 from fastope.stats.mean import Mean, effective_count
