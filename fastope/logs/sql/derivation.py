@@ -7,9 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.arrays import take, to_arrow, to_numpy
+from fastope.logs.arrays import to_arrow, to_numpy
+from fastope.logs.arrow_types import without_views
 from fastope.logs.batch import EXCLUDED, EXCLUDED_BY_OUTCOME, Batch, Kind, Request, Split
 from fastope.logs.duck import QueryError, query, quoted
 from fastope.logs.names import MissingColumn, plain_name, select_columns
@@ -93,7 +95,7 @@ class Derivation:
         derived = dict(zip(wanted, values, strict=True))
         is_whole = len(kept) == batch.rows
         columns = {
-            name: array if is_whole or name in derived else take(array, kept)
+            name: array if is_whole or name in derived else _taken(array, places)
             for name, array in batch.columns.items()
             if request.everything or name in request.columns
         }
@@ -177,3 +179,8 @@ class Derivation:
 @lru_cache(maxsize=4)
 def _places(rows: int) -> pa.Array:
     return to_arrow(np.arange(rows, dtype=np.int32))
+
+
+def _taken(array: pa.Array, places: pa.Array) -> pa.Array:
+    """As `arrays.take`, without its check of the places, which DuckDB gave."""
+    return pc.take(array.cast(without_views(array.type)), places, boundscheck=False)
