@@ -197,29 +197,3 @@ def weigh_errors(
         pair = out[_DM_WITH_ERROR]
         pair[0], pair[1], pair[2] = pair_total, dm, error
         pair[3], pair[4], pair[5] = pair_model, pair_error, together
-
-
-@kernel(fastmath=REORDER, _nrt=False)
-def weigh_terms(
-    starts: np.ndarray, x: np.ndarray, y: np.ndarray, row_weights: RowWeights, records: np.ndarray
-) -> None:
-    """Two records for any two row terms: weighted for their means, then for their covariance."""
-    for run in range(starts.size - 1):
-        begin, end = np.uint64(starts[run]), np.uint64(starts[run + 1])
-        first = second = x_pivot = y_pivot = 0.0
-        for i in range(begin, end):
-            _, f, g = weigh_row(row_weights, i)
-            first, second = first + f, second + g
-            x_pivot, y_pivot = x_pivot + g * x[i], y_pivot + g * y[i]
-        if second:
-            x_pivot, y_pivot = x_pivot / second, y_pivot / second
-        of_x = of_y = (0.0, 0.0, 0.0)
-        together = 0.0
-        for i in range(begin, end):
-            _, f, g = weigh_row(row_weights, i)
-            of_x, of_y = _added(of_x, x[i] - x_pivot, f, g), _added(of_y, y[i] - y_pivot, f, g)
-            together += g * (x[i] - x_pivot) * (y[i] - y_pivot)
-        for at, total in enumerate((first, second)):
-            out = records[run, at]
-            out[0], out[1], out[2], out[3], out[4] = total, x_pivot, y_pivot, of_x[at], of_y[at]
-        records[run, 1, 5] = together

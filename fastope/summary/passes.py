@@ -13,6 +13,7 @@ from fastope.events.slots import LongerList
 from fastope.execution.fold import fold
 from fastope.kinds.item_groups import load_groups
 from fastope.kinds.ranked_lists import RankedLists
+from fastope.kinds.settings import Settings
 from fastope.logs.batch import Split
 from fastope.logs.log import Log
 from fastope.logs.preview import PreviewedLog
@@ -23,7 +24,7 @@ from fastope.options.fitting import CONSTANT_PROPENSITY
 from fastope.options.reading import EngineOptions, PredictedSourceOptions, RunOptions
 from fastope.stats.guardrails import check_guardrails
 from fastope.summary.saving import pack, unpack
-from fastope.summary.settings import Settings, make_settings, needs_version
+from fastope.summary.settings import make_settings, needs_version
 from fastope.summary.summarizer import Summarizer
 from fastope.targets.arguments import make_targets
 
