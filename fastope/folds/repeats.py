@@ -58,6 +58,13 @@ class ContextActions(NamedTuple):
         return bool(log_wealth > math.log(len(_CONCENTRATIONS) / _FALSE_ALARM))
 
 
+class Copies(NamedTuple):
+    """Where a log evidently holds copies of rows."""
+
+    within_fold: bool = False
+    across_folds: bool = False
+
+
 class Repeats:
     """Gathered over the batches of a log, from their `context_hashes`."""
 
@@ -90,8 +97,7 @@ class Repeats:
         hashes, places = np.unique(sampled, return_inverse=True)
         return hashes[np.bincount(places, counts) >= _COMMON_FROM]
 
-    def copies(self, common: np.ndarray | None) -> tuple[bool, bool]:
-        """Whether there evidently are copies among rows that share a fold, and among the rest."""
+    def copies(self, common: np.ndarray | None) -> Copies:
         contexts = self._cells.contexts
         apart = np.ones(len(contexts), bool) if common is None else np.isin(contexts, common)
-        return self._cells.show_copies(~apart), self._cells.show_copies(apart)
+        return Copies(self._cells.show_copies(~apart), self._cells.show_copies(apart))

@@ -97,7 +97,7 @@ def _summarize(setup: Setup, policy: Policy, roles: tuple[Role, ...], **others: 
     reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
     if setup.stats.weighted:  # these rows may happen to have no weight but 1
         reading["weight"] = settings.events.weight
-    if setup.copies[0]:
+    if setup.copies.within_fold:
         reading |= {"cluster": _UNIT, "independent_draws": False}
     if slate := settings.slate:
         reading |= {"slate": slate.slate, "examination": slate.examination}

@@ -20,6 +20,7 @@ from fastope.features.discovery import (
 from fastope.features.encoding import Encoding, fit_encoding
 from fastope.features.inputs import CandidateSource, InputColumns
 from fastope.folds.assignment import FoldAssigner
+from fastope.folds.repeats import Copies
 from fastope.folds.splits import NumberedLog
 from fastope.learning.blocks import BlockReader, Passes
 from fastope.learning.cache import Cache
@@ -92,10 +93,10 @@ class Setup:
         return self.settings.history.extended(latest)
 
     @cached_property
-    def copies(self) -> tuple[bool, bool]:
-        """Whether rows were copied within a fold, and across folds. Downsampling hides that."""
-        hidden = self.stats.weighted
-        return (False, False) if hidden else self.stats.repeats.copies(self.assigner.common)
+    def copies(self) -> Copies:
+        if self.stats.weighted:  # downsampling hides them
+            return Copies()
+        return self.stats.repeats.copies(self.assigner.common)
 
     @property
     def why_uncertifiable(self) -> str | None:
@@ -114,7 +115,7 @@ class Setup:
                 "The prior was learned from rows too alike to be told from these, and may have "
                 "seen them. If it saw none of this log's events, say so with --fresh."
             )
-        if self.copies[1]:
+        if self.copies.across_folds:
             return (
                 "Rows with one context repeat their actions more often than the propensities "
                 "allow, so an assumption is broken. Remove rows that were delivered twice, name "
