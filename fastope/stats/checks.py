@@ -73,9 +73,9 @@ def _check_mean_weight(weights: Weights, level: float, in_segment: bool) -> Reas
     def too_high(at: int) -> str:
         segments = "A segment must not depend on the action or the reward. " * in_segment
         return (
-            f"{start(at)}, and true ones keep it at 1 or less. {segments}They are probably too low "
-            "or rounded, or the target's column is not its probability of the logged action. "
-            f"{_SAMPLING} {TREATED}"
+            f"{start(at)}, and true ones keep it at 1 or less. {segments}The propensities are "
+            "probably too low or rounded, or the target's column is not its probability of the "
+            f"logged action, but perhaps of its own choice. {_SAMPLING} {TREATED}"
         )
 
     def too_low(at: int) -> str:
