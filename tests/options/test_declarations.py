@@ -1,10 +1,12 @@
 """All that follows from an option's one declaration."""
 
+import ast
 import doctest
 import inspect
 import json
 import pickle
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -26,6 +28,16 @@ CALLS = [
     fastope.Summary.report,
 ]
 each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.__name__)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "simulate"])
+def test_editors_see_every_option_with_its_meaning(name):
+    stub = ast.parse(Path(fastope.__file__).with_suffix(".pyi").read_text(encoding="utf-8"))
+    (seen,) = (node for node in stub.body if getattr(node, "name", None) == name)
+    call, remedy = getattr(fastope, name), "run python .ci/stub.py"
+    options = [argument.arg for argument in (*seen.args.args, *seen.args.kwonlyargs)]
+    assert options == list(inspect.signature(call).parameters), remedy
+    assert ast.get_docstring(seen).split() == call.__doc__.split(), remedy
 
 
 @each_call
