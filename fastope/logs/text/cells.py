@@ -90,7 +90,7 @@ class CellReader(NamedTuple):
         cells = _without(self._trimmed(cells), self._null_values).drop_null()
         if not len(cells):
             return known
-        if not all_match(cells, r"(?s)\[.*\]"):
+        if not _are_bracketed(cells):
             cells = pc.replace_substring(cells, ",", ".") if self.decimal_comma else cells
             return known.widened(CellType(_scalar_type(cells), False))
         if any_match(cells, r"(?s).[\[{]") or _overlong_list(cells) is not None:
@@ -127,7 +127,7 @@ class CellReader(NamedTuple):
             lists = sum(flags(pc.starts_with(cells, bracket)).sum() for bracket in "[({")
             return bool(lists and 2 * lists > len(_without(cells, _NULL_VALUES).drop_null()))
         cells = cells.drop_null()
-        if not len(cells) or not all_match(cells, r"(?s)\[.*\]"):
+        if not len(cells) or not _are_bracketed(cells):
             return False
         return self.is_json or any_match(cells, r"""[,'"]|^\[[\d\s]*\]$""")  # not "[deleted]"
 
@@ -171,6 +171,10 @@ def all_match(cells: pa.Array, pattern: str) -> bool:
 
 def any_match(cells: pa.Array, pattern: str) -> bool:
     return bool(flags(pc.match_substring_regex(cells, pattern)).any())
+
+
+def _are_bracketed(cells: pa.Array) -> bool:
+    return bool(flags(pc.starts_with(cells, "[")).all() and flags(pc.ends_with(cells, "]")).all())
 
 
 def _contains(cells: pa.Array, byte: bytes) -> bool:

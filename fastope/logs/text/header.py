@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -120,8 +121,6 @@ def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Heade
     # R's write.table puts spaces between cells.
     bare = [re.sub(_QUOTED, b"x", row).strip() for row in _first_rows(head, 0)]
     has_only_spaces = bool(bare) and all(re.fullmatch(_SPACED_CELLS, row) for row in bare)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = [usual_delimiter, *_DELIMITERS]
     end = searched = 0
     for line in islice(_ANY_DIALECT.records(head), 10_000):
         end += len(line)
@@ -129,13 +128,9 @@ def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Heade
             return
         if not line.strip(_FILLER):
             continue
-        delimiter, spaced = usual_delimiter, False
-        with suppress(csv.Error):
-            sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
-            dialect = sniffer.sniff(sample, _DELIMITERS)
-            delimiter, spaced = dialect.delimiter, bool(dialect.skipinitialspace)
-        if has_only_spaces:
-            delimiter, spaced = " ", False
+        sample = line[:_SNIFFED_CHARACTERS].decode(errors="replace").strip("\r\n")
+        shape = re.sub(r"[\w.+-]+", "x", sample)
+        delimiter, spaced = (" ", False) if has_only_spaces else _dialect(shape, usual_delimiter)
         if line.count(delimiter.encode()) >= MAX_COLUMNS:
             if searched:  # more likely a row of long lists
                 return
@@ -143,6 +138,17 @@ def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Heade
         searched += len(line)
         header = Header([], delimiter, spaced, end, line)
         yield header._replace(names=header.split(line))
+
+
+@lru_cache(maxsize=256)  # sniffing is slow, and a log's lines mostly have one shape
+def _dialect(shape: str, usual_delimiter: str) -> tuple[str, bool]:
+    """The delimiter, and whether a space follows it."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = [usual_delimiter, *_DELIMITERS]
+    with suppress(csv.Error):
+        dialect = sniffer.sniff(shape, _DELIMITERS)
+        return dialect.delimiter, bool(dialect.skipinitialspace)
+    return usual_delimiter, False
 
 
 def _likeliest(lines: Sequence[Header]) -> Header:
