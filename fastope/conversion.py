@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.execution.threads import batches_in_order, thread_count
+from fastope.execution.threads import batches_in_order
 from fastope.logs.arrow_types import decoded_type
 from fastope.logs.batch import Batch, Request
 from fastope.logs.columnar.defaults import DEFAULTS_KEY
@@ -20,6 +20,7 @@ from fastope.logs.sql.rewrite import Rewrite
 from fastope.logs.writing import write_batches
 from fastope.options.base import takes
 from fastope.options.reading import ConvertOptions, PredictedSourceOptions
+from fastope.parallel.pool import thread_count
 from fastope.storage import FilePath
 
 _EVERYTHING = Request({}, everything=True)

@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, CycloptsError) as error:
         return _refuse(str(error))
     except KeyboardInterrupt as interrupt:
-        from fastope.execution.threads import has_stragglers
+        from fastope.parallel.pool import has_stragglers
 
         status = TERMINATED if isinstance(interrupt, _Terminated) else INTERRUPTED
         if has_stragglers():  # all is saved by now

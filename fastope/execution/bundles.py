@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from fastope.errors import InputError
-from fastope.execution.window import attempt, in_order
 from fastope.logs.batch import Split
+from fastope.parallel.window import attempt, in_order
 
 T = TypeVar("T")
 Bundle = Sequence[Split]

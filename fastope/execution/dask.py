@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from fastope.errors import InputError, import_extra
 from fastope.execution.bundles import Bundle, Results
-from fastope.execution.window import in_order
 from fastope.logs.files.uris import public_name
+from fastope.parallel.window import in_order
 
 _CONNECT_SECONDS = 10
 _RECOUNT_SECONDS = 2

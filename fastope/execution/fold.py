@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from fastope.errors import InputError
 from fastope.execution.bundles import Bundle, Results, bundled, fold_bundle, on_executor
 from fastope.execution.progress import progress_bar
-from fastope.execution.threads import on_threads, thread_count
+from fastope.execution.threads import on_threads
 from fastope.logs.batch import FileId, Split
 from fastope.logs.files.copies import CountedFiles
 from fastope.logs.frames import library_of
 from fastope.logs.log import Log
 from fastope.logs.spark import SparkLog
+from fastope.parallel.pool import thread_count
 
 T = TypeVar("T")
 WithFiles = tuple[T, tuple[FileId, ...]]

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.execution.bundles import Bundle, Results
-from fastope.execution.window import Refusal, accept, attempt, errors_last
 from fastope.logs.batch import Request, Split
 from fastope.logs.memory import StreamSplit
 from fastope.logs.spark import SparkLog
+from fastope.parallel.window import Refusal, accept, attempt, errors_last
 
 T = TypeVar("T")
 _BUNDLES_FOR_EACH_CORE = 4

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from fastope.events.faults import Faults
-from fastope.execution.threads import map_in_order, thread_count
 from fastope.features.catalogue import load_catalogue
 from fastope.features.discovery import (
     FIRST_ROWS,
@@ -25,6 +24,7 @@ from fastope.kinds.settings import Settings
 from fastope.logs.batch import Kind, Request
 from fastope.options.evaluation import EvaluateOptions
 from fastope.options.fitting import FOLDS
+from fastope.parallel.pool import map_in_order, thread_count
 
 
 @dataclass(frozen=True)

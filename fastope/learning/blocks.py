@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.events.reading import Events
-from fastope.execution.threads import map_in_order
 from fastope.features.encoding import SparseRows
 from fastope.features.inputs import Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, Subset
@@ -17,6 +16,7 @@ from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.learning.cache import Cache
 from fastope.learning.dataset import Role, offered_inputs
 from fastope.logs.arrays import entries_from
+from fastope.parallel.pool import map_in_order
 from fastope.policies.base import Policy
 from fastope.policies.bilinear import BilinearPolicy, EncodedCandidates
 from fastope.policies.blas import serial_blas

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from fastope.events.impressions import ImpressionLog
 from fastope.events.rewriting import event_rewrite
-from fastope.execution.threads import thread_count
 from fastope.folds.assignment import decision_request
 from fastope.folds.splits import open_numbered
 from fastope.learning.dataset import TRAINING, Role
@@ -21,6 +20,7 @@ from fastope.logs.sources import open_log
 from fastope.options.base import takes
 from fastope.options.learning import LearnOptions
 from fastope.options.reading import SourceOptions
+from fastope.parallel.pool import thread_count
 from fastope.policies.blas import serial_blas
 
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.faults import Faults
 from fastope.execution.progress import progress_bar
-from fastope.execution.threads import map_in_order, thread_count
 from fastope.features.hashing import row_hashes
 from fastope.features.inputs import InputColumns
 from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
@@ -28,6 +27,7 @@ from fastope.options.base import takes
 from fastope.options.checks import names
 from fastope.options.learning import PredictOptions
 from fastope.options.reading import SourceOptions
+from fastope.parallel.pool import map_in_order, thread_count
 from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
 from fastope.policies.lists import fill_slots, slot_draws
 from fastope.policies.loading import as_policy

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastope.events.probabilities import softmax
-from fastope.execution.threads import thread_count
 from fastope.learning.setup import Setup
 from fastope.learning.tree_samples import LoggedRows, TreeSample, most_rows, read_sample
 from fastope.models.boosting import LEAVES, fit_trees
 from fastope.models.forest import Forest, flat_forest, mean_forest
+from fastope.parallel.pool import thread_count
 from fastope.policies.trees import TreePolicy
 
 REWARD_MODEL = "reward-model"

@@ -36,6 +36,8 @@ class Request:
     batch_rows: int = 2**18
     # Cores that a reader may use for a split: more than one where a log has few splits.
     threads: int = 1
+    # Cores for a look at a whole file, for which all of its splits wait.
+    scanning_threads: int = 1
     # The last table's column names with what they gave, since a log's tables mostly repeat them.
     matched: dict[tuple[str, ...], Any] = field(
         default_factory=dict, init=False, repr=False, compare=False

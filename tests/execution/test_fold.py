@@ -19,9 +19,9 @@ import pytest
 import fastope
 from fastope.cli import main
 from fastope.execution.fold import fold
-from fastope.execution.threads import has_stragglers, map_in_order
 from fastope.logs.log import Log
 from fastope.logs.sources import open_log
+from fastope.parallel.pool import has_stragglers, map_in_order
 from tests.execution.engines import assert_close, events, ips, ips_of, spoil
 from tests.logs.reading import numbers
 

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastope
-from fastope.execution.threads import batches_in_order, has_stragglers
+from fastope.execution.threads import batches_in_order
 from fastope.logs.batch import Kind, Request
 from fastope.logs.sources import open_log
+from fastope.parallel.pool import has_stragglers
 from tests.execution.engines import events, ips, ips_of
 from tests.logs.reading import batches_of, numbers
 

@@ -174,3 +174,26 @@ def test_polars_categories_are_written(tmp_path, suffix):
     fastope.convert(frame.with_columns(listed=pl.concat_list("name"), text=pl.lit("a")), out)
     read = {"parquet": pl.read_parquet, "arrow": pl.read_ipc, "csv": pl.read_csv}[suffix]
     assert read(out)["name"].to_list() == names
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_one_late_cell_widens_a_column_on_any_number_of_threads(tmp_path, suffix, threads):
+    whole, ids = [*range(300), 0.5], [*map(str, range(150)), "007", *map(str, range(150))]
+    if suffix == "csv":
+        lines = ["x,id", *(f"{x},{key}" for x, key in zip(whole, ids, strict=True))]
+    else:
+        lines = [json.dumps({"x": x, "id": key}) for x, key in zip(whole, ids, strict=True)]
+    (tmp_path / f"log.{suffix}").write_text("\n".join(lines))
+    with in_blocks(200):
+        table = converted(tmp_path / f"log.{suffix}", tmp_path, threads=threads)
+    assert table.equals(pa.table({"x": whole, "id": ids}))
+
+
+def test_a_predictions_file_is_refused_beside_piped_parquet(tmp_path, monkeypatch):
+    pq.write_table(pa.table(ROWS), tmp_path / "log.parquet")
+    (tmp_path / "predictions").write_text("1\n1\n1\n")
+    piped = io.BufferedReader(io.BytesIO((tmp_path / "log.parquet").read_bytes()))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped))
+    with pytest.raises(InputError, match="goes with --format vw or dsjson, not parquet"):
+        converted("-", tmp_path, predictions=tmp_path / "predictions")

@@ -5,8 +5,8 @@ import math
 import re
 import secrets
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Hashable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
@@ -18,6 +18,7 @@ from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, between, has_byte, where_byte
 from fastope.logs.files.file import File, LogFile, spooled
 from fastope.logs.formats import Format
+from fastope.parallel.pool import map_in_order
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
@@ -191,6 +192,17 @@ class TextFile:
         self._stream.seek(start)
         position = position._replace(lines_before_part=lines_before)
         return self._blocks(b"", stop - start, framing, position)
+
+    def scan(
+        self, work: Callable[[Block], T], threads: int, framing: Framing, skip: int = 0
+    ) -> Generator[T, None, None]:
+        """A further pass, with the result of each block."""
+        # Compressed files are read many at a time, so each keeps to one core.
+        threads = threads if self._file.size else 1
+        with self.reopen() as whole:
+            results = map_in_order(work, whole.blocks(None, framing, skip), threads)
+            with closing(results):
+                yield from (result for _, result in results)
 
     def count_before(
         self, part: Part, framing: Framing, skip: int, what: str, count: Callable[[Block], int]

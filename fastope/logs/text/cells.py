@@ -158,6 +158,10 @@ class CellReader(NamedTuple):
         return with_items(lists, read_items(lists.flatten()))
 
 
+def widen(types: dict[str, CellType], found: dict[str, CellType]) -> None:
+    types.update({name: types.get(name, UNKNOWN).widened(each) for name, each in found.items()})
+
+
 def untyped_columns(selection: Selection) -> frozenset[str]:
     """The columns that are text only because they were read as ids."""
     sources = selection.sources.items()

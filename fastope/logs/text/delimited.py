@@ -35,8 +35,10 @@ from fastope.logs.text.cells import (
     NULL_NUMBERS,
     UNKNOWN,
     CellReader,
+    CellType,
     any_match,
     untyped_columns,
+    widen,
 )
 from fastope.logs.text.header import MAX_COLUMNS, CsvFraming, Header, find_header
 
@@ -81,7 +83,7 @@ class CsvTable:
         self._selection = select_typed(request, header.names, text.name, worded.__contains__)
         self._types = {n: UNKNOWN for n, kind in self._selection.kinds.items() if kind is Kind.ANY}
         if self._types:
-            self._infer_types(text)
+            self._infer_types(text, request.scanning_threads)
 
     def batches(self, text: TextFile, part: Part | None) -> Iterator[Batch]:
         selection, skip, seen = self._selection, self._header.end, 0
@@ -114,12 +116,15 @@ class CsvTable:
             return {name: table[self._places[name]].cast(pa.string()) for name in names}
         return dict.fromkeys(names, strings([]))
 
-    def _infer_types(self, text: TextFile) -> None:
+    def _infer_types(self, text: TextFile, threads: int) -> None:
         reader = CellReader(decimal_comma=self._decimal_comma)
-        with text.reopen() as whole:
-            for block in whole.blocks(None, self._framing, self._header.end):
-                for name, cells in self._parse(block, list(self._types))[0].items():
-                    self._types[name] = reader.infer(cells, self._types[name])
+
+        def infer(block: Block) -> dict[str, CellType]:
+            columns, _ = self._parse(block, list(self._types))
+            return {name: reader.infer(cells, self._types[name]) for name, cells in columns.items()}
+
+        for found in text.scan(infer, threads, self._framing, self._header.end):
+            widen(self._types, found)
         self._floats |= {name for name, inferred in self._types.items() if inferred == FLOAT}
 
     def _parse(self, block: Block, names: list[str]) -> tuple[dict[str, pa.Array], Lines]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,7 +26,15 @@ from fastope.logs.text.blocks import (
     excerpt,
     once_for_file,
 )
-from fastope.logs.text.cells import FLOAT, TEXT, UNKNOWN, CellReader, CellType, untyped_columns
+from fastope.logs.text.cells import (
+    FLOAT,
+    TEXT,
+    UNKNOWN,
+    CellReader,
+    CellType,
+    untyped_columns,
+    widen,
+)
 from fastope.logs.text.json_objects import object_keys, object_values, struct_lists
 
 MAX_KEYS = 10_000
@@ -166,16 +174,24 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
     def lacks_keys() -> bool:
         return any(find_column(*each, names, text.name) is None for each in required)
 
+    def free_keys(names: list[str]) -> list[str]:
+        kinds = select_columns(lenient, names, text.name).kinds
+        return [key for key, kind in kinds.items() if kind is Kind.ANY]
+
+    def infer(block: Block) -> tuple[list[str], Types]:
+        rows, seen = _checked(_rows(block, is_vw), names, request, block)
+        free, found = free_keys(seen), dict(types)
+        for run in rows.runs(len(free)):
+            _infer_types(run.objects, free, found)
+        return seen, found
+
     needs_types = request.everything or Kind.ANY in request.columns.values()
     if needs_types or lacks_keys():
-        with text.reopen() as whole:
-            for block in whole.blocks(None, LINES):
-                rows, names = _checked(_rows(block, is_vw), names, request, block)
-                kinds = select_columns(lenient, names, text.name).kinds
-                free = [key for key, kind in kinds.items() if kind is Kind.ANY]
-                for run in rows.runs(len(free)):
-                    _infer_types(run.objects, free, types)
-                is_settled = all(types.get(key) == TEXT for key in free)
+        with closing(text.scan(infer, request.scanning_threads, LINES)) as results:
+            for seen, found in results:
+                names = list(dict.fromkeys(names + seen))
+                widen(types, found)
+                is_settled = all(types.get(key) == TEXT for key in free_keys(names))
                 if is_settled and not request.everything and not lacks_keys():
                     break
     if not is_vw and lacks_keys() and _VW_KEYS.intersection(names):

@@ -1,0 +1,1 @@
+"""Running tasks side by side, with their results in order."""
