@@ -69,6 +69,20 @@ def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
     return found or {column: array}
 
 
+def lacks_json_field(array: pa.Array, path: str) -> bool:
+    """Whether no row has the key, not even as null. Text that is not JSON is left to `field_of`."""
+    has_it = " OR ".join(f"json_exists(text, {pointer})" for pointer in _pointers(path))
+    try:
+        return not query(f"SELECT bool_or({has_it}) FROM batch", {"text": array})[0][0].as_py()
+    except QueryError:
+        return False
+
+
+def _pointers(path: str) -> list[str]:
+    """A key may itself hold dots."""
+    return list(dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))]))
+
+
 def _json_keys(array: pa.Array) -> list[str]:
     first = array.drop_null()[:1].to_pylist() if array.null_count else array[:1].to_pylist()
     if not first or not re.match(r'\s*\{\s*["}]', first[0]):
@@ -82,9 +96,7 @@ def _json_keys(array: pa.Array) -> list[str]:
 
 def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
     """With the type that the values have in JSON, and as text if they have several."""
-    # A key may itself hold dots.
-    pointers = dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))])
-    value = ", ".join(f"json_extract(text, {pointer})" for pointer in pointers)
+    value = ", ".join(f"json_extract(text, {pointer})" for pointer in _pointers(path))
     try:
         (values,) = query(f"SELECT coalesce({value}) FROM batch", {"text": array})
     except QueryError as error:

@@ -167,3 +167,14 @@ def test_lists_of_one_point_to_derive():
         ips(text, "jsonl", **options)
     derive = {name: f"{name}[1]" for name in ("rewards", "prob", "actions")}
     assert ips(text, "jsonl", derive=derive, **options) == pytest.approx((1.25 + 0.5 / 0.6) / 3)
+
+
+def test_a_nested_key_may_come_late_but_a_misspelt_one_is_refused():
+    lines = [{"p": 1, "event": {"gone": None}}] * 49 + [{"p": 1, "event": {"click": 1}}]
+    text, options = "\n".join(map(json.dumps, lines)), UNWEIGHTED | {"missing_reward": 0}
+    with in_blocks(100):
+        assert ips(text, "jsonl", reward="event.click", **options) == pytest.approx(1 / 50)
+        assert ips(text, "jsonl", reward="event.gone", **options) == 0
+        for misspelt in ({"reward": "event.clik"}, {"reward": "event.click", "by": "event.clik"}):
+            with pytest.raises(InputError, match="No line has 'clik' inside 'event'"):
+                ips(text, "jsonl", **misspelt, **options)

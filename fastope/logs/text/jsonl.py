@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, nulled, strings, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.fields import lacks_json_field
 from fastope.logs.files.file import LogFile
-from fastope.logs.names import Selection, find_column, select_columns
+from fastope.logs.names import Selection, find_column, missing_column, select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
@@ -170,33 +171,50 @@ def _scan_schema(text: TextFile, request: Request, is_vw: bool) -> tuple[list[st
     lenient = replace(request, optional=frozenset(request.columns))
     names = strings(_rows(text.head(lines=1), is_vw).first()).to_pylist()
     types: Types = {}
+    fields_seen: set[str] = set()
+
+    def unseen_fields(names: list[str]) -> dict[str, tuple[str, str]]:
+        """Each dotted name's key and path. A misspelt one must not pass for a column of nulls."""
+        selection = select_columns(lenient, names, text.name)
+        unseen = selection.paths.keys() - request.optional - fields_seen
+        return {name: (str(selection.sources[name]), selection.paths[name]) for name in unseen}
 
     def lacks_keys() -> bool:
-        return any(find_column(*each, names, text.name) is None for each in required)
+        absent = (find_column(*each, names, text.name) is None for each in required)
+        return any(absent) or bool(unseen_fields(names))
 
     def free_keys(names: list[str]) -> list[str]:
         kinds = select_columns(lenient, names, text.name).kinds
         return [key for key, kind in kinds.items() if kind is Kind.ANY]
 
-    def infer(block: Block) -> tuple[list[str], Types]:
+    def infer(block: Block) -> tuple[list[str], Types, list[str]]:
         rows, seen = _checked(_rows(block, is_vw), names, request, block)
         free, found = free_keys(seen), dict(types)
         for run in rows.runs(len(free)):
             _infer_types(run.objects, free, found)
-        return seen, found
+        fields = [n for n, at in unseen_fields(seen).items() if _has_field(rows.objects, *at)]
+        return seen, found, fields
 
     needs_types = request.everything or Kind.ANY in request.columns.values()
     if needs_types or lacks_keys():
         with closing(text.scan(infer, request.scanning_threads, LINES)) as results:
-            for seen, found in results:
+            for seen, found, fields in results:
                 names = list(dict.fromkeys(names + seen))
                 widen(types, found)
+                fields_seen.update(fields)
                 is_settled = all(types.get(key) == TEXT for key in free_keys(names))
                 if is_settled and not request.everything and not lacks_keys():
                     break
     if not is_vw and lacks_keys() and _VW_KEYS.intersection(names):
         raise InputError(f"{text.name} looks like Vowpal Wabbit's JSON. Pass --format dsjson.")
+    for name, (key, path) in sorted(unseen_fields(names).items()):
+        raise missing_column(name, names, text.name, f" No line has {path!r} inside {key!r}.")
     return names, types
+
+
+def _has_field(objects: pa.Array, key: str, path: str) -> bool:
+    cells = CellReader(is_json=True).read(object_values(objects, {key: "JSON"})[key], Kind.ANY)
+    return not lacks_json_field(cells, path)
 
 
 def _infer_types(objects: pa.Array, keys: list[str], types: Types) -> None:
