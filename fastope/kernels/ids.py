@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import helper, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ZERO, _NINE, _MINUS, _POINT, _SPACE = b"09-. "
@@ -89,13 +89,19 @@ def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray, out: np.ndar
 def find_in_lists(
     values: np.ndarray, starts: np.ndarray, stops: np.ndarray, codes: np.ndarray, out: np.ndarray
 ) -> None:
-    """The place of each row's code in its list: −1 if it is absent or stands twice."""
+    """The `sole_place` of each row's code in its list."""
     for row in range(codes.size):
-        place, matches = -1, 0
-        for k in range(starts[row], stops[row]):
-            if values[k] == codes[row]:
-                place, matches = k - starts[row], matches + 1
-        out[row] = place if matches == 1 else -1
+        out[row] = sole_place(values, starts[row], stops[row], codes[row])
+
+
+@helper(forceinline=True)
+def sole_place(values: np.ndarray, start: int, stop: int, code: int) -> int:
+    """Counted from `start`: −1 if the code is absent or stands twice."""
+    place, matches = -1, 0
+    for k in range(start, stop):
+        if values[k] == code:
+            place, matches = k - start, matches + 1
+    return place if matches == 1 else -1
 
 
 @kernel(_nrt=False)

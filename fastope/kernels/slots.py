@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastope.kernels.ids import sole_place
 from fastope.kernels.jit import kernel
 from fastope.kernels.lanes import LANES, load_until, spread, store, total
 from fastope.kernels.lists import Lists
@@ -63,15 +64,11 @@ def count_slots(
 
 @kernel(_nrt=False)
 def find_in_rows(offsets: np.ndarray, codes: np.ndarray, lists: Lists, out: np.ndarray) -> None:
-    """The place of each slot's code in its row of `lists`: −1 if it is absent or stands twice."""
+    """The `sole_place` of each slot's code in its row of `lists`."""
     values, starts, stops = lists
     for row in range(offsets.size - 1):
         for slot in range(offsets[row], offsets[row + 1]):
-            place, matches = -1, 0
-            for k in range(starts[row], stops[row]):
-                if values[k] == codes[slot]:
-                    place, matches = k - starts[row], matches + 1
-            out[slot] = place if matches == 1 else -1
+            out[slot] = sole_place(values, starts[row], stops[row], codes[slot])
 
 
 @kernel(_nrt=False)
