@@ -177,3 +177,15 @@ def watching(see):
         return batch["target"]
 
     return {"target": target, "context": ["target", "late"], "target_version": "1"}
+
+
+def described(policy, rows):
+    """What the reference holds of a policy."""
+    return {
+        "class": type(policy).__name__,
+        "actions": list(policy.actions),
+        "features": policy.feature_names,
+        "mean": policy.mean.tolist(),
+        "sigma": policy.sigma,
+        "probabilities": policy.probabilities(rows.slice(0, 20)).tolist(),
+    }

@@ -45,15 +45,7 @@ def policies():
     )
     for name in (*cases.POLICIES, "given"):
         policy = fastope.load_policy(FOLDER / f"{name}.policy")
-        described = {
-            "class": type(policy).__name__,
-            "actions": list(policy.actions),
-            "features": policy.feature_names,
-            "mean": policy.mean.tolist(),
-            "sigma": policy.sigma,
-            "probabilities": policy.probabilities(log(1).slice(0, 20)).tolist(),
-        }
-        yield f"policy/{name}", described
+        yield f"policy/{name}", cases.described(policy, log(1))
 
 
 def summaries():

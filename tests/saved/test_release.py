@@ -112,14 +112,7 @@ def test_a_saved_policy_plays_as_it_did_even_when_saved_again(name, tmp_path):
     fastope.load_policy(FOLDER / f"{name}.policy").save(tmp_path / "again.policy")
     for path in (FOLDER / f"{name}.policy", tmp_path / "again.policy"):
         policy = fastope.load_policy(path)
-        described = {
-            "class": type(policy).__name__,
-            "actions": list(policy.actions),
-            "features": policy.feature_names,
-            "mean": policy.mean.tolist(),
-            "sigma": policy.sigma,
-            "probabilities": policy.probabilities(log_of("clicks", 1).slice(0, 20)).tolist(),
-        }
+        described = cases.described(policy, log_of("clicks", 1))
         # The integral over the noise may be refined.
         assert_as_released(described, f"policy/{name}", saved=True, rel=1e-6)
 
