@@ -25,8 +25,8 @@ def make_log(rows, seed=0, items=KNOWN, signal=1.0):
 
 def with_structs(log):
     """Each candidate brings its own features."""
-    items = [
-        {"traits": traits, "id": item, "brand": brand}
+    items = [  # in the order that older PyArrow sorts the fields into
+        {"brand": brand, "id": item, "traits": traits}
         for item, (traits, brand) in enumerate(zip(TRAITS.tolist(), BRANDS.tolist(), strict=True))
     ]
     return log | {"offered": [[items[item] for item in row] for row in log["offered"]]}

@@ -105,7 +105,7 @@ def test_features_in_the_row_give_the_policy_of_a_catalogue(fit, tmp_path):
     assert "brand=a" in policy.item_encoding.feature_names()
     action, propensity = policy.act(TEST["context"][0], requests["offered"][0])
     assert propensity == pytest.approx(chances(policy, requests)[0][TEST["offered"][0] == action])
-    with pytest.raises(InputError, match=r"structs with the field '(traits|brand)'"):
+    with pytest.raises(InputError, match="structs with the field 'brand'"):
         chances(policy)
     with pytest.raises(InputError, match="Name the candidates"):
         policy.act([0, 0])
