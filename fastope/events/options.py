@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from fastope.errors import InputError
-from fastope.options.checks import by_metric, names, number, require_distinct
+from fastope.options.checks import by_metric, names, number, require_at_most_one, require_distinct
 from fastope.options.reading import ColumnOptions, LogOptions, MetricOptions
 
 # Within these, every sum of squares stays finite.
@@ -87,10 +87,8 @@ class EventOptions(ColumnOptions):
 
 def event_options(defaults: Mapping[str, str], given: LogOptions) -> EventOptions:
     """`defaults` holds the columns that the log's format names."""
-    if given.log_propensity and given.inverse_propensity:
-        raise InputError("Give --log-propensity or --inverse-propensity, not both.")
-    if given.count and given.trials:
-        raise InputError("Give --count or --trials, not both.")
+    require_at_most_one(given, "log_propensity", "inverse_propensity")
+    require_at_most_one(given, "count", "trials")
     columns = given.values(ColumnOptions).items()
     filled: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in columns

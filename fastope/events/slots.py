@@ -8,6 +8,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.arrays import frozen, is_list, list_parts
 from fastope.events.caching import batch_property
+from fastope.events.entries import rows_of
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
 from fastope.kernels.slots import count_slots, running_products, weigh_slots
@@ -44,7 +45,7 @@ class Slots:
     @batch_property
     def rows(self) -> np.ndarray:
         """Each slot's row."""
-        return np.arange(self.lengths.size).repeat(self.lengths)
+        return rows_of(self.lengths)
 
     @batch_property
     def positions(self) -> np.ndarray:

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from fastope.errors import InputError, require_choice
 from fastope.events.arrays import Lists, frozen, list_parts
+from fastope.events.entries import entries_from, rows_of
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import NULL_CODE, id_codes, split_ids
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import Contexts, FeatureColumn, describe, kinds, read_contexts
 from fastope.kernels.ids import mark_repeats
-from fastope.logs.arrays import entries_from, take
+from fastope.logs.arrays import take
 from fastope.logs.batch import Batch, Kind
 
 
@@ -39,7 +40,7 @@ class Candidates(NamedTuple):
     @property
     def rows(self) -> np.ndarray:
         """The row of each entry."""
-        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+        return rows_of(self.lengths)
 
     @property
     def features(self) -> Contexts:

@@ -62,8 +62,12 @@ class FittedAction(SingleAction):
             columns={**request.columns, **own.columns},
             optional=own.optional,
             indexes=frozenset(),
-            batch_rows=min(own.batch_rows, _BATCH_ENTRIES // max(len(self._models.actions), 8)),
         )
+
+    def most_rows(self) -> int:
+        entries = sum(target.support_size(len(self._actions)) for target in self.targets)
+        entries += len(self._models.actions) if self.settings.fits_propensities else 1
+        return min(self._models.assigner.request.batch_rows, _BATCH_ENTRIES // entries)
 
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
         assert isinstance(batch, NumberedBatch)

@@ -12,6 +12,7 @@ from fastope.logs.batch import Batch, Request
 from fastope.targets.base import Target
 
 Layer = list[list[RowTerms]]  # by metric, then by target
+_COMPUTED_PROBABILITIES = 2**21  # in a batch, at most
 
 
 class Decisions(NamedTuple):
@@ -35,6 +36,11 @@ class LogKind(ABC):
     @abstractmethod
     def request(self) -> Request:
         """The columns that it reads."""
+
+    def most_rows(self) -> int:
+        """In a batch, to bound the memory of what it computes. Readers bound what they read."""
+        computed = sum(target.width for target in self.targets if target.width > 1)
+        return _COMPUTED_PROBABILITIES // (computed or 1)
 
     @abstractmethod
     def read(self, batch: Batch, *, trusting: bool) -> Decisions: ...

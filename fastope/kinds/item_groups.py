@@ -7,6 +7,7 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.arrays import frozen
+from fastope.events.entries import packed
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import NULL_CODE
 from fastope.events.probabilities import Distribution
@@ -21,7 +22,6 @@ from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
 from fastope.options.evaluation import EvaluateOptions
 from fastope.targets.base import Target
-from fastope.targets.columns import packed
 from fastope.targets.support import listed_codes
 
 _NOT_FULL = "--item-group adds up probabilities over all of a row's items, so"

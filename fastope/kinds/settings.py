@@ -5,13 +5,19 @@ from dataclasses import MISSING, asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
-from fastope.errors import InputError
+from fastope.errors import InputError, flag
 from fastope.events.options import EventOptions, Metric
-from fastope.kinds.traits import Traits, require_one_kind, row_metrics, traits_of
-from fastope.options.checks import names, one_name, require_distinct
+from fastope.kinds.traits import Traits, row_metrics, traits_of
+from fastope.options.checks import (
+    names,
+    one_name,
+    require_at_most_one,
+    require_distinct,
+    require_owners,
+)
 from fastope.options.evaluation import SumOptions
 from fastope.options.fitting import Fitted
-from fastope.options.kinds import KindOptions
+from fastope.options.kinds import KindOptions, require_slate_options
 from fastope.options.periods import USUAL_PERIOD
 
 # Settings are saved by name, and only if they differ from their default, so a new one needs no new
@@ -52,6 +58,12 @@ class Settings(SumOptions, KindOptions):
     item_groups_hash: str | None = None
     fitted: Fitted | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_ratios()
+        self._check_kind()
+        self._check_slate()
+
     @property
     def fits_propensities(self) -> bool:
         return bool(self.fitted and self.fitted.propensity_model)
@@ -73,20 +85,6 @@ class Settings(SumOptions, KindOptions):
     @property
     def metric_names(self) -> list[str]:
         return [metric.name for metric in self.events.metrics]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_distinct("name of a metric or ratio", [*self.metric_names, *self.ratio])
-        for name, parts in self.ratio.items():
-            require_distinct(f"metric in the ratio {name}:", parts)
-            for part in sorted(set(parts) - set(self.metric_names)):
-                raise InputError(
-                    f"The ratio {name} needs {part!r} as a metric: name it with --reward or --cost."
-                )
-            if self.events.metrics[self.metric_names.index(parts[1])].low < 0:
-                raise InputError(f"The denominator of {name} needs a --range from 0 or above.")
-        if self.ratio and self.estimators:
-            raise InputError("--ratio needs the whole report, which --estimator leaves out.")
 
     @property
     def key_columns(self) -> tuple[str, ...]:
@@ -130,7 +128,6 @@ class Settings(SumOptions, KindOptions):
             raise ValueError("no metric or no target")
         if settings.baseline not in (None, *range(len(settings.targets))):
             raise ValueError("a baseline that is no target")
-        require_one_kind(settings)
         return settings
 
     def require_same(self, other: "Settings") -> None:
@@ -139,6 +136,51 @@ class Settings(SumOptions, KindOptions):
             raise InputError(
                 "These summaries were made with different settings, so they cannot merge: "
                 f"{'; '.join(found[:3])}."
+            )
+
+    def _check_ratios(self) -> None:
+        require_distinct("name of a metric or ratio", [*self.metric_names, *self.ratio])
+        for name, parts in self.ratio.items():
+            require_distinct(f"metric in the ratio {name}:", parts)
+            for part in sorted(set(parts) - set(self.metric_names)):
+                raise InputError(
+                    f"The ratio {name} needs {part!r} as a metric: name it with --reward or --cost."
+                )
+            if self.events.metrics[self.metric_names.index(parts[1])].low < 0:
+                raise InputError(f"The denominator of {name} needs a --range from 0 or above.")
+        if self.ratio and self.estimators:
+            raise InputError("--ratio needs the whole report, which --estimator leaves out.")
+
+    def _check_kind(self) -> None:
+        kinds = "slate", "density", "item_group"
+        require_at_most_one(self, *kinds)
+        require_owners(self, slots="slate", bandwidth="density", action_range="density")
+        if self.fitted and (kind := next((each for each in kinds if getattr(self, each)), None)):
+            raise InputError(
+                f"A fitted model is of one action in a row, so it takes no {flag(kind)}."
+            )
+        if bool(self.item_group) != bool(self.item_groups_hash):
+            raise InputError("--item-group names a column of --items, which is not given.")
+
+    def _check_slate(self) -> None:
+        require_slate_options(self)
+        if self.examination and (self.slots or 0) > len(self.examination):
+            raise InputError(f"--examination needs a number for each of the {self.slots} slots.")
+        if self.slate and self.events.trials:
+            raise InputError(
+                "A row of --trials is one action, so it takes no --slate. Use --count."
+            )
+        if self.slate in ("additive", "position") and self.max_weight:
+            raise InputError(f"--slate {self.slate} takes no --max-weight.")
+        if self.slate == "position" and any(self.models):
+            raise InputError(
+                "--slate position has no doubly robust form, so it takes no --predicted."
+            )
+        if self.slate == "whole" and any(each and not each.expected for each in self.models):
+            raise InputError(
+                "A slot's probabilities are given the logged slots above, so --slate whole needs "
+                "--expected: the mean prediction over the target's own lists. Or use --slate "
+                "cascade."
             )
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastope.events.arrays import Lists, frozen, taken
 from fastope.events.caching import batch_property
+from fastope.events.entries import entries_from, repeated
 from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
-from fastope.logs.arrays import places_within, pooled
+from fastope.logs.arrays import pooled
 
 
 @dataclass
@@ -88,12 +89,18 @@ class BatchTerms:
         lengths, chosen = stops - starts, None
         slot_starts = np.append(0, self.total(lengths).cumsum())
         if slot_starts[-1] < first.reward.size or self.segments > 1:  # so its rows have moved
-            chosen = starts.repeat(lengths) + places_within(lengths)
+            chosen = entries_from(starts, lengths)
+        moved: dict[int, np.ndarray] = {}
+
+        def move(values: np.ndarray) -> np.ndarray:
+            if id(values) not in moved:
+                moved[id(values)] = taken(values, chosen)
+            return moved[id(values)]
 
         def slots_of(rows: RowTerms) -> RowTerms:
             assert rows.slots
-            terms = rows.slots.terms.rearranged(lambda values: taken(values, chosen))
-            weights = _moved(rows.row_weights, lambda values: frozen(values.repeat(lengths)))
+            terms = rows.slots.terms.rearranged(move)
+            weights = _moved(rows.row_weights, lambda values: repeated(values, lengths))
             return replace(terms, row_weights=weights)
 
         metrics = [list(map(slots_of, targets)) for targets in self.metrics]

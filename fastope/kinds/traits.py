@@ -1,11 +1,9 @@
-"""Which kind of log the settings describe, and what statistics must know about it."""
+"""What statistics must know about the kind of log that the settings describe."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from fastope.errors import InputError, flag
 from fastope.events.options import Metric
-from fastope.options.kinds import require_slate_options
 
 if TYPE_CHECKING:
     from fastope.kinds.settings import Settings
@@ -27,7 +25,6 @@ _NO_PROPENSITIES = "The position model uses no propensities."
 
 
 class Traits(NamedTuple):
-    reader: str  # the module and class of its `LogKind`
     assumption: str | None = None
     # Weights apply slot by slot, so a row is not one weight times the reward that was logged.
     by_slot: bool = False
@@ -38,7 +35,6 @@ class Traits(NamedTuple):
 def traits_of(settings: "Settings") -> Traits:
     if slate := settings.slate:
         return Traits(
-            "ranked_lists.RankedLists",
             _SLATE_ASSUMPTIONS[slate],
             by_slot=slate != "whole",
             depth=(settings.slots or 1) if slate == "additive" else 1.0,
@@ -49,13 +45,13 @@ def traits_of(settings: "Settings") -> Traits:
             f"A target that names an action is taken to play evenly within ±{settings.bandwidth:g} "
             "of it, and results are about that spread policy."
         )
-        return Traits("densities.Densities", spread or None, why_no_propensities=_UNITS)
+        return Traits(spread or None, why_no_propensities=_UNITS)
     if group := settings.item_group:
         subject = "The reward" + ", less any model's prediction," * any(settings.models)
         assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
-        return Traits("item_groups.ItemGroups", assumption)
+        return Traits(assumption)
     fitted = settings.fitted
-    return Traits("single_action.SingleAction", fitted.assumption if fitted else None)
+    return Traits(fitted.assumption if fitted else None)
 
 
 def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
@@ -71,37 +67,6 @@ def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
         else metric
         for metric in settings.events.metrics
     )
-
-
-def require_one_kind(settings: "Settings") -> None:
-    """Refuse options that do not go together."""
-    kinds = [name for name in ("slate", "density", "item_group") if getattr(settings, name)]
-    if len(kinds) > 1:
-        raise InputError(f"Give {flag(kinds[0])} or {flag(kinds[1])}, not both.")
-    if kinds and settings.fitted:
-        raise InputError(
-            f"A fitted model is of one action in a row, so it takes no {flag(kinds[0])}."
-        )
-    owners = {"slots": "slate", "bandwidth": "density", "action_range": "density"}
-    for option, owner in owners.items():
-        if getattr(settings, option) and not getattr(settings, owner):
-            raise InputError(f"{flag(option)} applies to {flag(owner)}, which is not given.")
-    require_slate_options(settings)
-    if settings.examination and (settings.slots or 0) > len(settings.examination):
-        raise InputError(f"--examination needs a number for each of the {settings.slots} slots.")
-    if settings.slate and settings.events.trials:
-        raise InputError("A row of --trials is one action, so it takes no --slate. Use --count.")
-    if settings.slate in ("additive", "position") and settings.max_weight:
-        raise InputError(f"--slate {settings.slate} takes no --max-weight.")
-    if settings.slate == "position" and any(settings.models):
-        raise InputError("--slate position has no doubly robust form, so it takes no --predicted.")
-    if settings.slate == "whole" and any(each and not each.expected for each in settings.models):
-        raise InputError(
-            "A slot's probabilities are given the logged slots above, so --slate whole needs "
-            "--expected: the mean prediction over the target's own lists. Or use --slate cascade."
-        )
-    if bool(settings.item_group) != bool(settings.item_groups_hash):
-        raise InputError("--item-group names a column of --items, which is not given.")
 
 
 def _widened(metric: Metric, most: float, from_zero: bool) -> Metric:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastope.events.entries import entries_from
 from fastope.events.reading import Events
 from fastope.features.encoding import SparseRows
 from fastope.features.inputs import Inputs
@@ -15,7 +16,6 @@ from fastope.folds.assignment import AssignedBatch, FoldAssigner, Subset
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.learning.cache import Cache
 from fastope.learning.dataset import Role, offered_inputs
-from fastope.logs.arrays import entries_from
 from fastope.parallel.pool import map_in_order
 from fastope.policies.base import Policy
 from fastope.policies.bilinear import BilinearPolicy, EncodedCandidates

@@ -66,14 +66,9 @@ def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     return to_lists(list_lengths(lists), items, flags(lists.is_valid()))
 
 
-def entries_from(starts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
-    """The places of the entries of these lists, laid end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-
-
 def places_within(lengths: np.ndarray) -> np.ndarray:
     """For lists of these lengths laid end to end, each entry's place in its list."""
-    return entries_from(0, lengths)
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 def take(array: pa.Array, places: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from fastope.errors import InputError, require_choice, whole_number
+from fastope.errors import InputError, flag, require_choice, whole_number
 
 Check = Callable[[str, Any], Any]
 
@@ -67,3 +67,16 @@ def require_distinct(what: str, listed: Sequence[str]) -> None:
     for name in listed:
         if listed.count(name) > 1:
             raise InputError(f"The {what} {name!r} is given twice.")
+
+
+def require_owners(given: Any, **owners: str) -> None:
+    """Refuse an option that is given without the one that it modifies."""
+    for option, owner in owners.items():
+        if getattr(given, option) is not None and not getattr(given, owner):
+            raise InputError(f"{flag(option)} applies to {flag(owner)}, which is not given.")
+
+
+def require_at_most_one(given: Any, *options: str) -> None:
+    found = [option for option in options if getattr(given, option) not in (None, False, ())]
+    if len(found) > 1:
+        raise InputError(f"Give {flag(found[0])} or {flag(found[1])}, not both.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from fastope.errors import InputError
 from fastope.options.base import Options
-from fastope.options.checks import number, whole, within
+from fastope.options.checks import number, require_owners, whole, within
 from fastope.options.spellings import Column, Spelling, Typed, as_number
 
 MAX_SLOTS = 200
@@ -75,8 +75,6 @@ class KindOptions(SlateOptions):
 
 
 def require_slate_options(given: SlateOptions) -> None:
-    for option, owner in (("impression", "slate"), ("position", "impression")):
-        if getattr(given, option) and not getattr(given, owner):
-            raise InputError(f"--{option} applies to --{owner}, which is not given.")
+    require_owners(given, impression="slate", position="impression")
     if (given.slate == "position") != bool(given.examination):
         raise InputError("--slate position and --examination go together.")

@@ -5,34 +5,47 @@ from dataclasses import replace
 from typing import Any
 
 from fastope.accumulators.smoothing_terms import TERMS
-from fastope.errors import InputError, require_choice
+from fastope.errors import InputError, flag, require_choice
 from fastope.events.options import EventOptions
 from fastope.kinds.settings import Model, Settings
-from fastope.kinds.traits import require_one_kind
-from fastope.options.checks import by_metric, names, one_name, require_distinct
-from fastope.options.evaluation import SummaryOptions, SumOptions
-from fastope.options.fitting import fitted_as
+from fastope.options.checks import (
+    by_metric,
+    names,
+    one_name,
+    require_at_most_one,
+    require_distinct,
+    require_owners,
+)
+from fastope.options.evaluation import EvaluateOptions, SummaryOptions, SumOptions
+from fastope.options.fitting import SAMPLE_ROWS, Fitted
 from fastope.options.kinds import KindOptions
 from fastope.options.reporting import ReportOptions
 from fastope.stats.estimators import ESTIMATORS
 
-_FITTED_MODEL = Model("", ())
+_FITTED_MODEL = Model("", ())  # it has no columns
+_NOT_BESIDE = {
+    "reward_model": ("predicted", "expected"),
+    # A row with a count holds all the events of its action, which the other folds would then lack.
+    "propensity_model": (
+        *("propensity", "log_propensity", "inverse_propensity"),
+        *("max_weight", "count", "trials"),
+    ),
+}
 
 
 def make_settings(
     events: EventOptions,
     targets: Sequence[dict[str, Any]],
-    given: SummaryOptions,
+    given: EvaluateOptions,
     parameters: Mapping[str, float],
     defaults: Mapping[str, str],
     item_groups_hash: str | None,
 ) -> Settings:
     models = _models([metric.name for metric in events.metrics], len(targets), given)
-    if (fitted := fitted_as(given, targets)) and fitted.reward_model:
+    if (fitted := _fitted(given, targets)) and fitted.reward_model:
         models = (_FITTED_MODEL,) * len(models)
     require_distinct("segment column", given.by or ())
-    if not given.time and (given.every or given.time_unit):
-        raise InputError("--every and --time-unit apply to --time, which is not given.")
+    require_owners(given, every="time", time_unit="time")
     kind = given.values(KindOptions)
     kind |= {"slate": given.slate or defaults.get("slate")}
     kind |= {"density": given.density or "density" in defaults}
@@ -48,7 +61,6 @@ def make_settings(
         **given.values(SumOptions),
         **kind,
     )
-    require_one_kind(settings)
     # Buckets of clusters hold whole lists, and smoothing acts on their slots.
     return replace(settings, fixed={}) if settings.traits.by_slot else settings
 
@@ -125,3 +137,26 @@ def _models(
                 "beside --predicted."
             )
     return tuple(Model(column, listed) if column else None for column, listed in models)
+
+
+def _fitted(given: EvaluateOptions, targets: Sequence[Mapping[str, Any]]) -> Fitted | None:
+    if given.reward_model is None and given.propensity_model is None:
+        for option in ("categorical", "model_rows"):
+            if getattr(given, option):
+                raise InputError(f"{flag(option)} applies to a fitted model, and none is given.")
+        return None
+    for model, others in _NOT_BESIDE.items():
+        for other in others:
+            require_at_most_one(given, model, other)
+    of_policy = next((each["context"] for each in targets if each["kind"] == "policy"), ["context"])
+    return Fitted(
+        _model_name(given.reward_model),
+        _model_name(given.propensity_model),
+        list(of_policy if given.context is None else given.context),
+        given.items is not None,
+        given.model_rows or SAMPLE_ROWS,
+    )
+
+
+def _model_name(model: Any) -> str | None:
+    return model if model is None or isinstance(model, str) else type(model).__name__

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 
@@ -15,9 +14,12 @@ from fastope.events.reading import Events
 from fastope.events.times import period_numbers
 from fastope.features.catalogue import Catalogue
 from fastope.kinds.base import Layer, LogKind
+from fastope.kinds.densities import Densities
+from fastope.kinds.item_groups import ItemGroups
+from fastope.kinds.ranked_lists import RankedLists
 from fastope.kinds.settings import Settings
+from fastope.kinds.single_action import SingleAction
 from fastope.kinds.terms import BatchTerms
-from fastope.kinds.traits import require_one_kind
 from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.stats.estimators import needed_accumulators
 from fastope.summary.segments import Runs, Segments
@@ -27,7 +29,7 @@ from fastope.targets.columns import rebuild
 # A batch holds the GIL for about 0.1 ms, but a larger one would not stay in the cache from one
 # kernel to the next. Each of its segments costs tens of microseconds, so those need more rows.
 _BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**18, 2**20
-_COMPUTED_PROBABILITIES, _ROW_TERMS = 2**21, 2**24  # in a batch, at most
+_ROW_TERMS = 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_BYTES = 32, 2**24
 
@@ -41,9 +43,7 @@ class Summarizer:
         kind: LogKind | None = None,
     ) -> None:
         self.settings, self.targets = settings, targets
-        module, _, name = settings.traits.reader.partition(".")
-        reader = getattr(import_module(f"fastope.kinds.{module}"), name)
-        self.kind: LogKind = kind or reader(settings, targets, items)
+        self.kind = kind or _kind_of(settings)(settings, targets, items)
         accumulators = needed_accumulators(settings)
         self._names = frozenset(each.name for each in accumulators)
         self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
@@ -55,7 +55,6 @@ class Summarizer:
         return cls(settings, [rebuild(identity) for identity in settings.targets])
 
     def with_settings(self, settings: Settings) -> "Summarizer":
-        require_one_kind(settings)
         return Summarizer(settings, self.targets, self.kind.items)
 
     @property
@@ -152,8 +151,7 @@ class Summarizer:
 
     def _request(self) -> Request:
         request, by = self.kind.request(), self.settings.key_columns
-        computed = sum(target.width for target in self.targets if target.width > 1)
-        most = min(_COMPUTED_PROBABILITIES // (computed or 1), _ROW_TERMS // len(self.targets))
+        most = min(self.kind.most_rows(), _ROW_TERMS // len(self.targets))
         rows = min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most) // (self.settings.slots or 1)
         return replace(
             request,
@@ -162,3 +160,11 @@ class Summarizer:
             indexes=request.indexes.difference(by),
             batch_rows=max(rows, 16),
         )
+
+
+def _kind_of(settings: Settings) -> type[LogKind]:
+    if settings.slate:
+        return RankedLists
+    if settings.density:
+        return Densities
+    return ItemGroups if settings.item_group else SingleAction

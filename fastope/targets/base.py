@@ -41,6 +41,10 @@ class Target(ABC):
         """
         return None
 
+    def support_size(self, actions: int) -> int:
+        """How many entries its `support` has in a row, of a log with so many actions."""
+        return self.width
+
     def trained_on_all(self, digest: int) -> bool:
         return False
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.arrays import (
-    Lists,
     constant,
     frozen,
     is_list,
@@ -17,6 +16,7 @@ from fastope.events.arrays import (
     numbers,
     replaced,
 )
+from fastope.events.entries import packed
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import ids, narrow_ids
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
@@ -80,6 +80,9 @@ class Uniform(_FromColumns):
     def support(self, events: Events, actions: np.ndarray) -> Support:
         return _evenly(1.0, self.actions, events, actions)
 
+    def support_size(self, actions: int) -> int:
+        return self.actions if isinstance(self.actions, int) else actions
+
 
 class UniformBySlot(Uniform):
     """Its column gives the number of actions on offer in each slot of a ranked list."""
@@ -122,6 +125,9 @@ class Choice(_FromColumns):
         chosen = chosen._replace(chances=chosen.chances - self.epsilon)
         return chosen.joined(_evenly(self.epsilon, self.actions, events, actions))
 
+    def support_size(self, actions: int) -> int:
+        return 1 + bool(self.epsilon) * (self.actions if isinstance(self.actions, int) else actions)
+
     def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
         widths = np.maximum(widths, 1)  # a row without actions is already a fault
         values = np.repeat(self.epsilon / widths, widths)
@@ -158,12 +164,6 @@ class Scores(_FromColumns):
             events.faults.flag(bad, self.column, cause)
             totals = replaced(totals, bad, 1.0)
         return Distribution(*lists, totals)
-
-
-def packed(values: np.ndarray, lengths: np.ndarray) -> Lists:
-    """Lists that follow one another in `values`, of which they are a view."""
-    stops = np.cumsum(lengths)
-    return Lists(frozen(values), frozen(stops - lengths, np.int64), frozen(stops, np.int64))
 
 
 def rebuild(identity: dict[str, Any]) -> Target:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.arrays import Lists, constant, frozen, matrix_lists
+from fastope.events.entries import packed, rows_of
 from fastope.events.ids import places_in
 from fastope.events.probabilities import Distribution, totals_of
 from fastope.events.reading import Events
@@ -17,7 +18,7 @@ from fastope.logs.arrays import places_within
 from fastope.logs.batch import FileId, Kind
 from fastope.policies.base import Policy
 from fastope.targets.base import Target
-from fastope.targets.columns import Probabilities, packed
+from fastope.targets.columns import Probabilities
 from fastope.targets.support import Support, listed_codes
 
 Context = Sequence[str] | None
@@ -117,7 +118,7 @@ class PolicyTarget(Target):
             return matrix_lists(matrix)
         codes = places_within(widths) if self._are_places() else listed_codes(events, widths)
         places = self.policy.action_index.find(codes)
-        rows = np.repeat(np.arange(widths.size), widths)
+        rows = rows_of(widths)
         return packed(np.where(places < 0, 0.0, matrix[rows, places]), widths)
 
 

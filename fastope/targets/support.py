@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastope.events.entries import entries_from
 from fastope.events.ids import Index, hashed
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
-from fastope.logs.arrays import entries_from, places_within
 
 
 class Support(NamedTuple):
@@ -58,5 +58,5 @@ def listed_codes(
 ) -> np.ndarray:
     """The ids that the rows' lists run over, laid end to end."""
     if not events.candidates:
-        return places_within(widths) + events.options.one_based
+        return entries_from(np.full(widths.size, events.options.one_based), widths)
     return events.candidates.values[entries_from(events.candidates.starts[rows], widths)]

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.arrays import floats, frozen, numbers, taken
+from fastope.events.entries import entries_from
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, hashed, ids, narrow_ids
 from fastope.events.probabilities import SUM_TOLERANCE, probabilities
 from fastope.events.reading import Events
 from fastope.kernels.checks import all_within
-from fastope.logs.arrays import entries_from
 from fastope.logs.arrow_types import is_text
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
@@ -110,6 +110,9 @@ class Table(Target):
         rows = np.arange(len(groups)).repeat(stops - starts)
         entries = order[entries_from(starts, stops - starts)]
         return Support(rows, self._played[entries], self._values[entries])
+
+    def support_size(self, actions: int) -> int:
+        return int(np.bincount(self._groups).max()) if self._contexts else 1
 
     @cached_property
     def _by_context(self) -> tuple[np.ndarray, np.ndarray]:
