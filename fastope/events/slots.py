@@ -8,11 +8,11 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.arrays import frozen, is_list, list_parts
 from fastope.events.caching import batch_property
-from fastope.events.entries import rows_of
+from fastope.events.entries import entries_from, rows_of
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.kernels.ids import mark_repeats
 from fastope.kernels.slots import count_slots, running_products, weigh_slots
-from fastope.logs.arrays import places_within, pooled, take
+from fastope.logs.arrays import pooled, take
 from fastope.logs.batch import Batch
 from fastope.options.kinds import MAX_SLOTS
 
@@ -40,7 +40,7 @@ class Slots:
             cause = f"A list needs at least one slot. {SKIP_HINT}"
             faults.flag(stops <= starts, column, cause, metric=is_metric)
         self.lengths, self.offsets = frozen(lengths, np.int64), frozen(offsets, np.int64)
-        self.size = int(offsets[-1])
+        self.starts, self.stops, self.size = self.offsets[:-1], self.offsets[1:], int(offsets[-1])
 
     @batch_property
     def rows(self) -> np.ndarray:
@@ -50,7 +50,7 @@ class Slots:
     @batch_property
     def positions(self) -> np.ndarray:
         """Each slot's place in its list, from 0."""
-        return places_within(self.lengths)
+        return entries_from(np.zeros_like(self.lengths), self.lengths)
 
     def batch(self, lists: Iterable[str], repeated: Iterable[str] = ()) -> Batch:
         """With the entries of `lists`, and a row's value of `repeated` in each of its slots."""
@@ -62,7 +62,7 @@ class Slots:
     def pass_on(self, slot_faults: Faults) -> None:
         """Mark the rows that have a bad slot."""
         if slot_faults.bad is not None:
-            bad = np.logical_or.reduceat(slot_faults.bad, self.offsets[:-1])
+            bad = np.logical_or.reduceat(slot_faults.bad, self.starts)
             subject, metric = "a slot is invalid", slot_faults.in_metric
             self._faults.flag(bad, subject, lambda _: slot_faults.first or "", metric=metric)
 
@@ -92,7 +92,7 @@ class Slots:
 
     def _entries(self, column: str) -> pa.Array:
         values, starts, stops = self._parts(column)
-        if np.array_equal(starts, self.offsets[:-1]) and np.array_equal(stops, self.offsets[1:]):
+        if np.array_equal(starts, self.starts) and np.array_equal(stops, self.stops):
             return values
         lengths = stops - starts
         self._faults.flag(
@@ -104,7 +104,7 @@ class Slots:
             ),
         )
         present = self.positions < lengths[self.rows]
-        return take(values, starts[self.rows] + self.positions, present)
+        return take(values, entries_from(starts, self.lengths), present)
 
     def _refuse_longer(self, lengths: np.ndarray, limit: int) -> None:
         where, most = self._faults.batch.locate(int(lengths.argmax())), int(lengths.max())

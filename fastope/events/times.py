@@ -6,9 +6,18 @@ import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.arrays import is_primitive, nulls, primitives, undictionary
+from fastope.events.arrays import (
+    frozen,
+    is_primitive,
+    marked,
+    nulls,
+    primitives,
+    replaced,
+    undictionary,
+)
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.logs.arrays import to_arrow, to_numpy
+from fastope.kernels.checks import mark_outside
+from fastope.logs.arrays import pooled, to_arrow, to_numpy
 from fastope.logs.arrow_types import is_text
 from fastope.logs.duck import query, quoted
 from fastope.options.periods import PeriodLength
@@ -17,6 +26,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # The years 1000 to 9999, in seconds since 1970. DuckDB would read 01/02/03 as a day in the year 1.
 _EARLIEST, _LATEST = -30_610_224_000, 253_402_300_799
 _UNREADABLE = _EARLIEST - 1
+_LARGEST = 9.2e18  # in an int64
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 
@@ -45,10 +55,8 @@ def _seconds(array: pa.Array, column: str, unit: str | None) -> np.ndarray:
         seconds = undictionary(array, _seconds(array.dictionary, column, unit), _UNREADABLE)
     elif pa.types.is_timestamp(kind):
         seconds = _whole_seconds(primitives(array.view(pa.int64())), kind.unit)
-    elif pa.types.is_date32(kind):
-        seconds = primitives(array.view(pa.int32())) * np.int64(86_400)
-    elif pa.types.is_date64(kind):
-        seconds = _whole_seconds(primitives(array.view(pa.int64())), "ms")
+    elif pa.types.is_date(kind):
+        seconds = _seconds(array.cast(pa.timestamp("ms")), column, unit)
     elif is_text(kind):
         seconds = _parsed(array, unit)
     elif is_primitive(kind) and unit:
@@ -62,20 +70,26 @@ def _seconds(array: pa.Array, column: str, unit: str | None) -> np.ndarray:
 
 def _whole_seconds(values: np.ndarray, unit: str) -> np.ndarray:
     if values.dtype.kind == "f":
-        values = np.where(np.abs(values) < np.float64(2**63), np.floor(values), np.nan)
-        whole = np.nan_to_num(values).astype(np.int64) // _PER_SECOND[unit]
-        return np.where(np.isnan(values), _UNREADABLE, whole)
-    return values.astype(np.int64, copy=False) // _PER_SECOND[unit]
+        values = frozen(values)
+        if (bad := marked(mark_outside, values, -_LARGEST, _LARGEST)) is not None:
+            return np.where(bad, _UNREADABLE, _whole_seconds(replaced(values, bad, 0.0), unit))
+        values = np.floor(values, pooled(values.size))
+    return np.floor_divide(
+        frozen(values, np.int64), _PER_SECOND[unit], pooled(values.size, np.int64)
+    )
 
 
 def _parsed(text: pa.Array, unit: str | None) -> np.ndarray:
-    seconds = "floor(epoch(TRY_CAST(trim(t) AS TIMESTAMPTZ)))"
+    # Tidying takes longer than parsing, and `coalesce` does it only where parsing has failed.
+    tidied = r"regexp_replace(trim(t), ' ([-+]\d)', '\1')"
+    time = f"coalesce(TRY_CAST(t AS TIMESTAMPTZ), TRY_CAST({tidied} AS TIMESTAMPTZ))"
+    seconds = f"floor(epoch({time}))"
     if unit:
         # A double would round the last nanoseconds of a day into the next.
         number = f"floor(TRY_CAST(t AS DECIMAL(38, 9)))::HUGEINT // {_PER_SECOND[unit]}"
         seconds = f"coalesce({number}, {seconds})"
     sql = f"SELECT TRY_CAST({seconds} AS BIGINT) FROM batch"
-    return to_numpy(query(sql, {"t": text})[0], np.int64, _UNREADABLE)
+    return to_numpy(query(sql, {"t": text})[0], np.int64, _UNREADABLE).copy()
 
 
 def _wrong_declaration(cell: pa.Scalar, column: str, unit: str | None) -> str | None:

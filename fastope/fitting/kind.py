@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen, replaced
-from fastope.events.ids import NULL_CODE
+from fastope.events.arrays import Lists, frozen, taken
+from fastope.events.entries import entries_from, repeated, united
 from fastope.events.reading import Events
 from fastope.features.inputs import Inputs
-from fastope.fitting.models import CrossFitted
+from fastope.fitting.models import CrossFitted, FoldModels
 from fastope.fitting.propensities import candidate_features, class_features
-from fastope.fitting.rewards import BatchRewards, MetricPredictions
+from fastope.fitting.rewards import MetricPredictions
 from fastope.fitting.sample import action_features
 from fastope.folds.splits import NumberedSplit
 from fastope.kinds.base import Decisions
 from fastope.kinds.predictions import Predictions, RewardModel
 from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, FileId, Request, SplitWrapper
 from fastope.targets.base import Target
-from fastope.targets.support import Support
+from fastope.targets.support import Support, means
 
 # An action has too little overlap where its fitted chance is under this share of a uniform one.
 LOW_OVERLAP = 0.02
@@ -53,7 +55,7 @@ class FittedAction(SingleAction):
 
     def __init__(self, settings: Settings, targets: Sequence[Target], models: CrossFitted) -> None:
         super().__init__(settings, targets, None)
-        self._models = models
+        self._models, self._fits_rewards = models, bool(models.by_fold[0].rewards)
 
     def request(self) -> Request:
         request, own = super().request(), self._models.assigner.request
@@ -72,44 +74,42 @@ class FittedAction(SingleAction):
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
         assert isinstance(batch, NumberedBatch)
         events = Events(batch, self.settings.events)
-        rows, first = _Rows(self._models, events, batch.first), self._models.by_fold[0]
-        logger = rows.logger() if first.logger else None
+        rows = _Rows(self._models, events, batch.first)
+        logger = rows.logger() if self.settings.fits_propensities else None
         if logger:
-            found = logger.find(Support.certain(events.action))
-            events.propensity = replaced(logger.chances[found], found < 0, 1.0)
+            logged = [Support.certain(events.action)]
+            events.propensity = means(logged, logger.actions, logger.chances, absent=1.0)
         # As in any log, a list of predictions shows the row's actions to the targets.
         models: Sequence[RewardModel | None] = [
             Predictions(model, events) if model and model.columns else None
             for model in self.settings.models
         ]
         plays = [self._play(target, events) for target in self.targets]
-        rewards = first.rewards and BatchRewards(rows.rewards, Support.certain(events.action))
-        expected, scarce = [], []
+        supports = []
         for target, play in zip(self.targets, plays, strict=True):
             self._check_weights(target, play, events)
-            played = self._support(target, play, events)
-            if rewards:
-                expected.append(rewards.means(played or _unknown_play(target)))
-            if logger:
-                scarce.append(_low_overlap(logger, played, play, events))
-        if rewards:
-            usual = events.logger and rewards.means(
-                _likely(Support.listed(events.logger, events), events)
-            )
-            models = [
-                MetricPredictions(logged, [e[at] for e in expected], usual[at] if usual else None)
-                for at, logged in enumerate(rewards.logged.T)
-            ]
+            supports.append(self._support(target, play, events))
+        if self._fits_rewards:
+            models = _fitted_predictions(rows, supports, events)
         decisions = self._decisions(events, models, plays)
-        for terms in (terms for layer in decisions.layers for terms in layer):
-            for each, chance in zip(terms, scarce, strict=False):
-                each.low_overlap, each.sampled_rows = chance, self._models.sampled_rows
+        if logger:
+            for at, play in enumerate(plays):
+                chances = _low_overlap(logger, supports[at], play, events)
+                for terms in decisions.of_target(at):
+                    terms.low_overlap, terms.sampled_rows = chances, self._models.sampled_rows
         return decisions
 
-    def _support(self, target: Target, play: Play, events: Events) -> Support | None:
-        whole = play[1]
-        played = Support.listed(whole, events) if whole else target.support(events, self._actions)
-        return played and _likely(played, events)
+    def _support(self, target: Target, play: Play, events: Events) -> list[Support]:
+        if whole := play[1]:
+            return [Support.listed(whole, events)]
+        parts = target.support(events, self._actions)
+        if self._fits_rewards and not parts:
+            raise InputError(
+                f"A reward model must know what target {target.name!r} would play, and not only "
+                "its probability of the logged action. Give that as a list over the row's "
+                "actions, a choice, a policy, or a table with the action among its keys."
+            )
+        return parts
 
     @property
     def _actions(self) -> np.ndarray:
@@ -127,68 +127,74 @@ class _Rows:
         if (offered := self._inputs.candidates) is not None:
             events.place(offered.lengths, str(events.options.candidates))
 
-    def rewards(self, played: Support) -> np.ndarray:
-        """As (entries, metrics)."""
-        source, contexts = self._models.assigner.columns.source, self._inputs.contexts
-        actions = action_features(source, self._inputs, self._events, played)
-        values = np.empty((len(played.rows), len(self._events.metrics)))
-        folds = self._folds[played.rows]
-        for fold, models in enumerate(self._models.by_fold):
-            for entries in _pieces(np.flatnonzero(folds == fold), _ENTRIES_AT_ONCE):
-                rows = played.rows[entries]
-                features = [part.take(rows, axis=0) for part in contexts]
-                features += [part.take(entries, axis=0) for part in actions]
-                for metric, predictor in enumerate(models.rewards or ()):
-                    values[entries, metric] = predictor(features)
+    def rewards(self, actions: Lists) -> np.ndarray:
+        """As (metrics, entries)."""
+        source, lengths = self._models.assigner.columns.source, actions.lengths
+        items = action_features(source, self._inputs, self._events, actions)
+        values = pooled((len(self._events.metrics), actions.values.size))
+        for models, rows, entries in self._pieces(actions):
+            owners = entries_from(rows, lengths[rows], 0)
+            features = [part.take(owners, axis=0) for part in self._inputs.contexts]
+            features += [part.take(entries, axis=0) for part in items]
+            for metric, predictor in enumerate(models.rewards or ()):
+                values[metric].put(entries, predictor(features))
         return values
 
     def logger(self) -> Support:
-        """The fitted distribution of each row that offers any action."""
-        offered, actions, found = self._inputs.candidates, self._models.actions, []
-        lengths = np.full(self._inputs.rows, len(actions)) if offered is None else offered.lengths
-        for fold, models in enumerate(self._models.by_fold):
+        """The fitted distribution of each row."""
+        offered, actions, count = self._inputs.candidates, self._models.actions, self._inputs.rows
+        if offered is None:
+            logger = Support.over(actions, count, pooled(count * actions.size))
+        else:
+            logger = Support(offered.lengths, offered.codes, pooled(offered.codes.size))
+        for models, rows, entries in self._pieces(logger.actions):
             assert models.logger
+            inputs, lengths = self._inputs.take(rows), logger.lengths[rows]
+            if (some := inputs.candidates) is None:
+                features = class_features(inputs.contexts, rows.size)
+            else:
+                features = candidate_features(
+                    inputs.contexts, [some.codes, *some.features], lengths
+                )
+            logger.chances[entries] = models.logger.chances(features, lengths)
+        return logger
+
+    def _pieces(self, actions: Lists) -> Iterator[tuple[FoldModels, np.ndarray, np.ndarray]]:
+        """A fold's models, a few of its rows that have any actions, and the entries of those."""
+        lengths = actions.lengths
+        step = max(int(_ENTRIES_AT_ONCE / max(lengths.mean(), 1)), 1)
+        for fold, models in enumerate(self._models.by_fold):
             own = np.flatnonzero((self._folds == fold) & (lengths > 0))
-            for rows in _pieces(own, max(_ENTRIES_AT_ONCE // max(int(lengths.mean()), 1), 1)):
-                _, contexts, some = self._inputs.take(rows)
-                if some is None:
-                    codes = np.tile(actions, len(rows))
-                    features = class_features(contexts, len(rows))
-                else:
-                    codes = some.codes
-                    features = candidate_features(contexts, [codes, *some.features], lengths[rows])
-                chances = models.logger.chances(features, lengths[rows])
-                found.append((rows.repeat(lengths[rows]), codes, chances))
-        nothing = np.full(1, 0), np.full(1, NULL_CODE), np.ones(1)
-        return Support(*map(np.concatenate, zip(*(found or [nothing]), strict=True)))
+            for start in range(0, own.size, step):
+                rows = own[start : start + step]
+                yield models, rows, entries_from(actions.starts[rows], lengths[rows])
 
 
-def _likely(played: Support, events: Events) -> Support:
-    """The entries that are worth a prediction."""
-    wanted, bad = played.chances > 0, events.faults.bad
-    return played.take(np.flatnonzero(wanted if bad is None else wanted & ~bad[played.rows]))
+def _fitted_predictions(
+    rows: _Rows, targets: Sequence[list[Support]], events: Events
+) -> list[MetricPredictions]:
+    """Each pair of a row and an action is predicted once, however many policies play it."""
+    logger = [Support.listed(events.logger, events)] if events.logger else []
+    actions = Support.certain(events.action).actions  # so the logged one is first in its row
+    for part in chain(*targets, logger):
+        actions = united(actions, part.actions, part.chances)
+    return [
+        MetricPredictions(
+            taken(values, actions.starts),
+            [means(parts, actions, values, absent=0.0) for parts in targets],
+            means(logger, actions, values, absent=0.0) if logger else None,
+        )
+        for values in rows.rewards(actions)
+    ]
 
 
-def _pieces(places: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return (places[start : start + size] for start in range(0, len(places), size))
-
-
-def _low_overlap(logger: Support, played: Support | None, play: Play, events: Events) -> np.ndarray:
+def _low_overlap(logger: Support, played: list[Support], play: Play, events: Events) -> np.ndarray:
     """The target's probability, in each row, of actions that the logger hardly plays there.
 
     Where only the logged action's is known, a term with that mean.
     """
-    rows = events.batch.rows
-    least = LOW_OVERLAP / np.maximum(np.bincount(logger.rows, minlength=rows), 1)
-    if played is None:
+    least = LOW_OVERLAP / np.maximum(logger.lengths, 1)
+    if not played:
         return frozen(1 - (events.propensity >= least) * play[0] / events.propensity)
-    found = logger.find(played)
-    return frozen(played.mean((found < 0) | (logger.chances[found] < least[played.rows]), rows))
-
-
-def _unknown_play(target: Target) -> Support:
-    raise InputError(
-        f"A reward model must know what target {target.name!r} would play, and not only its "
-        "probability of the logged action. Give that as a list over the row's actions, a choice, "
-        "a policy, or a table with the action among its keys."
-    )
+    is_scarce = logger.chances < repeated(least, logger.lengths)
+    return means(played, logger.actions, is_scarce, absent=1.0)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastope.errors import InputError
+from fastope.events.entries import repeated, rows_of
 from fastope.events.probabilities import softmax
 from fastope.features.columns import Contexts
 from fastope.fitting.learners import Examples, Learner, Predictor
@@ -33,12 +34,12 @@ class Logger:
     def chances(self, features: Contexts, lengths: np.ndarray) -> np.ndarray:
         """Laid end to end. Features are by row for a classifier, and else by candidate."""
         fitted = _calibrated(_logs(self.predictor, features), self.power, self.biases, lengths)
-        return (1 - UNIFORM_SHARE) * fitted + UNIFORM_SHARE / lengths.repeat(lengths)
+        return (1 - UNIFORM_SHARE) * fitted + repeated(UNIFORM_SHARE / lengths, lengths)
 
 
 def candidate_features(contexts: Contexts, entries: Contexts, lengths: np.ndarray) -> Contexts:
     """A candidate's place is none of them, since some logs list the chosen one first."""
-    rows = np.arange(len(lengths)).repeat(lengths)
+    rows = rows_of(lengths)
     return [*(part[rows] for part in contexts), *entries, 1 / lengths[rows, None]]
 
 

@@ -1,18 +1,16 @@
 """Cross-fitted reward models, and their predictions for a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from fastope.events.arrays import frozen
 from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.features.columns import Contexts
 from fastope.fitting.learners import Examples, Learner, Predictor
 from fastope.fitting.sample import FoldedSample
-from fastope.targets.support import Support
 
 _FEWEST_ROWS = 20  # to fit more than their mean
 
@@ -58,23 +56,6 @@ class _InRange:
 
     def __call__(self, features: Contexts) -> np.ndarray:
         return np.clip(self.origin + self.unit * self.predictor(features), *self.metric.limits)
-
-
-class BatchRewards:
-    """Predicts each pair of a row and an action once, however many targets play it."""
-
-    def __init__(self, predict: Callable[[Support], np.ndarray], logged: Support) -> None:
-        self._predict, self._known, self.rows = predict, logged, len(logged.rows)
-        self._values = self.logged = predict(logged)  # (entries, metrics)
-
-    def means(self, played: Support) -> list[np.ndarray]:
-        """Each metric's mean prediction in each row."""
-        found = self._known.find(played)
-        new = np.flatnonzero(found < 0)
-        found[new] = len(self._values) + np.arange(len(new))
-        self._values = np.concatenate([self._values, self._predict(played.take(new))])
-        self._known = self._known.joined(played.take(new))
-        return [frozen(played.mean(values[found], self.rows)) for values in self._values.T]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.errors import InputError
+from fastope.events.arrays import Lists
+from fastope.events.entries import entries_of
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import Index
 from fastope.events.reading import Events
@@ -77,22 +79,21 @@ def draw_training(
 
 
 def action_features(
-    source: CandidateSource, inputs: Inputs, events: Events, played: Support
+    source: CandidateSource, inputs: Inputs, events: Events, actions: Lists
 ) -> Contexts:
     """For each entry. A row is marked as bad if it has one whose features are not known."""
     if not source.has_items:
-        return [played.codes]
+        return [actions.values]
     if source.fields and (offered := inputs.candidates) is not None:
-        found = Support(offered.rows, offered.codes, offered.codes).find(played)
+        found = entries_of(actions.values, actions.lengths, offered.lists)
         items, places, where = offered.items, offered.item_rows[found], "its row's candidates"
     else:
         assert source.catalogue
-        found = places = source.catalogue.find(played.codes)
+        found = places = source.catalogue.find(actions.values)
         items, where = source.catalogue.values, "--items"
-    unknown = np.bincount(played.rows[found < 0], minlength=inputs.rows) > 0
     cause = f"This action, or one that a target plays here, is not among {where}. {SKIP_HINT}"
-    events.faults.flag(unknown, events.options.action, cause)
-    return [played.codes, *(part[places] for part in items)]
+    events.faults.flag(actions.rows_with(found < 0), events.options.action, cause)
+    return [actions.values, *(part[places] for part in items)]
 
 
 def _sampled(
@@ -101,9 +102,8 @@ def _sampled(
     samples, actions = [], np.empty(0, np.int64)
     for assigned in assigner.assign(split):
         events = assigned.events
-        logged = action_features(
-            assigner.columns.source, assigned.inputs, events, Support.certain(events.action)
-        )
+        played = Support.certain(events.action).actions
+        logged = action_features(assigner.columns.source, assigned.inputs, events, played)
         valid = np.ones(events.batch.rows, bool)
         valid[[] if (dropped := events.dropped()) is None else dropped] = False
         if not events.candidates and len(actions) <= MAX_ACTIONS:

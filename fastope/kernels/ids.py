@@ -9,14 +9,14 @@ _ZERO, _NINE, _MINUS, _POINT, _SPACE = b"09-. "
 _NOT_AN_INTEGER = -(2**63)
 
 
-@kernel(forceinline=True)
+@helper(forceinline=True)
 def _scramble(code: np.uint64) -> np.uint64:
     code = (code ^ (code >> np.uint64(32))) * _GOLDEN
     code = (code ^ (code >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
     return code ^ (code >> np.uint64(32))
 
 
-@kernel(forceinline=True)
+@helper(forceinline=True)
 def _integer(text: np.ndarray, start: int, stop: int) -> int:
     """The integer that prints as this text: "7", " 7" or "7.0", but not "007"."""
     while start < stop and text[start] == _SPACE:
@@ -40,7 +40,7 @@ def _integer(text: np.ndarray, start: int, stop: int) -> int:
     return -value if negative else value
 
 
-@kernel()
+@kernel(_nrt=False)
 def text_codes(text: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
     """An integer's own value, so that CSV and Parquet agree; a hash of any other text."""
     for row in range(out.size):
@@ -63,53 +63,44 @@ def mix_into(hashes: np.ndarray, codes: np.ndarray) -> None:
         hashes[row] = np.int64(_scramble(so_far ^ np.uint64(codes[row])))
 
 
-@kernel(forceinline=True)
-def _probe(slots: np.ndarray, keys: np.ndarray, code: int) -> int:
-    mask = slots.size - 1
-    slot = np.int64((np.uint64(code) * _GOLDEN) >> np.uint64(32)) & mask
-    while slots[np.uint64(slot)] >= 0 and keys[np.uint64(slots[np.uint64(slot)])] != code:
-        slot = (slot + 1) & mask
-    return int(slot)
+@helper(forceinline=True)
+def first_slot(code: int, size: int) -> np.uint64:
+    """In a hash table whose size is a power of two."""
+    return (np.uint64(code) * _GOLDEN >> np.uint64(32)) & np.uint64(size - 1)
 
 
-@kernel()
+@helper(forceinline=True)
+def _probe(slots: np.ndarray, keys: np.ndarray, code: int) -> np.uint64:
+    slot = first_slot(code, slots.size)
+    while slots[slot] >= 0 and keys[np.uint64(slots[slot])] != code:
+        slot = (slot + np.uint64(1)) & np.uint64(slots.size - 1)
+    return slot
+
+
+@kernel(_nrt=False)
 def fill_index(slots: np.ndarray, keys: np.ndarray) -> None:
     """`slots` starts as −1, and its size is a power of two above the number of keys."""
     for place in range(keys.size):
         slots[_probe(slots, keys, keys[place])] = place
 
 
-@kernel()
+@kernel(_nrt=False)
 def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
     for row in range(codes.size):
-        out[row] = slots[np.uint64(_probe(slots, keys, np.int64(codes[row])))]
-
-
-@kernel()
-def find_in_lists(
-    values: np.ndarray, starts: np.ndarray, stops: np.ndarray, codes: np.ndarray, out: np.ndarray
-) -> None:
-    """The `sole_place` of each row's code in its list."""
-    for row in range(codes.size):
-        out[row] = sole_place(values, starts[row], stops[row], codes[row])
-
-
-@helper(forceinline=True)
-def sole_place(values: np.ndarray, start: int, stop: int, code: int) -> int:
-    """Counted from `start`: −1 if the code is absent or stands twice."""
-    place, matches = -1, 0
-    for k in range(start, stop):
-        if values[k] == code:
-            place, matches = k - start, matches + 1
-    return place if matches == 1 else -1
+        out[row] = slots[_probe(slots, keys, np.int64(codes[row]))]
 
 
 @kernel(_nrt=False)
-def chances_of_choice(
-    chosen: np.ndarray, logged: np.ndarray, floor: np.ndarray | None, top: float, out: np.ndarray
+def find_in_lists(
+    values: np.ndarray, starts: np.ndarray, stops: np.ndarray, codes: np.ndarray, out: np.ndarray
 ) -> None:
-    for row in range(out.size):
-        out[row] = top * (chosen[row] == logged[row]) + (0.0 if floor is None else floor[row])
+    """The place of each row's code in its list: −1 if it is absent or stands twice."""
+    for row in range(codes.size):
+        place, matches = -1, 0
+        for k in range(np.uint64(starts[row]), np.uint64(stops[row])):
+            if values[k] == codes[row]:
+                place, matches = np.int64(k), matches + 1
+        out[row] = place - starts[row] if matches == 1 else -1
 
 
 @kernel()

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastope.kernels.ids import sole_place
 from fastope.kernels.jit import kernel
 from fastope.kernels.lanes import LANES, load_until, spread, store, total
 from fastope.kernels.lists import Lists
@@ -63,17 +62,13 @@ def count_slots(
 
 
 @kernel(_nrt=False)
-def find_in_rows(offsets: np.ndarray, codes: np.ndarray, lists: Lists, out: np.ndarray) -> None:
-    """The `sole_place` of each slot's code in its row of `lists`."""
-    values, starts, stops = lists
-    for row in range(offsets.size - 1):
-        for slot in range(offsets[row], offsets[row + 1]):
-            out[slot] = sole_place(values, starts[row], stops[row], codes[slot])
-
-
-@kernel(_nrt=False)
 def plackett_luce(
-    offsets: np.ndarray, places: np.ndarray, scores: Lists, spare: np.ndarray, out: np.ndarray
+    offsets: np.ndarray,
+    places: np.ndarray,
+    scores: Lists,
+    temperature: float,
+    spare: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Each slot's softmax probability among the items that are not above it.
 
@@ -85,7 +80,7 @@ def plackett_luce(
         first, last, width = offsets[row], offsets[row + 1], stops[row] - starts[row]
         possible, valid = 0, True
         for k in range(width):
-            spare[k] = values[starts[row] + k]
+            spare[k] = values[starts[row] + k] / temperature
             possible, valid = possible + (spare[k] > -np.inf), valid & (spare[k] < np.inf)
         for slot in range(first, last):
             inside = 0 <= places[slot] < width

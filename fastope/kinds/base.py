@@ -21,6 +21,9 @@ class Decisions(NamedTuple):
     events: Events
     layers: list[Layer]  # one, or for trials the successes and then the failures
 
+    def of_target(self, index: int) -> list[RowTerms]:
+        return [targets[index] for layer in self.layers for targets in layer]
+
 
 class LogKind(ABC):
     """Turns a batch and the targets into row terms."""

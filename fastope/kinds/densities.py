@@ -1,6 +1,5 @@
 """A log of continuous actions, whose weights are ratios of densities."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,8 +12,10 @@ from fastope.events.options import MAX_MAGNITUDE
 from fastope.events.reading import Events
 from fastope.features.catalogue import Catalogue
 from fastope.kernels.checks import mark_outside
+from fastope.kernels.targets import densities_of_choice
 from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.targets.base import Target
 from fastope.targets.columns import Choice, Probabilities
@@ -75,24 +76,23 @@ class Densities(SingleAction):
     def _play(self, target: Target, events: Events) -> Play:
         if isinstance(target, Choice):
             return self._spread(target, events), None
-        column = target.add_column(events) if isinstance(target, Function) else target.column  # type: ignore[attr-defined]
+        assert isinstance(target, Probabilities | Function)
+        column = target.add_column(events) if isinstance(target, Function) else target.column
         values = numbers(column, events.faults)
         return _within(values, 0.0, _MOST_DENSITY, column, _NO_DENSITY, events.faults), None
 
     def _spread(self, target: Choice, events: Events) -> np.ndarray:
         logged = self._actions(events.options.action, events.faults)
-        named, bandwidth = self._actions(target.column, events.faults), self.settings.bandwidth
-        below = np.minimum(named - self._ends[0], bandwidth or math.inf)
-        above = np.minimum(self._ends[1] - named, bandwidth or math.inf)
-        return frozen(((named - logged <= below) & (logged - named <= above)) / (below + above))
+        chosen, out = self._actions(target.column, events.faults), pooled(logged.size)
+        densities_of_choice(chosen, logged, self.settings.bandwidth, tuple(self._ends), out)
+        return frozen(out)
 
     def _actions(self, column: str, faults: Faults) -> np.ndarray:
         low, high = self._ends
         cause = f"An action is a number in --action-range, [{low:g}, {high:g}]. {SKIP_HINT}"
         # An end such as 0.1 rounds outwards in float32.
         slack = 1e-7 * max(abs(low), abs(high))
-        values = _within(numbers(column, faults), low - slack, high + slack, column, cause, faults)
-        return values.clip(low, high)
+        return _within(numbers(column, faults), low - slack, high + slack, column, cause, faults)
 
 
 def _within(

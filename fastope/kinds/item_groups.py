@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen
-from fastope.events.entries import packed
+from fastope.events.arrays import Lists, frozen
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import NULL_CODE
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.features.catalogue import Catalogue, load_catalogue
 from fastope.features.columns import FeatureColumn
-from fastope.kernels.groups import add_by_group, number_groups
+from fastope.kernels.targets import add_by_group
 from fastope.kinds.base import Decisions
 from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction, check_weights, largest_weights
@@ -22,7 +21,6 @@ from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
 from fastope.options.evaluation import EvaluateOptions
 from fastope.targets.base import Target
-from fastope.targets.support import listed_codes
 
 _NOT_FULL = "--item-group adds up probabilities over all of a row's items, so"
 
@@ -56,63 +54,58 @@ class ItemGroups(SingleAction):
         self._groups = np.append(np.where(codes[groups] == NULL_CODE, -1, groups), -1)
 
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
-        events, layers = super().read(batch, trusting=False)
-        grouping = self._grouping(events)
-        logger = grouping.of(events.logger)
-        propensity = logger.at(grouping.logged)
+        decisions = super().read(batch, trusting=False)
+        events = decisions.events
+        if events.logger is None or events.widths is None:
+            raise InputError(f"{_NOT_FULL} {events.options.propensity!r} must be a list.")
+        groups = self._listed_groups(events, events.widths)
+        logged = frozen(events.place(events.widths, "--items"), np.int64)
+        propensity, logger = self._by_group(events.logger, groups, logged)
         for at, target in enumerate(self.targets):
-            pairs = [targets[at] for layer in layers for targets in layer]
+            pairs = decisions.of_target(at)
             if pairs[0].distributions is None:
                 raise InputError(f"{_NOT_FULL} target {target.name!r} must give them all.")
-            whole = grouping.of(pairs[0].distributions[1])
-            probability = whole.at(grouping.logged)
-            if self.settings.max_weight:
-                weights = largest_weights(whole, logger)
-                check_weights(self.settings.max_weight, target.name, weights, events.faults)
+            probability, whole = self._by_group(pairs[0].distributions[1], groups, logged)
+            if limit := self.settings.max_weight:
+                check_weights(limit, target.name, largest_weights(whole, logger), events.faults)
             for rows in pairs:
                 rows.propensity, rows.probability = propensity, probability
                 rows.distributions = logger, whole
-        return Decisions(events, layers)
+        return decisions
 
     def _check_weights(self, target: Target, play: Play, events: Events) -> None:
         """The limit is on the weights of groups, which `read` checks."""
 
-    def _grouping(self, events: Events) -> "_Grouping":
-        if events.logger is None or events.widths is None:
-            raise InputError(f"{_NOT_FULL} {events.options.propensity!r} must be a list.")
-        widths, codes = events.widths, listed_codes(events, events.widths)
-        groups = self._groups[self._items.find(codes)]
-        offsets = frozen(np.append(0, widths.cumsum()), np.int64)
-        if groups.min(initial=0) < 0:
-            lists = packed(groups, widths)
-            column = events.options.candidates
+    def _listed_groups(self, events: Events, widths: np.ndarray) -> Lists:
+        """Those of the items that each row's lists run over."""
+        items = events.candidates or Lists(
+            np.arange(widths.max()) + events.options.one_based,
+            frozen(np.zeros_like(widths), np.int64),
+            frozen(widths, np.int64),
+        )
+        groups = items._replace(values=self._groups[self._items.find(items.values)])
+        if groups.values.min(initial=0) < 0:
             events.faults.flag(
-                lists.rows_with(groups < 0),
-                column or "an item has no group",
+                groups.rows_with(groups.values < 0),
+                events.options.candidates or "an item has no group",
                 lambda row: (
-                    f"The item at place {lists.row(row).argmin()} has no "
+                    f"The item at place {groups.row(row).argmin()} has no "
                     f"{self.settings.item_group!r} in --items. {SKIP_HINT}"
                 ),
             )
-            groups = np.maximum(groups, 0)
-        return _Grouping(offsets, groups, self._count, events.place(widths, "--items"))
+            np.maximum(groups.values, 0, out=groups.values)
+        return groups
 
-
-class _Grouping:
-    """Each row's groups, numbered in their order of appearance."""
-
-    def __init__(
-        self, offsets: np.ndarray, groups: np.ndarray, count: int, logged: np.ndarray
-    ) -> None:
-        self._offsets, self._places, widths = offsets, groups, np.empty(logged.size, np.int64)
-        number_groups(offsets, groups, np.full(count, -1), widths)
-        self._stops = frozen(widths.cumsum(), np.int64)
-        self._starts = frozen(self._stops - widths, np.int64)
-        self.logged = groups.take(offsets[:-1] + logged, mode="clip") if groups.size else logged
-
-    def of(self, policy: Distribution | None) -> Distribution:
-        assert policy
-        values = pooled(self._stops[-1])
-        values[:] = 0.0
-        add_by_group(tuple(policy), self._offsets, self._places, self._starts, values)
-        return Distribution(frozen(values), self._starts, self._stops, policy.totals)
+    def _by_group(
+        self, policy: Distribution, groups: Lists, logged: np.ndarray
+    ) -> tuple[np.ndarray, Distribution]:
+        """The chance of the logged item's group, and those of all the row's groups."""
+        values = pooled(int(np.minimum(groups.lengths, self._count).sum()) + 1)
+        offsets, places = pooled(logged.size + 1, np.int64), pooled(logged.size, np.int64)
+        place_of = np.full(self._count, -1)
+        add_by_group(tuple(policy), tuple(groups), logged, place_of, values, offsets, places)
+        offsets = frozen(offsets, np.int64)
+        whole = Distribution(
+            frozen(values[: offsets[-1]]), offsets[:-1], offsets[1:], policy.totals
+        )
+        return whole.at(places), whole

@@ -6,15 +6,17 @@ no sums of their own, but for smoothing, which acts on each slot.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fastope.events.arrays import constant, frozen, is_list, replaced, taken
+from fastope.events.entries import repeated
 from fastope.events.faults import SKIP_HINT
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
-from fastope.events.slots import Ratio, Slots
+from fastope.events.slots import Slots
 from fastope.features.catalogue import Catalogue
 from fastope.kernels.slots import divide_within
 from fastope.kinds.base import Decisions, LogKind
@@ -34,6 +36,14 @@ from fastope.options.kinds import MAX_SLOTS
 from fastope.targets.base import Target
 from fastope.targets.columns import Choice
 from fastope.targets.computed import Function
+
+
+class _Weights(NamedTuple):
+    """A target's weight in each slot is probability / propensity."""
+
+    probability: np.ndarray
+    propensity: np.ndarray
+    sources: np.ndarray | None = None  # the logged slots whose rewards they weigh, if not their own
 
 
 class _WithoutPropensity(Events):
@@ -98,16 +108,14 @@ class _Lists:
         self._slots = self.slots_of(settings, self.events, settings.slots or MAX_SLOTS)
         self._by_slot = self._slot_events()
         reader = SlotTargets(self._slate, self.events, self._slots, self._by_slot)
-        # For each target: its slots' weights, and the logged slots that they weigh, if not these.
-        self._weights: list[tuple[Ratio, np.ndarray | None]]
         if settings.examination:
-            chances = np.array(settings.examination)[self._slots.positions]
+            chances = taken(np.array(settings.examination), self._slots.positions)
             sources = [reader.sources(each) for each in targets if isinstance(each, Choice)]
-            self._weights = [((frozen(chances), taken(chances, at)), at) for at in sources]
+            self._weights = [_Weights(chances, taken(chances, at), at) for at in sources]
         else:
             logged = self._propensities()
             own = (self._given_above(reader.probabilities(target)) for target in targets)
-            self._weights = [((each, logged), None) for each in own]
+            self._weights = [_Weights(each, logged) for each in own]
 
     @staticmethod
     def events_of(settings: Settings, batch: Batch) -> Events:
@@ -116,8 +124,9 @@ class _Lists:
 
     @staticmethod
     def slots_of(settings: Settings, events: Events, limit: int) -> Slots:
-        column, *_ = *settings.metrics_by_slot, settings.events.propensity
-        return Slots(events.faults, column, limit, is_metric=bool(settings.metrics_by_slot))
+        metrics = settings.metrics_by_slot
+        column = metrics[0] if metrics else settings.events.propensity
+        return Slots(events.faults, column, limit, is_metric=bool(metrics))
 
     def terms(self, index: int) -> list[RowTerms]:
         """One metric's, for each target."""
@@ -125,18 +134,14 @@ class _Lists:
         in_slots = metric.name in self._settings.metrics_by_slot
         events = self._by_slot if in_slots else self.events
         values = events.metrics[events.options.metrics.index(metric)]
-        rewards = values if in_slots else taken(values, self._slots.rows)
+        rewards = values if in_slots else frozen(repeated(values, self._slots.lengths))
         whole = None if in_slots else values
         predictions = model and Predictions(model, events)
         found = []
-        for at, (target, (weights, sources)) in enumerate(
-            zip(self._targets, self._weights, strict=True)
-        ):
-            slots = SlotTerms(
-                self._slots.offsets[:-1],
-                self._slots.offsets[1:],
-                RowTerms(metric, weights[1], weights[0], taken(rewards, sources), rewards),
-            )
+        for at, target in enumerate(self._targets):
+            probability, propensity, sources = self._weights[at]
+            terms = RowTerms(metric, propensity, probability, taken(rewards, sources), rewards)
+            slots = SlotTerms(self._slots.starts, self._slots.stops, terms)
             rows = self._list_terms(self._settings.metrics[index], slots, whole, target)
             if predictions and whole is not None:
                 rows.error = frozen(whole - predictions.logged)
@@ -178,7 +183,7 @@ class _Lists:
         slots, terms = self._slots, rows.slots.terms
         if self._slate == "cascade":  # a slot is reached with the weight of those above it
             above = np.append(1.0, terms.weight[:-1])
-            above[slots.offsets[:-1]] = 1.0
+            above[slots.starts] = 1.0
             expected = frozen(expected * above)
         terms.error, terms.expected = errors, expected
         _, corrections, means = slots.totals(
@@ -202,8 +207,8 @@ class _Lists:
             if model and metric.name in settings.metrics_by_slot:
                 lists += model.predicted, *model.expected
         lists += (name for name in wanted if is_list(columns[name]))
-        repeated = {*wanted, *filter(None, [options.count])}.difference(lists)
-        batch = self._slots.batch(dict.fromkeys(lists), repeated)
+        by_list = {*wanted, *filter(None, [options.count])}.difference(lists)
+        batch = self._slots.batch(dict.fromkeys(lists), by_list)
         metrics = tuple(each for each in options.metrics if each.name in settings.metrics_by_slot)
         options = replace(options, metrics=metrics, weight=None, cluster=None, candidates=None)
         return (_WithoutPropensity if settings.examination else Events)(batch, options)
@@ -224,7 +229,7 @@ class _Lists:
         products = self._slots.running_product(chances)
         if self._slate == "cascade":
             return products
-        return frozen(products[self._slots.offsets[1:] - 1].repeat(self._slots.lengths))
+        return frozen(repeated(products[self._slots.stops - 1], self._slots.lengths))
 
 
 def _divided(

@@ -4,11 +4,12 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.arrays import Lists, frozen, number_lists, replaced
+from fastope.events.entries import entries_from, entries_of
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import ids
 from fastope.events.reading import Events
 from fastope.events.slots import Slots
-from fastope.kernels.slots import find_in_rows, plackett_luce
+from fastope.kernels.slots import plackett_luce
 from fastope.logs.arrays import pooled
 from fastope.targets.base import Target
 from fastope.targets.columns import (
@@ -58,10 +59,7 @@ class SlotTargets:
 
     def probabilities(self, target: Target) -> np.ndarray:
         if isinstance(target, Scores):
-            scores = number_lists(target.column, self._lists.faults)
-            with np.errstate(over="ignore"):
-                scores = scores._replace(values=frozen(scores.values / target.temperature))
-            return self._plackett_luce(scores, target.column)
+            return self._plackett_luce(target)
         if isinstance(target, PolicyTarget):
             return self._of_policy(target)
         if isinstance(target, Uniform) and not is_by_slot(target):
@@ -74,12 +72,14 @@ class SlotTargets:
 
     def sources(self, target: Choice) -> np.ndarray:
         """For each slot of the target's ranking, the logged slot that held its item."""
-        slots, offsets = self._slots, self._slots.offsets
-        logged = Lists(self._by_slot.action, offsets[:-1], offsets[1:])
-        places = self._places(self._ranking(target), logged)
+        slots = self._slots
+        logged = Lists(self._by_slot.action, slots.starts, slots.stops)
+        found = entries_of(self._ranking(target), slots.lengths, logged)
+        if found.min() >= 0:
+            return found
         cause = f"The position model can only reorder the items that were shown. {SKIP_HINT}"
-        self._by_slot.faults.flag(places < 0, target.column, cause)
-        return offsets[slots.rows] + np.maximum(places, 0)
+        self._by_slot.faults.flag(found < 0, target.column, cause)
+        return np.where(found < 0, np.arange(slots.size), found)
 
     def _ranking(self, target: Choice) -> np.ndarray:
         codes = ids(target.column, self._by_slot.faults)
@@ -87,19 +87,23 @@ class SlotTargets:
         return codes
 
     def _uniform(self, actions: int | str) -> np.ndarray:
-        slots, counts = self._slots, action_counts(actions, self._lists)
+        lengths, counts = self._slots.lengths, action_counts(actions, self._lists)
         if self._slate != "additive":
             cause = "A list of distinct items cannot have more slots than there are actions."
-            self._lists.faults.flag(counts < slots.lengths, f"--target-uniform {actions}", cause)
-        left = counts[slots.rows] - slots.positions * (self._slate in CONDITIONAL)
-        return frozen(1.0 / np.maximum(left, 1))
+            self._lists.faults.flag(counts < lengths, f"--target-uniform {actions}", cause)
+            counts = np.maximum(counts, lengths)
+        left = entries_from(counts, lengths, -1 if self._slate in CONDITIONAL else 0)
+        return frozen(np.divide(1.0, left, pooled(left.size)))
 
-    def _plackett_luce(self, scores: Lists, column: str) -> np.ndarray:
-        lists, slots, widths = self._lists, self._slots, scores.lengths
-        if lists.candidates:
+    def _plackett_luce(self, target: Scores) -> np.ndarray:
+        lists, slots, column = self._lists, self._slots, target.column
+        scores = number_lists(column, lists.faults)
+        widths = scores.lengths
+        if offered := lists.candidates:
             cause = f"It needs a score for each of the row's candidates. {SKIP_HINT}"
-            lists.faults.flag(widths != lists.candidates.lengths, column, cause)
-            places = self._places(self._by_slot.action, lists.candidates)
+            lists.faults.flag(widths != offered.lengths, column, cause)
+            places = entries_of(self._by_slot.action, slots.lengths, offered)
+            places = places - offered.starts[slots.rows]
             why = f"That id must stand exactly once in the row's {lists.options.candidates!r}."
         else:
             places = self._by_slot.action - lists.options.one_based
@@ -107,9 +111,10 @@ class SlotTargets:
         outside = (places < 0) | (places >= widths[slots.rows])
         self._by_slot.faults.flag(outside, lists.options.action, why)
         chances, spare = pooled(slots.size), np.empty(widths.max() + 1)
-        plackett_luce(slots.offsets, frozen(places, np.int64), tuple(scores), spare, chances)
+        places = frozen(places, np.int64)
+        plackett_luce(slots.offsets, places, tuple(scores), target.temperature, spare, chances)
         cause = "Scores are finite, or -inf to rule an item out, and must leave one for each slot."
-        lists.faults.flag(np.isnan(chances[slots.offsets[:-1]]), column, f"{cause} {SKIP_HINT}")
+        lists.faults.flag(np.isnan(chances[slots.starts]), column, f"{cause} {SKIP_HINT}")
         return replaced(chances, np.isnan(chances), 0.0)
 
     def _of_policy(self, target: PolicyTarget) -> np.ndarray:
@@ -118,16 +123,10 @@ class SlotTargets:
         inputs = target.inputs(self._lists)
         offered = policy.with_candidates(inputs).candidates
         assert offered
-        places = self._places(self._by_slot.action, offered.lists)
-        entries = np.where(places < 0, -1, offered.offsets[slots.rows] + places)
+        entries = entries_of(self._by_slot.action, slots.lengths, offered.lists)
         scores, chances = policy.batch_scores(inputs), np.zeros(slots.size)
         for position in range(slots.lengths.max()):
             here = (slots.positions == position) & (entries >= 0)
             chances[here] = policy.list_probabilities(scores, offered.offsets)[entries[here]]
             scores[entries[here]] = np.nan
         return frozen(chances)
-
-    def _places(self, codes: np.ndarray, among: Lists) -> np.ndarray:
-        places = pooled(codes.size, np.int64)
-        find_in_rows(self._slots.offsets, codes, tuple(among), places)
-        return places

@@ -100,7 +100,7 @@ class BatchTerms:
         def slots_of(rows: RowTerms) -> RowTerms:
             assert rows.slots
             terms = rows.slots.terms.rearranged(move)
-            weights = _moved(rows.row_weights, lambda values: repeated(values, lengths))
+            weights = _moved(rows.row_weights, lambda values: frozen(repeated(values, lengths)))
             return replace(terms, row_weights=weights)
 
         metrics = [list(map(slots_of, targets)) for targets in self.metrics]

@@ -27,16 +27,17 @@ class PeriodLength(NamedTuple):
         return cls(int(parts[1]), parts[2])
 
     def numbers(self, seconds: np.ndarray) -> np.ndarray:
-        """The period of each time, which is in whole seconds since 1970."""
+        """The period of each time, which is in whole seconds since 1970. It overwrites them."""
         if self.unit == "mo":
-            days = seconds // 86_400  # the calendar is slow, so each day goes through it once
+            # The calendar is slow, so each day goes through it once.
+            days = np.floor_divide(seconds, 86_400, seconds)
             span = np.arange(days.min(), days.max() + 1)
-            return (span.view("M8[D]").astype("M8[M]").view(np.int64) // self.multiple)[
-                days - span[0]
-            ]
-        since = seconds - self._origin
-        since //= self.multiple * _SECONDS[self.unit]
-        return since
+            months = span.view("M8[D]").astype("M8[M]").view(np.int64)
+            days -= span[0]
+            return (months // self.multiple)[days]
+        seconds -= self._origin
+        seconds //= self.multiple * _SECONDS[self.unit]
+        return seconds
 
     def start(self, number: int) -> str:
         """In ISO 8601: a date, unless periods are shorter than days."""

@@ -34,12 +34,13 @@ class Target(ABC):
     def read(self, events: "Events") -> "np.ndarray | Distribution":
         """The logged action's probability or, where it is known, the whole distribution."""
 
-    def support(self, events: "Events", actions: np.ndarray) -> "Support | None":
-        """What it would play, where `read` gave no distribution. None if it does not say.
+    def support(self, events: "Events", actions: np.ndarray) -> "list[Support]":
+        """What it would play, where `read` gave no distribution: parts whose chances add up, or
+        none if it does not say.
 
         `actions` holds the codes of all the ids that the log is known to have.
         """
-        return None
+        return []
 
     def support_size(self, actions: int) -> int:
         """How many entries its `support` has in a row, of a log with so many actions."""

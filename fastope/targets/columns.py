@@ -16,15 +16,16 @@ from fastope.events.arrays import (
     numbers,
     replaced,
 )
-from fastope.events.entries import packed
+from fastope.events.entries import entries_from, packed, repeated
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import ids, narrow_ids
+from fastope.events.options import MAX_COUNT
 from fastope.events.probabilities import Distribution, distribution, probabilities, totals_of
 from fastope.events.reading import Events
 from fastope.kernels.checks import mark_outside
-from fastope.kernels.ids import chances_of_choice
 from fastope.kernels.lists import below_maximum
-from fastope.logs.arrays import places_within, pooled
+from fastope.kernels.targets import chances_of_choice
+from fastope.logs.arrays import pooled
 from fastope.logs.batch import MAX_ACTIONS, Kind
 from fastope.targets.base import Target
 from fastope.targets.support import Support
@@ -75,10 +76,10 @@ class Uniform(_FromColumns):
         events.place(frozen(counts, np.int64), f"--target-uniform {self.actions}")
         widths = frozen(events.widths, np.int64)
         starts = frozen(np.zeros_like(widths), np.int64)
-        return Distribution(frozen(np.ones(widths.max())), starts, widths, frozen(counts))
+        return Distribution(constant(1.0, int(widths.max())), starts, widths, frozen(counts))
 
-    def support(self, events: Events, actions: np.ndarray) -> Support:
-        return _evenly(1.0, self.actions, events, actions)
+    def support(self, events: Events, actions: np.ndarray) -> list[Support]:
+        return [_evenly(1.0, self.actions, events, actions)]
 
     def support_size(self, actions: int) -> int:
         return self.actions if isinstance(self.actions, int) else actions
@@ -118,22 +119,21 @@ class Choice(_FromColumns):
         chances_of_choice(chosen, logged, floor, 1.0 - self.epsilon, chances)
         return frozen(chances)
 
-    def support(self, events: Events, actions: np.ndarray) -> Support:
-        chosen = Support.certain(ids(self.column, events.faults))
-        if not self.epsilon or self.actions is None:
-            return chosen
-        chosen = chosen._replace(chances=chosen.chances - self.epsilon)
-        return chosen.joined(_evenly(self.epsilon, self.actions, events, actions))
+    def support(self, events: Events, actions: np.ndarray) -> list[Support]:
+        parts = [Support.certain(ids(self.column, events.faults), 1.0 - self.epsilon)]
+        if self.epsilon and self.actions is not None:
+            parts.append(_evenly(self.epsilon, self.actions, events, actions))
+        return parts
 
     def support_size(self, actions: int) -> int:
         return 1 + bool(self.epsilon) * (self.actions if isinstance(self.actions, int) else actions)
 
     def _over_lists(self, widths: np.ndarray, chosen: np.ndarray) -> Distribution:
         widths = np.maximum(widths, 1)  # a row without actions is already a fault
-        values = np.repeat(self.epsilon / widths, widths)
+        values = repeated(self.epsilon / widths, widths)
         lists = packed(values, widths)
         values[lists.starts + chosen] += 1 - self.epsilon
-        return Distribution(*lists, frozen(np.ones(widths.size)))
+        return Distribution(*lists, constant(1.0, widths.size))
 
 
 @dataclass
@@ -193,7 +193,7 @@ def _evenly(chance: float, actions: int | str, events: Events, known: np.ndarray
     """Over the log's own ids if there are as many, and else over those from 0 (or 1)."""
     counts = action_counts(actions, events).astype(np.int64)
     if (counts == len(known)).all():
-        return Support.over(known, np.full((len(counts), len(known)), chance / len(known)))
+        return Support.over(known, counts.size, constant(chance / known.size, int(counts.sum())))
     places = events.action - events.options.one_based
     events.faults.refuse(
         (places < 0) | (places >= counts) | (counts > MAX_ACTIONS),
@@ -203,19 +203,19 @@ def _evenly(chance: float, actions: int | str, events: Events, known: np.ndarray
             f"the log shows {len(known):,}. List them with --candidates, or with --items."
         ),
     )
-    rows, first = np.arange(len(counts)).repeat(counts), int(events.options.one_based)
-    return Support(rows, places_within(counts) + first, chance / counts[rows])
+    codes = entries_from(np.full(counts.size, events.options.one_based), counts)
+    return Support(counts, codes, repeated(chance / counts, counts))
 
 
 def action_counts(actions: int | str, events: Events) -> np.ndarray:
-    """From a number, a column of numbers, or the lengths of a list column."""
+    """As floats: from a number, a column of numbers, or the lengths of a list column."""
     if not isinstance(actions, str):
-        return np.broadcast_to(float(actions), events.batch.rows)
+        return constant(float(actions), events.batch.rows)
     if is_list(events.batch.columns[actions]):
         _, starts, stops = list_parts(actions, events.faults)
-        counts = stops - starts
+        counts = frozen(stops - starts)
     else:
         counts = numbers(actions, events.faults)
-    good = (counts >= 1) & (counts <= 2**53) & (counts == np.floor(counts))
-    events.faults.flag(~good, actions, f"A number of actions, 1 or more, is needed. {SKIP_HINT}")
-    return np.where(good, counts, 1).astype(np.int64)
+    bad = ~((counts >= 1) & (counts <= MAX_COUNT) & (counts == np.floor(counts)))
+    events.faults.flag(bad, actions, f"A number of actions, 1 or more, is needed. {SKIP_HINT}")
+    return replaced(counts, bad, 1.0) if bad.any() else counts

@@ -78,13 +78,13 @@ class PolicyTarget(Target):
             return Distribution(*lists, totals)
         return matrix_lists(matrix).at(self._places(events))
 
-    def support(self, events: Events, actions: np.ndarray) -> Support:
+    def support(self, events: Events, actions: np.ndarray) -> list[Support]:
         inputs = self._columns.read(events.faults)
         chances, offered = self.policy.batch_probabilities(inputs), inputs.candidates
         if offered is not None:
-            return Support(offered.rows, offered.codes, chances)
+            return [Support(offered.lengths, offered.codes, chances)]
         codes = self.policy.action_codes + (self._are_places() and events.options.one_based)
-        return Support.over(codes, chances.reshape(inputs.rows, -1))
+        return [Support.over(codes, inputs.rows, chances)]
 
     def _among(
         self, offered: Candidates, chances: np.ndarray, events: Events

@@ -8,9 +8,6 @@ from fastope.events.instants import nanoseconds
 from fastope.logs.arrays import to_numpy
 from fastope.logs.arrow_types import decoded_type, is_text
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_DAY = 86_400 * 10**9
-
 
 def holds_instants(array: pa.Array) -> bool:
     """By its type, or by its first values if it is text."""
@@ -39,12 +36,7 @@ def _instants(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         parsed = [nanoseconds(text or "") for text in array.to_pylist()]
         wrapped = np.array([(each or 0) % 2**64 for each in parsed], np.uint64).view(np.int64)
         return wrapped, np.array([each is not None for each in parsed], np.int64)
-    if pa.types.is_date32(kind):
-        found = to_numpy(array.view(pa.int32()), np.int64) * _DAY
-    elif pa.types.is_timestamp(kind) or pa.types.is_date64(kind):
-        found = (
-            to_numpy(array.view(pa.int64()), np.int64) * _NANOSECONDS[getattr(kind, "unit", "ms")]
-        )
-    else:
-        return np.zeros(len(array), np.int64), np.zeros(len(array), np.int64)
-    return found, (~nulls(array)).astype(np.int64)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        found = to_numpy(array.cast(pa.timestamp("ns"), safe=False), np.int64)
+        return found, (~nulls(array)).astype(np.int64)
+    return np.zeros(len(array), np.int64), np.zeros(len(array), np.int64)

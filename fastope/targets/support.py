@@ -1,56 +1,61 @@
 """The actions that a policy may play in each row of a batch, with their chances."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastope.events.entries import entries_from
-from fastope.events.ids import Index, hashed
+from fastope.events.arrays import Lists, constant, frozen, taken
+from fastope.events.entries import entries_from, entries_of, packed, repeated
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
+from fastope.kernels.entries import add_means
+from fastope.logs.arrays import pooled
 
 
 class Support(NamedTuple):
-    """An entry for each pair of a row and an action. Chances of one pair add up."""
+    """Each row has so many entries: the code of an action's id, and its chance."""
 
-    rows: np.ndarray
-    codes: np.ndarray  # of the actions' ids
+    lengths: np.ndarray
+    codes: np.ndarray
     chances: np.ndarray
 
     @classmethod
-    def certain(cls, codes: np.ndarray) -> Self:
-        return cls(np.arange(len(codes)), codes, np.ones(len(codes)))
+    def certain(cls, codes: np.ndarray, chance: float = 1.0) -> Self:
+        return cls(np.ones(codes.size, np.int64), codes, constant(chance, codes.size))
 
     @classmethod
-    def over(cls, codes: np.ndarray, chances: np.ndarray) -> Self:
-        """The same actions in every row. `chances` is (rows, actions)."""
-        rows = len(chances)
-        return cls(np.arange(rows).repeat(len(codes)), np.tile(codes, rows), chances.ravel())
+    def over(cls, codes: np.ndarray, rows: int, chances: np.ndarray) -> Self:
+        """The same actions in every row."""
+        tiled = pooled((rows, codes.size), np.int64)
+        tiled[:] = codes
+        return cls(np.full(rows, codes.size), tiled.ravel(), chances.ravel())
 
     @classmethod
     def listed(cls, played: Distribution, events: Events) -> Self:
         assert events.widths is not None
         lengths = np.minimum(played.stops - played.starts, events.widths)  # a bad row's differ
-        rows = np.arange(len(lengths)).repeat(lengths)
-        chances = played.values[entries_from(played.starts, lengths)] / played.totals[rows]
-        return cls(rows, listed_codes(events, lengths), chances)
+        values = taken(played.values, entries_from(played.starts, lengths))
+        chances = np.divide(values, repeated(played.totals, lengths), pooled(values.size))
+        return cls(lengths, listed_codes(events, lengths), chances)
 
-    def take(self, entries: np.ndarray) -> Self:
-        return type(self)(*(part[entries] for part in self))
+    @property
+    def actions(self) -> Lists:
+        return packed(frozen(self.codes, np.int64), self.lengths)
 
-    def joined(self, other: "Support") -> Self:
-        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def find(self, other: "Support") -> np.ndarray:
-        """For each of the other's entries, ours of the same row and action, or −1."""
-        return Index(self._keys()).find(other._keys())
+def means(
+    parts: Sequence[Support], actions: Lists, values: np.ndarray, absent: float
+) -> np.ndarray:
+    """Each row's mean, under a policy in `parts`, of the `values` of its `actions`.
 
-    def mean(self, values: np.ndarray, rows: int) -> np.ndarray:
-        """In each row, of a value for each entry."""
-        return np.bincount(self.rows, self.chances * values, rows).astype(np.float64, copy=False)
-
-    def _keys(self) -> np.ndarray:
-        return hashed([self.rows, self.codes], len(self.rows))
+    Any other action has the value `absent`.
+    """
+    totals = np.zeros(actions.starts.size)
+    for lengths, codes, chances in parts:
+        found = entries_of(codes, lengths, actions)
+        add_means(frozen(lengths, np.int64), frozen(chances), found, frozen(values), absent, totals)
+    return frozen(totals)
 
 
 def listed_codes(

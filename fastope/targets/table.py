@@ -3,6 +3,7 @@
 import hashlib
 import re
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ _VALUE_NAMES = ("probability", "target", "prob")
 # The row numbers that pandas saves beside a frame.
 _INDEX = re.compile(r"\s*|unnamed(_|: )\d+|__index_level_\d+__", re.IGNORECASE)
 
+Codes = dict[str, np.ndarray]  # by key column
+
 
 class Table(Target):
     """If the action is among the keys, one that a context does not list has probability 0."""
@@ -49,27 +52,19 @@ class Table(Target):
         self._keys, column = _roles(name, first, action)
         self._instants = [key for key in self._keys if holds_instants(first.columns[key])]
         self._context = [key for key in self._keys if key != action]
-        self._action = action
-        as_written, rows, contexts, self._values, self._played, *codes = self._read(log, column)
+        written, codes, self._values = self._read(log, column)
+        self._digest = _digest(written, self._values)
         if column and plain_name(column) not in _VALUE_NAMES:
-            self._require_distributions(column, codes)
-        self._rows = Index(rows)
-        # A context has one choice, or one probability for each action.
-        unique, index = (rows, self._rows) if column else (contexts, Index(contexts))
-        repeated = index.find(unique) != np.arange(rows.size)
-        if repeated.any():
-            raise InputError(
-                f"Row {repeated.argmax() + 1} of the target table {name!r} has the same "
-                f"{', '.join(self._keys if column else self._context)} as a later row."
-            )
-        hashes = as_written if len(self._keys) > 1 else hashed([as_written], rows.size)
-        order = np.argsort(hashes)
-        content = hashes[order].tobytes() + self._values[order].tobytes()
-        self._digest = hashlib.sha256(content).hexdigest()
-        self._contexts = Index(contexts) if action in self._keys else None
-        if self._contexts:
-            self._groups = self._contexts.find(contexts)
-            self._values = self._normalised(self._groups, action)
+            self._require_distributions(column, list(codes.values()))
+        if not column:  # a context has one choice
+            self._unique_index(codes, self._context)
+        self._rows = self._unique_index(codes, self._keys)
+        self._contexts: Index | None = None
+        if action in codes:
+            contexts = _joined(codes, self._context)
+            self._contexts, self._played = Index(contexts), codes[action]
+            self._groups = self._contexts.find(contexts)  # each row's context, by its last row
+            self._values = self._normalised(action)
 
     def columns(self) -> dict[str, Kind]:
         return dict.fromkeys(self._keys, Kind.ID)
@@ -83,15 +78,13 @@ class Table(Target):
         }
 
     def read(self, events: Events) -> np.ndarray:
-        codes = {key: narrow_ids(key, events.faults) for key in self._keys}
-        codes = self._with_instants(codes, events.batch)
-        places = self._rows.find(_joined(list(codes.values())))
-        if all_within(places, 0, MAX_TABLE_ROWS):
+        codes = self._codes(events.faults)
+        places = self._rows.find(_joined(codes, self._keys))
+        if places.min() >= 0:
             return taken(self._values, places)
         absent = unknown = places < 0
         if self._contexts:
-            contexts = hashed([codes[key] for key in self._context], events.batch.rows)
-            unknown = self._contexts.find(contexts) < 0
+            unknown = self._contexts.find(_joined(codes, self._context)) < 0
         events.faults.flag(
             unknown,
             (self._context or self._keys)[0],
@@ -99,52 +92,56 @@ class Table(Target):
         )
         return frozen(np.where(absent, 0.0, self._values.take(places)))
 
-    def support(self, events: Events, actions: np.ndarray) -> Support | None:
+    def support(self, events: Events, actions: np.ndarray) -> list[Support]:
         if self._contexts is None:
-            return None
-        codes = {key: ids(key, events.faults) for key in self._keys}
-        codes = self._with_instants(codes, events.batch)
-        groups = self._contexts.find(hashed([codes[k] for k in self._context], events.batch.rows))
-        order, in_order = self._by_context
-        starts, stops = (in_order.searchsorted(groups, side) for side in ("left", "right"))
-        rows = np.arange(len(groups)).repeat(stops - starts)
-        entries = order[entries_from(starts, stops - starts)]
-        return Support(rows, self._played[entries], self._values[entries])
+            return []
+        groups = self._contexts.find(_joined(self._codes(events.faults), self._context))
+        order, starts, sizes = self._by_context
+        lengths = np.where(groups < 0, 0, sizes[groups])
+        entries = taken(order, entries_from(starts[groups], lengths))
+        return [Support(lengths, taken(self._played, entries), taken(self._values, entries))]
 
     def support_size(self, actions: int) -> int:
         return int(np.bincount(self._groups).max()) if self._contexts else 1
 
     @cached_property
-    def _by_context(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self._groups, kind="stable")
-        return order, self._groups[order]
+    def _by_context(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows in order of their group, and each group's start and size in that order."""
+        sizes = np.bincount(self._groups)
+        return np.argsort(self._groups, kind="stable"), sizes.cumsum() - sizes, sizes
 
-    def _read(self, log: Log, column: str | None) -> list[np.ndarray]:
-        """For each row: the code of its keys as written, which saved summaries know the table by;
-        that code as it is looked up; the hash of its context alone; its probability; its action's
-        code; and, where the column's name leaves its meaning open, each key's own code.
-        """
-        parts, count = [], 0
-        is_declared = column is None or plain_name(column) in _VALUE_NAMES
+    def _codes(self, faults: Faults) -> Codes:
+        """An instant has one code, however it is written."""
+        codes = {key: narrow_ids(key, faults) for key in self._keys}
+        columns = faults.batch.columns
+        return codes | {key: instant_codes(columns[key], codes[key]) for key in self._instants}
+
+    def _read(self, log: Log, column: str | None) -> tuple[np.ndarray, Codes, np.ndarray]:
+        """A hash of each row's keys as they are written, their `_codes`, and the values."""
+        written, codes, values, count = [], [], [], 0
         wanted = self.columns() | ({column: Kind.NUMBER} if column else {})
-        for batch in log.batches(Request(wanted)):
-            if not batch.rows:
-                continue
+        for batch in filter(attrgetter("rows"), log.batches(Request(wanted))):
             count += batch.rows
             if count > MAX_TABLE_ROWS:
                 raise InputError(f"The limit for a target table is {MAX_TABLE_ROWS:,} rows.")
             faults = Faults(batch)
-            codes = {key: ids(key, faults) for key in self._keys}
-            as_written = _joined(list(codes.values()))
-            codes = self._with_instants(codes, batch)
-            rows = _joined(list(codes.values()))
-            contexts = hashed([codes[key] for key in self._context], batch.rows)
-            values = numbers(column, faults) if column else np.ones(batch.rows)
-            if column and (is_declared or all_within(values, 0.0, 1 + SUM_TOLERANCE)):
-                values = probabilities(values, column, faults)
-            own = [] if is_declared else codes.values()
-            parts.append((as_written, rows, contexts, values, codes.get(self._action, rows), *own))
-        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+            written.append(hashed([ids(key, faults) for key in self._keys], batch.rows))
+            codes.append(self._codes(faults))
+            values.append(_values(column, faults) if column else np.ones(batch.rows))
+        by_key = {
+            k: np.concatenate([each[k] for each in codes], dtype=np.int64) for k in self._keys
+        }
+        return np.concatenate(written), by_key, np.concatenate(values)
+
+    def _unique_index(self, codes: Codes, keys: list[str]) -> Index:
+        joined = _joined(codes, keys)
+        index = Index(joined)
+        if (repeated := index.find(joined) != np.arange(joined.size)).any():
+            raise InputError(
+                f"Row {repeated.argmax() + 1} of the target table {self.name!r} has the same "
+                f"{', '.join(keys)} as a later row."
+            )
+        return index
 
     def _require_distributions(self, column: str, codes: list[np.ndarray]) -> None:
         """Scores and ids can lie between 0 and 1 too, but do not sum to 1 over a key."""
@@ -164,11 +161,8 @@ class Table(Target):
                 "Scores must first become probabilities or choices."
             )
 
-    def _with_instants(self, codes: dict[str, np.ndarray], batch: Batch) -> dict[str, np.ndarray]:
-        return codes | {k: instant_codes(batch.columns[k], codes[k]) for k in self._instants}
-
-    def _normalised(self, context: np.ndarray, action: str) -> np.ndarray:
-        totals = np.bincount(context, self._values)[context]
+    def _normalised(self, action: str) -> np.ndarray:
+        totals = np.bincount(self._groups, self._values)[self._groups]
         bad = np.abs(totals - 1) > SUM_TOLERANCE
         if bad.any():
             raise InputError(
@@ -183,8 +177,24 @@ class Table(Target):
         return f"The target table {self.name!r} has no row for {key}.{hint}"
 
 
-def _joined(codes: list[np.ndarray]) -> np.ndarray:
-    return codes[0] if len(codes) == 1 else hashed(codes, codes[0].size)
+def _joined(codes: Codes, keys: list[str]) -> np.ndarray:
+    """One code for the values of these keys in each row."""
+    rows = len(next(iter(codes.values())))
+    return codes[keys[0]] if len(keys) == 1 else hashed([codes[key] for key in keys], rows)
+
+
+def _values(column: str, faults: Faults) -> np.ndarray:
+    """Those of a column with another name may be scores, which get a message of their own."""
+    values = numbers(column, faults)
+    if plain_name(column) in _VALUE_NAMES or all_within(values, 0.0, 1 + SUM_TOLERANCE):
+        return probabilities(values, column, faults)
+    return values
+
+
+def _digest(hashes: np.ndarray, values: np.ndarray) -> str:
+    """Saved summaries know a table by it, whatever the order of its rows."""
+    order = np.argsort(hashes)
+    return hashlib.sha256(np.append(hashes[order], values[order].view(np.int64)).data).hexdigest()
 
 
 def _roles(name: str, batch: Batch, action: str) -> tuple[list[str], str | None]:

@@ -28,6 +28,7 @@ FORMS = {
     "ISO text": (ISO, None),
     "BigQuery's text": ([f"{text.replace('T', ' ')}.9 UTC" for text in ISO], None),
     "zones": ([f"{text}-05:00" for text in np.datetime_as_string(STAMPS - 5 * 3600)], None),
+    "spaced zones": ([f" {text} +0100 " for text in np.datetime_as_string(STAMPS + 3600)], None),
     "epoch": (SECONDS, "s"),
     "epoch floats": (SECONDS + 0.75, "s"),
     "epoch nanoseconds": (SECONDS * 10**9 + 999_999_999, "ns"),

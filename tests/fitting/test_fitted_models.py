@@ -277,3 +277,19 @@ def test_summaries_say_how_they_were_fitted_and_merge_only_alike(tmp_path):
 def test_refusals(options, message):
     with pytest.raises(InputError, match=message):
         fastope.evaluate(world(300)[0], **{"target_action": "pick", "context": "x"} | options)
+
+
+def test_a_target_over_many_actions_does_not_make_a_batch_large(monkeypatch):
+    from fastope.fitting.kind import _Rows
+
+    sizes, rewards = [], _Rows.rewards
+
+    def counted(self, actions):
+        sizes.append(actions.values.size)
+        return rewards(self, actions)
+
+    monkeypatch.setattr(_Rows, "rewards", counted)
+    log = world(3000)[0] | {"action": np.arange(3000) % 500, "propensity": np.full(3000, 1 / 500)}
+    fastope.evaluate(log, target_uniform=500, reward_model="trees", context="x")
+    assert sum(sizes) == 3000 * 500
+    assert max(sizes) <= 2**19
