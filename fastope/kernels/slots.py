@@ -61,6 +61,31 @@ def count_slots(
     return least, most
 
 
+@kernel()
+def order_slots(
+    owners: np.ndarray,
+    positions: np.ndarray | None,
+    first_position: float,
+    starts: np.ndarray,
+    lengths: np.ndarray,
+    order: np.ndarray,
+) -> int:
+    """Sorts rows by their list, and then by position if there is one.
+
+    Returns a row whose position is outside its list or is taken already, or else −1.
+    """
+    seen = np.zeros(starts.size, np.int64)
+    order[:] = -1
+    for row in range(owners.size):
+        owner = np.uint64(owners[row])
+        place = seen[owner] if positions is None else positions[row] - first_position
+        if not place < lengths[owner] or order[starts[owner] + int(place)] >= 0:
+            return row
+        order[starts[owner] + int(place)] = row
+        seen[owner] += 1
+    return -1
+
+
 @kernel(_nrt=False)
 def plackett_luce(
     offsets: np.ndarray,

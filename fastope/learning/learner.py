@@ -44,7 +44,7 @@ def learn(options: LearnOptions) -> Fit:
     request = decision_request(events, unknown_kinds(settings) | implied, settings.slate)
     if (slate := settings.slate) and slate.impression:
         by_slot = events.action, events.propensity, events.metrics[0].name
-        log = ImpressionLog(log, request, slate.impression, slate.position, by_slot)
+        log = ImpressionLog(log, request, slate, by_slot, threads)
     with serial_blas(), open_numbered(log, events, request, threads, executor) as rows:
         return _fit(prepare(rows, settings))
 

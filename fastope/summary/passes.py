@@ -71,7 +71,7 @@ def sum_first_log(
 
 def sum_further_log(summarizer: Summarizer, options: UpdateOptions) -> State:
     log = open_log(options.source, **options.values(PredictedSourceOptions))
-    return _sum(summarizer, _with_slots_joined(log, summarizer), options)
+    return _sum(summarizer, _with_slots_joined(log, summarizer, options.threads), options)
 
 
 def _sum(summarizer: Summarizer, log: Log, options: RunOptions) -> State:
@@ -116,7 +116,7 @@ def _sum_lists(
     The first rows suggest its length, and the pass starts again if it meets a longer one.
     """
     settings = summarizer.settings
-    log = _with_slots_joined(log, summarizer)
+    log = _with_slots_joined(log, summarizer, options.threads)
     rewritten = event_rewrite(settings.events, settings.targets).of_log(log)
     can_restart = log.repeatable or isinstance(log, SparkLog)
     if can_restart:
@@ -137,11 +137,11 @@ def _sum_lists(
             summarizer = summarizer.with_settings(settings)
 
 
-def _with_slots_joined(log: Log, summarizer: Summarizer) -> Log:
+def _with_slots_joined(log: Log, summarizer: Summarizer, threads: int | None) -> Log:
     """Under `impression`, the log with a row for each list."""
     settings, kind = summarizer.settings, summarizer.kind
     if not (settings.impression and isinstance(kind, RankedLists)):
         return log
     by_slot = set(kind.columns_by_slot()).difference(settings.key_columns)
     log = event_rewrite(settings.events, settings.targets).of_log(log)
-    return ImpressionLog(log, summarizer.request, settings.impression, settings.position, by_slot)
+    return ImpressionLog(log, summarizer.request, settings, by_slot, threads)

@@ -312,3 +312,15 @@ def test_the_additive_model_fails_its_check_on_rankings_without_repeats(repeats)
         assert (found.value, found.verdict) == (pytest.approx(1.4), "better")
     else:
         assert "not drawn independently" in found.absent["interval"]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_without_positions_slots_keep_the_order_of_their_rows_across_files(threads, tmp_path):
+    rewards = np.random.default_rng(0).integers(0, 2, (3, 200))
+    for slot, reward in enumerate(rewards):
+        rows = {"page": np.arange(200), "reward": reward, "propensity": [0.5] * 200}
+        pq.write_table(pa.table(rows), tmp_path / f"{slot}.parquet")
+    options = {"slate": "cascade", "impression": "page", "target": "propensity"}
+    report = fastope.evaluate(tmp_path, threads=threads, **options)
+    found = [each.value for each in report.targets["propensity"].positions]
+    assert found == pytest.approx(rewards.mean(1))
