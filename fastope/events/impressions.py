@@ -172,6 +172,7 @@ class _Split:
     log: ImpressionLog
     file_ids: tuple[FileId, ...]
     weight = 1.0
+    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
         yield self.log.batch(self.index)

@@ -1,7 +1,7 @@
 """What a checkpoint has read, and what is left to read."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from fastope.logs.file_log import FileLog
 from fastope.logs.files.file import File
 from fastope.logs.files.identity import NO_ROWS
 from fastope.logs.splits import FileSplit, Piece, cut_file, share_out
+from fastope.parallel.pool import map_in_order
 
 _REMOTE_THREADS = 16
 
@@ -83,10 +84,10 @@ class CheckpointManifest:
         if gone := [address for address in self.files if address not in present]:
             return f"holds the rows of {gone[0]}, which is no longer in the log"
         files = [present[address] for address in self.files]
-        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-            each = pool.map if any(file.store.remote for file in files) else map
-            for file, same in zip(files, each(self._is_unchanged, files), strict=True):
-                if not same:
+        threads = _REMOTE_THREADS if any(file.store.remote for file in files) else 1
+        with closing(map_in_order(self._is_unchanged, files, threads)) as checked:
+            for file, is_unchanged in checked:
+                if not is_unchanged:
                     return f"holds the rows of {file.address}, which has changed since"
         if self.unfinished and len(self._pieces(log)) != self.unfinished.parts:
             return f"stopped inside {self.unfinished.address}, which is now cut differently"

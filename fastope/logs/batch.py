@@ -35,9 +35,9 @@ class Request:
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
     # Cores that a reader may use for a split: more than one where a log has few splits.
-    threads: int = 1
-    # Cores for a look at a whole file, for which all of its splits wait.
-    scanning_threads: int = 1
+    threads: int = field(default=1, repr=False, compare=False)
+    # Cores for a look at a whole file that was cut, for which all of its splits wait.
+    scanning_threads: int = field(default=1, repr=False, compare=False)
     # The last table's column names with what they gave, since a log's tables mostly repeat them.
     matched: dict[tuple[str, ...], Any] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -76,6 +76,11 @@ class Split(Protocol):
         """Its share of the work, for a progress bar."""
         ...
 
+    @property
+    def threads(self) -> int:
+        """Its share of the cores in a running fold: more than one where splits are few."""
+        ...
+
     def batches(self, request: Request) -> Iterator[Batch]: ...
 
     def files(self) -> tuple[FileId, ...]:
@@ -96,6 +101,10 @@ class SplitWrapper:
     @property
     def weight(self) -> float:
         return self.inner.weight
+
+    @property
+    def threads(self) -> int:
+        return self.inner.threads
 
     def files(self) -> tuple[FileId, ...]:
         return self.inner.files()

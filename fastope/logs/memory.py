@@ -25,6 +25,7 @@ class FrameSplit:
     name: str
     # A frame, the rows to take from it, and the number of rows that the log has before it.
     pieces: Sequence[tuple[Frame, range, int]]
+    threads = 1
 
     @property
     def weight(self) -> float:
@@ -51,6 +52,7 @@ class StreamSplit:
     scan: Scan
     reuses_buffers: bool = False
     weight = 0
+    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
         batches = self._read(request)

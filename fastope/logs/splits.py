@@ -34,6 +34,7 @@ class FileSplit:
     index: int
     pieces: Sequence[Piece]
     options: ReadOptions
+    threads = 1
 
     @property
     def weight(self) -> float:
@@ -85,6 +86,7 @@ class PipeSplit:
     pipe: Pipe
     options: ReadOptions
     weight = 0
+    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
         return join_small(self._read(request), request)

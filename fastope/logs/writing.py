@@ -1,12 +1,11 @@
 """Writing batches to a file, streaming and atomically."""
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrow_types import decoded_type, field_without_views
+from fastope.parallel.pool import write_behind
 from fastope.storage import FilePath, atomic_path, check_output
 
 # Row groups are what threads share out, so a file needs many of them, but none tiny.
@@ -26,7 +26,9 @@ _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _PLAIN_NUMBER = f"^{DECIMAL_PATTERN}$"
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
-_Tables = Iterator[pa.Table]
+Write = Callable[[pa.Table], object]
+# Opens a path for tables like the first, which it is shown and does not write.
+Writer = Callable[[str, pa.Table], AbstractContextManager[Write]]
 
 
 def write_batches(
@@ -35,45 +37,33 @@ def write_batches(
     """Write Parquet, or the format that the suffix names, and return the number of rows.
 
     The first batch sets the schema. A file already at `path` is kept unless all is written.
-    With `overlap`, another thread encodes Parquet while this one fetches the next batches.
+    With `overlap`, another thread encodes while this one fetches the next batches.
     """
     check_output(path, "log")
-    write = _writer_for(path) or partial(_write_parquet, overlap=overlap)
-    rows = 0
-
-    def counted() -> _Tables:
-        nonlocal rows
-        for table in _grouped(batches):
-            rows += table.num_rows
-            yield table
-
+    writer, tables = _writer_for(path), _grouped(batches)
     with atomic_path(path) as temporary:
-        tables = counted()
-        first = next(tables, None)
-        if first is None:
+        if (first := next(tables, None)) is None:
             raise InputError(f"There are no rows to write to {path}.")
         try:
-            write(str(temporary), first.schema, itertools.chain([first], tables))
+            with (
+                writer(str(temporary), first) as write,
+                closing(write_behind(write, chain([first], tables), overlap)) as written,
+            ):
+                return sum(table.num_rows for table in written)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise InputError(f"Cannot write {path}: {error}") from error
-    return rows
 
 
-def _writer_for(path: FilePath) -> Callable[[str, pa.Schema, _Tables], None] | None:
-    """None for Parquet."""
-    name = Path(path).name.lower()
-    suffix = Path(name).suffix
-    if suffix in _COMPRESSED:
-        name = name.removesuffix(suffix)
-    for suffixes, write in _WRITERS.items():
-        if name.endswith(suffixes):
-            if suffix in _COMPRESSED and write is _write_arrow:
-                raise InputError(f"Cannot write {path}: only text formats take {suffix}.")
-            return write
-    return None
+def _writer_for(path: FilePath) -> Writer:
+    name = Path(Path(path).name.lower())
+    is_compressed = name.suffix in _COMPRESSED
+    writer = _WRITERS.get(Path(name.stem).suffix if is_compressed else name.suffix, _parquet)
+    if is_compressed and writer is _arrow:
+        raise InputError(f"Cannot write {path}: only text formats take {name.suffix}.")
+    return writer
 
 
-def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
+def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     held: list[pa.RecordBatch] = []
     rows = size = 0
     schema = None
@@ -88,25 +78,19 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> _Tables:
         yield pa.Table.from_batches(held)
 
 
-def _write_parquet(path: str, schema: pa.Schema, tables: _Tables, overlap: bool) -> None:
+@contextmanager
+def _parquet(path: str, first: pa.Table) -> Iterator[Write]:
     import pyarrow.parquet as pq
 
-    first = next(tables)
-    options = {
-        "use_dictionary": [
-            path for name in schema.names for path in _repetitive(name, first[name])
-        ],
-        "write_statistics": [field.name for field in schema if not pa.types.is_nested(field.type)],
-        "write_batch_size": 2**14,
-    }
-    with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as thread:
-        write, writing = partial(writer.write_table, row_group_size=2 * _GROUP_ROWS), None
-        for table in itertools.chain([first], tables):
-            if writing:
-                writing.result()
-            writing = thread.submit(write, table) if overlap else write(table)
-        if writing:
-            writing.result()
+    schema = first.schema
+    with pq.ParquetWriter(
+        path,
+        schema,
+        use_dictionary=[leaf for name in schema.names for leaf in _repetitive(name, first[name])],
+        write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
+        write_batch_size=2**14,
+    ) as writer:
+        yield partial(writer.write_table, row_group_size=2 * _GROUP_ROWS)
 
 
 def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
@@ -128,27 +112,28 @@ def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
             yield path
 
 
-def _write_arrow(path: str, schema: pa.Schema, tables: _Tables) -> None:
+@contextmanager
+def _arrow(path: str, first: pa.Table) -> Iterator[Write]:
     # An IPC file holds one dictionary for each column, and batches may bring their own.
-    plain = pa.schema([field.with_type(decoded_type(field.type)) for field in schema])
+    plain = pa.schema([field.with_type(decoded_type(field.type)) for field in first.schema])
     with pa.ipc.new_file(path, plain) as writer:
-        for table in tables:
-            writer.write_table(table.cast(plain))
+        yield lambda table: writer.write_table(table.cast(plain))
 
 
-def _write_csv(path: str, schema: pa.Schema, tables: _Tables, delimiter: str = ",") -> None:
+@contextmanager
+def _csv(path: str, first: pa.Table, delimiter: str = ",") -> Iterator[Write]:
     from pyarrow import csv
 
-    _refuse_formulas("The header", pa.chunked_array([schema.names], pa.string()))
-    with pa.output_stream(path) as stream:
-        for index, table in enumerate(tables):
-            cells = [_cells(name, table[name]) for name in schema.names]
-            options = csv.WriteOptions(include_header=index == 0, delimiter=delimiter)
-            csv.write_csv(pa.Table.from_arrays(cells, schema.names), stream, options)
+    def as_cells(table: pa.Table) -> pa.Table:
+        return pa.Table.from_arrays([_cells(name, table[name]) for name in names], names)
 
-
-def _write_tsv(path: str, schema: pa.Schema, tables: _Tables) -> None:
-    _write_csv(path, schema, tables, "\t")
+    names, options = first.column_names, csv.WriteOptions(delimiter=delimiter)
+    _refuse_formulas("The header", pa.chunked_array([names], pa.string()))
+    with (
+        pa.output_stream(path) as stream,
+        csv.CSVWriter(stream, as_cells(first[:0]).schema, write_options=options) as writer,
+    ):
+        yield lambda table: writer.write_table(as_cells(table))
 
 
 def _cells(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -173,11 +158,14 @@ def _refuse_formulas(where: str, texts: pa.ChunkedArray) -> None:
         )
 
 
-def _write_jsonl(path: str, schema: pa.Schema, tables: _Tables) -> None:
+@contextmanager
+def _jsonl(path: str, first: pa.Table) -> Iterator[Write]:
+    def write(table: pa.Table) -> None:
+        for batch in table.to_batches(max_chunksize=4096):
+            stream.write("".join(f"{_json(row)}\n" for row in batch.to_pylist()).encode())
+
     with pa.output_stream(path) as stream:
-        for table in tables:
-            for batch in table.to_batches(max_chunksize=4096):
-                stream.write("".join(f"{_json(row)}\n" for row in batch.to_pylist()).encode())
+        yield write
 
 
 def _json(value: Any) -> str:
@@ -196,9 +184,9 @@ def _finite(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-_WRITERS: dict[tuple[str, ...], Callable[[str, pa.Schema, _Tables], None]] = {
-    (".csv",): _write_csv,
-    (".tsv",): _write_tsv,
-    (".jsonl", ".ndjson", ".json"): _write_jsonl,
-    (".arrow", ".feather", ".ipc"): _write_arrow,
+_WRITERS: dict[str, Writer] = {
+    ".csv": _csv,
+    ".tsv": partial(_csv, delimiter="\t"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _jsonl),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), _arrow),
 }

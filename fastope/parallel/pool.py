@@ -7,11 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fastope.errors import whole_number
 from fastope.parallel.window import accept, errors_last, in_order
@@ -20,7 +20,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 MAX_THREADS = 1024
 _THREAD_NAME = "fastope"
-_BATCHES_AHEAD = 2
+_ITEMS_AHEAD = 2
 _STOP_SECONDS = 1
 
 
@@ -33,13 +33,43 @@ def map_in_order(
 ) -> Generator[tuple[S, T], None, None]:
     """Each item with its result. Items are drawn on this thread, and a lone one is run here."""
     coming = errors_last(items)
-    first = list(islice(coming, min(threads, 2)))
-    tasks = map(accept, chain(first, coming))
+    first = deque(islice(coming, 2 if threads > 1 else 0))
+    # Unlike a chain, this keeps no item alive once it has been given.
+    tasks = map(accept, chain((first.popleft() for _ in range(len(first))), coming))
     if len(first) < 2:
         yield from ((item, work(item)) for item in tasks)
         return
-    with _thread_pool(threads) as submit:
-        yield from in_order(partial(submit, work), tasks, lambda: 2 * threads + 1)
+    with closing(_Pool(threads)) as pool:
+        yield from in_order(partial(pool.submit, work), tasks, lambda: 2 * threads + 1)
+
+
+class ReadAhead(Generic[T]):
+    """The items of an iterator, which one other thread starts to draw at once."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._pool = _Pool(1)
+        self._draw = partial(self._pool.submit, next, items, None)
+        self._coming = deque(self._draw() for _ in range(_ITEMS_AHEAD))
+
+    def __iter__(self) -> Iterator[T]:
+        while (item := self._coming.popleft().result()) is not None:
+            self._coming.append(self._draw())
+            yield item
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def write_behind(
+    write: Callable[[S], object], items: Iterable[S], overlap: bool
+) -> Generator[S, None, None]:
+    """Each item once it is written: with `overlap` by another thread, while this one draws more."""
+    if not overlap:
+        yield from (item for item, _ in map_in_order(write, items, 1))
+        return
+    with closing(_Pool(1, waits=True)) as pool:  # the file must not be closed under a write
+        yield from (item for item, _ in in_order(partial(pool.submit, write), items, lambda: 2))
 
 
 def has_stragglers() -> bool:
@@ -51,40 +81,26 @@ def has_stragglers() -> bool:
     return any(thread.is_alive() for thread in ours)
 
 
-@contextmanager
-def read_ahead(batches: Iterator[T]) -> Iterator[Iterator[T]]:
-    """The same batches, which one other thread starts to read at once."""
-    with _thread_pool(1) as submit:
-        coming = deque(submit(next, batches, None) for _ in range(_BATCHES_AHEAD))
+class _Pool:
+    """Unless it `waits`, closing leaves running work behind, which may be waiting for a server."""
 
-        def take() -> Iterator[T]:
-            while (batch := coming.popleft().result()) is not None:
-                coming.append(submit(next, batches, None))
-                yield batch
+    def __init__(self, threads: int, waits: bool = False) -> None:
+        self._pool, self._waits = ThreadPoolExecutor(threads, _THREAD_NAME), waits
 
-        yield take()
-
-
-@contextmanager
-def _thread_pool(threads: int) -> Iterator[Callable[..., Future[Any]]]:
-    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
-
-    def submit(call: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def submit(self, call: Callable[..., Any], *arguments: Any) -> Future[Any]:
         try:
-            return pool.submit(call, *arguments)
+            return self._pool.submit(call, *arguments)
         except RuntimeError as error:
             if "interpreter shutdown" not in str(error):
                 raise
         # Pools take no work once the main thread has ended, though other threads may go on.
-        pool.shutdown()
+        self._pool.shutdown()
         done: Future[Any] = Future()
         done.set_result(call(*arguments))
         return done
 
-    try:
-        yield submit
-    finally:  # without waiting: Ctrl-C must not wait with a thread that waits for a server
-        pool.shutdown(wait=False, cancel_futures=True)
+    def close(self) -> None:
+        self._pool.shutdown(wait=self._waits, cancel_futures=True)
 
 
 def _usable_cores() -> int:

@@ -21,6 +21,7 @@ from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import SingleAction
 from fastope.kinds.terms import BatchTerms
 from fastope.logs.batch import Batch, Kind, Request, Split
+from fastope.parallel.pool import map_in_order
 from fastope.stats.estimators import needed_accumulators
 from fastope.summary.segments import Runs, Segments
 from fastope.targets.base import Target
@@ -65,7 +66,7 @@ class Summarizer:
         """The sums of one split, to be passed through `merged`."""
         waiting: list[State] = []
         nbytes = 0
-        for states in map(self.summarize, split.batches(self.request)):
+        for _, states in map_in_order(self.summarize, split.batches(self.request), split.threads):
             if len(waiting) > _WAITING_STATES or nbytes > _WAITING_BYTES:
                 waiting, nbytes = [merged(*waiting)], 0
             waiting += states

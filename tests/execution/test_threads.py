@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -109,3 +110,16 @@ def test_a_forked_process_gets_threads_of_its_own():
     expected = _value_on_two_threads(9_000_000)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(_value_on_two_threads, [9_000_000]).get(60) == expected
+
+
+def test_the_batches_of_a_lone_split_are_summed_side_by_side():
+    both = threading.Barrier(2, timeout=60)
+
+    def target(batch):
+        both.wait()
+        return batch["target"]
+
+    table = events(400_000)
+    assert ips(fastope.evaluate(table.to_reader(200_000), target=target, threads=2)) == ips_of(
+        table
+    )
