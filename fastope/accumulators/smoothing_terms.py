@@ -60,12 +60,13 @@ def _nearest_power(n: float) -> float:
     return 2.0 ** round(math.log2(n) / 2)
 
 
+def _power(key: np.ndarray, exponent: Any) -> np.ndarray:
+    logs = exponent * np.log(key)
+    return np.exp(logs, out=logs)
+
+
 def _smoothed(p: np.ndarray, alpha: Any) -> np.ndarray:
-    return np.exp(-alpha * np.log(p))
-
-
-def _power(w: np.ndarray, beta: Any) -> np.ndarray:
-    return np.exp(beta * np.log(w))
+    return _power(p, -alpha)
 
 
 def _ix(p: np.ndarray, gamma: Any) -> np.ndarray:

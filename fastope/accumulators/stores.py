@@ -108,7 +108,7 @@ class _Dense(Store[View]):
 
     def _by_field(self, data: np.ndarray | None, segments: np.ndarray, place: int) -> np.ndarray:
         chosen = self.zeros(segments.size, 1)[:, 0] if data is None else data[segments, place]
-        return np.moveaxis(chosen, 0, -1).copy()
+        return chosen.transpose(*range(1, chosen.ndim), 0).copy()
 
 
 class Totals(_Dense[dict[str, np.ndarray]]):
@@ -230,7 +230,8 @@ class Sketch:
         counts = (edges[1:] - edges[:-1]).ravel()
         self._owners, starts = np.arange(counts.size).repeat(counts), counts.cumsum() - counts
         chosen = np.arange(self._owners.size) + (edges[:-1].ravel() - starts).repeat(counts)
-        self._bins, self._moments = cells.keys[chosen] & 2**BIN_BITS - 1, cells.moments[chosen]
+        self._bins = cells.keys.take(chosen) & 2**BIN_BITS - 1
+        self._moments = cells.moments.take(chosen, 0, pooled((chosen.size, LANES)), "clip")
         self._starts = [*starts[:: self._size].tolist(), self._owners.size]
 
     def channel(self, name: str, count: int = 1) -> Channel:
@@ -239,17 +240,18 @@ class Sketch:
         own = slice(self._starts[first], self._starts[first + count])
         return Channel(self._owners[own] - first * self._size, self._bins[own], self._moments[own])
 
-    def aligned(
-        self, name: str, count: int = 1, also: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The bins in use and `also` those, and moments by channel, segment and such bin."""
+    def aligned(self, name: str, count: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """The bins in use, and moments by channel, segment and such bin."""
         cells, used = self.channel(name, count), np.zeros(SKETCH_BINS, bool)
         used[cells.bins] = True
-        if also is not None:
-            used[also] = True
         (bins,) = used.nonzero()
-        moments = np.zeros((count * self._size, bins.size, LANES))
-        moments[cells.owners, bins.searchsorted(cells.bins)] = cells.moments
+        moments = pooled((count * self._size, bins.size, LANES))
+        moments[:] = 0.0
+        places = np.empty(SKETCH_BINS, np.intp)
+        places[bins] = np.arange(bins.size)
+        moments.view(_CELL).put(
+            cells.owners * bins.size + places[cells.bins], cells.moments.view(_CELL)
+        )
         return bins, moments.reshape(count, self._size, *moments.shape[1:])
 
 

@@ -11,7 +11,7 @@ from fastope.accumulators.state import State, overall
 from fastope.kinds.settings import Settings
 from fastope.options.reporting import ReportOptions
 from fastope.stats.breakdowns import Breakdown, periods_of, segments_of
-from fastope.stats.columns import Column, by_name, results
+from fastope.stats.columns import Column, by_name
 from fastope.stats.guardrails import check_guardrails, guardrail
 from fastope.stats.latest import veto
 from fastope.stats.launch import best
@@ -19,7 +19,7 @@ from fastope.stats.outcomes import MetricOutcomes
 from fastope.stats.peers import Peers
 from fastope.stats.ranking import ranked
 from fastope.stats.ratios import RatioOutcomes
-from fastope.stats.results import Evaluation, MetricResult, RatioResult
+from fastope.stats.results import Evaluation, MetricResult, RatioResult, results
 from fastope.stats.sums import Sums
 from fastope.stats.target import TargetAnalysis
 

@@ -22,9 +22,16 @@ STAKES = 0.95 * 2.0 ** (-_RANKS / 2)
 # Terms that are never negative allow any bet, and the best one depends on their scale.
 _OCTAVES = np.arange(-280, 280) / 2
 _FREE_BETS = 2.0**_OCTAVES
-_WINDOW, _BELOW_BEST = 24, 12  # so many of those are computed, so many of them under the best
-_CELLS_AT_ONCE = 2**15  # to stay in the processor's cache
-_MAX_STEPS, _TOLERANCE = 30, 1e-6
+# Those that are computed, of which so many are under the best.
+_WINDOW, _BELOW_BEST = np.arange(24)[:, None], 12
+# The best bet is sought for about the log wealth that a bound needs. Beyond staking this share of
+# one's wealth there is little to gain.
+_LOG_WEALTH, _MOST_STAKED = 7, 0.9
+# How many half octaves it may lie above the best for normal terms. One huge term is the worst case.
+_PROBES = np.array([2, 4, 7, 11, 16, 21])[:, None]
+_CELLS_AT_ONCE = 2**14  # to stay in the processor's cache
+# Newton's last step is from this far off in log wealth, and ends about its square away.
+_MAX_STEPS, _LAST_STEP = 30, 1e-3
 
 
 def _log_shares(weights: np.ndarray) -> np.ndarray:
@@ -50,8 +57,10 @@ class Bets(NamedTuple):
         return self._replace(log_prior=self.log_prior + np.log(share))
 
 
-def bets_of(*parts: np.ndarray) -> Bets:
-    return Bets(*np.broadcast_arrays(*parts))
+def bets_of(size: np.ndarray, log_prior: np.ndarray, growth: np.ndarray, total: np.ndarray) -> Bets:
+    """The other parts are broadcast to the shape of `growth`."""
+    zeros = np.zeros(growth.shape)
+    return Bets(size + zeros, log_prior + zeros, growth, total + zeros)
 
 
 def mixture(members: Sequence[Bets]) -> Bets:
@@ -60,7 +69,7 @@ def mixture(members: Sequence[Bets]) -> Bets:
 
 def bets_above(floor: float, atoms: Atoms, size: int) -> Bets:
     """On terms that are at least `floor`, which is negative. Those that `atoms` lacks are 0."""
-    return placed(np.broadcast_to(STAKES / -floor, (STAKES.size, size)), LOG_PRIOR, atoms)
+    return placed((STAKES / -floor).repeat(size, 1), LOG_PRIOR, atoms)
 
 
 def placed(bets: np.ndarray, log_prior: np.ndarray, atoms: Atoms) -> Bets:
@@ -69,18 +78,21 @@ def placed(bets: np.ndarray, log_prior: np.ndarray, atoms: Atoms) -> Bets:
 
 
 def free_bets(atoms: Atoms, n: np.ndarray, log_prior: np.ndarray) -> Bets:
-    """On n terms that are never negative. Only the bets around the best one are computed."""
+    """On n terms that are never negative. Only the bets around the best one are computed.
+
+    A bet is best for the log wealth that its divergence equals. For small bets that is θ² / 2 times
+    the sum of squares about the mean, and for large ones it is less, so the search goes up.
+    """
     terms = _Terms(atoms, n.size)
-    best, stride = np.zeros(n.size, np.intp), _FREE_BETS.size
-    while stride > 2:
-        stride = -(-stride // 8)
-        bets = _FREE_BETS.take(best + stride * np.arange(1, 8)[:, None], mode="clip")
-        # A bet is best for the log wealth that this divergence equals, and about 7 is needed.
-        # Beyond staking nine tenths of one's wealth there is little to gain.
-        staked = np.minimum(terms.sum(_staked_share, bets) / n, 0.9)
-        divergence = terms.sum(np.log1p, bets) + n * np.log1p(-staked)
-        best += stride * np.logical_and.accumulate((divergence < 7) & (staked < 0.9)).sum(0)
-    window = (best - _BELOW_BEST).clip(0, _FREE_BETS.size - _WINDOW) + np.arange(_WINDOW)[:, None]
+    mean = terms.total / n
+    squares = np.maximum(terms.squares - terms.total * mean, 0.0)
+    small = np.fmin(np.sqrt(2 * _LOG_WEALTH / squares), _MOST_STAKED / (1 - _MOST_STAKED) / mean)
+    start = _FREE_BETS.searchsorted(small) - 1
+    bets = _FREE_BETS.take(start + _PROBES, mode="clip")
+    staked = terms.sum(_staked_share, bets) / n
+    divergence = terms.sum(np.log1p, bets) + n * np.log1p(-staked)
+    best = start + (_PROBES * ((divergence < _LOG_WEALTH) & (staked < _MOST_STAKED))).max(0)
+    window = np.minimum(np.maximum(best - _BELOW_BEST, 0), _FREE_BETS.size - _WINDOW.size) + _WINDOW
     bets = _FREE_BETS[window]
     return bets_of(bets, log_prior[window], terms.sum(np.log1p, bets), terms.total)
 
@@ -108,11 +120,11 @@ def lower_bound(bets: Bets, n: np.ndarray | float, delta: np.ndarray | float) ->
     The search starts from the best single bet, which is below the root. Log wealth is convex, so
     each of Newton's steps stays below it too.
     """
-    surplus = bets.log_prior + bets.growth + np.log(delta)
+    surplus, steepest = bets.log_prior + bets.growth + np.log(delta), -n * bets.size
 
     def log_wealths(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         stakes = bets.size * mean
-        return surplus - n * np.log1p(stakes), -n * bets.size / (1 + stakes)
+        return surplus - n * np.log1p(stakes), steepest / (1.0 + stakes)
 
     # No term is below the floor that the largest bet allows for, so no mean is.
     least = -0.99 / bets.size.max(0)
@@ -137,41 +149,47 @@ def _root(
     falling: bool = False,
 ) -> np.ndarray:
     """Where Σ exp(logs) is 1, from a start where it is more. Each segment stops by itself."""
+    moving: np.ndarray | bool = True
     for _ in range(_MAX_STEPS):
         logs, slopes = logs_and_slopes(start)
-        best = logs.max(0)
-        wealths = np.exp(np.maximum(logs - best, -700.0))  # exp is slow where it underflows
+        # No bet alone has more than the wealth that is sought, so none overflows.
+        wealths = np.exp(np.maximum(logs, -700.0))  # exp is slow where it underflows
         total = wealths.sum(0)
-        gap, slope = best + np.log(total), (wealths * slopes).sum(0) / total
-        moving = (gap > _TOLERANCE) & ((slope < 0) == falling)
-        if not moving.any():
-            break
+        gap, slope = np.log(total), (wealths * slopes).sum(0) / total
+        moving &= (gap > 0.0) & (slope < 0.0 if falling else slope > 0.0)
         start = np.where(moving, start - gap / slope, start)
+        moving &= gap > _LAST_STEP
+        if not np.count_nonzero(moving):
+            break
     return start
 
 
 def _staked_share(stakes: np.ndarray) -> np.ndarray:
-    return stakes / (1 + stakes)
+    return stakes / (1.0 + stakes)
 
 
 class _Terms:
-    """Atoms in order of owner, with at least one for each."""
+    """Atoms in a row for each owner, padded with zeros."""
 
     def __init__(self, atoms: Atoms, size: int) -> None:
-        present = atoms.masses > 0
-        owners = np.concatenate([np.arange(size), atoms.owners[present]])
-        order, zeros = owners.argsort(kind="stable"), np.zeros(size)
-        self._owners = owners[order]
-        self._values = np.concatenate([zeros, atoms.values[present]])[order]
-        self._masses = np.concatenate([zeros, atoms.masses[present]])[order]
-        self._starts = self._owners.searchsorted(np.arange(size))
-        self.total = atoms.total(atoms.values, size)
+        (present,) = (atoms.masses > 0.0).nonzero()
+        present = present[atoms.owners[present].argsort(kind="stable")]
+        counts = np.bincount(atoms.owners[present], minlength=size)
+        used = np.arange(counts.max() + 1) < counts[:, None]
+        self._values, self._masses = np.zeros((2, *used.shape))
+        self._values[used], self._masses[used] = atoms.values[present], atoms.masses[present]
+        self.total = np.vecdot(self._values, self._masses)
+
+    @property
+    def squares(self) -> np.ndarray:
+        return np.vecdot(np.square(self._values), self._masses)
 
     def sum(self, function: Callable[[np.ndarray], np.ndarray], bets: np.ndarray) -> np.ndarray:
         """Σ function(θ x), by bet and segment."""
-        sums, at_once = np.empty(bets.shape), max(_CELLS_AT_ONCE // self._values.size, 1)
-        for start in range(0, len(bets), at_once):
+        sums = np.empty(bets.shape)
+        at_once = max(_CELLS_AT_ONCE // (len(bets) * self._values.shape[1]), 1)
+        for start in range(0, len(self._values), at_once):
             some = slice(start, start + at_once)
-            terms = function(bets[some].take(self._owners, axis=1) * self._values)
-            np.add.reduceat(terms * self._masses, self._starts, axis=1, out=sums[some])
+            terms = function(bets[:, some, None] * self._values[some])
+            np.vecdot(terms, self._masses[some], out=sums[:, some])
         return sums

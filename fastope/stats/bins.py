@@ -7,6 +7,7 @@ from numpy.polynomial import chebyshev
 
 from fastope.accumulators.stores import Channel
 from fastope.kernels import layout
+from fastope.logs.arrays import pooled
 
 # Chebyshev points with both ends, so that round keys such as 1 and 1/2 are exact.
 _NODES = (1 - np.cos(np.pi * np.arange(layout.LANES) / (layout.LANES - 1))) / 2
@@ -16,6 +17,8 @@ for _k in range(2, layout.LANES):  # T_k = 2 (2x − 1) T_(k−1) − T_(k−2),
     _last = _TO_CHEBYSHEV[:, _k - 1]
     _TO_CHEBYSHEV[:, _k] = 4 * np.roll(_last, 1) - 2 * _last - _TO_CHEBYSHEV[:, _k - 2]
 _TO_NODES = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, layout.LANES - 1))
+# Beyond twice so many multiplications BLAS starts threads, which go on spinning beside ours.
+_SMALL_PRODUCT = 2**17
 _BELOW, _FINE, _ABOVE = layout.STEP_OCTAVES
 # Step k holds the weights in (STEP_EDGES[k − 1], STEP_EDGES[k]], and the first holds 0 too.
 STEP_EDGES = np.concatenate(
@@ -67,13 +70,20 @@ def node_weights(moments: np.ndarray) -> np.ndarray:
     """
     # Going by Chebyshev coefficients puts the rounding in the high ones, which are tiny for a
     # smooth f. Each segment is a product of its own, too small for BLAS to start threads.
-    return ((moments @ _TO_CHEBYSHEV) @ _TO_NODES).reshape(*moments.shape[:-2], -1)
+    coefficients = np.matmul(moments, _TO_CHEBYSHEV, out=pooled(moments.shape))
+    weights = np.matmul(coefficients, _TO_NODES, out=pooled(moments.shape))
+    return weights.reshape(*moments.shape[:-2], -1)
 
 
 def integrals(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Σ W f(node) by parameter and segment. Segments may share their factors f(node)."""
-    # einsum stays off BLAS, whose threads would spin beside ours.
-    return np.einsum("psj,sj->ps", factors, weights)
+    if factors.shape[1] > 1:
+        return np.vecdot(factors, weights)
+    sums, at_once = np.empty((len(weights), len(factors))), _SMALL_PRODUCT // (factors.size + 1) + 1
+    for start in range(0, len(weights), at_once):
+        some = slice(start, start + at_once)
+        np.matmul(weights[some], factors[:, 0].T, out=sums[some])
+    return sums.T
 
 
 def weights_of_keys(keys: np.ndarray) -> np.ndarray:

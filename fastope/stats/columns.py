@@ -1,13 +1,13 @@
 """From arrays to results. A column is a list with an entry for each segment of a batch."""
 
 import math
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.stats.reasons import Reasons, unopposed
+from fastope.stats.reasons import Reasons
 from fastope.stats.results import Rows
 
 Column = list[Any]
@@ -20,11 +20,10 @@ _NOT_FINITE = (
 
 def numbers(values: np.ndarray, known: np.ndarray | None = None) -> Column:
     """None where not `known`. No NaN or infinity gets past."""
-    column = shown = values.tolist()
+    column = values.tolist()
     if known is not None and False in (flags := known.tolist()):
-        shown = list(compress(column, flags))
-        column = [column[at] if flag else None for at, flag in enumerate(flags)]
-    if not all(map(math.isfinite, shown)):
+        column = [value if flag else None for value, flag in zip(column, flags, strict=True)]
+    if not math.isfinite(sum(filter(None, column))):
         raise InputError(_NOT_FINITE)
     return column
 
@@ -42,20 +41,23 @@ def counts(values: np.ndarray) -> Column:
 
 def ends(lows: np.ndarray, highs: np.ndarray, reasons: Reasons) -> Column:
     """Intervals, and None where there is a reason. An infinite end becomes None too."""
-    given = unopposed(reasons)
-    both = numbers(lows, given & (lows != -np.inf)), numbers(highs, given & (highs != np.inf))
-    return [None if why else [low, high] for why, low, high in zip(reasons, *both, strict=True)]
+    return [
+        None if why else [_end(low, -math.inf), _end(high, math.inf)]
+        for why, low, high in zip(reasons, lows.tolist(), highs.tolist(), strict=True)
+    ]
+
+
+def _end(value: float, open_end: float) -> float | None:
+    if math.isfinite(value):
+        return value
+    if value != open_end:
+        raise InputError(_NOT_FINITE)
+    return None
 
 
 def as_arrays(intervals: Column) -> np.ndarray:
     """The low ends and the high ends, with NaN for None."""
     return np.array([each or (None, None) for each in intervals], np.float64).T
-
-
-def results(kind: type[Result], **columns: Column) -> list[Result]:
-    """A result for each entry of the columns."""
-    rows = zip(*columns.values(), strict=True)
-    return [kind(**dict(zip(columns, row, strict=True))) for row in rows]
 
 
 def by_name(columns: dict[str, Column]) -> Column:

@@ -4,11 +4,11 @@ import numpy as np
 
 from fastope.options.reporting import ReportOptions
 from fastope.stats import pac_bayes
-from fastope.stats.columns import Absent, Column, finite, numbers, results
+from fastope.stats.columns import Absent, Column, finite, numbers
 from fastope.stats.guarantees import Guarantees, listed
 from fastope.stats.intervals import Interval
 from fastope.stats.reasons import CROSSED, OPEN_RANGE, first_reasons, unopposed
-from fastope.stats.results import CurvePoint, PacBayes, Rows
+from fastope.stats.results import CurvePoint, PacBayes, Rows, results
 from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums

@@ -14,11 +14,11 @@ from fastope.accumulators.sketches import ModelSketch, RewardSketch
 from fastope.accumulators.smoothing_terms import TERMS
 from fastope.kinds.settings import Settings
 from fastope.options.reporting import ReportOptions
-from fastope.stats.columns import Absent, Column, by_name, numbers, results
+from fastope.stats.columns import Absent, Column, by_name, numbers
 from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
 from fastope.stats.reasons import NO_OVERLAP, NOT_SUMMED, OPEN_RANGE, first_reasons
-from fastope.stats.results import Estimate
+from fastope.stats.results import Estimate, results
 from fastope.stats.slots import SlotSmoothing
 from fastope.stats.smoothing import Smoothing
 from fastope.stats.unsmoothed import Means

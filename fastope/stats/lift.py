@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from fastope.stats.columns import Absent, Column, as_arrays, numbers, results
+from fastope.stats.columns import Absent, Column, as_arrays, numbers
 from fastope.stats.comparisons import OnCappedMetric, OverLogger, OverTarget
 from fastope.stats.headline import Headline
 from fastope.stats.mean import Mean
 from fastope.stats.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
 from fastope.stats.reasons import Reasons, first_reasons
-from fastope.stats.results import Cap, Difference, Lift, Relative
+from fastope.stats.results import Cap, Difference, Lift, Relative, results
 
 _METHODS = "control_variate", "control_variate_dr"
 # A share of the baseline's value has a normal interval if that is so many standard errors from 0.

@@ -1,10 +1,12 @@
 """Typed results. Their attributes are the keys of the JSON."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from itertools import repeat
-from typing import Any, Literal, TypeVar
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +19,7 @@ Verdict = Literal["better", "likely better", "undecided", "likely worse", "worse
 GuardrailVerdict = Literal["holds", "likely holds", "undecided", "likely fails", "fails"]
 # For a field that the JSON leaves out when it is None.
 OPTIONAL = {"optional": True}
+_SCALARS = float, type(None), str, int
 
 
 class Rows(Sequence[Row]):
@@ -24,7 +27,7 @@ class Rows(Sequence[Row]):
 
     __slots__ = "_kind", "array"
 
-    def __init__(self, kind: type[Row], array: np.ndarray) -> None:
+    def __init__(self, kind: Callable[..., Row], array: np.ndarray) -> None:
         self._kind, self.array = kind, array
 
     def __len__(self) -> int:
@@ -43,13 +46,18 @@ class Rows(Sequence[Row]):
         return repr(list(self))
 
     def to_json(self) -> list[dict[str, Any]]:
-        kinds, names, columns = fields(self._kind), [], []  # type: ignore[arg-type]
-        for kind, values in zip(kinds, self.array.T, strict=False):
-            if not (kind.metadata and np.isnan(values).all()):
-                values = values.astype(np.int64) if kind.type is int else values
-                names.append(kind.name)
-                columns.append([None if x != x else x for x in values.tolist()])
-        return list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
+        layout, gaps = _layout(self._kind), np.isnan(self.array).any(0).tolist()
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for name, values, has_gaps in zip(layout.names, self.array.T.tolist(), gaps, strict=False):
+            if has_gaps:
+                if name in layout.optional:
+                    continue
+                values = [None if math.isnan(value) else value for value in values]
+            if name in layout.integers:
+                values = map(int, values)
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return rows
 
 
 @dataclass(slots=True)
@@ -68,7 +76,7 @@ class Estimate:
     @property
     def parameter(self) -> tuple[str, float] | None:
         """Its name and value."""
-        given = ((name, getattr(self, name)) for name in _names(Estimate)[1])
+        given = ((name, getattr(self, name)) for name in _layout(Estimate).optional)
         return next(((name, value) for name, value in given if value is not None), None)
 
 
@@ -175,28 +183,28 @@ class Guardrail:
     verdict: GuardrailVerdict
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class TargetResult:
     """`absent` gives the reason for each None, under a path such as "ips.ci"."""
 
-    value: float | None = None
-    estimator: str | None = None
-    stderr: float | None = None
-    ci: Ends | None = None
+    value: float | None
+    estimator: str | None
+    stderr: float | None
+    ci: Ends | None
     estimates: dict[str, Estimate | None]
-    interval: OpenEnds | None = None
-    lift: Lift | None = None
-    lift_dr: Estimate | None = field(default=None, metadata=OPTIONAL)
-    cap: Cap | None = field(default=None, metadata=OPTIONAL)
-    verdict: Verdict | None = None
-    guardrail: Guardrail | None = field(default=None, metadata=OPTIONAL)
-    rows_needed: int | None = None
-    pac_bayes: PacBayes | None = None
-    curve: Sequence[CurvePoint] | None = None
-    weights: Sequence[WeightBin] | None = field(default=None, metadata=OPTIONAL)
-    positions: Sequence[Position] | None = field(default=None, metadata=OPTIONAL)
+    interval: OpenEnds | None
+    lift: Lift | None
+    lift_dr: Estimate | None = field(metadata=OPTIONAL)
+    cap: Cap | None = field(metadata=OPTIONAL)
+    verdict: Verdict | None
+    guardrail: Guardrail | None = field(metadata=OPTIONAL)
+    rows_needed: int | None
+    pac_bayes: PacBayes | None
+    curve: Sequence[CurvePoint] | None
+    weights: Sequence[WeightBin] | None = field(metadata=OPTIONAL)
+    positions: Sequence[Position] | None = field(metadata=OPTIONAL)
     # The start of the latest period, if that shows the target to be worse.
-    vetoed_by: str | None = field(default=None, metadata=OPTIONAL)
+    vetoed_by: str | None = field(metadata=OPTIONAL)
     diagnostics: Diagnostics
     warnings: list[str]
     absent: dict[str, str]
@@ -290,32 +298,53 @@ class Evaluation:
         return [*self.metrics.values(), *self.ratios.values()]
 
 
+def results(kind: Callable[..., Row], **columns: list[Any]) -> list[Row]:
+    """A result for each entry of the columns. A field without a column is None."""
+    return list(map(kind, *(columns.get(name, repeat(None)) for name in _layout(kind).names)))
+
+
 def json_members(result: Any) -> Any:
     """One level of a result as a dict or a list. It serves as `default` for `json.dumps`."""
     if type(result) is Rows:
         return result.to_json()
-    names, optional = _names(result.__class__)
-    members = {name: getattr(result, name) for name in names}
-    for name in optional:
-        if members[name] is None:
-            del members[name]
-    if isinstance(result, Estimate) and len(members) > 3:
+    names, optional, _, values = _layout(result.__class__)
+    members = {
+        name: value
+        for name, value in zip(names, values(result), strict=True)
+        if value is not None or name not in optional
+    }
+    if type(result) is Estimate and len(members) > 3:  # with a parameter
         del members["ci"]
     return members
 
 
 def to_json(result: Any) -> Any:
     """A copy made of dicts and lists."""
-    if result is None or isinstance(result, (float, str, int)):
+    if type(result) is Rows:
+        return result.to_json()
+    if isinstance(result, _SCALARS):
         return result
-    if isinstance(result, list):
-        return list(map(to_json, result))
-    if isinstance(result, dict):
-        return dict(zip(result, map(to_json, result.values()), strict=True))
-    return result.to_json() if type(result) is Rows else to_json(json_members(result))
+    if type(result) is list:
+        return [each if isinstance(each, _SCALARS) else to_json(each) for each in result]
+    members = result.copy() if type(result) is dict else json_members(result)
+    for name, value in members.items():
+        if not isinstance(value, _SCALARS):
+            members[name] = to_json(value)
+    return members
+
+
+class _Layout(NamedTuple):
+    """Of a kind of result: the names of its fields, and a function that gives their values."""
+
+    names: list[str]
+    optional: set[str]
+    integers: set[str]
+    values: Callable[[Any], tuple[Any, ...]]
 
 
 @cache
-def _names(kind: Any) -> tuple[list[str], list[str]]:
-    """Of all its fields, and of the optional ones."""
-    return [f.name for f in fields(kind)], [f.name for f in fields(kind) if f.metadata]
+def _layout(kind: Any) -> _Layout:
+    names = [each.name for each in fields(kind)]
+    optional = {each.name for each in fields(kind) if each.metadata}
+    integers = {each.name for each in fields(kind) if each.type is int}
+    return _Layout(names, optional, integers, attrgetter(*names))

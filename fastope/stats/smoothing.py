@@ -7,7 +7,7 @@ import numpy as np
 from fastope.accumulators.sketches import ModelSketch
 from fastope.accumulators.smoothing_terms import TERMS, Term, ThresholdTerm
 from fastope.accumulators.stores import Sketch
-from fastope.kernels.layout import CROSS, FIRST, PAIRED, SECOND
+from fastope.kernels.layout import BIN_BITS, CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.stats import bins
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.unsmoothed import Means
@@ -97,10 +97,9 @@ class Smoothing:
         """The sums of a family that are in use."""
         keys, weights = self._quadrature(term)
         factors = term.factor(keys, parameters[..., None])
-        return [
-            bins.integrals(factors * factors if part == SECOND else factors, own)
-            for part, own in enumerate(weights)
-        ]
+        totals = [bins.integrals(factors, own) for at, own in enumerate(weights) if at != SECOND]
+        totals.insert(SECOND, bins.integrals(np.square(factors, out=factors), weights[SECOND]))
+        return totals
 
     def _quadrature(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
         family, sums = (term.key, term.uses_model), self._sums
@@ -124,15 +123,17 @@ class Smoothing:
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Sums are exact unless τ cuts through a step that holds rows: then it moves to an edge."""
         sums, step = self._sums, bins.STEP_EDGES.searchsorted(taus)
-        steps, (moments,) = self._sketch(term).aligned(term.key, also=step)
-        place, segments = steps.searchsorted(step), np.arange(sums.size)
+        owners, steps, moments = self._sketch(term).channel(term.key)
+        keys, firsts = owners << BIN_BITS | steps, np.arange(sums.size) << BIN_BITS
         low, high = bins.STEP_EDGES[step - 1], bins.STEP_EDGES[step]
         high = np.minimum(high, np.maximum(sums.maxima["weight"], low))
-        cuts = moments[segments, place].any(-1) & (taus < high)
+        before, after = keys.searchsorted([firsts + step, firsts + step + 1])
+        cuts = (after > before) & (taus < high)
+        cuts[cuts] = moments[before[cuts]].any(-1)
         taus = np.where(cuts, np.where(taus - low < high - taus, low, high), taus)
-        under = place + ((high <= taus) & (low < taus))  # how many steps lie under τ
-        below = _running(moments[..., 4:])[segments, under].transpose(2, 0, 1)
-        above = _running(moments[:, ::-1, :4])[segments, steps.size - under].transpose(2, 0, 1)
+        under = np.where((high <= taus) & (low < taus), after, before)  # where cells under τ end
+        pieces = _pieces(moments, np.vstack([keys.searchsorted(firsts), under[::-1]]))
+        below, above = pieces[4:, :-1].cumsum(1)[:, ::-1], pieces[:4, :0:-1].cumsum(1)
         if not term.uses_model:  # the first lane counts rows
             below, above = below[1:], above[1:]
         beyond = term.beyond(taus)
@@ -150,12 +151,12 @@ class Smoothing:
         return buckets.estimate(value, unit * buckets.influence(totals))
 
 
-def _running(moments: np.ndarray) -> np.ndarray:
-    """The sums of each segment's first 0, 1, 2, … steps."""
-    segments, steps, width = moments.shape
-    totals = np.zeros((segments, steps + 1, width))
-    moments.cumsum(1, out=totals[:, 1:])
-    return totals
+def _pieces(moments: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Sums by lane, piece and segment. A piece of the cells ends where the next one starts."""
+    flat, sums = starts.T.ravel(), np.zeros((starts.size, LANES))
+    filled = flat < np.append(flat[1:], len(moments))
+    sums[filled] = np.add.reduceat(moments, flat[filled])
+    return sums.reshape(-1, len(starts), LANES).T
 
 
 def _by_mse(curve: Curve, reference: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from fastope.options.reporting import ReportOptions
-from fastope.stats.columns import Absent, Column, results
+from fastope.stats.columns import Absent, Column
 from fastope.stats.comparisons import OnCappedMetric
 from fastope.stats.curve import curve_and_bound
 from fastope.stats.estimators import Estimates
@@ -15,7 +15,7 @@ from fastope.stats.mean import Mean
 from fastope.stats.normal import NormalIntervals
 from fastope.stats.peers import Peers
 from fastope.stats.reasons import CROSSED, ESTIMATES_ONLY
-from fastope.stats.results import Estimate, LoggerResult, TargetResult
+from fastope.stats.results import Estimate, LoggerResult, TargetResult, results
 from fastope.stats.slots import positions
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import VERDICTS, likely_directions, why_not_guaranteed

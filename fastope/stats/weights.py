@@ -5,9 +5,9 @@ import numpy as np
 from fastope.accumulators.overlap import LowOverlap
 from fastope.kernels.layout import OCTAVE_SHIFT, ROUNDING
 from fastope.stats.bins import STEP_EDGES, edges
-from fastope.stats.columns import counts, cut, finite, numbers, results
+from fastope.stats.columns import counts, cut, finite, numbers
 from fastope.stats.mean import effective_count
-from fastope.stats.results import Diagnostics, Rows, WeightBin
+from fastope.stats.results import Diagnostics, Rows, WeightBin, results
 from fastope.stats.sums import Sums
 from fastope.stats.unsmoothed import Means
 
