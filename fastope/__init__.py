@@ -1,25 +1,14 @@
 """Streaming off-policy evaluation and learning, with guaranteed bounds."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastope.errors import InputError
 
-if TYPE_CHECKING:
-    from fastope.conversion import convert
-    from fastope.evaluation import Summary, evaluate, load, merge, summarize
-    from fastope.learning.fit import Fit
-    from fastope.learning.labelled import bandit_log
-    from fastope.learning.learner import learn
-    from fastope.learning.prediction import predict
-    from fastope.policies.linear import GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy
-    from fastope.policies.loading import load_policy
-    from fastope.report.result import Report
-    from fastope.simulation import simulate
-
 __version__ = "0.1.0.dev0"
 
-# Numba takes most of a second to import, so each name loads on first use.
+# Numba takes most of a second to import, so each name loads on first use. Editors and type
+# checkers read __init__.pyi.
 _HOMES = {
     "Fit": "learning.fit",
     "GaussianPolicy": "policies.linear",
@@ -38,26 +27,7 @@ _HOMES = {
     "simulate": "simulation",
     "summarize": "evaluation",
 }
-
-__all__ = [
-    "Fit",
-    "GaussianPolicy",
-    "InputError",
-    "MixedLogitPolicy",
-    "Report",
-    "SoftmaxPolicy",
-    "Summary",
-    "bandit_log",
-    "convert",
-    "evaluate",
-    "learn",
-    "load",
-    "load_policy",
-    "merge",
-    "predict",
-    "simulate",
-    "summarize",
-]
+__all__ = ["InputError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from fastope.policies.linear import MixedLogitPolicy as MixedLogitPolicy
 from fastope.policies.linear import SoftmaxPolicy as SoftmaxPolicy
 from fastope.policies.loading import load_policy as load_policy
 from fastope.report.result import Report as Report
-from fastope.simulation.synthetic import simulate as simulate
+from fastope.simulation.log import Simulation
 from fastope.storage import FilePath
 
 __version__: str
@@ -582,6 +582,76 @@ def predict(
     >>> policy = fastope.SoftmaxPolicy([[1.0, 0.0], [0.0, 1.0]])
     >>> fastope.predict(policy, [[0.3, 0.4], [0.9, 0.1]]).column_names
     ['action', 'propensity', 'probabilities']
+    """
+
+def simulate(
+    rows: int,
+    out: str | PathLike[str] | None = None,
+    *,
+    seed: int = 0,
+    full: bool = False,
+    rewards: Literal["binary", "continuous"] = "binary",
+    rate: float = 0.1,
+    actions: int = 10,
+    features: int = 8,
+    context: bool = True,
+    extras: bool = False,
+    visits: int = 1,
+    population: int = 4096,
+    world: int = 0,
+    slate: Literal["whole", "cascade", "independent", "additive", "position"] | None = None,
+    slots: int = 3,
+    density: bool = False,
+) -> Simulation:
+    """Make a synthetic log whose true values are known exactly.
+
+    The columns are reward, action, propensity, target and context. Memory does not grow with rows.
+
+    Parameters
+    ----------
+    rows
+        The number of events.
+    out
+        The file to write: Parquet, unless it ends in .csv, .jsonl or .arrow.
+    seed
+        Picks the rows. The true values do not depend on it.
+    full
+        Log whole distributions over the actions, not only the logged action's probabilities.
+    rewards
+        'binary' for 0 or 1, or 'continuous' for anywhere between.
+    rate
+        The logger's true value.
+    actions
+        The number of actions.
+    features
+        The length of a context.
+    context
+        Include the context column.
+    extras
+        Add the targets rival (worse than the logger) and blend (as good as it), a reward model
+        (predicted, with expected_TARGET in a scalar log), country and user.
+    visits
+        Rows for each user. A user's rows share a context and a leaning, so above 1 rows are not
+        independent.
+    population
+        The number of distinct contexts, with at least one in each country. Fewer make a smaller
+        file.
+    world
+        Picks the problem: the contexts, the mean rewards and the policies.
+    slate
+        Log ranked lists that follow this model: whole, cascade, independent, additive or position.
+        Slot l is examined with chance 1/l, and `rate` is the logger's value in the first. Under
+        position, a target is a ranking, for `target_action`.
+    slots
+        The length of a list.
+    density
+        Log actions between 0 and 1, with densities.
+
+    Examples
+    --------
+    >>> log = fastope.simulate(1000, rate=0.2)
+    >>> round(log.to_dict()["logging"]["value"], 3)
+    0.2
     """
 
 def summarize(

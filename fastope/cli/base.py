@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -33,64 +33,75 @@ class Scheduler(Options):
 
 
 def command(*groups: type[Options]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The command takes the options of these groups, and its function gets one object for each.
+    """The command takes the options of these groups, and its function gets one object for each."""
+    return lambda body: _command(body, groups)
 
-    Arguments up to `source` are positional. Of two options with one name, the later is shown.
-    """
+
+def _command(body: Callable[..., Any], groups: Sequence[type[Options]]) -> Callable[..., Any]:
+    """Options up to any `source` are positional. Of two with one name, the later is shown."""
     options = {
         name: option
         for group in groups
         for name, option in declared(group).items()
         if option.spelling is not PYTHON_ONLY
     }
-    leading = list(options)[: list(options).index("source")]
+    positional = list(options)[: list(options).index("source") + 1] if "source" in options else []
 
-    def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
-        def run(*args: Any, **typed: Any) -> Any:
-            typed |= dict(zip(leading, args, strict=False), source=list(args[len(leading) :]))
-            if not typed["source"]:
-                usage = " ".join([body.__name__, *map(str.upper, leading), "SOURCE..."])
-                raise InputError(f"Name what to read, before the options: fastope {usage}")
-            given = {name: _parsed(options[name], typed) for name in typed}
-            return body(
-                *(g.of(**{k: v for k, v in given.items() if k in declared(g)}) for g in groups)
+    def run(*args: Any, **typed: Any) -> Any:
+        if len(args) < len(positional):
+            usage = " ".join([body.__name__, *map(str.upper, positional)])
+            raise InputError(f"Name what to read, before the options: fastope {usage}...")
+        if positional:
+            typed |= dict(
+                zip(positional, args, strict=False), source=list(args[len(positional) - 1 :])
             )
+        given = {name: _parsed(options[name], typed) for name in typed}
+        return body(*(group.among(given) for group in groups))
 
-        parameters = list(_parameters(options, leading))
-        vars(run)["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        run.__doc__ = body.__doc__
-        return run
+    headings = dict.fromkeys(
+        option.group.heading for name, option in options.items() if name not in positional
+    )
+    panels = {heading: Group(heading, sort_key=at) for at, heading in enumerate(headings)}
+    parameters = [
+        _argument(name, _help(option, options))
+        if name in positional
+        else _keyword(option, _help(option, options), panels[option.group.heading])
+        for name, option in options.items()
+    ]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__doc__ = body.__doc__
+    return run
 
-    return decorate
+
+def _help(option: Option, options: Mapping[str, Option]) -> str:
+    """The first paragraph of its meaning, with the command's other options as flags."""
+    text = " ".join(option.meaning.partition("\n\n")[0].split())
+    return re.sub(r"`(\w+)`", lambda m: _flag(options[m[1]]) if m[1] in options else m[1], text)
 
 
-def _parameters(options: dict[str, Option], leading: list[str]) -> Iterator[inspect.Parameter]:
-    def as_flag(name: re.Match[str]) -> str:
-        return _flag(options[name[1]]) if name[1] in options else name[1]
+def _argument(name: str, meaning: str) -> inspect.Parameter:
+    make = inspect.Parameter
+    kind = make.VAR_POSITIONAL if name == "source" else make.POSITIONAL_ONLY
+    return make(name, kind, annotation=Annotated[str, Parameter(help=meaning)])
 
-    make, headings = inspect.Parameter, dict[str, Group]()
-    for name, option in options.items():
-        spelling = option.spelling or Spelling(_plain(option.type))
-        meaning = re.sub(r"`(\w+)`", as_flag, " ".join(option.meaning.split("\n\n")[0].split()))
-        if name in (*leading, "source"):
-            kind: Any = make.VAR_POSITIONAL if name == "source" else make.POSITIONAL_ONLY
-            yield make(name, kind, annotation=Annotated[str, Parameter(help=meaning)])
-            continue
-        heading = option.group.heading
-        shown = Parameter(
-            name=_flag(option),
-            help=meaning,
-            metavar=spelling.form,
-            group=headings.setdefault(heading, Group(heading, sort_key=len(headings))),
-            negative=f"--no-{_flag(option)[2:]}" if option.default is True else (),
-            consume_multiple=spelling.takes_several,
-            allow_leading_hyphen=spelling.type == list[tuple[float, float]],  # as in -inf
-            show_default=option.default not in (None, MISSING) and spelling.type is not bool,
-        )
-        # Once pydantic is imported, as pyiceberg does, cyclopts checks defaults against types.
-        hint = spelling.type | None if option.default is None else spelling.type
-        yield option.parameter.replace(kind=make.KEYWORD_ONLY, annotation=Annotated[hint, shown])
+
+def _keyword(option: Option, meaning: str, panel: Group) -> inspect.Parameter:
+    spelling = option.spelling or Spelling(_plain(option.type))
+    shown = Parameter(
+        name=_flag(option),
+        help=meaning,
+        metavar=spelling.form,
+        group=panel,
+        negative=f"--no-{_flag(option)[2:]}" if option.default is True else (),
+        consume_multiple=spelling.takes_several,
+        allow_leading_hyphen=spelling.type == list[tuple[float, float]],  # as in -inf
+        show_default=option.default not in (None, MISSING) and spelling.type is not bool,
+    )
+    # Once pydantic is imported, as pyiceberg does, cyclopts checks defaults against types.
+    hint = spelling.type | None if option.default is None else spelling.type
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return option.parameter.replace(kind=kind, annotation=Annotated[hint, shown])
 
 
 def _plain(kind: Any) -> Any:

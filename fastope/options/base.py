@@ -31,7 +31,7 @@ from typing import (
 )
 
 from fastope.errors import require_choice
-from fastope.options.checks import Check, one_of
+from fastope.options.checks import Check, one_of, switch
 from fastope.options.spellings import Spelling
 
 P = ParamSpec("P")
@@ -63,6 +63,11 @@ class Options:
         options = cls(*args, **kwargs)
         object.__setattr__(options, "given", dict(zip(known, args, strict=False)) | kwargs)
         return options
+
+    @classmethod
+    def among(cls, given: Mapping[str, Any]) -> Self:
+        """From those of these arguments that it declares."""
+        return cls.of(**{name: value for name, value in given.items() if name in declared(cls)})
 
     @classmethod
     def refuse(cls, name: str) -> None:
@@ -97,17 +102,13 @@ class Option(NamedTuple):
         return make(self.name, kind, default=default, annotation=self.type)
 
 
-_DECLARED: dict[type, dict[str, Option]] = {}
-
-
-def declared(options: type[Options]) -> dict[str, Option]:
+def declared(options: type) -> dict[str, Option]:
     """Positional options first, then group by group. A subclass may narrow an option's type."""
-    if options not in _DECLARED:
-        _DECLARED[options] = _collect(options)
-    return _DECLARED[options]
+    return _declared(options)
 
 
-def _collect(options: Any) -> dict[str, Option]:
+@cache
+def _declared(options: type) -> dict[str, Option]:
     field = {each.name: each for each in fields(options)}
     found: dict[str, Option] = {}
     for group in _groups(options):
@@ -129,8 +130,9 @@ def _groups(options: type) -> Iterator[Any]:
 
 def _check_of_type(kind: Any) -> Check | None:
     if kind is bool:
-        return lambda _, value: bool(value)
-    return one_of(*get_args(kind)) if get_origin(kind) is Literal else None
+        return switch
+    literals = [each for each in (kind, *get_args(kind)) if get_origin(each) is Literal]
+    return one_of(*get_args(literals[0])) if literals else None
 
 
 @cache

@@ -1,6 +1,6 @@
 """Checks of one option. Each takes its name and value, and returns the value in one plain form."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from numbers import Real
 from typing import Any
 
@@ -36,6 +36,12 @@ def number(option: str, value: Any, low: float, high: float, ends: str = "[]") -
     raise InputError(
         f"{option} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r:.60}."
     )
+
+
+def switch(option: str, value: Any) -> bool:
+    if isinstance(value, Sized):  # such as "false", which Python takes for true
+        raise InputError(f"{option} is True or False, not {value!r:.60}.")
+    return bool(value)
 
 
 def within(low: float, high: float, ends: str = "[]") -> Check:

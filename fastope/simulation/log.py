@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from fastope.errors import InputError
 from fastope.logs.arrays import between, to_arrow
+from fastope.options.simulation import SimulateOptions
 from fastope.simulation.world import COUNTRIES, World
 
 _BATCH_ROWS = 2**16
@@ -22,19 +23,18 @@ class Simulation:
     """A synthetic log and its true values. Iterating gives its batches, the same each time."""
 
     world: World
-    rows: int
-    seed: int
-    full: bool
-    continuous: bool
-    context: bool
-    extras: bool
-    visits: int
+    options: SimulateOptions
+
+    @property
+    def rows(self) -> int:
+        return self.options.rows
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         # A stream for each purpose makes the draws independent of batch size and of the columns.
-        streams = np.random.default_rng(self.seed).spawn(4)
-        width = max(self.world.logger.shape[1] * self.full, self.world.contexts.shape[1])
-        step = max(min(_BATCH_ROWS, _BATCH_LIST_VALUES // width) // self.visits, 1) * self.visits
+        streams = np.random.default_rng(self.options.seed).spawn(4)
+        width = max(self.world.logger.shape[1] * self.options.full, self.world.contexts.shape[1])
+        visits = self.options.visits
+        step = max(min(_BATCH_ROWS, _BATCH_LIST_VALUES // width) // visits, 1) * visits
         for start in range(0, self.rows, step):
             columns = self._draw(min(step, self.rows - start), *streams)
             yield pa.RecordBatch.from_arrays(list(columns.values()), names=list(columns))
@@ -51,7 +51,7 @@ class Simulation:
     def to_dict(self) -> dict[str, Any]:
         """The true values, under the keys where a report has their estimates."""
         truth = {"rows": self.rows, **self._truth()}
-        if self.extras:
+        if self.options.extras:
             truth["groups"] = [{"key": {"country": c}, **self._truth(c)} for c in COUNTRIES]
         return truth
 
@@ -67,7 +67,9 @@ class Simulation:
 
     @property
     def _targets(self) -> dict[str, np.ndarray]:
-        return self.world.targets if self.extras else {"target": self.world.targets["target"]}
+        return (
+            self.world.targets if self.options.extras else {"target": self.world.targets["target"]}
+        )
 
     def _values(self, policy: np.ndarray) -> np.ndarray:
         """In each context."""
@@ -82,15 +84,16 @@ class Simulation:
 
     def _draw(self, rows: int, *streams: Generator) -> dict[str, pa.Array]:
         world, (for_context, for_user, for_action, for_reward) = self.world, streams
-        users = -(-rows // self.visits)
+        visits = self.options.visits
+        users = -(-rows // visits)
         who = (for_context.random(users) * len(world.contexts)).astype(np.intp)
-        who = who.repeat(self.visits)[:rows]
-        user = for_user.bit_generator.random_raw(users).view(np.int64).repeat(self.visits)[:rows]
+        who = who.repeat(visits)[:rows]
+        user = for_user.bit_generator.random_raw(users).view(np.int64).repeat(visits)[:rows]
         columns = self._decisions(who, user, for_action, for_reward)
-        if self.context:
+        if self.options.context:
             columns["context"] = world.contexts.take(who, axis=0)
         arrays = {name: _to_arrow(values) for name, values in columns.items()}
-        return arrays | (self._extra_columns(who, user) if self.extras else {})
+        return arrays | (self._extra_columns(who, user) if self.options.extras else {})
 
     def _decisions(
         self, who: np.ndarray, user: np.ndarray, for_action: Generator, for_reward: Generator
@@ -120,19 +123,19 @@ class Simulation:
         """The policies' probabilities, and the reward model."""
         world = self.world
         tables = {"propensity": world.logger, **self._targets}
-        if self.extras:
+        if self.options.extras:
             tables["predicted"] = world.predicted
         cell = who * world.logger.shape[1] + action
         return {
-            name: table.take(who, axis=0) if self.full else table.take(cell)
+            name: table.take(who, axis=0) if self.options.full else table.take(cell)
             for name, table in tables.items()
         }
 
     def _reward(self, mean: np.ndarray, user: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        if self.visits > 1:
+        if self.options.visits > 1:
             # Half the users are keen and half are not, which leaves every mean as it was.
             mean = mean + np.where(user & 1, 0.8, -0.8) * np.minimum(mean, 1 - mean)
-        if self.continuous:
+        if self.options.rewards == "continuous":
             return mean + (2 * uniform - 1) * np.minimum(mean, 1 - mean)
         return (uniform < mean).astype(np.float64)
 
@@ -141,7 +144,7 @@ class Simulation:
 
     def _extra_columns(self, who: np.ndarray, user: np.ndarray) -> dict[str, pa.Array]:
         world, columns = self.world, {}
-        if not self.full:
+        if not self.options.full:
             for name, table in world.targets.items():
                 expected = np.einsum("ck,ck->c", table, world.predicted)
                 columns[f"expected_{name}"] = _to_arrow(self._expected(expected.take(who)))

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastope.options.simulation import SimulateOptions
+
 COUNTRIES = ("BR", "DE", "FR", "US")
 
 
@@ -21,8 +23,9 @@ class World:
     targets: dict[str, np.ndarray]
 
 
-def make_world(population: int, actions: int, features: int, rate: float, seed: int) -> World:
-    rng = np.random.default_rng(seed)
+def make_world(options: SimulateOptions) -> World:
+    population, actions, features = options.population, options.actions, options.features
+    rng = np.random.default_rng(options.world)
     contexts = rng.standard_normal((population, features)).astype(np.float32)
     country = np.arange(population) % len(COUNTRIES)
 
@@ -31,7 +34,7 @@ def make_world(population: int, actions: int, features: int, rate: float, seed: 
 
     quality, habit, error = linear_scores(), linear_scores(), linear_scores()
     logger = _softmax(0.4 * quality + 0.6 * habit)
-    logits = quality + _intercept(quality, logger, rate)
+    logits = quality + _intercept(quality, logger, options.rate)
     mean_reward = _sigmoid(logits)
     # The target is worse in the first country, so that segments have something to show.
     skill = np.where(country == 0, -0.5, 2.0)[:, None]

@@ -30,7 +30,7 @@ CALLS = [
 each_call = pytest.mark.parametrize("call", CALLS, ids=lambda call: call.__name__)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "simulate"])
+@pytest.mark.parametrize("name", NAMES)
 def test_editors_see_every_option_with_its_meaning(name):
     stub = ast.parse(Path(fastope.__file__).with_suffix(".pyi").read_text(encoding="utf-8"))
     (seen,) = (node for node in stub.body if getattr(node, "name", None) == name)
@@ -85,6 +85,18 @@ def test_arguments_may_come_by_name_and_a_report_overrides_the_summarys_options(
         summary.update(fastope.simulate(100), by="action")
     with pytest.raises(fastope.InputError, match="Did you mean 'skip'"):
         fastope.evaluate(fastope.simulate(100), on_invalid="skipp")
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ({"slate": "cascad"}, "Did you mean 'cascade'"),
+        ({"independent_draws": "no"}, "True or False"),
+    ],
+)
+def test_an_options_type_checks_it(option, cause):
+    with pytest.raises(fastope.InputError, match=cause):
+        fastope.evaluate(fastope.simulate(100), **option)
 
 
 @dataclass(frozen=True, kw_only=True)
