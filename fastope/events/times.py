@@ -16,7 +16,7 @@ from fastope.events.arrays import (
     undictionary,
 )
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.kernels.checks import mark_outside
+from fastope.kernels.checks import all_within, mark_outside
 from fastope.logs.arrays import pooled, to_arrow, to_numpy
 from fastope.logs.arrow_types import is_text
 from fastope.logs.duck import query, quoted
@@ -33,19 +33,18 @@ _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][-+]?\d+)?")
 
 def period_numbers(column: str, faults: Faults, every: str, unit: str | None) -> pa.Array:
     """Null where a skipped row has no time. A time that names no zone is in UTC."""
-    array = faults.batch.columns[column]
+    array, valid = faults.batch.columns[column], None
     seconds = _seconds(array, column, unit)
-    if _EARLIEST <= seconds.min() <= seconds.max() <= _LATEST:
-        return to_arrow(PeriodLength.parse(every).numbers(seconds))
-    unreadable = (seconds < _EARLIEST) | (seconds > _LATEST)
-    first = np.arange(seconds.size) == (unreadable & ~nulls(array)).argmax()
-    if cause := _wrong_declaration(array[first.argmax()], column, unit):
-        faults.refuse(first & unreadable, column, cause)
-    cause = "A time from the years 1000 to 9999 is needed here, such as 2026-01-31 08:00:00."
-    hint = f" Is --time-unit {unit} right?" if unit else ""
-    faults.flag(unreadable, column, f"{cause}{hint} {SKIP_HINT}")
-    numbers = PeriodLength.parse(every).numbers(np.where(unreadable, 0, seconds))
-    return to_arrow(numbers, ~unreadable)
+    if not all_within(seconds, _EARLIEST, _LATEST):
+        valid = (seconds >= _EARLIEST) & (seconds <= _LATEST)
+        written = ~valid & ~nulls(array)
+        if written.any() and (cause := _wrong_declaration(array[written.argmax()], column, unit)):
+            faults.refuse(written, column, cause)
+        cause = "A time from the years 1000 to 9999 is needed here, such as 2026-01-31 08:00:00."
+        hint = f" Is --time-unit {unit} right?" if unit else ""
+        faults.flag(~valid, column, f"{cause}{hint} {SKIP_HINT}")
+        seconds[~valid] = 0
+    return to_arrow(PeriodLength.parse(every).numbers(seconds), valid)
 
 
 def _seconds(array: pa.Array, column: str, unit: str | None) -> np.ndarray:

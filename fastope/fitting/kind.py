@@ -68,7 +68,7 @@ class FittedAction(SingleAction):
 
     def most_rows(self) -> int:
         entries = sum(target.support_size(len(self._actions)) for target in self.targets)
-        entries += len(self._models.actions) if self.settings.fits_propensities else 1
+        entries += 1 + len(self._models.actions) * self.settings.fits_propensities
         return min(self._models.assigner.request.batch_rows, _BATCH_ENTRIES // entries)
 
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:

@@ -60,6 +60,10 @@ def whole(low: int, high: int) -> Check:
     return lambda option, value: whole_number(option, value, low, high)
 
 
+def count_or_name(option: str, value: Any) -> int | str:
+    return value if isinstance(value, str) else whole_number(option, value, 1, 2**53)
+
+
 def by_metric(option: str, value: Any, metrics: Sequence[str]) -> list[Any]:
     """An option's value for each metric, from one value for all or a dict by name."""
     if not isinstance(value, Mapping):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from fastope.options.checks import names, one_name
+from fastope.options.checks import count_or_name, names, one_name
 from fastope.storage import FilePath
 
 T = TypeVar("T")
@@ -65,7 +65,9 @@ def _number_or_column(text: str, _: Typed) -> int | str:
 Column = Annotated[str | None, one_name]
 Columns = Annotated[Names | None, names, REPEATED]
 ManyColumns = Annotated[Names | None, names, Spelling(list[str], takes_several=True)]
-CountOrColumn = Annotated[int | str | None, Spelling(str, _number_or_column, "K|COLUMN")]
+CountOrColumn = Annotated[
+    int | str | None, count_or_name, Spelling(str, _number_or_column, "K|COLUMN")
+]
 OptionalPath = Annotated[FilePath | None, TEXT]
 NumberByMetric = Annotated[
     ByMetric[float] | None, Spelling(list[str], _number_by_metric, "[METRIC=]VALUE")
