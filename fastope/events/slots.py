@@ -20,10 +20,7 @@ Ratio = tuple[np.ndarray, np.ndarray]  # numerators and denominators
 
 
 class LongerList(InputError):
-    """A list has more slots than were allowed for. Its arguments are a message and that number."""
-
-    def __str__(self) -> str:
-        return self.args[0]
+    """A list has more slots than were allowed for."""
 
 
 class Slots:
@@ -111,7 +108,7 @@ class Slots:
         found = f"{where}: the list in {self._column!r} has {most:,} slots"
         if most > MAX_SLOTS:
             raise InputError(f"{found}. The limit is {MAX_SLOTS}.")
-        raise LongerList(f"{found}, where {limit} were allowed for. Give --slots {most}.", most)
+        raise LongerList(f"{found}, where {limit} were allowed for. Give --slots {most}.")
 
     def _locate(self, slot: int) -> str:
         row = int(self.offsets.searchsorted(slot, "right")) - 1

@@ -70,9 +70,10 @@ def first_slot(code: int, size: int) -> np.uint64:
 
 
 @helper(forceinline=True)
-def _probe(slots: np.ndarray, keys: np.ndarray, code: int) -> np.uint64:
+def _probe(slots: np.ndarray, keys: np.ndarray, code: int, first: int) -> np.uint64:
+    """A slot holds a place among the keys, and is free if that is below `first`."""
     slot = first_slot(code, slots.size)
-    while slots[slot] >= 0 and keys[np.uint64(slots[slot])] != code:
+    while slots[slot] >= first and keys[np.uint64(slots[slot])] != code:
         slot = (slot + np.uint64(1)) & np.uint64(slots.size - 1)
     return slot
 
@@ -81,13 +82,13 @@ def _probe(slots: np.ndarray, keys: np.ndarray, code: int) -> np.uint64:
 def fill_index(slots: np.ndarray, keys: np.ndarray) -> None:
     """`slots` starts as −1, and its size is a power of two above the number of keys."""
     for place in range(keys.size):
-        slots[_probe(slots, keys, keys[place])] = place
+        slots[_probe(slots, keys, keys[place], np.int64(0))] = place
 
 
 @kernel(_nrt=False)
 def look_up(slots: np.ndarray, keys: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
     for row in range(codes.size):
-        out[row] = slots[_probe(slots, keys, np.int64(codes[row]))]
+        out[row] = slots[_probe(slots, keys, np.int64(codes[row]), np.int64(0))]
 
 
 @kernel(_nrt=False)
@@ -106,16 +107,16 @@ def find_in_lists(
 @kernel()
 def mark_repeats(codes: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
     """Whether each list holds some code twice."""
-    slots = np.empty(0, np.int32)
+    longest, size = 0, 1024
     for row in range(out.size):
-        keys, size = codes[offsets[row] : offsets[row + 1]], 8
-        while size < 4 * keys.size:
-            size *= 2
-        if size > slots.size:
-            slots = np.empty(size, np.int32)
-        table, out[row] = slots[:size], False
-        table[:] = -1
-        for place in range(keys.size):
-            slot = _probe(table, keys, keys[place])
-            out[row] |= table[slot] >= 0
-            table[slot] = place
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    while size < 8 * longest:
+        size *= 2
+    slots = np.full(size, -1)
+    for row in range(out.size):
+        first, repeats = offsets[row], False
+        for entry in range(first, offsets[row + 1]):
+            slot = _probe(slots, codes, codes[np.uint64(entry)], first)
+            repeats |= slots[slot] >= first
+            slots[slot] = entry
+        out[row] = repeats

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastope.events.arrays import constant, frozen, is_list, replaced, taken
 from fastope.events.entries import repeated
-from fastope.events.faults import SKIP_HINT
+from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MIN_PROPENSITY, Metric
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
@@ -31,7 +31,7 @@ from fastope.kinds.slot_targets import (
     slot_columns,
 )
 from fastope.kinds.terms import RowTerms, SlotTerms
-from fastope.logs.batch import Batch, Request
+from fastope.logs.batch import Batch, Kind, Request, Split
 from fastope.options.kinds import MAX_SLOTS
 from fastope.targets.base import Target
 from fastope.targets.columns import Choice
@@ -51,46 +51,50 @@ class _WithoutPropensity(Events):
         return constant(1.0, self.batch.rows)
 
 
+def measured(settings: Settings, first: Batch) -> Settings:
+    """The settings, with what the log's first batch shows of its lists."""
+    by_slot = tuple(
+        name
+        for name in settings.metric_names
+        if settings.slate != "additive"
+        and (settings.slate != "whole" or is_list(first.columns[name]))
+    )
+    settings = replace(settings, metrics_by_slot=by_slot)
+    return replace(settings, slots=settings.slots or _longest(settings, first))
+
+
+def longest_list(settings: Settings, split: Split) -> int:
+    skipping = settings.events.on_invalid == "skip"
+    request = Request({_leading_column(settings): Kind.NUMBER}, skip_invalid=skipping)
+    return max(
+        (_longest(settings, each) for each in split.batches(request) if each.rows), default=1
+    )
+
+
+def columns_by_slot(settings: Settings, targets: Sequence[Target]) -> set[str]:
+    """Those in which the slots of one list may differ."""
+    names = {settings.events.propensity, settings.events.action}
+    if settings.slate != "additive":
+        names.update(settings.metric_names, *(model.columns for model in settings.models if model))
+    return names.union(*(target.columns() for target in targets if is_by_slot(target)))
+
+
 class RankedLists(LogKind):
     def __init__(
         self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
     ) -> None:
         super().__init__(settings, targets, items)
-        self.slate = settings.slate or "whole"
         for target in targets:
-            require_known_form(target, self.slate)
+            require_known_form(target, settings.slate)
 
     def request(self) -> Request:
         request = SingleAction(self.settings, self.targets, None).request()
         columns, events = dict(request.columns), self.settings.events
-        if self.slate == "position":
+        if self.settings.slate == "position":
             del columns[events.propensity]
         if events.action in request.indexes:  # a list by slot needs no action to index it
             del columns[events.action]
         return replace(request, columns=columns, indexes=frozenset())
-
-    def columns_by_slot(self) -> list[str]:
-        """Those in which the slots of one list may differ."""
-        events, models = self.settings.events, filter(None, self.settings.models)
-        names = [events.propensity, events.action]
-        if self.slate != "additive":
-            names += [each.name for each in events.metrics]
-            names += [name for model in models for name in (model.predicted, *model.expected)]
-        return names + [
-            name for each in filter(is_by_slot, self.targets) for name in each.columns()
-        ]
-
-    def measured(self, batch: Batch) -> Settings:
-        """The settings, with what the log's first batch shows of its lists."""
-        settings, columns = self.settings, batch.columns
-        by_slot = tuple(
-            metric.name
-            for metric in settings.events.metrics
-            if self.slate != "additive" and (self.slate != "whole" or is_list(columns[metric.name]))
-        )
-        settings = replace(settings, metrics_by_slot=by_slot)
-        slots = _Lists.slots_of(settings, _Lists.events_of(settings, batch), MAX_SLOTS)
-        return replace(settings, slots=settings.slots or int(slots.lengths.max()))
 
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
         lists = _Lists(self.settings, self.targets, batch)
@@ -103,9 +107,10 @@ class _Lists:
     """One batch. `events` has a row for each list, and `_by_slot` one for each slot."""
 
     def __init__(self, settings: Settings, targets: Sequence[Target], batch: Batch) -> None:
-        self._settings, self._targets, self._slate = settings, targets, settings.slate or "whole"
-        self.events = self.events_of(settings, batch)
-        self._slots = self.slots_of(settings, self.events, settings.slots or MAX_SLOTS)
+        self._settings, self._targets, self._slate = settings, targets, settings.slate
+        whole = tuple(m for m in settings.events.metrics if m.name not in settings.metrics_by_slot)
+        self.events = _WithoutPropensity(batch, replace(settings.events, metrics=whole))
+        self._slots = _slots(settings, self.events.faults, settings.slots or MAX_SLOTS)
         self._by_slot = self._slot_events()
         reader = SlotTargets(self._slate, self.events, self._slots, self._by_slot)
         if settings.examination:
@@ -116,17 +121,6 @@ class _Lists:
             logged = self._propensities()
             own = (self._given_above(reader.probabilities(target)) for target in targets)
             self._weights = [_Weights(each, logged) for each in own]
-
-    @staticmethod
-    def events_of(settings: Settings, batch: Batch) -> Events:
-        whole = tuple(m for m in settings.events.metrics if m.name not in settings.metrics_by_slot)
-        return _WithoutPropensity(batch, replace(settings.events, metrics=whole))
-
-    @staticmethod
-    def slots_of(settings: Settings, events: Events, limit: int) -> Slots:
-        metrics = settings.metrics_by_slot
-        column = metrics[0] if metrics else settings.events.propensity
-        return Slots(events.faults, column, limit, is_metric=bool(metrics))
 
     def terms(self, index: int) -> list[RowTerms]:
         """One metric's, for each target."""
@@ -205,7 +199,7 @@ class _Lists:
         lists = [*settings.metrics_by_slot, *{options.propensity, options.action} & set(columns)]
         for metric, model in zip(options.metrics, settings.models, strict=True):
             if model and metric.name in settings.metrics_by_slot:
-                lists += model.predicted, *model.expected
+                lists += model.columns
         lists += (name for name in wanted if is_list(columns[name]))
         by_list = {*wanted, *filter(None, [options.count])}.difference(lists)
         batch = self._slots.batch(dict.fromkeys(lists), by_list)
@@ -230,6 +224,19 @@ class _Lists:
         if self._slate == "cascade":
             return products
         return frozen(repeated(products[self._slots.stops - 1], self._slots.lengths))
+
+
+def _leading_column(settings: Settings) -> str:
+    """Its lists say how many slots each row has."""
+    return settings.metrics_by_slot[0] if settings.metrics_by_slot else settings.events.propensity
+
+
+def _slots(settings: Settings, faults: Faults, limit: int) -> Slots:
+    return Slots(faults, _leading_column(settings), limit, is_metric=bool(settings.metrics_by_slot))
+
+
+def _longest(settings: Settings, batch: Batch) -> int:
+    return int(_slots(settings, Faults(batch, "skip"), MAX_SLOTS).lengths.max())
 
 
 def _divided(

@@ -11,6 +11,7 @@ from fastope.events.reading import Events
 from fastope.events.slots import Slots
 from fastope.kernels.slots import plackett_luce
 from fastope.logs.arrays import pooled
+from fastope.options.kinds import Slate
 from fastope.targets.base import Target
 from fastope.targets.columns import (
     Choice,
@@ -25,7 +26,7 @@ from fastope.targets.computed import Function, PolicyTarget
 CONDITIONAL = "whole", "cascade"  # their probabilities are given the slots above
 
 
-def require_known_form(target: Target, slate: str) -> None:
+def require_known_form(target: Target, slate: Slate | None) -> None:
     name = f"Target {target.name!r}"
     if slate == "position" and not isinstance(target, Choice):
         raise InputError(f"{name}: the position model needs a ranking, from --target-action.")
@@ -54,7 +55,7 @@ def is_by_slot(target: Target) -> bool:
 class SlotTargets:
     """`lists` has a row for each list, and `by_slot` one for each slot."""
 
-    def __init__(self, slate: str, lists: Events, slots: Slots, by_slot: Events) -> None:
+    def __init__(self, slate: Slate | None, lists: Events, slots: Slots, by_slot: Events) -> None:
         self._slate, self._lists, self._slots, self._by_slot = slate, lists, slots, by_slot
 
     def probabilities(self, target: Target) -> np.ndarray:

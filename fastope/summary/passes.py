@@ -12,7 +12,7 @@ from fastope.events.rewriting import event_rewrite
 from fastope.events.slots import LongerList
 from fastope.execution.fold import fold
 from fastope.kinds.item_groups import load_groups
-from fastope.kinds.ranked_lists import RankedLists
+from fastope.kinds.ranked_lists import columns_by_slot, longest_list, measured
 from fastope.kinds.settings import Settings
 from fastope.logs.batch import Split
 from fastope.logs.log import Log
@@ -113,35 +113,36 @@ def _sum_lists(
 ) -> tuple[Summarizer, State]:
     """A guarantee needs the range of a list's total, so the sums must know the longest list.
 
-    The first rows suggest its length, and the pass starts again if it meets a longer one.
+    The first rows suggest its length, and if the pass meets a longer one, all are measured.
     """
     settings = summarizer.settings
     log = _with_slots_joined(log, summarizer, options.threads)
-    rewritten = event_rewrite(settings.events, settings.targets).of_log(log)
+    rewrite = event_rewrite(settings.events, settings.targets)
+    rewritten = rewrite.of_log(log)
     can_restart = log.repeatable or isinstance(log, SparkLog)
     if can_restart:
         first = rewritten.first_batch(replace(summarizer.request, batch_rows=_PREVIEWED_ROWS))
     else:
         log = previewed = PreviewedLog(rewritten, summarizer.request)
         first = previewed.first
-    assert isinstance(summarizer.kind, RankedLists)
     if first is not None:
-        summarizer = summarizer.with_settings(summarizer.kind.measured(first))
-    while True:
-        try:
-            return summarizer, _sum(summarizer, log, options)
-        except LongerList as longer:
-            if options.slots or options.checkpoint or not can_restart:
-                raise
-            settings = replace(summarizer.settings, slots=longer.args[1])
-            summarizer = summarizer.with_settings(settings)
+        summarizer = summarizer.with_settings(measured(settings, first))
+    try:
+        return summarizer, _sum(summarizer, log, options)
+    except LongerList:
+        if options.slots or options.checkpoint or not can_restart:
+            raise
+    work = rewrite.of_work(partial(longest_list, summarizer.settings), log)
+    slots = fold(work, log, max, progress="Measuring", **options.values(EngineOptions))
+    summarizer = summarizer.with_settings(replace(summarizer.settings, slots=slots))
+    return summarizer, _sum(summarizer, log, options)
 
 
 def _with_slots_joined(log: Log, summarizer: Summarizer, threads: int | None) -> Log:
     """Under `impression`, the log with a row for each list."""
-    settings, kind = summarizer.settings, summarizer.kind
-    if not (settings.impression and isinstance(kind, RankedLists)):
+    settings = summarizer.settings
+    if not settings.impression:
         return log
-    by_slot = set(kind.columns_by_slot()).difference(settings.key_columns)
+    by_slot = columns_by_slot(settings, summarizer.targets).difference(settings.key_columns)
     log = event_rewrite(settings.events, settings.targets).of_log(log)
     return ImpressionLog(log, summarizer.request, settings, by_slot, threads)

@@ -324,3 +324,17 @@ def test_without_positions_slots_keep_the_order_of_their_rows_across_files(threa
     report = fastope.evaluate(tmp_path, threads=threads, **options)
     found = [each.value for each in report.targets["propensity"].positions]
     assert found == pytest.approx(rewards.mean(1))
+
+
+def test_lists_that_keep_growing_are_measured_once(tmp_path, monkeypatch):
+    from fastope.summary import passes
+
+    for slots in range(1, 7):
+        lists = {"reward": [[1] * slots], "propensity": [[0.5] * slots], "kept": [slots < 6]}
+        pq.write_table(pa.table(lists), tmp_path / f"{slots}.parquet")
+    tried, sum_ = [], passes._sum
+    monkeypatch.setattr(passes, "_PREVIEWED_ROWS", 1)
+    monkeypatch.setattr(passes, "_sum", lambda s, *a: tried.append(s.settings.slots) or sum_(s, *a))
+    report = fastope.evaluate(tmp_path, slate="independent", target="propensity", where="kept")
+    assert tried[1:] == [5]
+    assert report.logging.value == 3
