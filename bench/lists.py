@@ -39,13 +39,34 @@ def polars_sums(path, engine):
         *((term * term).sum().name.suffix("/2") for term in terms),
         *((w[k] * r[k]).sum().alias(f"v{k}") for k in SLOTS),
     )
-    slots = log.explode(*COLUMNS).filter(pl.col("reward") != 0)
-    step = (pl.col("propensity").log() * -ALPHAS[1]).exp()
+    first, second = pl.collect_all([lists, polars_curve(log.explode(*COLUMNS))], engine=engine)
+    return first.row(0, named=True) | second.row(0, named=True)
+
+
+def polars_curve(slots):
+    slots, step = (
+        slots.filter(pl.col("reward") != 0),
+        (pl.col("propensity").log() * -ALPHAS[1]).exp(),
+    )
     slots = slots.select((pl.col("target") * pl.col("reward")).alias("0.0"), step=step)
     for last, alpha in pairwise(ALPHAS):
         slots = slots.with_columns((pl.col(str(last)) * pl.col("step")).alias(str(alpha)))
-    first, second = pl.collect_all([lists, slots.drop("step").sum()], engine=engine)
-    return first.row(0, named=True) | second.row(0, named=True)
+    return slots.drop("step").sum()
+
+
+def polars_sums_of_rows(path, engine):
+    """Of a log with a row for each slot."""
+    log, r = pl.scan_parquet(path), pl.col("reward")
+    w = pl.col("target") / pl.col("propensity")
+    lists = log.group_by("page").agg(ips=(w * r).sum(), logger=r.sum(), weight=w.mean())
+    lists = lists.with_columns(lift=pl.col("ips") - pl.col("logger")).drop("page")
+    lists = lists.select(pl.all().sum(), (pl.all() ** 2).sum().name.suffix("/2"), n=pl.len())
+    slots = log.group_by("position").agg(w=w.sum(), squares=(w * w).sum(), v=(w * r).sum())
+    lists, slots, curve = pl.collect_all([lists, slots, polars_curve(log)], engine=engine)
+    sums = lists.row(0, named=True) | curve.row(0, named=True)
+    for k, weight, squares, value in slots.iter_rows():
+        sums |= {f"w{k}": weight, f"w{k}/2": squares, f"v{k}": value}
+    return sums
 
 
 def duckdb_sums(path, threads):
@@ -121,6 +142,28 @@ def speed(folder, args):
     table.row(*map(harness.figure, rates), lead, harness.figure(memory))
 
 
+def impressions(folder, args):
+    """The same lists with a row for each slot, of which there are `--rows`."""
+    path, count = folder / f"slots-{args.rows}.parquet", args.rows // len(SLOTS)
+    if not path.exists():
+        lists = fastope.simulate(count, slate="independent", slots=len(SLOTS), context=False)
+        rows = pl.from_arrow(lists.to_arrow()).select(COLUMNS).with_row_index("page")
+        rows = rows.explode(*COLUMNS).with_columns(position=pl.int_range(pl.len()) % len(SLOTS))
+        rows.write_parquet(path, compression="snappy")
+    own = partial(
+        fastope.evaluate, path, slate="independent", impression="page", threads=args.threads
+    )
+    own()
+    peers = {how: partial(polars_sums_of_rows, path, how) for how in ("streaming", "in-memory")}
+    times = harness.race({"fastope": own} | peers, args.repeats, peers)
+    for name in peers:
+        harness.check(name, peer_answers(times[name].answer), own_answers(times["fastope"].answer))
+    seconds = times["fastope"].seconds, min(times[name].seconds for name in peers)
+    table = harness.Table("Million slots a second", "Polars", "Lead")
+    rates = [args.rows / each / 1e6 for each in seconds]
+    table.row(*map(harness.figure, rates), f"{rates[0] / rates[1]:.2f}x")
+
+
 def groups(items=1000, count=20, rows=2000, runs=100):
     """An item's click rate is its group's, give or take a tenth."""
     rng, group = np.random.default_rng(0), np.arange(items) % count
@@ -143,8 +186,9 @@ def groups(items=1000, count=20, rows=2000, runs=100):
 def main(arguments=None):
     args = harness.parser(__doc__, 10_000_000).parse_args(arguments)
     with harness.data_folder(args.data) as folder:
-        for case in harness.select(["speed", "groups"], args.cases):
-            speed(folder, args) if case == "speed" else groups()
+        cases = {"speed": speed, "impressions": impressions, "groups": lambda *_: groups()}
+        for case in harness.select(cases, args.cases):
+            cases[case](folder, args)
 
 
 if __name__ == "__main__":
