@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 from fastope.events.probabilities import softmax
 from fastope.execution.progress import progress_bar
-from fastope.kernels.bilinear import add_slopes
+from fastope.kernels.scores import add_slopes
 from fastope.learning.blocks import Passes, TrainingBlock
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Training

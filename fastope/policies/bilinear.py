@@ -9,7 +9,7 @@ from fastope.events.arrays import frozen
 from fastope.events.ids import Index
 from fastope.features.encoding import Encoding, SparseRows
 from fastope.features.inputs import Candidates, Inputs
-from fastope.kernels.bilinear import score_entries
+from fastope.kernels.scores import score_entries
 from fastope.policies.archive import (
     Arrays,
     Saved,
