@@ -15,6 +15,7 @@ from fastope.features.columns import (
     Contexts,
     FeatureColumn,
     describe,
+    join_contexts,
     kinds,
     labels_of,
     read_contexts,
@@ -56,9 +57,7 @@ class Catalogue:
         _require_size(len(self) + int((found < 0).sum()), self.columns)
         rows = np.append(np.arange(len(self)), len(self) + np.flatnonzero(found < 0))
         rows[found[found >= 0]] = len(self) + np.flatnonzero(found >= 0)
-        values = [
-            np.concatenate(pair)[rows] for pair in zip(self.values, other.values, strict=True)
-        ]
+        values = [part[rows] for part in join_contexts([self.values, other.values])]
         return replace(self, ids=_joined([self.ids, other.ids]).take(to_arrow(rows)), values=values)
 
     @cached_property
@@ -98,7 +97,7 @@ def load_catalogue(
     catalogue = Catalogue(
         _joined([_plain_ids(batch, id_name) for batch in batches]),
         tuple(columns),
-        [np.concatenate(each) for each in zip(*pieces, strict=True)],
+        join_contexts(pieces),
         _labels(columns, batches, pieces),
     )
     repeated = np.flatnonzero(catalogue.find(catalogue.codes) != np.arange(len(catalogue)))

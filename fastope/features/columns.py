@@ -73,6 +73,10 @@ def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
     return [_read(column, faults) for column in columns]
 
 
+def join_contexts(pieces: Sequence[Contexts]) -> Contexts:
+    return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+
 def labels_of(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:
     """The text of the ids in these rows, by code."""
     distinct, places = np.unique(codes[rows], return_index=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from fastope.events.arrays import frozen
 from fastope.events.ids import NULL_CODE, Index
 from fastope.features.columns import Contexts, FeatureColumn
 from fastope.kernels.contexts import encode_row, standardise, unit_columns
+from fastope.kernels.scores import Features, SparseRows, compress
 from fastope.logs.arrays import pooled
 
 MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
@@ -18,14 +19,6 @@ _LEAST_COUNT = 3
 _WIDEST = 4.0  # standard deviations
 _TAIL = 0.005
 _BLOCK_VALUES = 2**18
-
-
-class SparseRows(NamedTuple):
-    """A matrix in compressed sparse row form."""
-
-    offsets: np.ndarray
-    places: np.ndarray
-    values: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +33,26 @@ class Encoding:
     tables: tuple[np.ndarray, ...] | None = None
     labels: Mapping[int, str] = field(default_factory=dict)  # of categories, by code
 
-    @property
+    @cached_property
     def width(self) -> int:
         if self.tables is None:
             return sum(column.width for column in self.columns)
         return sum(table.shape[-1] for table in self.tables) + 1
+
+    @cached_property
+    def one_hot_width(self) -> int:
+        return sum(len(table) for table in self.tables or () if table.ndim == 1)
+
+    @cached_property
+    def compact_width(self) -> int:
+        """The number of values in a row of `compact`."""
+        return self.width - self.one_hot_width + len(self._categories)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The features as kernels take them: the one-hot ones first, and then the numbers."""
+        is_number = [table.ndim == 2 for table in self.tables or () for _ in range(table.shape[-1])]
+        return np.argsort([*is_number, True], kind="stable") if is_number else np.arange(self.width)
 
     def feature_names(self) -> list[str]:
         names = []
@@ -61,108 +69,93 @@ class Encoding:
         self, contexts: Contexts, rows: np.ndarray, dtype: Any = np.float64, *, unit: bool = True
     ) -> np.ndarray:
         """(rows, width). With `unit`, each row that is not all zeros is scaled to unit length."""
+        chosen = [part.take(rows, axis=0) for part in contexts]
+        categories, numbers, _ = self.compact(chosen, len(rows), dtype, unit=unit)
         out = np.zeros((len(rows), self.width), dtype)
-        for some in blocks(len(rows), len(self._first_places)):
-            self._spread(*self._compact(contexts, rows[some], unit), out[some])
+        out[:, self.order[self.one_hot_width :]] = numbers
+        row, column = np.nonzero(categories >= 0)
+        out[row, self.order[categories[row, column]]] = numbers[row, -1]
         return out
 
-    def block(self, contexts: Contexts, rows: np.ndarray | slice) -> np.ndarray:
-        """As `features`, for rows that fit in cache, in whichever memory order is the quicker."""
-        values, categories = self._compact(contexts, rows, unit=True)
-        if not categories:
-            return values.T
-        return self._spread(values, categories, np.zeros((values.shape[1], self.width)))
+    def compact(
+        self, contexts: Contexts, rows: int, dtype: Any = np.float64, *, unit: bool = True
+    ) -> Features:
+        """As `features`, in `order` and without the zeros of one-hot columns."""
+        categories = np.empty((rows, len(self._categories)), np.int32)
+        numbers = np.empty((rows, self.width - self.one_hot_width), dtype)
+        for some in blocks(rows, self.compact_width):
+            categories[some], numbers[some].T[:] = self.block(contexts, some, unit=unit)
+        return Features(categories, numbers, self.width)
 
-    def sparse(self, contexts: Contexts, count: int) -> SparseRows:
-        """The first `count` rows, not scaled to unit length."""
-        values, categories = self._compact(contexts, slice(0, count), unit=False)
-        rows, lines = np.nonzero(values.T)
-        places = self._first_places[lines]
-        for line, found in categories.items():
-            places[lines == line] += found[found >= 0]
-        offsets = np.searchsorted(rows, np.arange(count + 1))
-        return SparseRows(offsets, places.astype(np.int32), values[lines, rows].astype(np.float32))
+    def sparse(self, contexts: Contexts, rows: int) -> SparseRows:
+        """In `order`, and not scaled to unit length."""
+        offsets, room = np.zeros(rows + 1, np.int64), rows * self.compact_width
+        places, values = pooled(room, np.int32), pooled(room, np.float32)
+        out = SparseRows(offsets, places, values, self.width)
+        compress(*self.block(contexts, slice(0, rows), unit=False), out)
+        return out._replace(
+            places=places[: offsets[-1]].copy(), values=values[: offsets[-1]].copy()
+        )
+
+    def block(
+        self, contexts: Contexts, rows: slice, *, unit: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The arrays of `compact`. The numbers are transposed, so that loops vectorise."""
+        count, line = rows.stop - rows.start, 0
+        numbers = pooled((self.width - self.one_hot_width, count))
+        for k, part in enumerate(contexts):
+            if part.ndim == 2:
+                table = self.tables[k] if self.tables else _identity(part.shape[1])
+                out = numbers[line : (line := line + part.shape[1])]
+                standardise(
+                    frozen(part[rows].ravel(), part.dtype), frozen(table), self._widest, out
+                )
+        numbers[line:] = 1.0
+        categories, hot = np.empty((count, len(self._categories)), np.int32), np.zeros(count)
+        for column, (k, first, index) in enumerate(self._categories):
+            found = index.find(contexts[k][rows])
+            known = found >= 0
+            categories[:, column] = found + first * known
+            hot += known
+        if unit:
+            unit_columns(numbers, hot)
+        return categories, numbers
 
     def row(self, numbers: np.ndarray, codes: Sequence[int]) -> np.ndarray:
-        """As `features`, for one request: all its numbers in order, and its categories' codes."""
-        table, places, categories, blank = self._row_layout
+        """One request's features, in `order`, from all its numbers and its categories' codes."""
+        table, categories, blank = self._row_layout
         out = blank.copy()
         for code, known in zip(codes, categories, strict=True):
             if code in known:
                 out[known[code]] = 1.0
-        encode_row(numbers, table, self._widest, places, out)
+        encode_row(numbers, table, self._widest, self.one_hot_width, out)
         return out
-
-    def _compact(
-        self, contexts: Contexts, rows: np.ndarray | slice, unit: bool
-    ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-        """Features as (lines, rows), so that loops over rows vectorise. A column of categories has
-        one line, and by that line's number come its rows' places among the categories, or −1.
-        """
-        sliced = isinstance(rows, slice)
-        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        values, categories, line = pooled((len(self._first_places), count)), {}, 0
-        for k, whole in enumerate(contexts):
-            part = whole[rows] if sliced else whole.take(rows, axis=0)  # type: ignore[arg-type]
-            if part.ndim == 1:
-                categories[line] = self._indexes[k].find(part)
-                values[line] = categories[line] >= 0
-                line += 1
-                continue
-            table = self.tables[k] if self.tables else _identity(part.shape[1])
-            out = values[line : line + part.shape[1]]
-            standardise(frozen(part.ravel(), part.dtype), frozen(table), self._widest, out)
-            line += len(out)
-        values[line:] = 1.0
-        if unit:
-            unit_columns(values, pooled(count))
-        return values, categories
-
-    def _spread(
-        self, values: np.ndarray, categories: dict[int, np.ndarray], zeros: np.ndarray
-    ) -> np.ndarray:
-        start = 0
-        for line in (*categories, len(values)):
-            if start < line:
-                first = self._first_places[start]
-                zeros[:, first : first + line - start] = values[start:line].T
-            if line in categories:
-                known = np.flatnonzero(categories[line] >= 0)
-                places = self._first_places[line] + categories[line][known]
-                zeros[known, places] = values[line, known]
-            start = line + 1
-        return zeros
 
     @property
     def _widest(self) -> float:
         return np.inf if self.tables is None else _WIDEST
 
     @cached_property
-    def _first_places(self) -> np.ndarray:
-        """Where each line of the compact form starts among the features."""
-        if self.tables is None:
-            return np.arange(self.width)
-        widths = [[len(each)] if each.ndim == 1 else [1] * each.shape[1] for each in self.tables]
-        return np.cumsum([0, *(width for each in widths for width in each)])
-
-    @cached_property
-    def _indexes(self) -> dict[int, Index]:
-        return {k: Index(table) for k, table in enumerate(self.tables or ()) if table.ndim == 1}
-
-    @cached_property
-    def _row_layout(self) -> tuple[np.ndarray, np.ndarray, list[dict[int, int]], np.ndarray]:
-        """The numbers' table and places, the categories' places, and a row of the intercept."""
-        tables, categories, start = [np.empty((2, 0))], [], 0
-        places: list[int] = []
-        for table in (_identity(self.width),) if self.tables is None else self.tables:
-            own = range(start, start := start + table.shape[-1])
+    def _categories(self) -> list[tuple[int, int, Index]]:
+        """For each column of them: its number, its first feature in `order`, and its codes."""
+        columns, first = [], 0
+        for k, table in enumerate(self.tables or ()):
             if table.ndim == 1:
-                categories.append(dict(zip(table.tolist(), own, strict=True)))
-            else:
-                tables.append(table)
-                places += own
-        blank = (np.arange(self.width) >= start).astype(float)
-        return np.hstack(tables), np.array(places, np.int64), categories, blank
+                columns.append((k, first, Index(table)))
+                first += len(table)
+        return columns
+
+    @cached_property
+    def _row_layout(self) -> tuple[np.ndarray, list[dict[int, int]], np.ndarray]:
+        """One table for all the numbers, the categories' features, and a row of the intercept."""
+        if self.tables is None:
+            return _identity(self.width), [], np.zeros(self.width)
+        table = np.hstack([np.empty((2, 0)), *(each for each in self.tables if each.ndim == 2)])
+        categories = [
+            {code: place for place, code in enumerate(self.tables[k].tolist(), first)}
+            for k, first, _ in self._categories
+        ]
+        return table, categories, np.append(np.zeros(self.width - 1), 1.0)
 
 
 def _identity(width: int) -> np.ndarray:
@@ -174,7 +167,10 @@ def blocks(rows: int, width: int) -> list[slice]:
 
     Their length is an odd number of cache lines, or a row's values would all share one cache set.
     """
-    step = max(96, _BLOCK_VALUES // width) // 16 * 16 + 8
+    return runs(rows, max(96, _BLOCK_VALUES // width) // 16 * 16 + 8)
+
+
+def runs(rows: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 

@@ -1,6 +1,6 @@
 """What is known before a choice: each row's context, and the candidates that it offers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,10 +13,19 @@ from fastope.events.entries import entries_from, rows_of
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import NULL_CODE, id_codes, split_ids
 from fastope.features.catalogue import Catalogue
-from fastope.features.columns import Contexts, FeatureColumn, describe, kinds, read_contexts
+from fastope.features.columns import (
+    Contexts,
+    FeatureColumn,
+    describe,
+    join_contexts,
+    kinds,
+    read_contexts,
+)
 from fastope.kernels.ids import mark_repeats
 from fastope.logs.arrays import take
 from fastope.logs.batch import Batch, Kind
+
+Rows = np.ndarray | slice  # a slice has both its ends, and they lie within the rows
 
 
 class Candidates(NamedTuple):
@@ -24,9 +33,9 @@ class Candidates(NamedTuple):
 
     offsets: np.ndarray
     codes: np.ndarray  # of the entries' ids
-    # Entry e has the features `part[item_rows[e]]` for each part of `items`, which may be none.
-    items: Contexts
-    item_rows: np.ndarray
+    item_rows: np.ndarray  # of the entries, in `catalogue`
+    catalogue: Contexts  # the features of all its items, if there is one
+    fields: Contexts  # the entries' own features
 
     @property
     def lengths(self) -> np.ndarray:
@@ -45,25 +54,31 @@ class Candidates(NamedTuple):
     @property
     def features(self) -> Contexts:
         """Of each entry."""
-        return [part[self.item_rows] for part in self.items]
+        return [*(_take(part, self.item_rows) for part in self.catalogue), *self.fields]
 
-    def take(self, rows: np.ndarray) -> "Candidates":
-        """Some rows, compacted."""
+    def take(self, rows: Rows) -> "Candidates":
+        if isinstance(rows, slice):
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            return self._with(slice(offsets[0], offsets[-1]), offsets - offsets[0])
         lengths = self.offsets[rows + 1] - self.offsets[rows]
-        entries = entries_from(self.offsets[rows], lengths)
-        return self.take_entries(entries)._replace(offsets=np.append(0, lengths.cumsum()))
+        return self._with(entries_from(self.offsets[rows], lengths), np.append(0, lengths.cumsum()))
 
     def take_entries(self, entries: np.ndarray) -> "Candidates":
         """Each of these entries as a row of its own."""
-        offsets, item_rows = np.arange(len(entries) + 1), self.item_rows[entries]
-        return Candidates(offsets, self.codes[entries], self.items, item_rows).compacted()
+        return self._with(entries, np.arange(len(entries) + 1))
 
-    def compacted(self) -> "Candidates":
-        """With no more items than entries, since a model encodes all of `items`."""
-        if not self.items or len(self.items[0]) <= len(self.codes):
-            return self
-        items = [part.take(self.item_rows, axis=0) for part in self.items]
-        return self._replace(items=items, item_rows=np.arange(len(self.codes)))
+    @classmethod
+    def join(cls, pieces: Sequence["Candidates"]) -> "Candidates":
+        offsets, codes, item_rows, catalogues, fields = zip(*pieces, strict=True)
+        ends = np.concatenate([[0], *map(np.diff, offsets)]).cumsum()
+        entries = np.concatenate(codes), np.concatenate(item_rows)
+        return cls(ends, *entries, catalogues[0], join_contexts(fields))
+
+    def _with(self, entries: Rows, offsets: np.ndarray) -> "Candidates":
+        codes, item_rows, *fields = (
+            _take(part, entries) for part in (self.codes, self.item_rows, *self.fields)
+        )
+        return Candidates(offsets, codes, item_rows, self.catalogue, fields)
 
 
 class Inputs(NamedTuple):
@@ -71,9 +86,19 @@ class Inputs(NamedTuple):
     contexts: Contexts
     candidates: Candidates | None = None  # None where every action is offered
 
-    def take(self, rows: np.ndarray) -> "Inputs":
-        offered = None if self.candidates is None else self.candidates.take(rows)
-        return Inputs(len(rows), [part.take(rows, axis=0) for part in self.contexts], offered)
+    def take(self, rows: Rows) -> "Inputs":
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        offered = self.candidates and self.candidates.take(rows)
+        return Inputs(count, [_take(part, rows) for part in self.contexts], offered)
+
+    @classmethod
+    def join(cls, pieces: Sequence["Inputs"]) -> "Inputs":
+        rows, contexts, offered = zip(*pieces, strict=True)
+        return cls(sum(rows), join_contexts(contexts), offered[0] and Candidates.join(offered))
+
+
+def _take(part: np.ndarray, rows: Rows) -> np.ndarray:
+    return part[rows] if isinstance(rows, slice) else part.take(rows, axis=0)
 
 
 @dataclass(frozen=True)
@@ -130,10 +155,8 @@ class CandidateSource:
         self, offsets: np.ndarray, codes: np.ndarray, item_rows: np.ndarray, own: Contexts
     ) -> Candidates:
         """From the entries' rows in the catalogue, and their own fields."""
-        items = self.catalogue.values if self.catalogue else []
-        if own:
-            items, item_rows = [*(part[item_rows] for part in items), *own], np.arange(len(codes))
-        return Candidates(offsets, codes, items, item_rows)
+        catalogue = self.catalogue.values if self.catalogue else []
+        return Candidates(offsets, codes, item_rows, catalogue, own)
 
     def every(self, codes: np.ndarray, rows: int) -> Candidates:
         """Every row offers all these ids, which are the catalogue's if there is one."""

@@ -104,4 +104,4 @@ def read_candidates(source: CandidateSource, given: Any) -> tuple[list[Any], Can
             f"The item {ids[item_rows.argmin()]!r} is not among the items. Add it with with_items."
         )
     own = RowReader(source.fields).contexts(entries) if source.fields else []
-    return ids, source.candidates(np.array([0, len(codes)]), array, item_rows, own).compacted()
+    return ids, source.candidates(np.array([0, len(codes)]), array, item_rows, own)

@@ -86,7 +86,7 @@ def action_features(
         return [actions.values]
     if source.fields and (offered := inputs.candidates) is not None:
         found = entries_of(actions.values, actions.lengths, offered.lists)
-        items, places, where = offered.items, offered.item_rows[found], "its row's candidates"
+        items, places, where = offered.features, found, "its row's candidates"
     else:
         assert source.catalogue
         found = places = source.catalogue.find(actions.values)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.events.arrays import taken
+from fastope.events.faults import Faults
 from fastope.events.ids import Index, hashed
 from fastope.events.options import EventOptions
 from fastope.events.reading import Events, Outcomes, event_request
@@ -46,6 +47,15 @@ class AssignedBatch(NamedTuple):
     # Each outcome's fold or, where its count is shared out, the counts as (outcomes, folds).
     folds: np.ndarray
     lists: ListBatch | None = None  # if the events and their inputs are the slots of lists
+
+    @property
+    def whole(self) -> tuple[Faults, Inputs]:
+        """Of the log's own rows, which may be lists."""
+        return self.lists[:2] if self.lists else (self.events.faults, self.inputs)
+
+    def owners(self, rows: np.ndarray) -> np.ndarray:
+        """The log's own row of each of these."""
+        return self.lists.slots.rows[rows] if self.lists else rows
 
     def subset(self, *folds: int, with_skipped: bool = False) -> Subset:
         rows, values, count = self.outcomes

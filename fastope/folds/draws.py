@@ -9,6 +9,7 @@ from fastope.errors import whole_number
 from fastope.events.arrays import frozen
 from fastope.events.ids import hashed
 from fastope.kernels.softmax import draw_entries
+from fastope.logs.arrays import pooled
 
 
 class Purpose(IntEnum):
@@ -24,7 +25,9 @@ class Purpose(IntEnum):
 def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each row, which its keys decide."""
     start = int(hashed([np.array([purpose]), np.array([seed])], 1)[0])
-    return (hashed(keys, len(keys[0]), start).view(np.uint64) >> 11) * 2.0**-53
+    bits = hashed(keys, len(keys[0]), start).view(np.uint64)
+    top = np.right_shift(bits, 11, pooled(bits.size, np.uint64)).view(np.int64)
+    return np.multiply(top, 2.0**-53, pooled(bits.size))
 
 
 def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -35,7 +38,7 @@ def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 def draw_from_lists(values: np.ndarray, offsets: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """As `draw`, for lists laid end to end: an index into `values`, or −1 for a list of zeros."""
-    entries = np.empty(len(draws), np.int64)
+    entries = pooled(len(draws), np.int64)
     draw_entries(frozen(values), frozen(offsets, np.int64), frozen(draws), entries)
     return entries
 

@@ -64,6 +64,7 @@ class NumberedLog(Log):
         self.threads, self.executor = threads, executor
         self.numbered = [NumberedSplit(split) for split in log.splits()]
         self.ignored: Counter[str] = Counter()  # lines that were not events, by reason
+        self.passes = 0  # so far
 
     def splits(self) -> Iterable[Any]:
         return self.numbered
@@ -74,6 +75,7 @@ class NumberedLog(Log):
         merge: Callable[[T, T], T],
         progress: str | None = None,
     ) -> T:
+        self.passes += 1
         numbered = partial(_on_numbered, work)
         total = fold(
             numbered, self, merge, threads=self.threads, executor=self.executor, progress=progress

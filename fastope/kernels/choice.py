@@ -7,25 +7,23 @@ With noise density f, distribution function F, hazard h = f/F and P(u) = Π_j F(
 
 The trapezoid rule takes these on a grid that starts from the row's highest score. All the points of
 one action lie equally far into their cells of the table (see policies/noise.py), so eight at a time
-are a polynomial in contiguous memory. An empty table stands for Gumbel noise, which has a formula.
+are a polynomial in contiguous memory.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.kernels import lanes
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import helper, kernel
 from fastope.kernels.lanes import LANES
 
 CDF, HAZARD, SLOPE = range(3)
 CELLS = 8  # in a step of the grid
 COARSE_TERMS, FINE_TERMS = 3, 9
 NEVER = -1e30  # the score of an action that cannot be played
-_EXP_TERMS = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
-_inlined = kernel(forceinline=True, _nrt=False)
+_inlined = helper(forceinline=True)
 
 
 class Grid(NamedTuple):
@@ -37,7 +35,18 @@ class Grid(NamedTuple):
     max_gap: float  # an action further than this behind the best has no chance
 
 
-@kernel()
+class Payoffs(NamedTuple):
+    """With t = π(action), a row is worth payoff · ln(1 + bend t)/bend + Σ payoffs · π."""
+
+    action: np.ndarray  # its place among the row's scores, or −1 if it is never played
+    payoff: np.ndarray
+    bend: np.ndarray
+    payoffs: np.ndarray  # (rows, scores in a row), or without rows where they are all 0
+    logged: np.ndarray  # gets t
+    chances: np.ndarray  # gets π, in the shape of `payoffs`
+
+
+@helper(_nrt=True)
 def _scratch(actions: int, grid: Grid) -> Any:
     width = grid.points + grid.lead
     memory = np.empty((actions + 3) * width + LANES)
@@ -113,7 +122,7 @@ def _integrate(
 
 
 @_inlined
-def _single(value: float) -> float:
+def to_single(value: float) -> float:
     """For float32, which has neither the range nor, with denormals, the speed."""
     return min(max(value, -1e25), 1e25) if abs(value) > 1e-20 else 0.0
 
@@ -142,7 +151,7 @@ def _differentiate(worth: np.ndarray, count: int, grid: Grid, scratch: Any, slop
                 at = places[1, c] + SLOPE * COARSE_TERMS * table.shape[3] + g
                 bend = _polynomial(table, at, lanes.spread(offsets[c]), COARSE_TERMS)
                 laplacian = laplacian - gain * bend
-        slopes[places[0, c]] = _single(lanes.total(slope))
+        slopes[places[0, c]] = to_single(lanes.total(slope))
     return lanes.total(laplacian)
 
 
@@ -169,16 +178,15 @@ def _differentiate_one(
     worth = payoff / (1 + bend * chance)
     for c in range(count):
         slope = worth * _dot(values, c * width, sums, 0, width)
-        scores[places[0, c]], lost = _single(-slope), lost + slope
-    scores[action] = _single(lost)
+        scores[places[0, c]], lost = to_single(-slope), lost + slope
+    scores[action] = to_single(lost)
     return chance
 
 
-@kernel(_nrt=False)
+@helper()
 def _slopes(
-    scores: np.ndarray, start: int, grid: Grid, scratch: Any, rows: Any, spare: Any
+    scores: np.ndarray, start: int, grid: Grid, scratch: Any, rows: Payoffs, spare: np.ndarray
 ) -> float:
-    """Turn a block's scores into their gradients, and return the Laplacian."""
     action, payoff, bend, payoffs, logged, chances = rows
     laplacian, worth = 0.0, spare[0]
     for i in range(len(scores)):
@@ -200,53 +208,16 @@ def _slopes(
     return laplacian
 
 
-@kernel(forceinline=True, _nrt=False, fastmath={"contract"})
-def _exp32(x: np.float32) -> np.float32:
-    """For x ≤ 0, and 0 where a product could be denormal. Unlike math.exp, it vectorises."""
-    single = np.float32
-    twos = max(x, single(-40)) * single(1 / math.log(2))
-    whole = np.floor(twos + single(0.5))
-    rest, value = (twos - whole) * single(math.log(2)), single(0)
-    for term in _EXP_TERMS:
-        value = value * rest + term
-    scale = np.int32(np.int32(whole) + np.int32(127) << np.int32(23)).view(np.float32)
-    return value * scale if x > single(-40) else single(0)
+@helper(_nrt=True)
+def integrate_slopes(scores: np.ndarray, start: int, grid: Grid, rows: Payoffs) -> float:
+    """On a coarse grid, turn the scores of the rows from `start` on into their gradients. Return
+    the Laplacian.
+    """
+    actions = scores.shape[1]
+    return _slopes(scores, start, grid, _scratch(actions, grid), rows, np.empty((2, actions)))
 
 
-@kernel(_nrt=False, fastmath={"contract"})
-def _softmax_slopes(scores: np.ndarray, start: int, rows: Any, spare: Any) -> None:
-    """As `_slopes`, but `scores` is (actions, rows), so that loops over rows vectorise."""
-    action, payoff, bend, payoffs, logged, chances = rows
-    (actions, count), (tops, totals, factors, earned) = scores.shape, spare
-    for i in range(count):
-        tops[i], totals[i] = -np.inf, 0.0
-    for k in range(actions):
-        for i in range(count):
-            tops[i] = max(tops[i], scores[k, i])
-    for k in range(actions):
-        for i in range(count):
-            scores[k, i] = _exp32(scores[k, i] - tops[i])
-            totals[i] += scores[k, i]
-    for i in range(count):
-        row, share = start + i, 1 / np.float64(totals[i])
-        t = logged[row] = scores[action[row], i] * share if action[row] >= 0 else 0.0
-        expected = own = t * payoff[row] / (1 + bend[row] * t)
-        earned[i], factors[i] = _single(own), _single(-share * own)
-        if len(payoffs):
-            for k in range(actions):
-                chances[row, k] = scores[k, i] * share
-                expected += chances[row, k] * payoffs[row, k]
-            for k in range(actions):
-                scores[k, i] = _single(chances[row, k] * (payoffs[row, k] - expected))
-            factors[i] = 1.0
-    for k in range(actions):
-        for i in range(count):
-            scores[k, i] *= factors[i]
-    for i in range(count):
-        scores[max(action[start + i], 0), i] += earned[i]
-
-
-@kernel(_nrt=False)
+@helper()
 def _fill(scores: np.ndarray, grid: Grid, scratch: Any, out: np.ndarray) -> None:
     for row in range(len(scores)):
         _integrate(scores[row], grid, scratch, FINE_TERMS, out[row])
@@ -256,60 +227,3 @@ def _fill(scores: np.ndarray, grid: Grid, scratch: Any, out: np.ndarray) -> None
 def fill_probabilities(scores: np.ndarray, grid: Grid, out: np.ndarray) -> None:
     """On a fine grid."""
     _fill(scores, grid, _scratch(scores.shape[1], grid), out)
-
-
-@kernel(_nrt=False)
-def _keep_offered(scores: np.ndarray, start: int, offered: Any, spare: np.ndarray) -> None:
-    offsets, places = offered
-    for i in range(len(scores) if offsets.size else 0):
-        for k in range(scores.shape[1]):
-            spare[k], scores[i, k] = scores[i, k], NEVER
-        for entry in range(offsets[start + i], offsets[start + i + 1]):
-            if places[entry] >= 0:
-                scores[i, places[entry]] = spare[places[entry]]
-
-
-@kernel()
-def sweep(
-    features: np.ndarray,
-    weights: np.ndarray,
-    grid: Grid,
-    rows: Any,
-    offered: Any,
-    gradient: np.ndarray,
-) -> float:
-    """On a coarse grid, add the gradient in `weights` to `gradient`, and return the Laplacian.
-
-    `rows` is (action, payoff, bend, payoffs, logged, chances). With t = π(action), which goes to
-    `logged`, a row is worth payoff · ln(1 + bend t)/bend. If `payoffs` has rows, it is also worth
-    Σ payoffs·π, and π goes to `chances`. An action of −1 is never played.
-
-    `offered` is (offsets, places) of each row's candidates, or two empty arrays for all actions.
-    """
-    actions, width = weights.shape
-    # A block stays in cache from one product to the next, and BLAS need not repack a small one.
-    block = min(max(10**6 // weights.size, 96), 256)
-    scratch, spare = _scratch(actions, grid), np.empty((2, actions))
-    products, part = np.empty((block, actions), np.float32), np.empty_like(weights)
-    turned, by_row = np.empty(products.size, np.float32), np.empty(block, np.float32)
-    by_rows = by_row, by_row.copy(), by_row.copy(), by_row.copy()
-    laplacian, transposed = 0.0, weights.T.copy()
-    for start in range(0, len(features), block):
-        inputs = features[start : start + block]
-        scores = products[: len(inputs)]
-        np.dot(inputs, transposed, scores)
-        _keep_offered(scores, start, offered, spare[0])
-        if grid.table.size:
-            laplacian += _slopes(scores, start, grid, scratch, rows, spare)
-            np.dot(scores.T, inputs, part)
-        else:
-            by_action = turned[: scores.size].reshape(actions, len(inputs))
-            for k in range(actions):
-                for i in range(len(inputs)):
-                    by_action[k, i] = scores[i, k]
-            _softmax_slopes(by_action, start, rows, by_rows)
-            np.dot(by_action, inputs, part)
-        for k in range(actions):
-            for j in range(width):
-                gradient[k, j] += part[k, j]
-    return laplacian

@@ -34,10 +34,11 @@ def standardise(values: np.ndarray, table: np.ndarray, widest: float, out: np.nd
 
 @kernel(_nrt=False)
 def unit_columns(features: np.ndarray, spare: np.ndarray) -> None:
-    """Scale each column to unit length, in place. One of zeros stays so."""
+    """Scale each column to unit length, in place. One of zeros stays so.
+
+    `spare` starts as the squared length of any features that are held elsewhere.
+    """
     width, rows = features.shape
-    for i in range(rows):
-        spare[i] = 0.0
     for j in range(width):
         for i in range(rows):
             spare[i] += features[j, i] * features[j, i]
@@ -50,11 +51,11 @@ def unit_columns(features: np.ndarray, spare: np.ndarray) -> None:
 
 @kernel(_nrt=False)
 def encode_row(
-    values: np.ndarray, table: np.ndarray, widest: float, places: np.ndarray, out: np.ndarray
+    values: np.ndarray, table: np.ndarray, widest: float, first: int, out: np.ndarray
 ) -> None:
-    """Standardise one row's numbers into their places in `out`, and scale it to unit length."""
+    """Standardise one row's numbers into `out[first:]`, and scale all of `out` to unit length."""
     for j in range(values.size):
-        out[places[j]] = min(max((values[j] - table[0, j]) / table[1, j], -widest), widest)
+        out[first + j] = min(max((values[j] - table[0, j]) / table[1, j], -widest), widest)
     square = 0.0
     for j in range(out.size):
         square += out[j] * out[j]

@@ -34,6 +34,8 @@ def add_trees(
                 here, column = np.int32(split), np.uint32(columns[tree, split])
                 low, high = intervals[tree, split, 0], intervals[tree, split, 1]
                 inside, outside = children[tree, split, 0], children[tree, split, 1]
+                if split and inside == outside:  # the rest only pads a small tree
+                    break
                 for i in range(rows):
                     value, node = block[column, i], nodes[i]
                     child = inside if (low <= value) & (value <= high) else outside

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import helper, kernel
 
 _LOWEST = -600.0  # below the top score: any lower, and a probability could be denormal
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 21 spare bits
@@ -12,7 +12,7 @@ _ROUNDER = 1.5 * 2**52  # adding it leaves the nearest whole number in the lowes
 _TERMS = np.array([1 / math.factorial(power) for power in range(14)])
 
 
-@kernel(forceinline=True, _nrt=False, fastmath={"contract"})
+@helper(forceinline=True, fastmath={"contract"})
 def _exp(x: float) -> float:
     """To the last bit or two, for x from −700 to 0. Unlike math.exp, it vectorises."""
     shifted = np.float64(x * (1 / math.log(2)) + _ROUNDER)
@@ -26,41 +26,43 @@ def _exp(x: float) -> float:
 
 
 @kernel(_nrt=False, fastmath={"contract"})
-def exponentiate(scores: np.ndarray, shares: np.ndarray) -> None:
-    """Turn `scores`, (actions, rows), into odds, which `shares` would scale to probabilities."""
-    actions, rows = scores.shape
+def exponentiate(scores: np.ndarray, totals: np.ndarray) -> None:
+    """Turn `scores`, (actions, rows), into odds, and sum those for each row."""
+    (actions, rows), tops = scores.shape, totals
     for i in range(rows):
-        shares[i] = -np.inf
+        tops[i] = -np.inf
     for k in range(actions):
         for i in range(rows):
-            shares[i] = max(shares[i], scores[k, i])
+            tops[i] = max(tops[i], scores[k, i])
     for k in range(actions):
         for i in range(rows):
-            scores[k, i] = _exp(max(scores[k, i] - shares[i], _LOWEST))
+            scores[k, i] = _exp(max(scores[k, i] - tops[i], _LOWEST))
     for i in range(rows):
-        shares[i] = 0.0
+        totals[i] = 0.0
     for k in range(actions):
         for i in range(rows):
-            shares[i] += scores[k, i]
-    for i in range(rows):
-        shares[i] = 1 / shares[i]
+            totals[i] += scores[k, i]
 
 
 @kernel(_nrt=False)
-def spread_odds(odds: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
-    """`out` is (rows, actions)."""
+def spread_odds(odds: np.ndarray, totals: np.ndarray, explore: float, out: np.ndarray) -> None:
+    """The probabilities, (rows, actions), with a share of uniform play."""
+    floor = explore / len(odds)
     for i in range(len(out)):
-        share = shares[i]
+        share = (1 - explore) / totals[i]
         for k in range(len(odds)):
-            out[i, k] = odds[k, i] * share
+            out[i, k] = odds[k, i] * share + floor
 
 
 @kernel(_nrt=False)
-def pick_odds(odds: np.ndarray, shares: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    """The probability of one action in each row: 0 if its place is outside them."""
+def pick_odds(
+    odds: np.ndarray, totals: np.ndarray, explore: float, places: np.ndarray, out: np.ndarray
+) -> None:
+    """As `spread_odds`, for one action in each row: 0 if its place is outside them."""
+    floor = explore / len(odds)
     for i in range(out.size):
-        place = np.uint64(places[i])
-        out[i] = odds[place, i] * shares[i] if place < np.uint64(len(odds)) else 0.0
+        place, share = np.uint64(places[i]), (1 - explore) / totals[i]
+        out[i] = odds[place, i] * share + floor if place < np.uint64(len(odds)) else 0.0
 
 
 @kernel(_nrt=False, fastmath={"contract"})

@@ -1,213 +1,140 @@
-"""Training rows as dense blocks, and passes over them."""
+"""Training events in blocks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from fastope.events.entries import entries_from
-from fastope.events.reading import Events
-from fastope.features.encoding import SparseRows
-from fastope.features.inputs import Inputs
-from fastope.folds.assignment import AssignedBatch, FoldAssigner, Subset
-from fastope.folds.splits import NumberedLog, NumberedSplit
-from fastope.learning.cache import Cache
-from fastope.learning.dataset import Role, offered_inputs
-from fastope.parallel.pool import map_in_order
+from fastope.features.encoding import runs
+from fastope.features.inputs import Inputs, Rows
+from fastope.folds.assignment import AssignedBatch, FoldAssigner
+from fastope.folds.splits import NumberedSplit
+from fastope.learning.dataset import Role, logged_places
 from fastope.policies.base import Policy
-from fastope.policies.bilinear import BilinearPolicy, EncodedCandidates
-from fastope.policies.blas import serial_blas
-from fastope.targets.support import listed_codes
 
 _BLOCK_VALUES = 2**21
-_BLOCK_ROWS = 2**15
-_NO_PLACES = np.empty(0, np.int32)
-_NO_ITEMS = SparseRows(np.zeros(1, np.int64), _NO_PLACES, np.empty(0, np.float32))
-_ALL_OFFERED = EncodedCandidates(np.empty(0, np.int64), _NO_PLACES, _NO_PLACES, _NO_ITEMS)
+_LEAST_ROWS, _MOST_ROWS = 96, 2**15
 
 
-class TrainingBlock(NamedTuple):
+class Examples(NamedTuple):
+    """Events of one role, with their inputs as the log has them."""
+
     role: Role
-    # Features, as float32 (rows, features); or exact probabilities, as (rows, actions).
-    matrix: np.ndarray
-    action: np.ndarray  # its place among the policy's actions, or −1; for items, in its row
+    inputs: Inputs
+    row_numbers: np.ndarray  # in the log
+    action: np.ndarray  # its place among the row's candidates, or else the policy's actions; or −1
+    propensity: np.ndarray
+    gain: np.ndarray  # the metric, scaled to its range so that more is better
+    events: np.ndarray  # that the example stands for
+    weight: np.ndarray  # for sampling
+    logger: np.ndarray  # (rows, places as for `action`), or without columns where it is not needed
+
+    def take(self, rows: Rows) -> "Examples":
+        return Examples(self.role, self.inputs.take(rows), *(each[rows] for each in self[2:]))
+
+    @classmethod
+    def join(cls, pieces: list["Examples"]) -> "Examples":
+        if len(pieces) == 1:
+            return pieces[0]
+        roles, inputs, *arrays = zip(*pieces, strict=True)
+        return cls(roles[0], Inputs.join(inputs), *map(np.concatenate, arrays))
+
+    def logged_only(self, policy: Policy) -> "Examples":
+        """With the logged action as each row's only candidate."""
+        offered = self.inputs.candidates or policy.source.every(policy.action_codes, 1)
+        logged = offered.take_entries(offered.offsets[:-1] + self.action)
+        return self._replace(inputs=self.inputs._replace(candidates=logged), action=0 * self.action)
+
+    def chance(self, policy: Policy) -> np.ndarray:
+        """The policy's, of the logged action."""
+        entries = policy.offsets(self.inputs)[:-1] + self.action
+        return policy.batch_probabilities(self.inputs)[entries]
+
+    def block(self, encoded: Any) -> "Block":
+        weights, arrays = self.events * self.weight, (self.action, self.propensity, self.gain)
+        return Block(self.role, encoded, *arrays, weights, self.logger)
+
+
+class Block(NamedTuple):
+    """What an objective needs of `Examples`, and is kept between passes."""
+
+    role: Role
+    encoded: Any  # the inputs, as the policy's kernels take them
+    action: np.ndarray
     propensity: np.ndarray
     gain: np.ndarray
-    row_weights: np.ndarray  # count times sampling weight
-    logger: np.ndarray | None  # (rows, actions)
-    offered: EncodedCandidates
-
-    @property
-    def nbytes(self) -> int:
-        arrays = (*self, *self.offered, *self.offered.items)
-        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+    row_weights: np.ndarray  # events times sampling weight
+    logger: np.ndarray
 
 
-def chance_of(action: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Each row's chance of one action: 0 for the place −1."""
-    places = np.arange(0, chances.size, chances.shape[1]) + action
-    return np.where(action >= 0, chances.take(places), 0.0)
+# Picks or changes the examples of a batch.
+Selection = Callable[[Examples], Examples]
 
 
 @dataclass(frozen=True)
 class BlockReader:
-    """Cuts the events of each group of roles into blocks, which carry the group's first role."""
-
     assigner: FoldAssigner
-    policy: Policy  # for its encodings and ids
-    groups: tuple[tuple[Role, ...], ...]
-    with_logger: bool = False
-    rewarded_only: bool = False
-    exact: bool = False  # give the policy's probabilities in place of features
-    logged_only: bool = False  # give the logged item as a row's only candidate
+    policy: Any  # for its ids, and for its method `encoded`
+    roles: tuple[Role, ...]
+    select: Selection | None
+    logger_width: int  # the longest list of propensities, if those are needed
 
-    def blocks(self, split: NumberedSplit) -> Iterator[TrainingBlock]:
-        """A role may have few rows in a batch, and a block has its cost in every pass."""
-        waiting: dict[Role, list[TrainingBlock]] = {}
+    def blocks(self, split: NumberedSplit) -> Iterator[Block]:
+        for examples in self.examples(split):
+            yield examples.block(self.policy.encoded(examples.inputs, np.float32))
+
+    def examples(self, split: NumberedSplit) -> Iterator[Examples]:
+        """Joined across batches, which may have few of a role: a block has a cost in every pass."""
+        waiting: dict[Role, list[Examples]] = {role: [] for role in self.roles}
         for assigned in self.assigner.assign(split):
-            size = self._block_rows(assigned.inputs)
-            for piece in self._pieces(assigned, size):
-                waiting.setdefault(piece.role, []).append(piece)
-                if sum(len(each.gain) for each in waiting[piece.role]) >= 0.6 * size:
-                    yield _joined(waiting.pop(piece.role))
-        yield from map(_joined, waiting.values())
+            for role, pieces in waiting.items():
+                examples = self._read(assigned, role)
+                size = self.policy.rows_for(examples.inputs, _BLOCK_VALUES)
+                size = min(max(size, _LEAST_ROWS), _MOST_ROWS)
+                for rows in runs(examples.inputs.rows, size):
+                    pieces.append(examples.take(rows))
+                    if sum(each.inputs.rows for each in pieces) >= size / 2:
+                        yield self._joined(pieces)
+                        pieces.clear()
+        yield from map(self._joined, filter(None, waiting.values()))
 
-    def _block_rows(self, inputs: Inputs) -> int:
-        policy = self.policy
-        if not isinstance(policy, BilinearPolicy):
-            values = policy.encoding.width + 4 * len(policy.actions)
-            return max(96, min(_BLOCK_ROWS, _BLOCK_VALUES // values))
-        entries = 1 if self.logged_only else policy.offsets(inputs)[-1] // inputs.rows
-        values = policy.row_width + entries * policy.entry_width
-        return max(16, min(_BLOCK_ROWS, _BLOCK_VALUES // int(values)))
-
-    def _pieces(self, assigned: AssignedBatch, size: int) -> Iterator[TrainingBlock]:
-        for roles in self.groups:
-            subset = assigned.subset(*roles)
-            wanted = np.arange(len(subset.values))
-            if self.rewarded_only:
-                wanted = np.flatnonzero(subset.values != self.assigner.options.metrics[0].origin)
-            for some in np.array_split(wanted, -(-len(wanted) // size)) if len(wanted) else ():
-                yield self._block(roles[0], assigned, subset, some)
-
-    def _block(
-        self, role: Role, assigned: AssignedBatch, subset: Subset, some: np.ndarray
-    ) -> TrainingBlock:
-        rows, events, metric = subset.rows[some], assigned.events, self.assigner.options.metrics[0]
-        weights = np.ones(len(rows)) if subset.counts is None else subset.counts[some]
-        encode = self._items if isinstance(self.policy, BilinearPolicy) else self._actions
-        matrix, action, offered = encode(assigned, rows)
-        return TrainingBlock(
+    def _read(self, assigned: AssignedBatch, role: Role) -> Examples:
+        (rows, values, counts), events = assigned.subset(role), assigned.events
+        metric, ones = events.options.metrics[0], np.ones(len(rows))
+        logger = np.empty((len(rows), 0))
+        if self.logger_width and events.logger:
+            chances, starts, stops, totals = events.logger.take(rows)
+            chances = chances[entries_from(starts, stops - starts)]
+            logger = padded(chances, stops - starts, self.logger_width) / totals[:, None]
+        examples = Examples(
             role,
-            matrix,
-            action,
+            assigned.inputs.take(rows),
+            assigned.first + assigned.owners(rows),
+            logged_places(assigned, rows, self.policy),
             events.propensity[rows],
-            (subset.values[some] - metric.origin) / metric.unit,
-            weights if events.weight is None else weights * events.weight[rows],
-            _logger(events, rows, self.policy) if self.with_logger else None,
-            offered,
+            (values - metric.origin) / metric.unit,
+            ones if counts is None else counts,
+            ones if events.weight is None else events.weight[rows],
+            logger,
         )
+        return self.select(examples) if self.select else examples
 
-    def _actions(
-        self, assigned: AssignedBatch, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, EncodedCandidates]:
-        policy, offered, listed = self.policy, _ALL_OFFERED, assigned.inputs.candidates
-        if listed is not None:
-            listed = listed.take(rows)
-            places = policy.action_index.find(listed.codes).astype(np.int32)
-            offered = offered._replace(offsets=listed.offsets, places=places)
-        if not self.exact:
-            matrix = policy.encoding.features(assigned.inputs.contexts, rows, np.float32)
-        else:
-            matrix = policy.batch_probabilities(assigned.inputs.take(rows))
-            if listed is not None:
-                matrix = _by_action(matrix, listed.lengths, offered.places, len(policy.actions))
-            matrix = matrix.reshape(len(rows), -1)
-        return matrix, policy.action_index.find(assigned.events.action[rows]), offered
-
-    def _items(
-        self, assigned: AssignedBatch, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, EncodedCandidates]:
-        policy = self.policy
-        assert isinstance(policy, BilinearPolicy)
-        inputs, action = offered_inputs(assigned, rows, policy, self.logged_only)
-        assert inputs.candidates is not None
-        matrix = policy.encoding.features(assigned.inputs.contexts, rows, np.float32, unit=False)
-        return matrix, action, policy.encoded(inputs.candidates)
+    def _joined(self, pieces: list[Examples]) -> Examples:
+        examples = Examples.join(pieces)
+        if not self.logger_width or examples.inputs.candidates:
+            return examples
+        # A log's lists run over the ids 0, 1, …, and the policy may have others.
+        ids = np.arange(self.logger_width) + self.assigner.options.one_based
+        places = self.policy.action_index.find(ids)
+        logger = np.zeros((examples.inputs.rows, len(self.policy.actions)))
+        logger[:, places[places >= 0]] = examples.logger[:, places >= 0]
+        return examples._replace(logger=logger)
 
 
-class Passes:
-    """Sums over a reader's blocks. The order of the sums is the same with or without the cache."""
-
-    def __init__(self, log: NumberedLog, reader: BlockReader, cache: Cache) -> None:
-        self.log, self.reader, self.cache = log, reader, cache
-        self.count = 0
-
-    def total(self, work: Callable[[TrainingBlock], np.ndarray], roles: Sequence[Role] = ()) -> Any:
-        """The sum of `work` over the blocks of these roles, or of all; 0 if there are none."""
-        self.count += 1
-        total = self.log.fold(partial(_split_total, work, roles, self.reader, self.cache), np.add)
-        if self.cache.overflows:  # Arrow would hold on to what each pass's threads have freed
-            pa.default_memory_pool().release_unused()
-        return total
-
-
-def _split_total(
-    work: Callable[[Any], np.ndarray],
-    roles: Sequence[Role],
-    reader: BlockReader,
-    cache: Cache,
-    split: NumberedSplit,
-) -> Any:
-    blocks = cache.blocks(split.index, partial(reader.blocks, split))
-    wanted: Any = (block for block in blocks if not roles or block.role in roles)
-    with serial_blas():
-        return sum(total for _, total in map_in_order(work, wanted, split.threads))
-
-
-def _joined(pieces: list[TrainingBlock]) -> TrainingBlock:
-    if len(pieces) == 1:
-        return pieces[0]
-    roles, *columns, offered = zip(*pieces, strict=True)
-    arrays: Any = [None if each[0] is None else np.concatenate(each) for each in columns]
-    return TrainingBlock._make([roles[0], *arrays, _joined_candidates(offered)])
-
-
-def _joined_candidates(pieces: Sequence[EncodedCandidates]) -> EncodedCandidates:
-    if not pieces[0].offsets.size:
-        return pieces[0]
-    offsets, places, item_rows, items = zip(*pieces, strict=True)
-    starts, features, values = zip(*items, strict=True)
-    before = np.cumsum([0, *(len(each) - 1 for each in starts)]).tolist()
-    return EncodedCandidates(
-        _joined_offsets(offsets),
-        np.concatenate(places),
-        np.concatenate([rows + first for rows, first in zip(item_rows, before, strict=False)]),
-        SparseRows(_joined_offsets(starts), np.concatenate(features), np.concatenate(values)),
-    )
-
-
-def _joined_offsets(pieces: Sequence[np.ndarray]) -> np.ndarray:
-    return np.concatenate([[0], *map(np.diff, pieces)]).cumsum()
-
-
-def _logger(events: Events, rows: np.ndarray, policy: Policy) -> np.ndarray:
-    """The logger's chance of each of the policy's actions: 0 for those that a row lacks."""
-    assert events.logger is not None
-    values, starts, stops, totals = events.logger.take(rows)
-    lengths = stops - starts
-    codes = listed_codes(events, lengths, rows)
-    chances = values[entries_from(starts, lengths)] / totals.repeat(lengths)
-    return _by_action(chances, lengths, policy.action_index.find(codes), len(policy.actions))
-
-
-def _by_action(
-    values: np.ndarray, lengths: np.ndarray, places: np.ndarray, actions: int
-) -> np.ndarray:
-    """Lists laid end to end as (rows, actions), without the entries whose place is −1."""
-    cells = (np.arange(len(lengths)) * actions).repeat(lengths) + places
-    known = places >= 0
-    return np.bincount(cells[known], values[known], len(lengths) * actions).reshape(-1, actions)
+def padded(values: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
+    """Lists laid end to end, as the rows of a matrix."""
+    out = np.zeros((len(lengths), width))
+    out[np.arange(width) < lengths[:, None]] = values
+    return out

@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import numpy as np
+
 _IDLE_SECONDS = 30.0
 
 
 class _Spilled(NamedTuple):
     offset: int
     length: int
-    nbytes: int = 0  # of memory
 
 
 class Cache:
@@ -42,7 +43,7 @@ class Cache:
         return bool(self._too_large)
 
     def blocks(self, key: int, read: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        """What `read` gives, without calling it if all of that was kept. A block has `nbytes`."""
+        """What `read` gives, without calling it if all of that was kept."""
         self.last_use = time.monotonic()
         if key in self._kept:
             return map(self._fetched, self._kept[key])
@@ -61,7 +62,7 @@ class Cache:
                 if key not in self._too_large and (entry := self._stored(block)) is not None:
                     held.append(entry)
                 else:
-                    self.used -= sum(each.nbytes for each in held)
+                    self.used -= sum(map(_nbytes, held))
                     self._too_large.add(key)
                     held.clear()
             yield block
@@ -69,8 +70,8 @@ class Cache:
             self._kept[key] = held
 
     def _stored(self, block: Any) -> Any:
-        if self.used + block.nbytes <= self.budget:
-            self.used += block.nbytes
+        if self.used + (size := _nbytes(block)) <= self.budget:
+            self.used += size
             return block
         if not self.spills:
             return None
@@ -79,11 +80,8 @@ class Cache:
                 self._spill_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._spill_file.close)
             offset, content = self._spill_file.seek(0, os.SEEK_END), pickle.dumps(block, 4)
-            return (
-                _Spilled(offset, len(content))
-                if self._spill_file.write(content) == len(content)
-                else None
-            )
+            written = self._spill_file.write(content)
+            return _Spilled(offset, written) if written == len(content) else None
         except OSError:  # without room there, the log is read again
             return None
 
@@ -94,6 +92,13 @@ class Cache:
             self._spill_file.seek(entry.offset)
             content = self._spill_file.read(entry.length)
         return pickle.loads(content)
+
+
+def _nbytes(value: Any) -> int:
+    """Of an array, or of those within tuples."""
+    if isinstance(value, tuple):
+        return sum(map(_nbytes, value))
+    return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
 _visitors: dict[str, Cache] = {}

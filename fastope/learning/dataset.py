@@ -3,24 +3,25 @@
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
+from operator import iadd, ior
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.events.faults import Faults
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.features.catalogue import MAX_ITEMS
 from fastope.features.columns import Contexts, labels_of
-from fastope.features.inputs import CandidateSource, Inputs
+from fastope.features.inputs import CandidateSource, InputColumns
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, context_hashes
 from fastope.folds.draws import Purpose, uniforms
 from fastope.folds.lists import ListBatch
 from fastope.folds.repeats import ContextActions, Repeats
 from fastope.folds.splits import NumberedLog, NumberedSplit
 from fastope.options.kinds import MAX_SLOTS
-from fastope.policies.archive import ActionId
-from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.base import MAX_POLICY_ACTIONS, ActionId, Policy
 from fastope.policies.fingerprint import HashedColumns, RowSample, TrainingHistory
 
 
@@ -34,6 +35,7 @@ class Role(IntEnum):
 
 
 TRAINING = (Role.VALIDATION, Role.TUNING, Role.REST)
+_by_role = partial(np.zeros, len(Role))
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,12 @@ class ScanPlan:
 
 @dataclass
 class DatasetStats:
-    events: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
-    total_weight: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    examples: np.ndarray = field(default_factory=_by_role)  # each is an event, or a count of them
+    events: np.ndarray = field(default_factory=_by_role)
+    total_weight: np.ndarray = field(default_factory=_by_role)
     total: float = 0.0  # of the metric, without sampling weights
     skipped: int = 0
-    first_skipping: int | None = None  # the first split with a skipped row
-    first_fault: str | None = None
+    skipping_splits: list[int] = field(default_factory=list)
     skipped_for_metric: bool = False
     weighted: bool = False
     scalar: bool = False  # whether some rows lack the logger's whole distribution
@@ -60,8 +62,8 @@ class DatasetStats:
     prior_saw_rows: bool = False
     row_sample: RowSample = field(default_factory=RowSample)
     repeats: Repeats = field(default_factory=Repeats)
-    # Where events are slots: the lists by role, and whether a row offers more than it shows.
-    lists: np.ndarray = field(default_factory=lambda: np.zeros(len(Role)))
+    # Where events are slots: the lists, and whether a row offers more than it shows.
+    lists: np.ndarray = field(default_factory=_by_role)
     shortest_list: int = MAX_SLOTS
     offers_more: bool = False
     # These are of the plan's roles alone.
@@ -69,44 +71,27 @@ class DatasetStats:
     item_codes: list[np.ndarray] = field(default_factory=list)  # in their place, for items
     text_actions: bool = False
     places: int = 0  # the length of the longest list over actions
-    samples: list[Contexts] = field(default_factory=list)  # contexts, logged items, row numbers
+    samples: list[Contexts] = field(default_factory=list)  # contexts, and then the logged items
+    sampled_rows: int = 0
     labels: dict[int, str] = field(default_factory=dict)
 
     def merge(self, other: "DatasetStats") -> "DatasetStats":
-        self.events += other.events
-        self.total_weight += other.total_weight
-        self.total += other.total
-        self.skipped += other.skipped
-        if self.first_skipping is None:
-            self.first_skipping = other.first_skipping
-        for flag in ("skipped_for_metric", "weighted", "scalar", "prior_saw_rows", "text_actions"):
-            setattr(self, flag, getattr(self, flag) or getattr(other, flag))
-        self.lists += other.lists
-        self.shortest_list = min(self.shortest_list, other.shortest_list)
-        self.offers_more |= other.offers_more
-        self.widths |= other.widths
-        self.row_sample = self.row_sample.merge(other.row_sample)
-        self.repeats = self.repeats.merge(other.repeats)
-        self.actions |= other.actions
-        self.add_items(other.item_codes)
-        self.places = max(self.places, other.places)
-        self.samples += other.samples
-        self.labels |= other.labels
-        _require_few(len(self.actions))
+        """Flags, sets and dicts are united, and counts and lists are added up."""
+        special = {"shortest_list": min, "places": max}
+        for name, own in vars(self).items():
+            usual = ior if isinstance(own, bool | set | dict) else iadd
+            join: Any = special.get(name) or getattr(type(own), "merge", usual)
+            setattr(self, name, join(own, getattr(other, name)))
+        self.limit_ids()
         return self
 
-    def add_items(self, codes: list[np.ndarray]) -> None:
-        self.item_codes += codes
+    def limit_ids(self) -> None:
+        _require_few(len(self.actions))
         if sum(map(len, self.item_codes)) > 2 * MAX_ITEMS:
             self.item_codes = [self.logged_items()]
 
     def logged_items(self) -> np.ndarray:
         return np.unique(np.concatenate(self.item_codes))[:MAX_ITEMS]
-
-    def sample(self) -> tuple[Contexts, int]:
-        """The sampled rows' contexts and then their logged items' features, and their number."""
-        *parts, rows = (np.concatenate(pieces) for pieces in zip(*self.samples, strict=True))
-        return parts, len(rows)
 
     def action_ids(self, options: EventOptions) -> tuple[ActionId, ...]:
         if self.places and not options.candidates:
@@ -125,27 +110,6 @@ def hashed_columns(options: EventOptions) -> HashedColumns:
     return HashedColumns(options.action, options.count or options.trials, options.metrics[0].name)
 
 
-def _logged_inputs(assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource) -> Inputs:
-    """These rows, each with its logged action as the only candidate."""
-    codes, offered = assigned.events.action[rows], assigned.inputs.candidates
-    if offered is not None and assigned.places is not None:
-        logged = offered.take_entries(offered.offsets[rows] + assigned.places[rows])
-    else:
-        found = source.catalogue.find(codes) if source.catalogue else np.zeros(len(rows), int)
-        logged = source.candidates(np.arange(len(rows) + 1), codes, found, [])
-        logged = logged.take_entries(np.arange(len(rows)))
-    return assigned.inputs._replace(candidates=None).take(rows)._replace(candidates=logged)
-
-
-def offered_inputs(
-    assigned: AssignedBatch, rows: np.ndarray, policy: Policy, logged_only: bool
-) -> tuple[Inputs, np.ndarray]:
-    """These rows with their candidates, and the logged action's place among each row's."""
-    if logged_only:
-        return _logged_inputs(assigned, rows, policy.source), np.zeros(len(rows), np.int64)
-    return policy.with_candidates(assigned.inputs.take(rows)), logged_places(assigned, rows, policy)
-
-
 def logged_places(assigned: AssignedBatch, rows: np.ndarray, policy: Policy) -> np.ndarray:
     """Among the rows' candidates or, if they list none, among the policy's actions."""
     if assigned.places is None:
@@ -161,11 +125,15 @@ def scan(
     if assigner.common is not None and (common := found.repeats.common()).size:
         assigner = replace(assigner, common=common)
         found = log.fold(partial(_scan_split, assigner, plan), DatasetStats.merge, "Reading")
-    if found.first_skipping is not None:
-        # Only this fault is shown. Placing one in every split would reread a text file for each.
-        faults = map(_faults, assigner.assign(log.numbered[found.first_skipping]))
-        found.first_fault = next((each.first for each in faults if each.skipped), None)
     return assigner, found
+
+
+def first_fault(log: NumberedLog, assigner: FoldAssigner, found: DatasetStats) -> str | None:
+    """Only this one is shown. Placing one in every split would reread a text file for each."""
+    if not found.skipping_splits:
+        return None
+    batches = assigner.assign(log.numbered[found.skipping_splits[0]])
+    return next(filter(None, (assigned.whole[0].first for assigned in batches)), None)
 
 
 def _scan_split(assigner: FoldAssigner, plan: ScanPlan, split: NumberedSplit) -> DatasetStats:
@@ -180,9 +148,10 @@ def _scan_split(assigner: FoldAssigner, plan: ScanPlan, split: NumberedSplit) ->
             _note_items(found, assigned, rows, source)
         else:
             _note_actions(found, assigned, rows, plan.actions)
-        drawn = uniforms(Purpose.SAMPLING, assigner.seed, assigned.first + rows) < plan.rate
-        _note_sample(found, assigned, rows[drawn], assigner)
-    found.first_skipping = split.index if found.skipped else None
+        found.limit_ids()
+        draws = uniforms(Purpose.SAMPLING, assigner.seed, assigned.first + assigned.owners(rows))
+        _note_sample(found, assigned, rows[draws < plan.rate], assigner.columns)
+    found.skipping_splits = [split.index] if found.skipped else []
     return found
 
 
@@ -192,10 +161,11 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
         rows, values, count = assigned.subset(role)
         count = np.ones(len(values)) if count is None else count
         weights = count if events.weight is None else count * events.weight[rows]
+        found.examples[role] += len(rows)
         found.events[role] += count.sum()
         found.total += float((count * values).sum())
         found.total_weight[role] += weights.sum()
-    found.skipped += _faults(assigned).skipped
+    found.skipped += assigned.whole[0].skipped
     found.skipped_for_metric |= events.faults.in_metric
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
@@ -208,8 +178,8 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
 def _note_hashes(
     found: DatasetStats, assigned: AssignedBatch, assigner: FoldAssigner, plan: ScanPlan
 ) -> None:
-    events, whole, common = assigned.events, assigned.lists or assigned, assigner.common
-    batch, contexts = _faults(assigned).batch, whole.inputs.contexts
+    (faults, inputs), events, common = assigned.whole, assigned.events, assigner.common
+    batch, contexts = faults.batch, inputs.contexts
     named = hashed_columns(assigner.options)
     hashes = named.hashes(batch, contexts)
     found.row_sample = found.row_sample.seeing(hashes, named.digest(batch, hashes))
@@ -219,7 +189,7 @@ def _note_hashes(
         return
     top = assigned.lists.slots.offsets[:-1] if assigned.lists else slice(None)
     are_units = common is not None and not common.size
-    hashes = assigned.units[top] if are_units else context_hashes(whole.inputs)
+    hashes = assigned.units[top] if are_units else context_hashes(inputs)
     # A propensity of 1 is no evidence of copies, so it stands in where there is no true one.
     unknown = True if assigner.slate and assigner.slate.examination else events.faults.bad
     chances = events.propensity if unknown is None else np.where(unknown, 1.0, events.propensity)
@@ -236,11 +206,6 @@ def _note_lists(found: DatasetStats, assigned: AssignedBatch, lists: ListBatch) 
     found.offers_more |= offered is not None and bool((offered.lengths[valid] > lengths).any())
 
 
-def _faults(assigned: AssignedBatch) -> Faults:
-    """Of the log's own rows."""
-    return (assigned.lists or assigned.events).faults
-
-
 def _note_items(
     found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, source: CandidateSource
 ) -> None:
@@ -248,7 +213,7 @@ def _note_items(
     if source.catalogue:
         unknown = source.catalogue.find(events.action) < 0
         events.faults.refuse(unknown, events.options.action, "That is not among the items.")
-    found.add_items([np.unique(events.action[rows])])
+    found.item_codes.append(np.unique(events.action[rows]))
 
 
 def _note_actions(
@@ -268,37 +233,38 @@ def _note_actions(
         )
         return
     array = events.batch.columns[name]
-    new = rows[Index(np.fromiter(found.actions, np.int64)).find(events.action[rows]) < 0]
-    found.actions |= labels_of(array, events.action, new)
-    _require_few(len(found.actions))
+    _add_labels(found.actions, array, events.action, rows)
     found.text_actions |= name not in events.batch.untyped and "string" in str(array.type)
     if events.logger is not None:
         found.places = max(found.places, int(events.logger.lists.lengths[rows].max(initial=0)))
 
 
 def _note_sample(
-    found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, assigner: FoldAssigner
+    found: DatasetStats, assigned: AssignedBatch, rows: np.ndarray, columns: InputColumns
 ) -> None:
-    source, offered = assigner.columns.source, assigned.inputs.candidates
-    _, contexts, logged = _logged_inputs(assigned, rows, source)
-    assert logged is not None
-    found.samples.append([*contexts, *logged.features, rows])
-    # A list's context is a column of the log's own rows, and not of its slots.
-    whole, batch = assigned.lists or assigned, _faults(assigned).batch
-    owners = assigned.lists.slots.rows[rows] if assigned.lists else rows
-    labelled = [
-        (batch.columns[column.name], codes, owners)
-        for column, codes in zip(assigner.columns.context, whole.inputs.contexts, strict=True)
-        if column.is_category
-    ]
-    if source.fields and offered is not None and assigned.places is not None and rows.size:
-        fields = source.entries(_faults(assigned))[2]
-        own = zip(source.fields, offered.items[-len(source.fields) :], strict=True)
-        entries = offered.item_rows[offered.offsets[rows] + assigned.places[rows]]
-        labelled += [(fields[c.name], codes, entries) for c, codes in own if c.is_category]
-    for array, codes, some in labelled:
-        new = some[Index(np.fromiter(found.labels, np.int64)).find(codes[some]) < 0]
-        found.labels |= labels_of(array, codes, new)
+    (faults, inputs), source, owners = assigned.whole, columns.source, assigned.owners(rows)
+    sample = [part[owners] for part in inputs.contexts]
+    for column, codes in zip(columns.context, inputs.contexts, strict=True):
+        if column.is_category:
+            _add_labels(found.labels, faults.batch.columns[column.name], codes, owners)
+    if source.catalogue:
+        logged = source.catalogue.find(assigned.events.action[rows])
+        sample += [part[logged] for part in source.catalogue.values]
+    if (offered := inputs.candidates) and assigned.places is not None and offered.fields:
+        logged, arrays = offered.offsets[owners] + assigned.places[rows], source.entries(faults)[2]
+        sample += [part[logged] for part in offered.fields]
+        for column, codes in zip(source.fields, offered.fields, strict=True):
+            if column.is_category and rows.size:
+                _add_labels(found.labels, arrays[column.name], codes, logged)
+    found.samples.append(sample)
+    found.sampled_rows += len(rows)
+
+
+def _add_labels(
+    labels: dict[int, str], array: pa.Array, codes: np.ndarray, rows: np.ndarray
+) -> None:
+    new = rows[Index(np.fromiter(labels, np.int64)).find(codes[rows]) < 0]
+    labels |= labels_of(array, codes, new)
 
 
 def _require_few(actions: int) -> None:

@@ -1,8 +1,9 @@
 """What `learn` returns: the policy, and what is known of its value."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastope.events.options import Metric
 from fastope.formatting import amount, confidence, interval
@@ -10,22 +11,23 @@ from fastope.policies.base import Policy
 from fastope.policies.linear import GaussianPolicy, MixedLogitPolicy
 
 
-@dataclass(frozen=True)
-class Training:
+class Training(NamedTuple):
     policy: Policy
-    passes: int
+    objective: str
     details: dict[str, float]  # the penalty, α, λ, KL and the bound, as far as they apply
-    prior: Policy | None = None  # that KL is measured from
-    objective: str | None = None  # if training chose it
+    prior: Policy | None = None
 
 
 @dataclass(frozen=True)
 class Certificate:
     """Values are in the metric's units. The estimates are those of `evaluate`, on the hold-out."""
 
-    events: float
+    metric: Metric
+    certifying_rows: int
     certified: float | None = None
+    """The guaranteed worst case of the policy's value: the lowest reward or highest cost."""
     certified_lift: float | None = None
+    """The guaranteed worst case of the policy's value minus the logger's."""
     value: dict[str, Any] | None = None
     lift: dict[str, Any] | None = None
     logging: dict[str, Any] | None = None
@@ -35,94 +37,55 @@ class Certificate:
     # With an open range: the cap's `value`, the `share` above it, and `certified_lift` under it.
     cap: dict[str, float] | None = None
 
-    def is_better(self, metric: Metric) -> bool:
+    @property
+    def certified_better(self) -> bool:
+        """With an open range, this is about the metric cut at the cap that the result states."""
         lift = self.cap["certified_lift"] if self.cap else self.certified_lift
-        return lift is not None and lift * metric.unit > 0
+        return lift is not None and lift * self.metric.unit > 0
 
-    def looks_worse(self, metric: Metric) -> bool:
-        return (self.estimated_lift or 0) / metric.unit < -1e-12 and not self.is_better(metric)
+    @property
+    def looks_worse(self) -> bool:
+        """Whether the policy's estimated value is worse than the logger's."""
+        return (self.estimated_lift or 0) / self.metric.unit < -1e-12 and not self.certified_better
 
 
-@dataclass(frozen=True)
-class Fit:
-    metric: Metric
+@dataclass(frozen=True, kw_only=True)
+class Fit(Certificate):
+    """A learned policy, with its certificate."""
+
+    policy: Policy
+    prior: Policy | None
+    """The prior of a PAC-Bayes certificate: the one given, or the one fitted to the logger."""
     objective: str
+    details: dict[str, float]
     certificate: str
     delta: float
     seed: int
     rows: int
     training_rows: int
     skipped: int
-    warnings: list[str]
-    training: Training
-    result: Certificate
-
-    @property
-    def policy(self) -> Policy:
-        return self.training.policy
-
-    @property
-    def prior(self) -> Policy | None:
-        """The prior of a PAC-Bayes certificate: the one given, or the one fitted to the logger."""
-        return self.training.prior
-
-    @property
-    def certified(self) -> float | None:
-        """The guaranteed worst case of the policy's value: the lowest reward or highest cost."""
-        return self.result.certified
-
-    @property
-    def certified_lift(self) -> float | None:
-        """The guaranteed worst case of the policy's value minus the logger's."""
-        return self.result.certified_lift
-
-    @property
-    def certified_better(self) -> bool:
-        """With an open range, this is about the metric cut at the cap that the result states."""
-        return self.result.is_better(self.metric)
-
-    @property
-    def looks_worse(self) -> bool:
-        """Whether the policy's estimated value is worse than the logger's."""
-        return self.result.looks_worse(self.metric)
+    passes: int  # over the rows
 
     def to_dict(self) -> dict[str, Any]:
-        policy, result = self.policy, self.result
+        policy = self.policy
+        sigma = policy.sigma if isinstance(policy, GaussianPolicy | MixedLogitPolicy) else None
         return {
-            "certified": self.certified,
-            "certified_lift": self.certified_lift,
-            "certified_better": self.certified_better,
-            "looks_worse": self.looks_worse,
-            "cap": result.cap,
-            "certificate": self.certificate,
-            "delta": self.delta,
+            **self._fields("certified", "certified_lift", "certified_better", "looks_worse"),
+            **self._fields("cap", "certificate", "delta"),
             "metric": self.metric.name,
             "higher_is_better": self.metric.higher_is_better,
-            "value": result.value,
-            "lift": result.lift,
-            "logging": result.logging,
-            "rows": self.rows,
-            "training_rows": self.training_rows,
-            "certifying_rows": int(result.events),
-            "skipped": self.skipped,
+            **self._fields("value", "lift", "logging"),
+            **self._fields("rows", "training_rows", "certifying_rows", "skipped"),
             "policy": policy.family,
             "explore": policy.explore,
             "actions": len(policy.source.catalogue or policy.actions) or None,
             "features": policy.encoding.width,
             "categorical": self._categorical(),
-            "sigma": policy.sigma
-            if isinstance(policy, GaussianPolicy | MixedLogitPolicy)
-            else None,
+            "sigma": sigma,
             "objective": self.objective,
             **dict.fromkeys(("penalty", "alpha", "lam", "kl", "bound")),
-            **{
-                name: value if isinstance(value, int) else float(value)
-                for name, value in self.training.details.items()
-            },
-            "passes": self.training.passes,
-            "seed": self.seed,
-            "warnings": list(self.warnings),
-            "absent": dict(result.absent),
+            **{name: x if isinstance(x, int) else float(x) for name, x in self.details.items()},
+            **self._fields("passes", "seed", "warnings", "absent"),
         }
 
     def __str__(self) -> str:
@@ -131,12 +94,15 @@ class Fit:
 
     __repr__ = __str__
 
+    def _fields(self, *names: str) -> dict[str, Any]:
+        return {name: copy(getattr(self, name)) for name in names}
+
     def _categorical(self) -> list[str]:
         columns = (*self.policy.encoding.columns, *self.policy.source.item_columns)
         return [column.name for column in columns if column.is_category]
 
     def _headline(self) -> str:
-        if self.certified_better and (cap := self.result.cap):
+        if self.certified_better and (cap := self.cap):
             return (
                 f"The policy is certified better than the logger, with values capped at "
                 f"{amount(cap['value'], 4)}, which leaves out {cap['share']:.1%} of the total."
@@ -147,14 +113,14 @@ class Fit:
         return f"The policy is NOT certified better than the logger{worse}."
 
     def _figures(self) -> list[str]:
-        result, worst = self.result, "at least" if self.metric.higher_is_better else "at most"
+        worst = "at least" if self.metric.higher_is_better else "at most"
         sure = confidence(self.delta)
         safely = ROUND_FLOOR if self.metric.unit > 0 else ROUND_CEILING
         lines = []
         for label, estimate, certified, signed in (
-            (f"Policy's {self.metric.name!r}", result.value, result.certified, False),
-            ("Lift over the logger", result.lift, result.certified_lift, True),
-            (f"Logger's {self.metric.name!r} on the hold-out", result.logging, None, False),
+            (f"Policy's {self.metric.name!r}", self.value, self.certified, False),
+            ("Lift over the logger", self.lift, self.certified_lift, True),
+            (f"Logger's {self.metric.name!r} on the hold-out", self.logging, None, False),
         ):
             bound = amount(certified, 4, signed=signed, rounding=safely)
             facts = [] if certified is None else [f"{worst} {bound} ({sure} sure)"]
@@ -172,9 +138,9 @@ class Fit:
         plays = f"{count:,} {noun}" if count else "the rows' own items"
         details = "".join(
             f", {name.replace('_', ' ')} {value:{',' if isinstance(value, int) else '.3g'}}"
-            for name, value in self.training.details.items()
+            for name, value in self.details.items()
         )
-        judged = f"Judged on {self.result.events:,.0f} other events, held out"
+        judged = f"Judged on {self.certifying_rows:,} other events, held out"
         categories = ", ".join(map(repr, self._categorical()))
         return [
             f"A {policy.family} policy of {plays} and {policy.encoding.width:,} features"
@@ -185,5 +151,5 @@ class Fit:
         ]
 
     def _notes(self) -> list[str]:
-        reasons = dict.fromkeys(self.result.absent.values())
+        reasons = dict.fromkeys(self.absent.values())
         return [*reasons, *(f"Warning: {warning}" for warning in self.warnings)]

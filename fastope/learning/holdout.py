@@ -36,50 +36,54 @@ _OPEN_END = "A certificate needs a finite worst end in --range."
 
 def certify_on_holdout(setup: Setup, policy: Policy) -> Certificate:
     """A small hold-out can miss that a policy is worse, so the training rows get a say in that."""
-    found, metric = _certificate(setup, policy), setup.settings.events.metrics[0]
-    if found.lift is None or found.is_better(metric) or found.looks_worse(metric):
+    found = _certificate(setup, policy)
+    if found.lift is None or found.certified_better or found.looks_worse:
         return found
     flattered: Any = _summarize(setup, policy, TRAINING).report().targets[_POLICY].lift
     doubted = replace(found, estimated_lift=flattered.value)
-    if not doubted.looks_worse(metric):
+    if not doubted.looks_worse:
         return found
     warning = f"Even on its training rows, the policy's estimated lift is {flattered.value:+.3g}."
     return replace(doubted, warnings=[*found.warnings, warning])
 
 
 def _certificate(setup: Setup, policy: Policy) -> Certificate:
-    events, metric = setup.rows(Role.HOLDOUT), setup.settings.events.metrics[0]
-    if not events:
-        return Certificate(0, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
+    found = Certificate(setup.metric, setup.rows(Role.HOLDOUT))
+    if not found.certifying_rows:
+        return replace(found, absent=dict.fromkeys(_BOTH, _NOTHING_HELD))
     if _shows_unlogged_items(setup):
-        return Certificate(events, absent=dict.fromkeys(_BOTH, _UNLOGGED))
+        return replace(found, absent=dict.fromkeys(_BOTH, _UNLOGGED))
     summary, delta = _summarize(setup, policy, (Role.HOLDOUT,)), setup.settings.delta
     report: Any = summary.report(delta=delta)
-    target = report.targets[_POLICY]
-    value, lift, logging = (
-        {key: getattr(estimate, key) for key in ("value", "stderr", "ci")}
-        for estimate in (target, target.lift, report.logging)
+    target, why = report.targets[_POLICY], setup.why_uncertifiable
+    found = replace(
+        found,
+        value=_estimate(target, with_ci=not why),
+        lift=_estimate(target.lift, with_ci=not why),
+        logging=_estimate(report.logging, with_ci=True),
+        estimated_lift=target.lift.value,
+        warnings=[f"On the hold-out: {text}" for text in target.warnings],
     )
-    warnings = [f"On the hold-out: {text}" for text in target.warnings]
-    certificate = Certificate(events, None, None, value, lift, logging, {}, warnings, lift["value"])
-    if why := setup.why_uncertifiable:
-        value["ci"] = lift["ci"] = None
-        return replace(certificate, absent=dict.fromkeys(_BOTH, why))
+    if why:
+        return replace(found, absent=dict.fromkeys(_BOTH, why))
     # A certificate is one end of an interval, which has half of the interval's δ.
-    bounded: Any = summary.report(delta=2 * delta).targets[_POLICY]
-    worst, absent = 0 if metric.higher_is_better else 1, {}
-    ends = [each and each[worst] for each in (bounded.interval, bounded.lift.interval)]
+    return _with_worst_ends(found, summary.report(delta=2 * delta).targets[_POLICY])
+
+
+def _estimate(result: Any, with_ci: bool) -> dict[str, Any]:
+    return {"value": result.value, "stderr": result.stderr, "ci": result.ci if with_ci else None}
+
+
+def _with_worst_ends(found: Certificate, target: Any) -> Certificate:
+    worst, absent = 0 if found.metric.higher_is_better else 1, {}
+    ends = [each and each[worst] for each in (target.interval, target.lift.interval)]
     for name, key, end in zip(_BOTH, ("interval", "lift.interval"), ends, strict=True):
         if end is None:
-            absent[name] = bounded.absent.get(key, _OPEN_END)
-    if (cap := bounded.cap) and cap.lift.interval:
-        capped = {
-            "value": cap.value,
-            "share": cap.share,
-            "certified_lift": cap.lift.interval[worst],
-        }
-        certificate = replace(certificate, cap=capped)
-    return replace(certificate, certified=ends[0], certified_lift=ends[1], absent=absent)
+            absent[name] = target.absent.get(key, _OPEN_END)
+    if (cap := target.cap) and (lift := cap.lift.interval):
+        capped = {"value": cap.value, "share": cap.share, "certified_lift": lift[worst]}
+        found = replace(found, cap=capped)
+    return replace(found, certified=ends[0], certified_lift=ends[1], absent=absent)
 
 
 def judge_in_sample(setup: Setup, policy: Policy, prior: Policy) -> tuple[float | None, str | None]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from fastope.errors import InputError
 from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
-from fastope.policies.archive import action_ids
-from fastope.policies.base import Policy
+from fastope.policies.base import Policy, action_ids
 from fastope.policies.linear import SoftmaxPolicy
 from fastope.policies.loading import as_policy
 

@@ -6,7 +6,7 @@ from fastope.events.impressions import ImpressionLog
 from fastope.events.rewriting import event_rewrite
 from fastope.folds.assignment import decision_request
 from fastope.folds.splits import open_numbered
-from fastope.learning.dataset import TRAINING, Role
+from fastope.learning.dataset import TRAINING, Role, first_fault
 from fastope.learning.fit import Fit, Training
 from fastope.learning.holdout import certify_on_holdout
 from fastope.learning.items import fit_items
@@ -53,24 +53,23 @@ def _fit(setup: Setup) -> Fit:
     settings = setup.settings
     if settings.certificate == "holdout":
         training = _train(setup)
-        policy = setup.as_served(training.policy)
-        certificate = certify_on_holdout(setup, policy)
+        training = training._replace(policy=setup.as_served(training.policy))
+        certificate = certify_on_holdout(setup, training.policy)
     else:
         training, certificate = train_and_certify(setup)
-        policy = training.policy
-    prior = training.prior and training.prior.changed(history=setup.history)
     return Fit(
-        settings.events.metrics[0],
-        training.objective or settings.objective,
-        settings.certificate,
-        settings.delta,
-        settings.seed,
+        **vars(replace(certificate, warnings=_warnings(setup) + certificate.warnings)),
+        policy=training.policy.changed(history=setup.history),
+        prior=training.prior and training.prior.changed(history=setup.history),
+        objective=training.objective,
+        details=training.details,
+        certificate=settings.certificate,
+        delta=settings.delta,
+        seed=settings.seed,
         rows=setup.rows(*Role),
         training_rows=setup.rows(*TRAINING),
         skipped=setup.stats.skipped,
-        warnings=_warnings(setup) + certificate.warnings,
-        training=replace(training, policy=policy.changed(history=setup.history), prior=prior),
-        result=certificate,
+        passes=setup.log.passes,
     )
 
 
@@ -84,7 +83,8 @@ def _train(setup: Setup) -> Training:
 def _warnings(setup: Setup) -> list[str]:
     stats, encoding, warnings = setup.stats, setup.encoding, []
     if stats.skipped:
-        warnings.append(f"{stats.skipped:,} rows were skipped. The first: {stats.first_fault}")
+        first = first_fault(setup.log, setup.assigner, stats)
+        warnings.append(f"{stats.skipped:,} rows were skipped. The first: {first}")
     if not setup.source.column and len(stats.widths) > 1:
         warnings.append(
             "The rows' lists differ in length, and the policy chooses among all actions. A choice "

@@ -13,8 +13,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from fastope.events.options import MIN_PROPENSITY
-from fastope.learning.blocks import TrainingBlock
+from fastope.learning.blocks import Block
 from fastope.stats.pac_bayes import ALPHAS, LAMBDAS, deviation
+
+REWARD_MODEL = "reward-model"  # in a result, where scores were fitted to the reward itself
 
 
 class Hyperparameters(NamedTuple):
@@ -28,7 +30,7 @@ class Terms(NamedTuple):
     logged: np.ndarray
     every: np.ndarray | None = None
 
-    def total(self, block: TrainingBlock, chances: np.ndarray, logged: np.ndarray) -> float:
+    def total(self, block: Block, chances: np.ndarray, logged: np.ndarray) -> float:
         rows = self.logged * logged
         if self.every is not None:
             rows += np.einsum("ik,ik->i", self.every, chances)
@@ -55,7 +57,7 @@ class Objective:
     # The weights on KL that validation chooses among, strongest first.
     penalties: ClassVar[tuple[float, ...]] = (100.0, 20.0, 4.0, 0.5, 0.05)
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         raise NotImplementedError
 
     def value(self, mean: Any, kl: Any, lam: Any) -> Any:
@@ -82,11 +84,14 @@ class Advantage(Objective):
 
     name = "advantage"
 
+    def judge(self, events: float) -> "Validation":
+        return Validation(max(events, 1), self.baseline)
+
     def for_events(self, events: float) -> "Advantage":
         smoothing = self.smoothing * math.sqrt(self.n / events)
         return replace(self, n=events, smoothing=min(smoothing, 0.3))
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         advantage = (block.gain - self.baseline) * ((1 + self.smoothing) / self.scale)
         below = advantage < 0
         # The floor only spares the coarse grid chances that it cannot resolve.
@@ -100,7 +105,7 @@ class Validation(Objective):
 
     baseline: float
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         return Form(Terms((block.gain - self.baseline) / (block.propensity + self.n**-0.5)))
 
 
@@ -110,7 +115,7 @@ class Imitation(Objective):
 
     name = "imitation"
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         steep = np.full(len(block.gain), 1e6)
         return Form(Terms(steep), bend=steep)
 
@@ -145,7 +150,7 @@ class Bound(Objective):
         """Better ones, where the mean does not depend on them and the choice costs nothing."""
         return hyper
 
-    def bias(self, block: TrainingBlock, hyper: Hyperparameters) -> Terms:
+    def bias(self, block: Block, hyper: Hyperparameters) -> Terms:
         """Terms that training subtracts from the bound, and the certificate need not."""
         return Terms(np.zeros(len(block.gain)))
 
@@ -157,7 +162,7 @@ class Bound(Objective):
     def lams(self) -> int:
         return len(LAMBDAS) if self.lam is None else 1
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         return Form(Terms(block.gain / np.maximum(block.propensity, self.tau)))
 
     def _complexity(self, kl: Any) -> Any:
@@ -171,7 +176,7 @@ class Smoothed(Bound):
     hyper = ("alpha", "lam")
     needs_logger, rewarded_only = True, False
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         log_p = np.log(block.propensity)
         estimate = block.gain * np.exp(-hyper.alpha * log_p)
         square = estimate * estimate * (-hyper.lam / 2)
@@ -186,7 +191,7 @@ class Smoothed(Bound):
         # The variance's share of the radius, and 1 − B, are in the mean.
         return mean - 1 - deviation(0.0, lam, kl, self.n, self.delta, pairs)
 
-    def bias(self, block: TrainingBlock, hyper: Hyperparameters) -> Terms:
+    def bias(self, block: Block, hyper: Hyperparameters) -> Terms:
         return Terms(np.zeros(len(block.gain)), 1 - _smoothed_logger(block, hyper.alpha)[2])
 
 
@@ -195,7 +200,7 @@ class LogSmoothed(Bound):
 
     name = "ls"
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         ratio = block.gain / block.propensity
         smoothed = np.log1p(hyper.lam * ratio) / hyper.lam
         return Form(Terms(smoothed), None, Terms(ratio / (1 + hyper.lam * ratio) - smoothed))
@@ -231,8 +236,7 @@ class Bernstein(Bound):
     def start(self) -> Hyperparameters:
         return Hyperparameters(lam=self.lam or min(super().start().lam, self.tau))
 
-    def form(self, block: TrainingBlock, hyper: Hyperparameters) -> Form:
-        assert block.logger is not None
+    def form(self, block: Block, hyper: Hyperparameters) -> Form:
         clipped = super().form(block, hyper).terms.logged
         variance = block.logger / np.maximum(block.logger, self.tau) ** 2
         u = min(hyper.lam / self.tau, 200.0)  # from there on, the bound is far below 0
@@ -261,11 +265,8 @@ class London(Bound):
 BOUNDS = {bound.name: bound for bound in (Smoothed, LogSmoothed, Catoni, Bernstein, London)}
 
 
-def _smoothed_logger(
-    block: TrainingBlock, alpha: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _smoothed_logger(block: Block, alpha: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """p, ln p and p^(1−α) for every action. The last is 0 for those that are never logged."""
-    assert block.logger is not None
     logger = np.maximum(block.logger, MIN_PROPENSITY)
     logs = np.log(logger)
     return logger, logs, np.exp((1 - alpha) * logs) * (block.logger >= MIN_PROPENSITY)

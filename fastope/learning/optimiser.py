@@ -1,20 +1,20 @@
 """Maximises an objective over a linear policy's mean and σ, and over α and λ, by L-BFGS."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
 
-from fastope.kernels.choice import Grid, sweep
-from fastope.learning.blocks import Passes, TrainingBlock
-from fastope.learning.dataset import Role
+from fastope.kernels.choice import Grid, Payoffs
+from fastope.kernels.sweeps import sweep_actions, sweep_candidates
+from fastope.learning.blocks import Block
 from fastope.learning.objectives import Hyperparameters, Objective
+from fastope.learning.passes import Passes
 from fastope.policies.linear import LinearPolicy
 from fastope.stats.pac_bayes import LAMBDAS
 
@@ -57,24 +57,21 @@ class Problem:
     objective: Objective
     prior: LinearPolicy  # of the family to be learned
     passes: Passes
-    total_weight: float
-    roles: Sequence[Role] = ()
+    moments: np.ndarray  # the features' `second_moments`
     penalty: float = 1.0  # the weight on KL
 
-    def measure(
-        self, objective: Objective, point: Point, roles: Sequence[Role]
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        """One pass: the sums of a `Form` and the Laplacian, the gradient, and the scores' unit."""
+    def measure(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
+        """One pass: the means of the objective's `Form` and of the Laplacian, and the gradient."""
         grid, unit = self.prior.integration(len(point.mean), point.sigma, fine=False)
-        weights = (point.mean / unit).astype(np.float32)
-        work = partial(_block_sums, objective, point.hyper, weights, grid)
-        sums = self.passes.total(work, roles) + np.zeros(4 + weights.size)
-        return sums[:4], sums[4:].reshape(weights.shape), unit
+        order, gradient = self.prior.encoding.order, np.empty_like(point.mean)
+        weights = (point.mean[:, order] / unit).astype(np.float32, "C")
+        means = self.passes.mean(_block_sums, self.objective, point.hyper, weights, grid)
+        means = means + np.zeros(4 + weights.size)
+        gradient[:, order] = means[4:].reshape(weights.shape) / unit
+        return means[:4], gradient
 
     def evaluate(self, point: Point) -> tuple[float, Slopes]:
-        sums, gradient, unit = self.measure(self.objective, point, self.roles)
-        mean, by_alpha, by_log_lam, laplacian = sums / self.total_weight
-        gradient /= self.total_weight * unit
+        (mean, by_alpha, by_log_lam, laplacian), gradient = self.measure(point)
         if self.prior.family == "gaussian":  # the policy depends on mean/σ alone
             by_log_sigma = -float((gradient * point.mean).sum())
         else:  # by the heat equation
@@ -101,7 +98,6 @@ class Problem:
 def maximise(
     problem: Problem,
     start: Point,
-    moments: np.ndarray,
     max_passes: int,
     advance: Callable[[float], None],
     tolerance: float,
@@ -109,7 +105,7 @@ def maximise(
     fit_sigma: bool = False,
 ) -> Point:
     """The best point seen, once the last few passes add under `tolerance` of the whole gain."""
-    space = _Space(problem, start, moments, fit_sigma)
+    space = _Space(problem, start, fit_sigma)
     seen: list[tuple[float, Point]] = []
     values: list[float] = []
 
@@ -182,8 +178,8 @@ class _Bounded(NamedTuple):
 class _Space:
     """Coordinates around a start in which the objective's curvature is roughly 1 everywhere."""
 
-    def __init__(self, problem: Problem, start: Point, moments: np.ndarray, fit_sigma: bool):
-        self.start, prior = start, problem.prior
+    def __init__(self, problem: Problem, start: Point, fit_sigma: bool) -> None:
+        self.start, prior, moments = start, problem.prior, problem.moments
         # The pull of the prior, at a typical mean and KL.
         pull = abs(problem.partials(0.5, 100.0, start.hyper.lam)[2])
         unit = start.sigma if prior.family == "gaussian" else 1.0
@@ -229,18 +225,23 @@ def _block_sums(
     objective: Objective,
     hyper: Hyperparameters,
     weights: np.ndarray,
-    grid: Grid,
-    block: TrainingBlock,
+    grid: Grid | None,
+    block: Block,
 ) -> np.ndarray:
-    form, rows, actions = objective.form(block, hyper), len(block.gain), len(weights)
-    terms, sums, logged = form.terms, np.zeros(4 + weights.size), np.empty(rows)
-    payoffs = (
-        np.empty((0, actions)) if terms.every is None else terms.every * block.row_weights[:, None]
-    )
-    bend, chances = np.zeros(rows) if form.bend is None else form.bend, np.empty_like(payoffs)
-    by_row = block.action, terms.logged * block.row_weights, bend, payoffs, logged, chances
+    form, (features, offered) = objective.form(block, hyper), block.encoded
+    if form.terms.every is not None:
+        payoffs = form.terms.every * block.row_weights[:, None]
+    else:
+        payoffs = np.empty((0, np.diff(offered.offsets).max() if offered else len(weights)))
+    payoff, sums = form.terms.logged * block.row_weights, np.zeros(4 + weights.size)
+    bend = np.zeros_like(payoff) if form.bend is None else form.bend
+    logged, chances = np.empty_like(payoff), np.empty_like(payoffs)
+    rows = Payoffs(block.action, payoff, bend, payoffs, logged, chances)
     gradient = sums[4:].reshape(weights.shape)
-    sums[3] = sweep(block.matrix, weights, grid, by_row, block.offered[:2], gradient)
+    if offered:
+        sums[3] = sweep_candidates(features, offered, weights, grid, rows, gradient)
+    else:
+        sums[3] = sweep_actions(features, weights, grid, rows, gradient)
     if form.bend is not None:
         logged = np.log1p(bend * logged) / bend
     for i, each in enumerate(form[:3]):

@@ -1,7 +1,7 @@
 """`fastope.predict`: a policy's probabilities for each row of a table, and an action drawn."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +13,9 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.faults import Faults
 from fastope.execution.progress import progress_bar
+from fastope.features.encoding import runs
 from fastope.features.hashing import row_hashes
-from fastope.features.inputs import InputColumns
+from fastope.features.inputs import InputColumns, Inputs
 from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
 from fastope.logs.arrays import strings, take, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
@@ -28,12 +29,12 @@ from fastope.options.checks import names
 from fastope.options.learning import PredictOptions
 from fastope.options.reading import SourceOptions
 from fastope.parallel.pool import map_in_order, thread_count
-from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.base import Policy
 from fastope.policies.lists import fill_slots, slot_draws
 from fastope.policies.loading import as_policy
 
 COLUMNS = ("action", "propensity", "probabilities")
-_BATCH_VALUES = 2**19
+_BATCH_ROWS, _BATCH_VALUES = 2**15, 2**19
 
 
 @takes(PredictOptions)
@@ -66,12 +67,12 @@ def predict(options: PredictOptions) -> pa.Table | int:
     request = Request(
         dict.fromkeys(kept, Kind.ID) | columns.kinds(),
         optional=frozenset(usual),
-        batch_rows=_batch_rows(policy, options.candidates),
+        batch_rows=_BATCH_ROWS // 4 if columns.source.column else _BATCH_ROWS,
     )
     seed = secrets.randbits(63) if options.seed is None else checked_seed(options.seed)
-    work: Any = _Predictor(policy, columns, kept, options.k, seed, options.on_invalid)
+    work = _Predictor(policy, columns, kept, options.k, seed, options.on_invalid)
     threads = thread_count(options.threads)
-    results = map_in_order(work, _numbered(log, request), threads)
+    results = map_in_order(work, _numbered(log, request, work.most_rows), threads)
     with closing(results):
         records: Iterable[Any] = (record for _, record in results)
         if out is not None:
@@ -80,24 +81,26 @@ def predict(options: PredictOptions) -> pa.Table | int:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _numbered(log: Log, request: Request) -> Iterator[Any]:
+def _numbered(
+    log: Log, request: Request, most_rows: Callable[[Batch], int]
+) -> Iterator[tuple[int, Batch]]:
+    """Each batch with the number of rows before it."""
     first = 0
     with progress_bar("Predicting", log.weight) as advance:
         for split in log.splits():
             for batch in split.batches(request):
-                if batch.rows:
-                    yield first, batch
+                for rows in runs(batch.rows, most_rows(batch)) if batch.rows else ():
+                    yield first + rows.start, _part(batch, rows)
                 first += batch.rows
             advance(split.weight)
     if not first:
         raise InputError(f"There are no rows in {log.name}.")
 
 
-def _batch_rows(policy: Policy, candidates: str | None) -> int:
-    """Without candidates, a row has a probability for every action."""
-    actions = len(policy.source.catalogue or policy.actions)
-    listed = candidates or not 0 < actions <= MAX_POLICY_ACTIONS
-    return 2**13 if listed else max(96, min(2**15, _BATCH_VALUES // actions))
+def _part(batch: Batch, rows: slice) -> Batch:
+    columns = {name: column[rows] for name, column in batch.columns.items()}
+    count = rows.stop - rows.start
+    return Batch(columns, count, lambda row: batch.locate(rows.start + row), batch.untyped)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,12 @@ class _Predictor:
     seed: int
     on_invalid: str
 
+    def most_rows(self, batch: Batch) -> int:
+        """Without candidates, a row has a probability for every action."""
+        if self.columns.source.column in batch.columns:
+            return batch.rows
+        return max(96, _BATCH_VALUES // len(self.policy.offered_by_default))
+
     def __call__(self, numbered: tuple[int, Batch]) -> pa.RecordBatch:
         (first, batch), policy, columns = numbered, self.policy, self.columns
         if columns.source.column not in batch.columns:
@@ -118,37 +127,46 @@ class _Predictor:
         offsets, chances = policy.offsets(inputs), policy.batch_probabilities(inputs)
         valid = np.ones(batch.rows, bool) if faults.bad is None else ~faults.bad
         # The context joins the row's place, or two files with one seed would share their draws.
-        keys = first + np.arange(batch.rows), row_hashes(inputs.contexts, batch.rows)
+        keys = np.arange(first, first + batch.rows), row_hashes(inputs.contexts, batch.rows)
         if self.k is None:
             entries = draw_from_lists(chances, offsets, uniforms(Purpose.ACTING, self.seed, *keys))
-            entries = entries if faults.bad is None else entries[valid]
-            made = [self._ids(columns, faults, entries), to_arrow(chances.take(entries))]
-            if faults.bad is not None:
-                made = [each.take(to_arrow(valid.cumsum() - 1, valid)) for each in made]
+            ids = self._ids(columns, faults, entries, offsets[:-1], valid)
+            made = [ids, take(to_arrow(chances), entries, valid)]
         else:
-            slots = fill_slots(policy, inputs, slot_draws(self.seed, self.k, *keys))
-            pairs = ((drawn, each[drawn]) for each, drawn in slots)
-            entries, propensities = map(np.column_stack, zip(*pairs, strict=True))
+            entries, propensities = self._lists(inputs, self.k, keys)
             filled = (entries >= 0) & valid[:, None]
-            drawn = self._ids(columns, faults, entries[filled]), to_arrow(propensities[filled])
-            made = [to_lists(filled.sum(axis=1), each, valid) for each in drawn]
+            lengths = filled.sum(axis=1)
+            ids = self._ids(columns, faults, entries[filled], offsets[:-1].repeat(lengths))
+            made = [
+                to_lists(lengths, each, valid) for each in (ids, to_arrow(propensities[filled]))
+            ]
         starts, mask = to_arrow(offsets.astype(np.int32)), to_arrow(~valid)
         made.append(pa.ListArray.from_arrays(starts, to_arrow(chances), mask=mask))
         return pa.record_batch(
             [*(batch.columns[name] for name in self.kept), *made], [*self.kept, *COLUMNS]
         )
 
-    def _ids(self, columns: InputColumns, faults: Faults, entries: np.ndarray) -> pa.Array:
+    def _lists(self, inputs: Inputs, k: int, keys: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """The drawn entries and their propensities, each as (rows, slots)."""
+        slots = fill_slots(self.policy, inputs, slot_draws(self.seed, k, *keys))
+        pairs = ((drawn, chances[drawn]) for chances, drawn in slots)
+        return map(np.column_stack, zip(*pairs, strict=True))
+
+    def _ids(
+        self,
+        columns: InputColumns,
+        faults: Faults,
+        entries: np.ndarray,
+        starts: np.ndarray,
+        valid: np.ndarray | None = None,
+    ) -> pa.Array:
+        """Of these entries, whose rows begin at `starts`."""
         if columns.source.column is None:
-            count = len(self._actions)  # NumPy divides several times as fast as it takes remainders
-            return self._actions.take(to_arrow(entries - entries // count * count))
-        return take(columns.source.entries(faults)[1], entries)
+            return take(self._actions, entries - starts, valid)
+        return take(columns.source.entries(faults)[1], entries, valid)
 
     @cached_property
     def _actions(self) -> pa.Array:
         actions: Any = self.policy.actions
-        return (
-            to_arrow(np.array(actions, np.int64))
-            if isinstance(actions[0], int)
-            else strings(actions)
-        )
+        are_text = isinstance(actions[0], str)
+        return strings(actions) if are_text else to_arrow(np.array(actions, np.int64))

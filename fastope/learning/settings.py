@@ -15,8 +15,7 @@ from fastope.options.checks import names
 from fastope.options.kinds import SlateOptions, require_slate_options
 from fastope.options.learning import LearnOptions, TrainingOptions
 from fastope.options.reading import LogOptions
-from fastope.policies.archive import ActionId, action_ids
-from fastope.policies.base import MAX_POLICY_ACTIONS
+from fastope.policies.base import MAX_POLICY_ACTIONS, ActionId, action_ids
 from fastope.policies.fingerprint import TrainingHistory
 from fastope.policies.linear import FAMILIES, LinearPolicy
 from fastope.policies.loading import as_policy

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.arrays import floats, is_list
 from fastope.events.faults import Faults
+from fastope.events.options import Metric
 from fastope.events.slots import Slots
-from fastope.features.columns import Contexts, FeatureColumn, kinds
+from fastope.features.columns import FeatureColumn, join_contexts, kinds
 from fastope.features.discovery import (
     FIRST_ROWS,
     describe_candidates,
@@ -18,13 +20,19 @@ from fastope.features.discovery import (
     require_known_before,
 )
 from fastope.features.encoding import Encoding, fit_encoding
-from fastope.features.inputs import CandidateSource, InputColumns
+from fastope.features.inputs import CandidateSource, InputColumns, Inputs
 from fastope.folds.assignment import FoldAssigner
 from fastope.folds.repeats import Copies
 from fastope.folds.splits import NumberedLog
-from fastope.learning.blocks import BlockReader, Passes
-from fastope.learning.cache import Cache
-from fastope.learning.dataset import TRAINING, DatasetStats, Role, ScanPlan, hashed_columns, scan
+from fastope.learning.dataset import (
+    TRAINING,
+    DatasetStats,
+    Role,
+    ScanPlan,
+    first_fault,
+    hashed_columns,
+    scan,
+)
 from fastope.learning.objectives import BOUNDS
 from fastope.learning.settings import (
     LearningSettings,
@@ -34,15 +42,14 @@ from fastope.learning.settings import (
 )
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME, Kind, Request
 from fastope.options.kinds import MAX_SLOTS
-from fastope.policies.archive import ActionId
-from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.base import MAX_POLICY_ACTIONS, ActionId, Policy
 from fastope.policies.fingerprint import TrainingHistory, fingerprint_of
 from fastope.policies.linear import require_size
 
 TUNING_ROWS = 400_000  # at most; fewer where they are wide
+VALIDATION_SHARE = 0.18  # of the rows that tuning sees
 
 _PRIOR_SHARE = 0.1
-_VALIDATION_SHARE = 0.18  # of the rows that tuning sees
 
 
 @dataclass(frozen=True)
@@ -55,19 +62,16 @@ class Setup:
     stats: DatasetStats
     encoding: Encoding
     actions: tuple[ActionId, ...] | None  # None where there are items
-    item_encoding: Encoding | None
-    sample: Contexts  # of training rows
-    sampled_rows: int
+    item_encoding: Encoding
+    sample: Inputs  # the contexts of some training rows
 
     @property
     def source(self) -> CandidateSource:
         return self.assigner.columns.source
 
-    def passes(self, policy: Policy, *groups: tuple[Role, ...], **how: bool) -> Passes:
-        reader = BlockReader(self.assigner, policy, groups, **how)
-        # Rows that are few whatever the log's size are not worth reading all of it again for.
-        few = all(Role.REST not in group for group in groups)
-        return Passes(self.log, reader, Cache(self.settings.budget, spills=few))
+    @property
+    def metric(self) -> Metric:
+        return self.settings.events.metrics[0]
 
     def events(self, *roles: Role) -> float:
         return float(self.stats.events[list(roles)].sum())
@@ -79,6 +83,17 @@ class Setup:
 
     def total_weight(self, *roles: Role) -> float:
         return float(self.stats.total_weight[list(roles)].sum())
+
+    def item_policy_parts(self, ids: np.ndarray) -> dict[str, Any]:
+        """The arguments of an `ItemPolicy` that knows these ids, as yet without effects."""
+        return {
+            "encoding": self.encoding,
+            "item_encoding": self.item_encoding,
+            "actions": self.actions,
+            "source": self.source,
+            "known_ids": ids,
+            "effects": np.zeros(len(ids)),
+        }
 
     def as_served(self, policy: Policy) -> Policy:
         """It explores, and remembers the column of candidates if that made a difference."""
@@ -135,21 +150,21 @@ def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
     common = np.empty(0, np.int64) if settings.certificate == "holdout" else None
     assigner = FoldAssigner(settings.events, columns, shares, settings.seed, common, settings.slate)
     assigner, found = scan(log, assigner, plan)
+    if not found.events.sum():
+        why = f" The first fault: {first_fault(log, assigner, found)}" if found.skipped else ""
+        raise InputError(f"There are no valid events in {log.name}.{why}")
     _check(found, settings, log.name)
-    parts, rows = found.sample()
+    parts = join_contexts(found.samples)
     sample, items = parts[: len(context)], parts[len(context) :]
     if prior := settings.prior:
         encoding = replace(prior.encoding, columns=context)
     else:
         encoding = fit_encoding(context, sample, found.labels)
-    actions, item_encoding = None, None
-    if source.has_items:
-        labels = {**found.labels, **(source.catalogue.labels if source.catalogue else {})}
-        item_encoding = fit_encoding(source.item_columns, items, labels, keep_zeros=True)
-    else:
-        actions = settings.actions or found.action_ids(settings.events)
-    found = replace(found, samples=[], labels={})
-    return Setup(settings, log, assigner, found, encoding, actions, item_encoding, sample, rows)
+    labels = {**found.labels, **(source.catalogue.labels if source.catalogue else {})}
+    item_encoding = fit_encoding(source.item_columns, items, labels, keep_zeros=True)
+    actions = None if source.has_items else settings.actions or found.action_ids(settings.events)
+    found, inputs = replace(found, samples=[], labels={}), Inputs(found.sampled_rows, sample)
+    return Setup(settings, log, assigner, found, encoding, actions, item_encoding, inputs)
 
 
 def unknown_kinds(settings: LearningSettings) -> dict[str, Kind]:
@@ -211,7 +226,7 @@ def _plan(
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
         tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / rows)
-        validation = _VALIDATION_SHARE * tuned
+        validation = VALIDATION_SHARE * tuned
         shares = (settings.holdout, validation, tuned - validation, training - tuned)
     else:
         for_prior = 0 if settings.prior else min(_PRIOR_SHARE, 4 * sampled / max(log.events, 1))
@@ -235,9 +250,6 @@ def _typical_slots(log: NumberedLog, settings: LearningSettings) -> float:
 
 
 def _check(found: DatasetStats, settings: LearningSettings, name: str) -> None:
-    if not found.events.sum():
-        why = f" The first fault: {found.first_fault}" if found.first_fault else ""
-        raise InputError(f"There are no valid events in {name}.{why}")
     needed = [Role.TUNING] if settings.certificate == "holdout" else [Role.REST]
     needed += [Role.HOLDOUT] * (settings.certificate == "pac-bayes" and not settings.prior)
     if not found.events[needed].all():

@@ -1,7 +1,6 @@
 """The two ways to fit a policy's trees. Each starts from a shrunk effect for every id."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,14 +9,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fastope.events.probabilities import softmax
+from fastope.learning.blocks import Examples
+from fastope.learning.objectives import REWARD_MODEL, Advantage
 from fastope.learning.setup import Setup
-from fastope.learning.tree_samples import LoggedRows, TreeSample, most_rows, read_sample
+from fastope.learning.tree_samples import TreeSample, most_rows, read_sample
 from fastope.models.boosting import LEAVES, fit_trees
 from fastope.models.forest import Forest, flat_forest, mean_forest
 from fastope.parallel.pool import thread_count
 from fastope.policies.trees import TreePolicy
-
-REWARD_MODEL = "reward-model"
 
 _FEW_ACTIONS = 32  # so many get trees of their own
 _PILOT_ROUNDS = 60
@@ -27,23 +26,16 @@ _REFITS = ((12, 127), (16, 255))  # leaves and bins
 _ON_WEIGHTS = {"num_leaves": 16, "learning_rate": 0.2, "lambda_l2": 5}
 
 
-class Tuned(NamedTuple):
-    policy: TreePolicy
-    refit: Callable[[], TreePolicy]  # to the validation rows too
-    rows: int
-    objective: str
-
-
 class TreeRewardModel:
     """Logistic if the reward has two values, and otherwise by least squares."""
 
+    objective = REWARD_MODEL
+
     def __init__(self, setup: Setup, blank: TreePolicy, sample: TreeSample) -> None:
-        outcomes = sample.outcomes
-        self.blank, self.held, self.places = blank, outcomes.validation, sample.places
-        self.matrix, labels = sample.matrix, outcomes.gain - outcomes.gain.min()
-        labels /= labels.max()
-        mean = np.average(labels, weights=outcomes.events * outcomes.weight)
-        self.weights = _event_weights(outcomes, labels - mean)
+        self.blank, self.sample, self.held = blank, sample, sample.validation
+        labels = (sample.gain - sample.gain.min()) / np.ptp(sample.gain)
+        mean = np.average(labels, weights=sample.events * sample.weight)
+        self.weights = _event_weights(sample, labels - mean)
         self.is_logistic = bool(np.isin(labels, (0, 1)).all())
         if not self.is_logistic:
             labels = (labels - mean) / math.sqrt(np.average((labels - mean) ** 2, 0, self.weights))
@@ -51,37 +43,36 @@ class TreeRewardModel:
         self.start = logit(np.clip(mean, 1e-12, 1 - 1e-12)) if self.is_logistic else 0.0
         objective = "binary" if self.is_logistic else "regression"
         self.boost = partial(
-            _boost, setup, blank, self.matrix, labels, self.weights, objective=objective
+            _boost, setup, blank, sample.matrix, labels, self.weights, objective=objective
         )
+        effects, self.final_effects = self._effects()
+        self.at_random, forest = self._best_forest(self._offsets(effects))
+        self.policy = blank.changed(forest=forest, effects=effects)
 
-    def tuned(self) -> Tuned:
-        """Thresholds at random suit smooth rewards, and the best thresholds suit steps."""
-        effects, final_effects = self._effects()
-        offsets = self._offsets(effects)
-        stopping = {"validation": self.held} if self.held.any() else {"rounds": _PILOT_ROUNDS}
-        forests = {
-            at_random: self.boost(offsets=offsets, extra_trees=at_random, **stopping)
-            for at_random in (False, True)
-        }
-        at_random = min(forests, key=lambda each: self._loss(forests[each], offsets))
-        policy = self.blank.changed(forest=forests[at_random], effects=effects)
-        refit = partial(self._averaged, policy, final_effects, at_random)
-        return Tuned(policy, refit, len(self.labels), REWARD_MODEL)
-
-    def _averaged(self, tuned: TreePolicy, effects: np.ndarray, at_random: bool) -> TreePolicy:
-        """With forests of larger trees, which need fewer rounds and make other errors."""
+    def refitted(self) -> TreePolicy:
+        """Averaged with forests of larger trees on all rows, which make other errors."""
+        tuned = self.policy
         refits = [
             self.boost(
-                offsets=self._offsets(effects),
-                extra_trees=at_random,
+                offsets=self._offsets(self.final_effects),
+                extra_trees=self.at_random,
                 rounds=math.ceil(_MORE_ROUNDS * tuned.forest.rounds * (LEAVES / leaves) ** 0.75),
                 num_leaves=leaves,
                 max_bin=bins,
             )
             for leaves, bins in _REFITS
         ]
-        effects = np.mean([tuned.effects, *[effects] * len(refits)], axis=0)
+        effects = np.mean([tuned.effects, *[self.final_effects] * len(refits)], axis=0)
         return tuned.changed(forest=mean_forest([tuned.forest, *refits]), effects=effects)
+
+    def _best_forest(self, offsets: np.ndarray) -> tuple[bool, Forest]:
+        """Thresholds at random suit smooth rewards, and the best thresholds suit steps."""
+        stopping = {"validation": self.held} if self.held.any() else {"rounds": _PILOT_ROUNDS}
+        forests = {
+            at_random: self.boost(offsets=offsets, extra_trees=at_random, **stopping)
+            for at_random in (False, True)
+        }
+        return min(forests.items(), key=lambda each: self._loss(each[1], offsets))
 
     def _effects(self) -> tuple[np.ndarray, np.ndarray]:
         """What a rough model misses. The trees would learn it by heart through the features."""
@@ -92,17 +83,17 @@ class TreeRewardModel:
             learning_rate=0.2,
             extra_trees=True,
         )
-        means = self.start + pilot.predict(self.matrix)
+        means = self.start + pilot.predict(self.sample.matrix)
         means = expit(means) if self.is_logistic else means
         slopes = self.weights * (means - self.labels)
         curvatures = self.weights * (means * (1 - means) if self.is_logistic else 1)
-        return _shrunk_effects(self.blank, self.places, self.held, slopes, curvatures)
+        return _shrunk_effects(self.blank, self.sample.places, self.held, slopes, curvatures)
 
     def _offsets(self, effects: np.ndarray) -> np.ndarray:
-        return self.start + np.append(effects, 0)[self.places]
+        return self.start + np.append(effects, 0)[self.sample.places]
 
     def _loss(self, forest: Forest, offsets: np.ndarray) -> float:
-        scores = forest.predict(self.matrix[self.held]) + offsets[self.held]
+        scores = forest.predict(self.sample.matrix[self.held]) + offsets[self.held]
         convex = np.logaddexp(0, scores) if self.is_logistic else scores * scores / 2
         return float(self.weights[self.held] @ (convex - self.labels[self.held] * scores))
 
@@ -117,62 +108,81 @@ class SmoothedAdvantage:
     row_weight: float = 1.0  # the mean of count times weight
 
     @classmethod
-    def of(cls, outcomes: LoggedRows) -> "SmoothedAdvantage":
-        weights = outcomes.events * outcomes.weight
-        smoothing = outcomes.events.sum() ** -0.25 / outcomes.offered.mean()
-        baseline = np.average(outcomes.gain, weights=weights / (outcomes.propensity + smoothing))
-        unit = np.average(np.abs(cls(baseline, smoothing)(outcomes)), weights=weights)
+    def of(cls, rows: TreeSample) -> "SmoothedAdvantage":
+        weights = rows.events * rows.weight
+        smoothing = rows.events.sum() ** -0.25 / rows.offered.mean()
+        baseline = np.average(rows.gain, weights=weights / (rows.propensity + smoothing))
+        unit = np.average(np.abs(cls(baseline, smoothing)(rows)), weights=weights)
         return cls(baseline, smoothing, unit, weights.mean())
 
-    def __call__(self, outcomes: LoggedRows) -> np.ndarray:
-        return (outcomes.gain - self.baseline) / (outcomes.propensity + self.smoothing) / self.unit
+    def __call__(self, rows: TreeSample | Examples) -> np.ndarray:
+        return (rows.gain - self.baseline) / (rows.propensity + self.smoothing) / self.unit
 
-    def importance(self, outcomes: LoggedRows) -> np.ndarray:
-        return np.abs(self(outcomes)) * outcomes.events * outcomes.weight / self.row_weight
+    def importance(self, rows: Examples) -> np.ndarray:
+        return np.abs(self(rows)) * rows.events * rows.weight / self.row_weight
 
 
-def fit_on_weights(
-    setup: Setup, blank: TreePolicy, advantage: SmoothedAdvantage, offered: float
-) -> Tuned | None:
-    """Every candidate takes room here, so rows are sampled by the size of their advantage."""
-    width = blank.context_columns.width
-    if width and 1 < len(setup.actions or ()) <= _FEW_ACTIONS:
-        blank = blank.changed(forest=flat_forest(width, len(blank.actions)))
-        rows = min(most_rows(setup, width), most_rows(setup, 0) / len(blank.actions))
-    else:
-        rows = most_rows(setup, blank.forest.width) / offered / 2
-    sample = read_sample(setup, blank, rows, importance=advantage.importance)
-    if sample is None or not (held := sample.outcomes.validation).any():
-        return None
-    terms = advantage(sample.outcomes)
-    terms *= _event_weights(sample.outcomes, terms)
-    terms *= sample.outcomes.events.sum() / np.abs(terms).sum()
-    slopes, curvatures = _Lists.of(blank, sample, terms, np.ones_like(held)).derivatives(0.0)
-    # All ids move at once, and against each other, which can double the curvature.
-    effects = _shrunk_effects(
-        blank, sample.places, held.repeat(sample.lengths), slopes, 2 * curvatures
-    )
+class TreesOnWeights:
+    """Fitted to the smoothed advantage, by the loss of `_Lists`."""
 
-    def fitted(held: np.ndarray, effects: np.ndarray, **stopping: Any) -> TreePolicy:
-        policy = blank.changed(effects=effects)
+    objective = Advantage.name
+
+    def __init__(
+        self, setup: Setup, blank: TreePolicy, sample: TreeSample, advantage: SmoothedAdvantage
+    ) -> None:
+        self.setup, self.blank, self.sample = setup, blank, sample
+        self.terms, held = advantage(sample), sample.validation
+        self.terms *= _event_weights(sample, self.terms)
+        self.terms *= sample.events.sum() / np.abs(self.terms).sum()
+        slopes, curvatures = self._lists(blank, np.ones_like(held)).derivatives(0.0)
+        # All ids move at once, and against each other, which can double the curvature.
+        effects, self.final_effects = _shrunk_effects(
+            blank, sample.places, held.repeat(sample.lengths), slopes, 2 * curvatures
+        )
+        self.policy = self._fitted(held, effects)
+
+    @classmethod
+    def of(
+        cls, setup: Setup, blank: TreePolicy, advantage: SmoothedAdvantage, offered: float
+    ) -> "TreesOnWeights | None":
+        """Every candidate takes room here, so rows are sampled by the size of their advantage."""
+        width = blank.context_columns.width
+        if width and 1 < len(setup.actions or ()) <= _FEW_ACTIONS:
+            blank = blank.changed(forest=flat_forest(width, len(blank.actions)))
+            rows = min(most_rows(setup, width), most_rows(setup, 0) / len(blank.actions))
+        else:
+            rows = most_rows(setup, blank.forest.width) / offered / 2
+        sample = read_sample(setup, blank, rows, importance=advantage.importance)
+        return cls(setup, blank, sample, advantage) if sample and sample.validation.any() else None
+
+    def refitted(self) -> TreePolicy:
+        """To the validation rows too."""
+        rounds = math.ceil(_MORE_ROUNDS * self.policy.forest.rounds)
+        none_held = np.zeros_like(self.sample.validation)
+        return self._fitted(none_held, self.final_effects, rounds=rounds)
+
+    def _fitted(self, held: np.ndarray, effects: np.ndarray, **stopping: int) -> TreePolicy:
+        policy, sample = self.blank.changed(effects=effects), self.sample
         forest = _boost(
-            setup,
+            self.setup,
             policy,
             sample.matrix,
             None,
-            objective=_ListLoss(
-                *(_Lists.of(policy, sample, terms, rows) for rows in (~held, held))
-            ),
-            validation=held if blank.by_action else held.repeat(sample.lengths),
-            num_class=blank.forest.outputs,
+            objective=_ListLoss(self._lists(policy, ~held), self._lists(policy, held)),
+            validation=held if policy.by_action else held.repeat(sample.lengths),
+            num_class=policy.forest.outputs,
             **_ON_WEIGHTS | stopping,
         )
         return policy.changed(forest=forest)
 
-    policy = fitted(held, effects[0])
-    rounds = math.ceil(_MORE_ROUNDS * policy.forest.rounds)
-    refit = partial(fitted, np.zeros_like(held), effects[1], rounds=rounds)
-    return Tuned(policy, refit, len(held), "advantage")
+    def _lists(self, policy: TreePolicy, rows: np.ndarray) -> "_Lists":
+        sample = self.sample
+        lengths, places = sample.lengths[rows], sample.places[rows.repeat(sample.lengths)]
+        offsets, cells = np.append(0, lengths.cumsum()), np.arange(len(places))
+        if policy.by_action:
+            cells = np.arange(len(lengths)).repeat(lengths) + len(lengths) * places.clip(0)
+        logged = offsets[:-1] + sample.action[rows]
+        return _Lists(offsets, cells, policy.effect_by_place[places], logged, self.terms[rows])
 
 
 class _Lists(NamedTuple):
@@ -188,17 +198,6 @@ class _Lists(NamedTuple):
     effects: np.ndarray  # of the candidates
     logged: np.ndarray
     advantages: np.ndarray
-
-    @classmethod
-    def of(
-        cls, policy: TreePolicy, sample: TreeSample, advantages: np.ndarray, rows: np.ndarray
-    ) -> "_Lists":
-        lengths, places = sample.lengths[rows], sample.places[rows.repeat(sample.lengths)]
-        offsets, cells = np.append(0, lengths.cumsum()), np.arange(len(places))
-        if policy.by_action:
-            cells = np.arange(len(lengths)).repeat(lengths) + len(lengths) * places.clip(0)
-        logged = offsets[:-1] + sample.logged[rows]
-        return cls(offsets, cells, policy.effect_by_place[places], logged, advantages[rows])
 
     def loss(self, scores: np.ndarray) -> float:
         own = self._chances(scores)[self.logged]
@@ -238,10 +237,10 @@ def _boost(setup: Setup, policy: TreePolicy, *arrays: Any, **settings: Any) -> F
     return fit_trees(*arrays, categorical=policy.categorical, **settings)
 
 
-def _event_weights(outcomes: LoggedRows, sizes: np.ndarray) -> np.ndarray:
+def _event_weights(rows: TreeSample, sizes: np.ndarray) -> np.ndarray:
     """Count times weight, scaled so that 1 tells as much as one event, given the terms' sizes."""
-    weight = outcomes.weight / outcomes.weight.max()
-    weights, squares = outcomes.events * weight, sizes * sizes
+    weight = rows.weight / rows.weight.max()
+    weights, squares = rows.events * weight, sizes * sizes
     return weights * (weights @ squares) / ((weights * weight) @ squares)
 
 

@@ -5,22 +5,21 @@ the logger knew more than the context. So the weights are taken where they valid
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from fastope.errors import InputError
 from fastope.events.ids import value_codes
 from fastope.execution.progress import progress_bar
-from fastope.features.encoding import Encoding
+from fastope.learning.blocks import Examples
+from fastope.learning.dataset import Role
 from fastope.learning.fit import Training
+from fastope.learning.objectives import REWARD_MODEL
+from fastope.learning.passes import Passes
 from fastope.learning.setup import Setup
-from fastope.learning.tree_fits import (
-    REWARD_MODEL,
-    SmoothedAdvantage,
-    TreeRewardModel,
-    fit_on_weights,
-)
-from fastope.learning.tree_samples import most_rows, read_sample, validation_chances
+from fastope.learning.tree_fits import SmoothedAdvantage, TreeRewardModel, TreesOnWeights
+from fastope.learning.tree_samples import most_rows, read_sample
 from fastope.models.forest import flat_forest
 from fastope.policies.base import MAX_POLICY_ACTIONS
 from fastope.policies.trees import TreePolicy
@@ -34,32 +33,28 @@ def fit_tree_policy(setup: Setup) -> Training:
     sample = read_sample(setup, blank, most_rows(setup, blank.forest.width), logged_only=True)
     if sample is None:
         raise InputError("No valid row fell into the sample for the trees. Raise --model-rows.")
-    outcomes, passes = sample.outcomes, 1
-    if np.ptp(outcomes.gain) == 0:
-        details: dict[str, float] = {"trees": 0, "sampled_rows": len(outcomes.gain)}
-        return Training(blank, passes, details, objective=REWARD_MODEL)
+    if np.ptp(sample.gain) == 0:
+        return Training(blank, REWARD_MODEL, {"trees": 0, "sampled_rows": len(sample.gain)})
     with progress_bar("Training", 3) as advance:
-        best = TreeRewardModel(setup, blank, sample).tuned()
+        best: TreeRewardModel | TreesOnWeights = TreeRewardModel(setup, blank, sample)
         advance(1)
-        advantage = SmoothedAdvantage.of(outcomes)
-        rival = fit_on_weights(setup, blank, advantage, outcomes.offered.mean())
-        passes += 3 if rival else 1
+        advantage = SmoothedAdvantage.of(sample)
+        rival = TreesOnWeights.of(setup, blank, advantage, sample.offered.mean())
         if rival and _beats(setup, advantage, rival.policy, best.policy):
             best = rival
         advance(1)
-        policy = best.refit().changed(sharpness=_SHARP if setup.settings.sharpen else 1.0)
+        policy = best.refitted().changed(sharpness=_SHARP if setup.settings.sharpen else 1.0)
         advance(1)
-    details = {"trees": len(policy.forest.values), "sampled_rows": best.rows}
-    return Training(policy, passes, details, objective=best.objective)
+    details: dict[str, float] = {"trees": len(policy.forest.values)}
+    return Training(policy, best.objective, details | {"sampled_rows": len(best.sample.gain)})
 
 
 def _blank(setup: Setup) -> TreePolicy:
     ids = value_codes(setup.actions) if setup.actions else setup.stats.logged_items()
-    items = setup.item_encoding or Encoding((), ())
-    common = {"encoding": setup.encoding, "actions": setup.actions, "source": setup.source}
-    policy = TreePolicy(flat_forest(1), ids, np.zeros(len(ids)), items, _SHARP, **common)
+    policy = TreePolicy(flat_forest(1), _SHARP, **setup.item_policy_parts(ids))
     width = policy.context_columns.width + policy.item_columns.width
-    splits_ids = not width or len(ids) <= (_FEW_IDS if items.columns else MAX_POLICY_ACTIONS)
+    most_ids = _FEW_IDS if setup.item_encoding.columns else MAX_POLICY_ACTIONS
+    splits_ids = not width or len(ids) <= most_ids
     return policy.changed(forest=flat_forest(width + splits_ids))
 
 
@@ -67,7 +62,14 @@ def _beats(
     setup: Setup, advantage: SmoothedAdvantage, rival: TreePolicy, policy: TreePolicy
 ) -> bool:
     """By over a standard error on the validation rows, with weights that are hardly smoothed."""
-    (outcomes, ours), (_, theirs) = (validation_chances(setup, each) for each in (policy, rival))
-    judge = SmoothedAdvantage(advantage.baseline, advantage.smoothing / 10, advantage.unit)
-    gaps = (theirs - ours) * judge(outcomes) * outcomes.weight
-    return bool(outcomes.events @ gaps > math.sqrt(outcomes.events @ (gaps * gaps)))
+    judge = replace(advantage, smoothing=advantage.smoothing / 10)
+    sums = Passes(setup, policy, Role.VALIDATION).each(_lift, judge, rival, policy)
+    lift, square = np.sum(sums, axis=0)
+    return bool(lift > math.sqrt(square))
+
+
+def _lift(
+    judge: SmoothedAdvantage, rival: TreePolicy, policy: TreePolicy, examples: Examples
+) -> tuple[float, float]:
+    gaps = (examples.chance(rival) - examples.chance(policy)) * judge(examples) * examples.weight
+    return examples.events @ gaps, examples.events @ (gaps * gaps)

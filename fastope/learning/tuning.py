@@ -1,20 +1,18 @@
 """A linear policy for a hold-out: a path of penalties, a choice among them, and a last fit."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from fastope.execution.progress import progress_bar
-from fastope.learning.blocks import Passes, TrainingBlock
+from fastope.learning.baseline import fit_advantage
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Training
 from fastope.learning.linear import IMITATION_PASSES, LinearStart
-from fastope.learning.objectives import BOUNDS, Advantage, Objective, Validation
+from fastope.learning.objectives import BOUNDS, Advantage, Objective
 from fastope.learning.optimiser import Point, Problem, maximise
+from fastope.learning.passes import Passes
 from fastope.learning.setup import Setup
 from fastope.policies.linear import LinearPolicy
 
@@ -25,69 +23,48 @@ _MARGIN_ROWS = 500
 _MARGIN = 20.0  # of the best score over the next in a typical row, in units of the noise
 
 
-class Trial(NamedTuple):
-    score: float
-    problem: Problem
-    point: Point
-
-
 def tune(setup: Setup) -> Training:
     start, kind = LinearStart.of(setup), BOUNDS.get(setup.settings.objective, Advantage)
-    groups = (Role.VALIDATION,), (Role.TUNING,)
-    passes = setup.passes(start.prior, *groups, with_logger=kind.needs_logger)
-    advantage = fit_advantage(setup, passes, len(start.prior.actions), start.prior.mean.size)
-    objective = _objective(setup, advantage, Role.TUNING)
-    problem = Problem(
-        objective, start.prior, passes, setup.total_weight(Role.TUNING), [Role.TUNING]
+    passes = Passes(setup, start.prior, Role.VALIDATION, Role.TUNING, with_logger=kind.needs_logger)
+    tuning, validation = passes.only(Role.TUNING), passes.only(Role.VALIDATION)
+    advantage = fit_advantage(tuning, 0.1 / len(start.prior.actions), start.prior.mean.size)
+    problem = Problem(_objective(tuning, advantage), start.prior, tuning, start.moments)
+    judge = replace(problem, objective=advantage.judge(validation.events), passes=validation)
+    problem, point = max(
+        _trials(start, problem), key=lambda trial: judge.measure(_sharpened(start, trial[1]))[0][0]
     )
-    judge = Validation(max(setup.events(Role.VALIDATION), 1), advantage.baseline)
-    planned = len(objective.penalties) * _PATH_PASSES
-    planned += 0 if setup.settings.prior else IMITATION_PASSES + _NEAR_LOGGER * _PATH_PASSES
-    with progress_bar("Tuning", planned) as advance:
-        best = max(_trials(start, problem, judge, advance), key=lambda each: each.score)
-    point, count = _refit(start, best, _objective(setup, advantage, *TRAINING))
-    policy = start.prior.with_mean(_sharpened(start, point).mean)
-    details = {name: getattr(point.hyper, name) for name in kind.hyper}
-    return Training(policy, count, {"penalty": best.problem.penalty, **details})
-
-
-def _refit(start: LinearStart, best: Trial, objective: Objective) -> tuple[Point, int]:
-    """On all the training rows. Also the number of passes made in all."""
-    setup, passes, earlier = start.setup, best.problem.passes, 0
     if setup.events(Role.REST):
         passes.cache.clear()
-        earlier = passes.count
-        passes = setup.passes(start.prior, TRAINING, with_logger=objective.needs_logger)
-    problem = replace(best.problem, objective=objective, passes=passes, roles=())
-    problem = replace(problem, total_weight=setup.total_weight(*TRAINING))
+        passes = Passes(setup, start.prior, *TRAINING, with_logger=kind.needs_logger)
+    problem = replace(problem, objective=_objective(passes, advantage), passes=passes)
     with progress_bar("Training", _FINAL_PASSES) as advance:
-        point = maximise(problem, best.point, start.moments, _FINAL_PASSES, advance, _TOLERANCE)
-    return point, earlier + passes.count
+        point = maximise(problem, point, _FINAL_PASSES, advance, _TOLERANCE)
+    policy = start.prior.with_mean(_sharpened(start, point).mean)
+    details = {name: getattr(point.hyper, name) for name in kind.hyper}
+    return Training(policy, kind.name, {"penalty": problem.penalty, **details})
 
 
-def _objective(setup: Setup, advantage: Advantage, *roles: Role) -> Objective:
-    events = setup.events(*roles)
-    if setup.settings.objective in BOUNDS:
-        return setup.settings.bound(events)
-    return advantage.for_events(events)
+def _objective(passes: Passes, advantage: Advantage) -> Objective:
+    if passes.setup.settings.objective in BOUNDS:
+        return passes.setup.settings.bound(passes.events)
+    return advantage.for_events(passes.events)
 
 
-def _trials(
-    start: LinearStart, problem: Problem, judge: Validation, advance: Callable[[float], None]
-) -> Iterator[Trial]:
+def _trials(start: LinearStart, problem: Problem) -> Iterator[tuple[Problem, Point]]:
     """Without a prior, fits are drawn both towards zero and towards a copy of the logger."""
-    penalties = problem.objective.penalties
-    paths = [(start.prior, penalties)]
-    if not start.setup.settings.prior:
-        logger = start.imitate_logger(problem.passes, Role.TUNING, advance)
-        paths.append((logger, penalties[:_NEAR_LOGGER]))
-    for prior, path in paths:
-        point = Point(prior.mean, prior.sigma, problem.objective.start())
-        for penalty in path:
-            problem = replace(problem, prior=prior, penalty=penalty)
-            point = maximise(problem, point, start.moments, _PATH_PASSES, advance, _TOLERANCE)
-            score = problem.measure(judge, _sharpened(start, point), [Role.VALIDATION])[0][0]
-            yield Trial(score, problem, point)
+    penalties, imitates = problem.objective.penalties, not start.setup.settings.prior
+    planned = len(penalties) * _PATH_PASSES
+    planned += imitates * (IMITATION_PASSES + _NEAR_LOGGER * _PATH_PASSES)
+    with progress_bar("Tuning", planned) as advance:
+        paths = [(start.prior, penalties)]
+        if imitates:
+            paths.append((start.imitate_logger(problem.passes, advance), penalties[:_NEAR_LOGGER]))
+        for prior, path in paths:
+            point = Point(prior.mean, prior.sigma, problem.objective.start())
+            for penalty in path:
+                problem = replace(problem, prior=prior, penalty=penalty)
+                point = maximise(problem, point, _PATH_PASSES, advance, _TOLERANCE)
+                yield problem, point
 
 
 def _sharpened(start: LinearStart, point: Point) -> Point:
@@ -105,25 +82,3 @@ def _sharpened(start: LinearStart, point: Point) -> Point:
 
 def _noise(policy: LinearPolicy) -> float:
     return {"gaussian": policy.sigma, "softmax": 1.0}.get(policy.family, 1 + policy.sigma)
-
-
-def fit_advantage(setup: Setup, passes: Passes, actions: int, parameters: int) -> Advantage:
-    """The baseline is about what an action chosen at random earns, among those that were tried."""
-    events, roles = setup.events(Role.TUNING), [Role.TUNING]
-    weights, gains = passes.total(partial(_reweighted, 0.1 / actions), roles)
-    baseline = gains / weights
-    size, square = passes.total(partial(_deviations, baseline), roles) / setup.total_weight(*roles)
-    if size <= 1e-13 * abs(baseline):  # every reward is the same
-        return Advantage(events, baseline, math.inf, 1.0)
-    informative = events * size**2 / square
-    return Advantage(events, baseline, size, 2 * math.sqrt(parameters / informative))
-
-
-def _reweighted(floor: float, block: TrainingBlock) -> np.ndarray:
-    weights = block.row_weights / np.maximum(block.propensity, floor)
-    return np.array([weights.sum(), (weights * block.gain).sum()])
-
-
-def _deviations(baseline: float, block: TrainingBlock) -> np.ndarray:
-    sizes = np.abs(block.gain - baseline)
-    return np.array([(block.row_weights * sizes).sum(), (block.row_weights * sizes * sizes).sum()])

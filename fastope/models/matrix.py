@@ -29,11 +29,10 @@ class TreeColumns:
     def fit(cls, sample: Contexts) -> Self:
         return cls(fit_encoding((), sample, {}).tables or ())
 
-    def matrix(self, contexts: Contexts, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32, (rows, width). Without `rows`, all of them."""
-        out = np.empty((len(contexts[0] if rows is None else rows), self.width), np.float32)
+    def matrix(self, contexts: Contexts, rows: int | None = None) -> np.ndarray:
+        """float32, (rows, width). The number of `rows` is needed where there may be no column."""
+        out = np.empty((len(contexts[0]) if rows is None else rows, self.width), np.float32)
         for i, (table, part) in enumerate(zip(self.tables, contexts, strict=True)):
-            part = part if rows is None else part.take(rows, axis=0)
             if table.ndim == 1:
                 out[:, self._starts[i]] = self._indexes[i].find(part) + 1
             else:

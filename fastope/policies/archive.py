@@ -6,14 +6,11 @@ parameters are the part "model", so a new family needs no new version.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastope.errors import InputError
-from fastope.events.ids import value_codes
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import FeatureColumn
@@ -24,32 +21,29 @@ from fastope.logs.batch import FileId
 from fastope.policies.fingerprint import CELLS, HashedColumns, TrainingFingerprint, TrainingHistory
 from fastope.storage import FilePath, write_archive
 
+if TYPE_CHECKING:
+    from fastope.policies.base import Policy
+
 VERSION = 2
 _IN_HEADER = ("files", "hashed_columns", "digests", "ceiling", "chance", "distinct")
 
-ActionId = int | str
 Arrays = Mapping[str, np.ndarray]
 Saved = tuple[Any, Arrays]
 
 
-def save_policy(
-    path: FilePath,
-    family: str,
-    model: Saved,
-    encoding: Encoding | None,
-    actions: Sequence[ActionId] | None,
-    source: CandidateSource,
-    explore: float,
-    history: TrainingHistory,
-) -> None:
-    header: dict[str, Any] = {"family": family, "actions": actions, "explore": explore}
-    header["candidates"] = {"column": source.column, "id_name": source.id_name}
-    header["candidates"]["fields"] = list(map(asdict, source.fields))
+def save_policy(policy: "Policy", path: FilePath) -> None:
+    source, fields = policy.source, list(map(asdict, policy.source.fields))
+    header: dict[str, Any] = {
+        "family": policy.family,
+        "actions": policy.fixed_actions,
+        "explore": policy.explore,
+        "candidates": {"column": source.column, "id_name": source.id_name, "fields": fields},
+    }
     parts = {
-        "model": model,
-        "context": saved_encoding(encoding) if encoding else (None, {}),
+        "model": policy.model(),
+        "context": (None, {}) if policy.takes_any_columns else saved_encoding(policy.encoding),
         "catalogue": _saved_catalogue(source.catalogue) if source.catalogue else (None, {}),
-        "history": _saved_history(history),
+        "history": _saved_history(policy.history),
     }
     arrays: dict[str, np.ndarray] = {}
     for part, (header[part], own) in parts.items():
@@ -103,19 +97,6 @@ def read_encoding(header: Mapping[str, Any], arrays: Arrays) -> Encoding:
             require(table.dtype == np.float64 and table.shape == (2, column.width))
             require((np.abs(table[0]) < 1e50).all() and (table[1] >= 1e-150).all())
     return Encoding(columns, tables, labels)
-
-
-def action_ids(given: Iterable[Any]) -> tuple[ActionId, ...]:
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
-    if listed and all(isinstance(each, Integral) and abs(int(each)) < 2**63 for each in listed):
-        actions: tuple[ActionId, ...] = tuple(map(int, listed))
-    elif listed and all(isinstance(each, str) for each in listed):
-        actions = tuple(map(str, listed))
-    else:
-        raise InputError(f"actions takes a list of integers or of strings, not {given!r:.60}.")
-    if len(np.unique(value_codes(actions))) < len(actions):
-        raise InputError("actions names an action twice.")
-    return actions
 
 
 def is_codes(array: np.ndarray) -> bool:
@@ -173,9 +154,8 @@ def _saved_history(history: TrainingHistory) -> Saved:
     arrays: dict[str, np.ndarray] = {}
     for i, each in enumerate(history.fingerprints):
         arrays |= {f"runs{i}": each.runs, f"cells{i}": each.cells}
-    return [
-        {key: getattr(each, key) for key in _IN_HEADER} for each in history.fingerprints
-    ], arrays
+    header = [{key: getattr(each, key) for key in _IN_HEADER} for each in history.fingerprints]
+    return header, arrays
 
 
 def _history(entries: Sequence[Mapping[str, Any]], arrays: Arrays) -> TrainingHistory:

@@ -4,10 +4,11 @@ import hashlib
 import json
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Integral
 from operator import iadd
 from typing import Any, ClassVar, Self
 
@@ -20,7 +21,7 @@ from fastope.events.ids import Index, value_codes
 from fastope.execution.fold import fold
 from fastope.features.catalogue import load_catalogue
 from fastope.features.columns import FeatureColumn, renamed
-from fastope.features.encoding import Encoding
+from fastope.features.encoding import Encoding, runs
 from fastope.features.inputs import Candidates, CandidateSource, InputColumns, Inputs
 from fastope.features.request import RowReader, read_candidates
 from fastope.folds.draws import checked_seed
@@ -28,8 +29,7 @@ from fastope.kernels.softmax import draw_entry, mix_in_uniform, softmax_lists
 from fastope.logs.batch import Request, Split
 from fastope.logs.sources import open_log
 from fastope.options.checks import names, number, one_name
-from fastope.policies.archive import ActionId, Arrays, Saved, action_ids, save_policy
-from fastope.policies.blas import serial_blas
+from fastope.policies.archive import Arrays, Saved, save_policy
 from fastope.policies.fingerprint import TrainingHistory
 from fastope.storage import FilePath
 
@@ -38,6 +38,8 @@ _VALUES_AT_ONCE = 2**19
 _ROW_TYPES = (list, tuple, np.ndarray)
 # The system's own randomness: forked workers, and programs that seed `random`, do not share draws.
 _FRESH = random.SystemRandom()
+
+ActionId = int | str
 
 
 class Policy(ABC):
@@ -48,6 +50,7 @@ class Policy(ABC):
     """
 
     family: ClassVar[str]
+    takes_any_columns = False  # as one does that was made from a bare matrix
 
     def __init__(
         self,
@@ -145,10 +148,7 @@ class Policy(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write a file that `fastope.load_policy` reads."""
-        common = self.encoding if self._names_its_columns else None, self.fixed_actions
-        save_policy(
-            path, self.family, self.model(), *common, self.source, self.explore, self.history
-        )
+        save_policy(self, path)
 
     @cached_property
     def actions(self) -> tuple[ActionId, ...]:
@@ -198,15 +198,11 @@ class Policy(ABC):
     def action_index(self) -> Index:
         return Index(self.action_codes)
 
-    @property
-    def row_width(self) -> int:
-        """How many numbers scoring takes for a row, whatever its candidates."""
-        return self.encoding.width
-
-    @property
-    def entry_width(self) -> int:
-        """And for each candidate."""
-        return 4 + sum(column.width for column in self.source.item_columns)
+    def rows_for(self, inputs: Inputs, values: int) -> int:
+        """How many rows like these take about so many values to score."""
+        offered = inputs.candidates
+        entries = len(offered.codes) / max(inputs.rows, 1) if offered else len(self.actions)
+        return max(1, int(values / self._row_values(entries)))
 
     def with_candidates(self, inputs: Inputs) -> Inputs:
         """Rows that list no candidates get all the actions."""
@@ -249,8 +245,8 @@ class Policy(ABC):
 
     def batch_scores(self, inputs: Inputs) -> np.ndarray:
         """Of each row's candidates or, if it lists none, of all the actions."""
-        with serial_blas():
-            return np.concatenate([np.empty(0), *map(self.scores, self._pieces(inputs))])
+        pieces = map(inputs.take, runs(inputs.rows, self.rows_for(inputs, _VALUES_AT_ONCE)))
+        return np.concatenate([np.empty(0), *map(self.scores, map(self.with_candidates, pieces))])
 
     def list_probabilities(self, scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """For lists of scores, in which NaN marks a candidate that is no longer on offer."""
@@ -275,22 +271,14 @@ class Policy(ABC):
         inputs = Inputs(1, self._row_reader.contexts([context]), offered)
         return self.scores(self.with_candidates(inputs))
 
-    def _pieces(self, inputs: Inputs) -> Iterator[Inputs]:
-        """Runs of rows with explicit candidates, small enough for a model to score at once."""
-        entries = self.offsets(inputs)[-1] / max(inputs.rows, 1)
-        step = max(1, int(_VALUES_AT_ONCE / (self.row_width + entries * self.entry_width)))
-        for start in range(0, inputs.rows, step):
-            yield self.with_candidates(
-                inputs.take(np.arange(start, min(start + step, inputs.rows)))
-            )
+    def _row_values(self, candidates: float) -> float:
+        """About how many numbers it takes to score a row with so many."""
+        item_width = sum(column.width for column in self.source.item_columns)
+        return self.encoding.compact_width + candidates * (4 + item_width)
 
     @cached_property
     def _row_reader(self) -> RowReader:
         return RowReader(self.encoding.columns)
-
-    @property
-    def _names_its_columns(self) -> bool:
-        return True
 
     def _context_columns(self, given: Sequence[str]) -> tuple[FeatureColumn, ...]:
         return renamed(self.encoding.columns, given)
@@ -305,3 +293,16 @@ class Policy(ABC):
             for batch in split.batches(Request(columns.kinds()))
             if batch.rows
         ]
+
+
+def action_ids(given: Iterable[Any]) -> tuple[ActionId, ...]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if listed and all(isinstance(each, Integral) and abs(int(each)) < 2**63 for each in listed):
+        actions: tuple[ActionId, ...] = tuple(map(int, listed))
+    elif listed and all(isinstance(each, str) for each in listed):
+        actions = tuple(map(str, listed))
+    else:
+        raise InputError(f"actions takes a list of integers or of strings, not {given!r:.60}.")
+    if len(np.unique(value_codes(actions))) < len(actions):
+        raise InputError("actions names an action twice.")
+    return actions

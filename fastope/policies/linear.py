@@ -1,30 +1,29 @@
 """Policies with a row of weights for each action, which play the highest noisy score."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.events.arrays import frozen, matrix_lists
+from fastope.events.arrays import frozen
 from fastope.features.columns import MAX_FEATURES, FeatureColumn
 from fastope.features.encoding import Encoding, blocks
 from fastope.features.inputs import Candidates, CandidateSource, Inputs
 from fastope.kernels.choice import NEVER, Grid, fill_probabilities
+from fastope.kernels.scores import Features, Offered, score_actions, score_categories
 from fastope.kernels.softmax import exponentiate, pick_odds, spread_odds
 from fastope.logs.arrays import pooled
 from fastope.options.checks import number
 from fastope.policies import noise
-from fastope.policies.archive import ActionId, Arrays, Saved
-from fastope.policies.base import MAX_POLICY_ACTIONS, Policy
+from fastope.policies.archive import Arrays, Saved
+from fastope.policies.base import MAX_POLICY_ACTIONS, ActionId, Policy
 from fastope.policies.blas import serial_blas
 from fastope.policies.fingerprint import TrainingHistory
 
 MAX_PARAMETERS = 2**22
 _LARGEST = 1e12  # of a mean, of σ and of 1/σ
-
-# Of the one action in each row whose probability is wanted, or None for all of them.
-Places = np.ndarray | None
 
 
 class LinearPolicy(Policy):
@@ -61,8 +60,8 @@ class LinearPolicy(Policy):
         return f"<{type(self).__name__} of {actions:,} actions and {features:,} features>"
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
-        """The noise's grid, and the unit in which it takes scores."""
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid | None, float]:
+        """The noise's grid, if it needs one, and the unit in which it takes scores."""
         raise NotImplementedError
 
     def model(self) -> Saved:
@@ -75,37 +74,48 @@ class LinearPolicy(Policy):
     def with_mean(self, mean: np.ndarray, sigma: float | None = None) -> Self:
         return self.changed(mean=checked_weights(mean), sigma=sigma or self.sigma)
 
+    def encoded(self, inputs: Inputs, dtype: Any = np.float64) -> tuple[Features, Offered | None]:
+        """The inputs as kernels take them."""
+        features = self.encoding.compact(inputs.contexts, inputs.rows, dtype)
+        if (listed := inputs.candidates) is None:
+            return features, None
+        return features, Offered(listed.offsets, self.action_index.find(listed.codes).astype("i4"))
+
     def scores(self, inputs: Inputs) -> np.ndarray:
         assert inputs.candidates is not None
-        products = self.encoding.block(inputs.contexts, slice(0, inputs.rows)) @ self.mean.T
-        places = self.action_index.find(inputs.candidates.codes)
-        return np.where(places < 0, -np.inf, products[inputs.candidates.rows, places])
+        scores = np.empty(len(inputs.candidates.codes))
+        score_actions(*self.encoded(inputs), self._weights, scores)
+        return scores
 
     def batch_probabilities(self, inputs: Inputs) -> np.ndarray:
         if inputs.candidates is not None:
             return super().batch_probabilities(inputs)
-        return self._dense(inputs, None).ravel()
+        out = pooled((inputs.rows, len(self.mean)))
+        for rows, odds, totals in self._odds_by_block(inputs):
+            spread_odds(odds, totals, self.explore, out[rows])
+        return out.ravel()
 
     def probabilities_at(self, inputs: Inputs, places: np.ndarray) -> np.ndarray:
-        return self._dense(inputs, frozen(places, np.int64))
-
-    def _dense(self, inputs: Inputs, places: Places) -> np.ndarray:
-        """Where all rows offer the same actions, loops run along the rows and vectorise."""
-        actions = len(self.mean)
-        out = pooled((inputs.rows, actions)) if places is None else pooled(inputs.rows)
-        with serial_blas():
-            for some in blocks(inputs.rows, max(self.mean.shape)):
-                chosen, own = None if places is None else places[some], out[some]
-                self._fill(self.encoding.block(inputs.contexts, some), chosen, own)
-                if self.explore:
-                    offered = True if chosen is None else chosen.view(np.uint64) < actions
-                    own *= 1 - self.explore
-                    own += offered * (self.explore / actions)
+        out, places = pooled(inputs.rows), frozen(places, np.int64)
+        for rows, odds, totals in self._odds_by_block(inputs):
+            pick_odds(odds, totals, self.explore, places[rows], out[rows])
         return out
 
-    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
-        chances = self._integrated(features @ self.mean.T)
-        out[:] = chances if places is None else matrix_lists(chances).at(places)
+    def _odds_by_block(self, inputs: Inputs) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Of all actions, as (actions, rows) so that loops vectorise, and each row's total."""
+        actions, first = len(self.mean), self.encoding.one_hot_width
+        with serial_blas():
+            for rows in blocks(inputs.rows, max(actions, self.encoding.compact_width)):
+                categories, numbers = self.encoding.block(inputs.contexts, rows)
+                scores = pooled((actions, len(categories)))
+                np.matmul(self._weights[:, first:], numbers, scores)
+                if first:
+                    score_categories(categories, numbers[-1], self._weights, scores)
+                yield rows, *self._odds(scores)
+
+    def _odds(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        odds = self._integrated(scores.T).T.copy()
+        return odds, odds.sum(axis=0)
 
     def _choose(self, scores: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
         playable = np.flatnonzero(scores > -np.inf)  # no more in a row than there are actions
@@ -113,30 +123,27 @@ class LinearPolicy(Policy):
         places = np.arange(len(rows)) - np.searchsorted(rows, rows)
         padded = np.full((len(offsets) - 1, places.max(initial=0) + 1), NEVER)
         padded[rows, places] = scores[playable]
+        odds = self._integrated(padded)
         out[:] = 0.0
-        out[playable] = self._integrated(padded)[rows, places]
+        out[playable] = odds[rows, places] / odds.sum(axis=1)[rows]
 
     def _integrated(self, scores: np.ndarray) -> np.ndarray:
+        """Probabilities, (rows, actions), whose sums are 1 but for the quadrature's error."""
         grid, unit = self.integration(len(self.mean), self.sigma, fine=True)
         chances = pooled(scores.shape)
-        fill_probabilities(scores / unit, grid, chances)
-        chances /= np.einsum("ik->i", chances)[:, None]
+        fill_probabilities(np.divide(scores, unit, order="C"), grid, chances)
         return chances
 
     def _request_scores(self, context: Any, offered: Candidates | None) -> np.ndarray:
         features = self.encoding.row(*self._row_reader.read(context))
         if offered is None:
-            return self.mean.dot(features)
+            return self._weights.dot(features)
         places = self.action_index.find(offered.codes)
-        return np.where(places < 0, -np.inf, self.mean.take(places, axis=0).dot(features))
+        return np.where(places < 0, -np.inf, self._weights.take(places, axis=0).dot(features))
 
-    @property
-    def row_width(self) -> int:
-        return sum(self.mean.shape)
-
-    @property
-    def _names_its_columns(self) -> bool:
-        return not self.takes_any_columns
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return frozen(self.mean[:, self.encoding.order])
 
     def _context_columns(self, given: Sequence[str]) -> tuple[FeatureColumn, ...]:
         if not self.takes_any_columns:
@@ -183,16 +190,12 @@ class SoftmaxPolicy(LinearPolicy):
     _choose = Policy._choose
 
     @classmethod
-    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[Grid, float]:
-        return noise.GUMBEL, 1.0
+    def integration(cls, actions: int, sigma: float, *, fine: bool) -> tuple[None, float]:
+        return None, 1.0
 
-    def _fill(self, features: np.ndarray, places: Places, out: np.ndarray) -> None:
-        odds, shares = pooled((len(self.mean), len(out))), pooled(len(out))
-        exponentiate(np.matmul(self.mean, features.T, odds), shares)
-        if places is None:
-            spread_odds(odds, shares, out)
-        else:
-            pick_odds(odds, shares, places, out)
+    def _odds(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        exponentiate(scores, totals := pooled(scores.shape[1]))
+        return scores, totals
 
 
 FAMILIES = {kind.family: kind for kind in (GaussianPolicy, MixedLogitPolicy, SoftmaxPolicy)}

@@ -1,21 +1,16 @@
 """From a file to a policy of its family."""
 
-from importlib import import_module
 from typing import Any
 
 from fastope.errors import InputError
 from fastope.policies.archive import VERSION, Arrays, Saved, common_parts, under, within
 from fastope.policies.base import Policy
+from fastope.policies.bilinear import BilinearPolicy
+from fastope.policies.linear import FAMILIES
+from fastope.policies.trees import TreePolicy
 from fastope.storage import FilePath, is_path, read_archive
 
-# Each family's module and class. Some load large libraries, so none is imported before its time.
-_FAMILIES = {
-    "bilinear": ("bilinear", "BilinearPolicy"),
-    "gaussian": ("linear", "GaussianPolicy"),
-    "mixed-logit": ("linear", "MixedLogitPolicy"),
-    "softmax": ("linear", "SoftmaxPolicy"),
-    "trees": ("trees", "TreePolicy"),
-}
+_FAMILIES: dict[str, type[Policy]] = {**FAMILIES, "bilinear": BilinearPolicy, "trees": TreePolicy}
 
 
 def load_policy(path: FilePath) -> Policy:
@@ -29,13 +24,11 @@ def load_policy(path: FilePath) -> Policy:
     """
     with read_archive(path, "policy", VERSION) as saved:
         header, arrays = _from_version_1(*saved) if saved[0]["version"] == 1 else saved
-        if header["family"] not in _FAMILIES:
+        if (family := _FAMILIES.get(header["family"])) is None:
             raise InputError(
                 f"{path} holds a policy of the family {header['family']!r:.40}, which this fastope "
                 "does not know. Upgrade fastope."
             )
-        module, name = _FAMILIES[header["family"]]
-        family: type[Policy] = getattr(import_module(f"fastope.policies.{module}"), name)
         try:
             common = common_parts(header, arrays)
             return family.from_model(header["model"], within("model", arrays), **common)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS, Grid
 from fastope.kernels.lanes import LANES
@@ -20,9 +19,6 @@ MAX_MIXED_SIGMA = 10.0
 
 # From points x to F(x), f(x)/F(x) and f'(x)/F(x).
 _Noise = Callable[[np.ndarray], tuple[np.ndarray, ...]]
-
-
-GUMBEL = Grid(np.empty((0, 0, 0, 0)), 1.0, 0, 0, 0.0)
 
 
 def gaussian_grid(actions: int, *, fine: bool) -> Grid:
@@ -80,6 +76,8 @@ def _whole_vectors(points: float) -> int:
 
 
 def _gaussian(x: np.ndarray) -> tuple[np.ndarray, ...]:
+    from scipy.special import log_ndtr
+
     log_cdf = log_ndtr(x)
     return np.exp(log_cdf), np.exp(-x * x / 2 - log_cdf) / math.sqrt(2 * math.pi)
 

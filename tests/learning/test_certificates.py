@@ -184,7 +184,7 @@ def test_counts_give_the_bound_of_the_repeated_rows():
     counted = fastope.learn(log | {"n": count}, count="n", **options)
     copied = fastope.learn(repeated, **options)
     assert counted.to_dict()["bound"] == pytest.approx(copied.to_dict()["bound"], abs=1e-4)
-    assert counted.result.absent == copied.result.absent
+    assert counted.absent == copied.absent
 
 
 @pytest.mark.parametrize("certificate", ["holdout", "pac-bayes"])

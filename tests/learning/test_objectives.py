@@ -20,15 +20,28 @@ def certify(log=LOG, **options):
     )
 
 
-@pytest.fixture(scope="module")
-def problem():
-    """The problem that `learn` hands to its optimiser."""
-    caught = []
+def with_candidates(log):
+    """Odd rows offer three of the actions, in another order."""
+    offered, random = [[0, 1, 2, 3], [3, 0, 2]] * 1500, np.random.default_rng(0)
+    odds = [each[ids] for each, ids in zip(log["propensity"], offered, strict=True)]
+    chances = [each / each.sum() for each in odds]
+    action = np.array([random.choice(ids, p=p) for ids, p in zip(offered, chances, strict=True)])
+    reward = 1.0 * (random.random(3000) < oracle.QUALITY[log["user"], action])
+    return log | {"offered": offered, "propensity": chances, "action": action, "reward": reward}
+
+
+@pytest.fixture(scope="module", params=["actions", "candidates"])
+def problem(request):
+    """The problem that `learn` hands to its optimiser, with a category among the numbers."""
+    log, caught = LOG | {"shop": LOG["user"] % 3}, []
+    options = {"context": ["context", "shop"], "categorical": "shop", "prior": None}
+    if request.param == "candidates":
+        log, options = with_candidates(log), options | {"candidates": "offered"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             pac_bayes, "maximise", lambda *given, **_: caught.append(given[0]) or given[1]
         )
-        certify(objective="smoothed")
+        certify(log, objective="smoothed", **options)
     return caught[0]
 
 
@@ -39,9 +52,10 @@ OBJECTIVES += [Advantage(3000, 0.3, 0.5, 0.2), Imitation(3000)]
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=lambda each: each.name)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_gradients_match_finite_differences(problem, family, objective):
-    problem = replace(problem, objective=objective, prior=family(PRIOR.mean, 0.8), penalty=0.7)
+    prior = family(problem.prior.mean, 0.8, encoding=problem.prior.encoding)
+    problem = replace(problem, objective=objective, prior=prior, penalty=0.7)
     random = np.random.default_rng(0)
-    mean, direction = PRIOR.mean + random.normal(0, 0.3, (4, 3)), random.normal(size=(4, 3))
+    mean, direction = prior.mean + random.normal(0, 0.3, (4, 7)), random.normal(size=(4, 7))
 
     def at(step):
         hyper = Hyperparameters(0.8 + step[2], 0.1 * np.exp(step[3]))
@@ -85,6 +99,18 @@ def test_no_nearby_posterior_or_grid_point_has_a_better_bound(name):
         lam = found["lam"] * random.choice([0.5, 1, 2])
         target, kl = other.probabilities(LOG["context"]), oracle.kl(other, PRIOR)
         assert oracle.bound(name, LOG, target, kl, alpha, lam)[0] < found["bound"] + 5e-4
+
+
+@pytest.mark.parametrize("name", ["smoothed", "ls"])
+def test_a_certificate_follows_its_formula_over_each_rows_candidates(name):
+    log = with_candidates(LOG)
+    fit, by_id = certify(log, objective=name, candidates="offered"), np.zeros((2, 3000, 4))
+    played = fastope.predict(fit.policy, log)["probabilities"].to_pylist()
+    for row, ids in enumerate(log["offered"]):
+        by_id[:, row, ids] = log["propensity"][row], played[row]
+    found, dense = fit.to_dict(), log | {"propensity": by_id[0]}
+    expected = oracle.bound(name, dense, by_id[1], found["kl"], found["alpha"], found["lam"])[1]
+    assert fit.certified == pytest.approx(expected, abs=1e-7)
 
 
 def test_fixed_knobs_are_kept_and_not_paid_for():

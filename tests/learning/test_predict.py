@@ -96,4 +96,9 @@ def test_training_and_prediction_see_the_same_features():
     ]
     contexts = [rng.integers(400, size=1000), rng.normal(size=(1000, 3)), rows]
     encoding = fit_encoding(columns, contexts, dict.fromkeys(range(1000), ""))
-    np.testing.assert_array_equal(encoding.features(contexts, rows), encoding.block(contexts, rows))
+    a, (centre, scale), b = encoding.tables
+    parts = [contexts[0][:, None] == a, (contexts[1] - centre) / scale, rows[:, None] == b]
+    expected = oracle.unit(np.hstack([*parts, np.ones((1000, 1))]).clip(-4, 4))
+    np.testing.assert_allclose(encoding.features(contexts, rows), expected[rows], rtol=1e-12)
+    one = encoding.row(contexts[1][7], [contexts[0][7], rows[7]])
+    np.testing.assert_allclose(one, expected[7, encoding.order], rtol=1e-12)

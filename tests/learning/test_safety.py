@@ -61,9 +61,7 @@ def test_roles_ignore_actions_and_rewards_and_spread_a_common_context(held_out, 
 
 def test_a_pac_bayes_bound_does_not_count_copies_as_evidence():
     log = redelivered(distinct(oracle.make_log(1000), 0), 0.2, 0)
-    assert (
-        "delivered twice" in fastope.learn(log, certificate="pac-bayes").result.absent["certified"]
-    )
+    assert "delivered twice" in fastope.learn(log, certificate="pac-bayes").absent["certified"]
 
 
 def test_rounded_propensities_are_no_sign_of_copies():
@@ -129,7 +127,7 @@ def test_requiring_better_takes_a_certificate(tmp_path):
 
 def test_rows_chosen_by_their_reward_get_no_certificate():
     fit = fastope.learn(oracle.make_log(2000), where="reward > 0 or user > 100")
-    assert "chose rows by their action or reward" in fit.result.absent["certified"]
+    assert "chose rows by their action or reward" in fit.absent["certified"]
 
 
 def test_a_struct_stands_for_its_fields_and_cannot_hide_the_reward():
@@ -177,7 +175,7 @@ def test_propensities_that_fail_a_check_give_no_certificate(certificate):
     log["propensity"] *= 0.85
     fit = fastope.learn(log, certificate=certificate, holdout=0.5)
     assert (fit.certified, fit.certified_better) == (None, False)
-    assert "propensities" in fit.result.absent["certified"]
+    assert "propensities" in fit.absent["certified"]
 
 
 def test_a_lucky_holdout_does_not_hide_a_worse_policy():

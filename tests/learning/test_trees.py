@@ -184,7 +184,7 @@ def test_held_out_rewards_do_not_reach_the_policy(monkeypatch):
     monkeypatch.setattr(trees, "read_sample", noting)
     log["propensity"] = 1 / 3 + 1e-9 * np.arange(1000)
     fit = learn(log)
-    unseen = ~np.isin(log["propensity"], held[0].outcomes.propensity)
+    unseen = ~np.isin(log["propensity"], held[0].propensity)
     assert unseen.sum() == fit.to_dict()["certifying_rows"]
     flipped = log | {"reward": np.where(unseen, 1 - log["reward"], log["reward"])}
     assert learn(flipped).policy.digest == fit.policy.digest
