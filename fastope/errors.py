@@ -42,3 +42,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module.partition('.')[0]}, from fastope's '{extra}' extra. "
             f'In a clone of fastope, run: pip install ".[{extra}]"'
         ) from error
+
+
+class UncheckedValue(Exception):
+    """A value is out of range, in rows that were taken on trust. Users never see it."""

@@ -27,9 +27,9 @@ class ModelAgreement(Accumulator):
         stores = self.totals, self.products
         sums: BatchSums = {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
         for pair, rows in enumerate(batch.pairs):
-            if rows.error is None or rows.expected is None:
+            if rows.predicted is None or rows.expected is None:
                 continue
-            columns = rows.probability, rows.reward, rows.error, rows.expected, rows.propensity
+            columns = rows.probability, rows.propensity, rows.predicted, rows.expected
             arguments = columns, float(rows.metric.origin), rows.row_weights, rows.row_weights
             outputs = (data[:, pair] for data in sums.values())
             kernels.products.sum_products(batch.starts, *arguments, *outputs)

@@ -29,7 +29,8 @@ class Accumulator(ABC):
     takes_slots: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        ACCUMULATORS[cls.name] = cls
+        if "name" in vars(cls):
+            ACCUMULATORS[cls.name] = cls
         STORES.update({each.name: each for each in vars(cls).values() if isinstance(each, Store)})
 
     def __init__(self, settings: Settings) -> None:
@@ -42,3 +43,10 @@ class Accumulator(ABC):
     @abstractmethod
     def add(self, batch: "BatchTerms") -> BatchSums:
         """The data of its stores for one batch. A store that is left out counts as zeros."""
+
+
+class Companion(Accumulator):
+    """Another accumulator fills its stores, so that the two share one pass over the rows."""
+
+    def add(self, batch: "BatchTerms") -> BatchSums:
+        return {}

@@ -14,7 +14,7 @@ from fastope.kernels.layout import ROUNDING
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
-    from fastope.kernels.sketch import Distance
+    from fastope.kernels.bounds import Distance
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 SIDES = "worst", "best"
@@ -45,7 +45,8 @@ class BoundTerms(Accumulator):
         limit, targets = self.settings.events.sampling_limit, len(self.settings.targets)
         traits = self.settings.traits
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
-            metric, ones, shares = rows.metric, constant(1.0, rows.reward.size), None
+            metric, ones = rows.metric, constant(1.0, rows.reward.size)
+            shares: np.ndarray | float = 1.0
             nothing = ones, 0.0, ones, 0.0
             terms: dict[str, tuple[Distance, Distance, float]] = {}
             if limit and rows.row_weights:
@@ -68,7 +69,7 @@ class BoundTerms(Accumulator):
             for name, term in terms.items():
                 depth = float(traits.depth if name.startswith(("value", "lift")) else 1)
                 arguments = term, shares, depth, rows.row_weights
-                sketcher.run(kernels.sketch.sketch_distances, pair, *arguments, channel=name)
+                sketcher.run(kernels.bounds.sketch_distances, pair, *arguments, channel=name)
         return sketcher.sums()
 
     def _distance(self, rows: "RowTerms", side: str, *, logger: bool = False) -> "Distance":

@@ -1,11 +1,13 @@
 """Sums for the centred terms of `stats.centred`, and for a metric under any cap."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
+from fastope.accumulators.sketches import ActionSketch
 from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import EACH_TARGET, Cells, Maxima, Totals
 from fastope.events.arrays import constant, frozen
@@ -13,6 +15,8 @@ from fastope.kinds.settings import Settings
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
+    from fastope.kernels.centred import Scaled
+    from fastope.kernels.moments import RowWeights
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 
@@ -29,14 +33,6 @@ class Grid(NamedTuple):
 
     def edges(self, steps: np.ndarray) -> np.ndarray:
         return 2.0 ** (steps >> self.split) * (1 + (steps & self.split) / 2)
-
-    def bins(self, values: np.ndarray, outer: np.ndarray | None = None) -> np.ndarray:
-        """With `outer` bins, those are divided further, in place."""
-        if outer is None:
-            outer = pooled(values.size, np.int64)
-            outer[:] = 0
-        kernels.centred.append_digit(values, *self, outer)
-        return outer
 
     def outer_edges(self, bins: np.ndarray) -> np.ndarray:
         """With their signs."""
@@ -55,7 +51,7 @@ _CHANNELS = "value", "value squared", "lift", "lift squared"
 
 
 class CentredProducts(Accumulator):
-    """Products of ρ and the gain, by ρ's bin. For a value, ρ is w but the bin is that of w − 1."""
+    """Products of ρ and the gain, by ρ's bin."""
 
     name = "centred_products"
     cells = Cells(*_CHANNELS)
@@ -64,13 +60,14 @@ class CentredProducts(Accumulator):
         return not (self.settings.events.bets_on_clusters or self.settings.traits.by_slot)
 
     def add(self, batch: "BatchTerms") -> BatchSums:
+        if not (self.settings.max_weight or batch.is_full):
+            return {}
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             if rows.metric.bounded and (rows.distributions or self.settings.max_weight):
-                gain = _scaled(rows.reward, rows.metric.origin, rows.metric.unit)
-                weights = _weights(rows, self.settings)
-                for name, (bins, rho) in _binned(rows, baseline).items():
-                    _sketch(sketcher, pair, name, weights, bins, rho, gain, None)
+                products = _Products(sketcher, pair, rows, baseline, self.settings)
+                for name in ("value", "lift"):
+                    products.sketch(name, (rows.reward, rows.metric.origin, rows.metric.unit))
         return sketcher.sums()
 
 
@@ -92,22 +89,22 @@ class ModelProducts(Accumulator):
         maxima = self.maxima.zeros(batch.segments, len(batch.pairs))
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             metric, limited = rows.metric, rows.distributions or self.settings.max_weight
-            if rows.error is None or rows.expected is None or not (metric.bounded and limited):
+            predicted, expected = rows.predicted, rows.expected
+            if predicted is None or expected is None or not (metric.bounded and limited):
                 continue
-            predicted = _scaled(rows.reward, rows.error, 1.0)
             usual = baseline.expected if baseline else rows.logger_expected
             # The prediction for the logged action has the logger's expectation as its mean.
             usual = predicted if usual is None else usual
-            error, weights = _scaled(rows.error, 0.0, metric.unit), _weights(rows, self.settings)
-            for name, (bins, rho) in _binned(rows, baseline).items():
-                direct = _scaled(
-                    rows.expected, usual if name == "lift" else metric.origin, metric.unit
-                )
-                _sketch(sketcher, pair, name, weights, bins, rho, error, direct)
-            gain = _scaled(predicted, metric.origin, metric.unit)
-            mean = _scaled(rows.expected, metric.origin, metric.unit)
-            furthest = np.maximum(np.abs(gain - 0.5), np.abs(mean - 0.5))
-            maxima[:, pair, 0] = np.maximum.reduceat(furthest, batch.starts[:-1])
+            products = _Products(sketcher, pair, rows, baseline, self.settings)
+            error = rows.reward, predicted, metric.unit
+            products.sketch("value", error, (expected, metric.origin, metric.unit))
+            products.sketch("lift", error, (expected, usual, metric.unit))
+            ends = [
+                extreme.reduceat(values, batch.starts[:-1])
+                for values in (predicted, expected)
+                for extreme in (np.minimum, np.maximum)
+            ]
+            maxima[:, pair, 0] = np.abs((np.array(ends) - metric.origin) / metric.unit - 0.5).max(0)
         return sketcher.sums() | {self.maxima: maxima}
 
 
@@ -124,26 +121,21 @@ class ClippedMass(Accumulator):
     )
 
     def add(self, batch: "BatchTerms") -> BatchSums:
-        targets = batch.comparisons(self.settings.baseline)[: len(self.settings.targets)]
-        if not any(rows.distributions for rows, _ in targets):
+        if not batch.is_full:
             return {}
-        totals = self.totals.zeros(batch.segments, len(targets))
+        targets = batch.comparisons(self.settings.baseline)[: len(self.settings.targets)]
+        sketcher = Sketcher(ActionSketch.cells, batch, len(targets))
+        stores = ActionSketch.totals, self.totals
+        sums: BatchSums = {store: store.zeros(batch.segments, len(targets)) for store in stores}
         for place, (rows, baseline) in enumerate(targets):
             if not rows.distributions:
                 continue
-            logger, target = map(tuple, rows.distributions)
-            parts: list[tuple[object, object, np.ndarray]] = [(target, None, CLIPS + 1)]
-            if baseline and baseline is not rows and baseline.distributions:
-                other = tuple(baseline.distributions[1])
-                parts += (target, other, CLIPS), (other, target, CLIPS)
-            weights = _weights(rows, self.settings)[0]
-            masses = np.zeros((3, batch.segments, CLIPS.size))
-            for (*policies, taus), out in zip(parts, masses, strict=False):
-                kernels.centred.clipped_mass(batch.starts, logger, *policies, weights, taus, out)
-            totals[:, place, :-1] = np.hstack(list(masses))
-            counts = rows.row_weights
-            totals[:, place, -1] = batch.total(counts[0]) if counts else np.diff(batch.starts)
-        return {self.totals: totals}
+            other = baseline and baseline is not rows and baseline.distributions
+            policies = *map(tuple, rows.distributions), tuple(other[1]) if other else None
+            arguments = *policies, _shares(rows, self.settings), CLIPS
+            outputs = (data[:, place] for data in sums.values())
+            sketcher.run(kernels.actions.sum_actions, place, *arguments, *outputs)
+        return sums | sketcher.sums()
 
 
 class CapProducts(Accumulator):
@@ -163,17 +155,13 @@ class CapProducts(Accumulator):
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
             if rows.metric.bounded:
                 continue
-            distance = _scaled(rows.reward, rows.metric.anchor, 1.0)
-            weights, bins = _weights(rows, self.settings), REWARD_OCTAVES.bins(distance)
             if self.takes_skipped_rows:  # with a weight of 0, and the largest sampling weight
-                name, rho = "skipped", constant(-1.0, distance.size)
-                weights = [rows.row_weights and rows.row_weights[0]]
-            else:
-                name, rho = "lift", _difference(rows, baseline)
-            if rows.cluster is not None and name == "lift":
-                buckets = bins * CAP_BUCKETS + (rows.cluster & CAP_BUCKETS - 1).astype(np.int64)
-                _sketch(sketcher, pair, "buckets", weights[:1], buckets, rho, distance, None)
-            _sketch(sketcher, pair, name, weights, COARSE.bins(rho, bins), rho, distance, None)
+                rows, baseline = replace(rows, probability=constant(0.0, rows.reward.size)), None
+            products = _Products(sketcher, pair, rows, baseline, self.settings, by_octave=True)
+            distance = rows.reward, rows.metric.anchor, 1.0
+            if rows.cluster is not None and not self.takes_skipped_rows:
+                products.sketch("buckets", distance)
+            products.sketch("skipped" if self.takes_skipped_rows else "lift", distance)
         return sketcher.sums()
 
 
@@ -182,44 +170,42 @@ class SkippedCapProducts(CapProducts):
     takes_skipped_rows = True
 
 
-def _difference(rows: "RowTerms", baseline: "RowTerms | None") -> np.ndarray:
-    other = baseline.weight if baseline else 1.0
-    return frozen(np.subtract(rows.weight, other, pooled(rows.reward.size)))
+class _Products:
+    """One metric and target's cells. `by_octave` bins them by the metric's size as well."""
+
+    def __init__(
+        self,
+        sketcher: Sketcher,
+        pair: int,
+        rows: "RowTerms",
+        baseline: "RowTerms | None",
+        settings: Settings,
+        *,
+        by_octave: bool = False,
+    ) -> None:
+        self._sketcher, self._pair, self._rows, self._by_octave = sketcher, pair, rows, by_octave
+        self._other = baseline.weight if baseline else 1.0
+        self._shares = _shares(rows, settings)
+        self._has_squares = bool(self._shares and settings.events.weight)
+
+    def sketch(self, name: str, u: "Scaled", direct: "Scaled | None" = None) -> None:
+        """For a value ρ is w, but its bin is that of w − 1, so that the lift's clip serves both."""
+        rows, is_value = self._rows, name == "value"
+        rho = rows.probability, rows.propensity, 0.0 if is_value else self._other
+        u_grid, rho_grid = (tuple(REWARD_OCTAVES), COARSE) if self._by_octave else (None, FINE)
+        buckets = (rows.cluster, CAP_BUCKETS) if name == "buckets" else None
+        terms = rho, u, direct, u_grid, (tuple(rho_grid), float(is_value)), buckets, self._shares
+        moments = {name: int(name != "skipped")}  # the power of s in a row's weight
+        if self._has_squares and name in _CHANNELS:
+            moments[f"{name} squared"] = 2
+        for channel, moment in moments.items():
+            kernel = kernels.centred.sketch_products
+            self._sketcher.run(kernel, self._pair, *terms, moment, channel=channel)
 
 
-def _scaled(values: np.ndarray, origin: np.ndarray | float, unit: float) -> np.ndarray:
-    scaled = np.subtract(values, origin, pooled(values.size))
-    scaled /= unit
-    return frozen(scaled)
-
-
-def _binned(rows: "RowTerms", baseline: "RowTerms | None") -> dict[str, tuple[np.ndarray, ...]]:
-    """Bins and ρ. One clip serves both the value and the lift over the logger."""
-    excess = _difference(rows, None)
-    lift = _difference(rows, baseline) if baseline else excess
-    bins = FINE.bins(excess)
-    return {"value": (bins, rows.weight), "lift": (FINE.bins(lift) if baseline else bins, lift)}
-
-
-def _weights(rows: "RowTerms", settings: Settings) -> list[np.ndarray | None]:
-    """Each row's weight in a sum and, if it may differ, in a sum of squares."""
-    if rows.row_weights is None:
-        return [None]
+def _shares(rows: "RowTerms", settings: Settings) -> "RowWeights":
+    """The row weights, with each sampling weight as a share of the largest possible."""
+    if rows.row_weights is None or not (limit := settings.events.sampling_limit):
+        return rows.row_weights
     count, sampling = rows.row_weights
-    if not settings.events.weight:
-        return [count]
-    share = _scaled(sampling, 0.0, settings.events.sampling_limit or 1.0)
-    first = frozen(count * share)
-    return [first, frozen(first * share)]
-
-
-def _sketch(
-    sketcher: Sketcher,
-    pair: int,
-    name: str,
-    weights: list[np.ndarray | None],
-    bins: np.ndarray,
-    *terms: np.ndarray | None,
-) -> None:
-    for channel, each in zip((name, f"{name} squared"), weights, strict=False):
-        sketcher.run(kernels.centred.sketch_products, pair, bins, each, *terms, channel=channel)
+    return count, frozen(np.divide(sampling, limit, pooled(sampling.size)))

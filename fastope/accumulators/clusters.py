@@ -38,7 +38,7 @@ class ClusterBuckets(Accumulator):
             sketcher.run(kernels.bounds.sketch_bucket_terms, pair, *arguments)
             for channel, terms in zip(self.cells.fields[1:], self._smoothed(rows), strict=False):
                 smoothed = rows.cluster, terms, BUCKET_BITS
-                sketcher.run(kernels.sketch.sketch_buckets, pair, *smoothed, channel=channel)
+                sketcher.run(kernels.bounds.sketch_buckets, pair, *smoothed, channel=channel)
         return sketcher.sums()
 
     def _smoothed(self, rows: "RowTerms") -> np.ndarray:

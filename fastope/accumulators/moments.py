@@ -1,60 +1,103 @@
 """Exact sums: what the unsmoothed estimates and the diagnostics need."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
+from fastope.accumulators.sketches import ModelSketch, RewardSketch
+from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import EACH_METRIC, Maxima, Moments, Totals
-from fastope.events.options import MIN_PROPENSITY
+from fastope.errors import UncheckedValue
+from fastope.events.options import MAX_MAGNITUDE, MAX_WEIGHT_TOLERANCE
 from fastope.kernels import layout
+from fastope.kinds.settings import Settings
 
 if TYPE_CHECKING:
-    from fastope.kinds.terms import BatchTerms
+    from fastope.kinds.terms import BatchTerms, RowTerms
 
-
-class UncheckedValue(Exception):
-    """A value is out of range, in rows that were taken on trust."""
+_LOGGER, _PAC_BAYES = (
+    1 << layout.REWARD_CHANNELS.index(name) for name in ("logger", "propensity paired")
+)
 
 
 class RewardMoments(Accumulator):
-    name = "reward_moments"
+    name, sketch = "reward_moments", RewardSketch
     records = Moments(*layout.REWARD_RECORDS)
     tallies = Totals(*layout.REWARD_TALLIES)
     maxima = Maxima(*layout.REWARD_MAXIMA)
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._wanted = self.sketch(settings).wanted()
+
     def add(self, batch: "BatchTerms") -> BatchSums:
-        stores = self.records, self.tallies, self.maxima
-        sums: BatchSums = {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
+        sketcher, sums = Sketcher(self.sketch.cells, batch, len(batch.pairs)), self._zeros(batch)
         for pair, rows in enumerate(batch.pairs):
-            logged = None if rows.logged_reward is rows.reward else rows.logged_reward
-            columns = rows.propensity, rows.probability, rows.reward, logged, rows.row_weights
-            best = None if self.settings.estimators else rows.metric.best
-            scale = rows.metric.origin, best, (MIN_PROPENSITY, *rows.metric.limits)
-            outputs = (data[:, pair] for data in sums.values())
-            in_range = kernels.moments.weigh_rewards(batch.starts, *columns, *scale, *outputs)
-            if batch.trusted and not in_range:
-                raise UncheckedValue
-        return sums
+            wanted, logged = self._wanted, None
+            if pair % len(self.settings.targets):  # the first target keeps the logger's sums
+                wanted &= ~_LOGGER
+            if not (rows.distributions and rows.metric.bounded):
+                wanted &= ~_PAC_BAYES
+            if rows.logged_reward is not rows.reward:
+                if wanted:  # then the sketch and the moments differ on which rows are rewarded
+                    _sum_rewards(sketcher, pair, rows, None, False, wanted, self._zeros(batch))
+                wanted, logged = 0, rows.logged_reward
+            _sum_rewards(sketcher, pair, rows, logged, batch.trusted, wanted, sums)
+        limit = self.settings.max_weight
+        if (
+            batch.trusted
+            and limit
+            and sums[self.maxima][..., 1].max() > limit * (1 + MAX_WEIGHT_TOLERANCE)
+        ):
+            raise UncheckedValue
+        return sums | sketcher.sums()
+
+    def _zeros(self, batch: "BatchTerms") -> BatchSums:
+        stores = self.records, self.tallies, self.maxima
+        return {store: store.zeros(batch.segments, len(batch.pairs)) for store in stores}
+
+
+def _sum_rewards(
+    sketcher: Sketcher,
+    pair: int,
+    rows: "RowTerms",
+    logged: np.ndarray | None,
+    trusted: bool,
+    wanted: int,
+    sums: BatchSums,
+) -> None:
+    metric, columns = rows.metric, (rows.propensity, rows.probability, rows.reward)
+    scale = metric.origin, metric.worst, metric.best, metric.unit
+    out = tuple([data[:, pair] for data in sums.values()])
+    arguments = columns, logged, rows.row_weights, scale, metric.limits, trusted, wanted, out
+    sketcher.run(kernels.rewards.sum_rewards, pair, *arguments)
 
 
 class ModelMoments(Accumulator):
-    name = "model_moments"
+    name, sketch = "model_moments", ModelSketch
     records = Moments(*layout.MODEL_RECORDS)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._wanted = self.sketch(settings).wanted()
 
     def applies(self) -> bool:
         return any(self.settings.models)
 
     def add(self, batch: "BatchTerms") -> BatchSums:
+        sketcher = Sketcher(self.sketch.cells, batch, len(batch.pairs))
         records = self.records.zeros(batch.segments, len(batch.pairs))
+        largest = MAX_MAGNITUDE if batch.trusted else math.inf
         for pair, rows in enumerate(batch.pairs):
-            if rows.error is not None:
-                columns = rows.propensity, rows.probability, rows.logged_reward, rows.error
-                kernels.moments.weigh_errors(
-                    batch.starts, *columns, rows.expected, rows.row_weights, records[:, pair]
-                )
-        return {self.records: records}
+            if rows.predicted is not None:
+                columns = rows.propensity, rows.probability, rows.reward
+                model = rows.predicted, rows.expected, rows.logged_reward
+                arguments = columns + model, rows.row_weights, largest, self._wanted
+                sketcher.run(kernels.errors.sum_errors, pair, *arguments, records[:, pair])
+        return {self.records: records} | sketcher.sums()
 
 
 class SkippedRows(Accumulator):

@@ -9,6 +9,7 @@ from fastope import kernels
 from fastope.accumulators.base import BatchSums
 from fastope.accumulators.stores import CellList, Cells, is_sorted
 from fastope.kernels.layout import BIN_BITS, LANES, SLOT_SHIFT
+from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kernels.scratch import Scratch
@@ -24,45 +25,67 @@ class Sketcher:
 
     def __init__(self, store: Cells, batch: "BatchTerms", places: int) -> None:
         self._store, self._starts, self._places = store, batch.starts, places
-        # These grow in place, where a list of pieces would have to be copied.
+        self._scratch = _take_scratch()
+        # What overflows the scratch's list. These grow in place, where pieces would need a copy.
         self._keys, self._moments = bytearray(), bytearray()
 
     def run(self, kernel: Any, place: int, *arguments: Any, channel: str | None = None) -> None:
         """A kernel's channels count from `channel`, or from the store's first."""
-        shift = self._store.fields.index(channel) << BIN_BITS if channel else 0
-        scratch, run = _take_scratch(), 0
-        while run < self._starts.size - 1:
-            run, used = kernel(scratch, self._starts, run, *arguments)
-            keys = scratch.keys[:used]
-            moved = (keys >> SLOT_SHIFT) * (self._places - 1) + place if self._places > 1 else 0
-            self._keys += (keys + ((moved << SLOT_SHIFT) + shift)).data
-            self._moments += scratch.moments[:used].data
-        _spare_scratch.append(scratch)  # not after an error, which may leave it unclean
+        scratch, run = self._scratch, 0
+        first = self._store.fields.index(channel) << BIN_BITS if channel else 0
+        scratch.cursor[1], scratch.cursor[2] = (
+            self._places << SLOT_SHIFT,
+            place << SLOT_SHIFT | first,
+        )
+        while (run := kernel(scratch, self._starts, run, *arguments)) < self._starts.size - 1:
+            self._drain()
 
     def sums(self) -> BatchSums:
-        if not self._keys:
-            return {}
-        keys = np.frombuffer(self._keys, np.int64)
-        moments = np.frombuffer(self._moments).reshape(-1, LANES)
+        """Call it once, and not after an error, which may leave the scratch unclean."""
+        if self._keys:
+            self._drain()
+            keys = np.frombuffer(self._keys, np.int64)
+            moments = np.frombuffer(self._moments).reshape(-1, LANES)
+        else:
+            keys, moments = map(_pooled_copy, self._listed())
+        _spare_scratch.append(self._scratch)
         if self._starts.size > _SORTED_SEGMENTS and not is_sorted(keys):
             order = np.argsort(keys, kind="stable")
             for column in (keys, *moments.T):
                 column[:] = column[order]
-        return {self._store: CellList(keys, moments, self._places)}
+        return {self._store: CellList(keys, moments, self._places)} if keys.size else {}
+
+    def _listed(self) -> tuple[np.ndarray, np.ndarray]:
+        """Empties the scratch's list."""
+        scratch = self._scratch
+        used, scratch.cursor[0] = scratch.cursor.item(0), 0
+        return scratch.keys[:used], scratch.moments[:used]
+
+    def _drain(self) -> None:
+        keys, moments = self._listed()
+        self._keys += keys.data
+        self._moments += moments.data
+
+
+def _pooled_copy(array: np.ndarray) -> np.ndarray:
+    copy = pooled(array.shape, array.dtype)
+    copy[:] = array
+    return copy
 
 
 def _take_scratch() -> "Scratch":
     try:
         return _spare_scratch.pop()
     except IndexError:
-        scratch, work = kernels.scratch, kernels.sketch.WORK_SIZE
+        scratch = kernels.scratch
         return scratch.Scratch(
-            _zeros(scratch.TABLE_SIZE, np.float64),
-            np.zeros((scratch.MAX_CHANNELS, 2), np.int64),
-            _zeros(work, np.float64),
-            _zeros(work, np.int64),
-            _zeros(scratch.LIST_CELLS, np.int64),
-            _zeros(scratch.LIST_CELLS * LANES, np.float64).reshape(-1, LANES),
+            table=_zeros(scratch.TABLE_SIZE, np.float64),
+            work=_zeros(scratch.WORK_SIZE, np.float64),
+            offsets=_zeros(scratch.WORK_SIZE, np.int64),
+            ranges=np.zeros((scratch.MAX_CHANNELS, 2), np.int64),
+            keys=_zeros(scratch.LIST_CELLS, np.int64),
+            moments=_zeros(scratch.LIST_CELLS * LANES, np.float64).reshape(-1, LANES),
+            cursor=np.zeros(3, np.int64),
         )
 
 

@@ -37,23 +37,6 @@ class Positions(Accumulator):
 # Their names are those of the originals, after "slot_".
 
 
-class SlotMoments(RewardMoments):
-    name, takes_slots = "slot_reward_moments", True
-    records, tallies = copy(RewardMoments.records), copy(RewardMoments.tallies)
-    maxima = copy(RewardMoments.maxima)
-
-    def applies(self) -> bool:
-        return self.settings.traits.by_slot
-
-
-class SlotModelMoments(ModelMoments):
-    name, takes_slots = "slot_model_moments", True
-    records = copy(ModelMoments.records)
-
-    def applies(self) -> bool:
-        return self.settings.traits.by_slot and super().applies()
-
-
 class SlotSketch(RewardSketch):
     name, takes_slots = "slot_reward_sketch", True
     cells = copy(RewardSketch.cells)
@@ -62,3 +45,20 @@ class SlotSketch(RewardSketch):
 class SlotModelSketch(ModelSketch):
     name, takes_slots = "slot_model_sketch", True
     cells = copy(ModelSketch.cells)
+
+
+class SlotMoments(RewardMoments):
+    name, takes_slots, sketch = "slot_reward_moments", True, SlotSketch
+    records, tallies = copy(RewardMoments.records), copy(RewardMoments.tallies)
+    maxima = copy(RewardMoments.maxima)
+
+    def applies(self) -> bool:
+        return self.settings.traits.by_slot
+
+
+class SlotModelMoments(ModelMoments):
+    name, takes_slots, sketch = "slot_model_moments", True, SlotModelSketch
+    records = copy(ModelMoments.records)
+
+    def applies(self) -> bool:
+        return self.settings.traits.by_slot and super().applies()

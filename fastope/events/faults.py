@@ -33,7 +33,7 @@ class Faults:
 
     def __init__(self, batch: Batch, on_invalid: str = "error", *, trusting: bool = False) -> None:
         self.batch = batch
-        # Whether the ranges of metrics and of single probabilities are left to the caller.
+        # Whether the caller checks the ranges of metrics, single probabilities and predictions.
         self.trusting = trusting
         self.skipping = on_invalid == "skip"
         self.bad: np.ndarray | None = None

@@ -10,8 +10,7 @@ from fastope.errors import InputError
 from fastope.options.checks import by_metric, names, number, require_at_most_one, require_distinct
 from fastope.options.reading import ColumnOptions, LogOptions, MetricOptions
 
-# Within these, every sum of squares stays finite.
-MIN_PROPENSITY = 1e-100
+# Within these and MIN_PROPENSITY, every sum of squares stays finite.
 MAX_MAGNITUDE = 1e40
 MAX_COUNT = 2.0**53
 # A weight may pass the declared maximum by this share, as it does when stored as float32.

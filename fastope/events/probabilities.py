@@ -7,8 +7,8 @@ import numpy as np
 
 from fastope.events.arrays import Lists, frozen, marked, replaced, taken
 from fastope.events.faults import SKIP_HINT, Faults, derive_hint, where_hint
-from fastope.events.options import MIN_PROPENSITY
 from fastope.kernels.checks import all_within, list_totals, mark_outside
+from fastope.kernels.layout import MIN_PROPENSITY
 from fastope.kernels.softmax import softmax_lists
 from fastope.logs.arrays import pooled
 

@@ -13,9 +13,10 @@ from fastope.events import metrics
 from fastope.events.arrays import Lists, constant, frozen, is_list, number_lists, numbers, taken
 from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_codes, id_lists, ids, places_in
-from fastope.events.options import MIN_PROPENSITY, EventOptions
+from fastope.events.options import EventOptions
 from fastope.events.probabilities import Distribution, distribution, probabilities
 from fastope.kernels.checks import all_within
+from fastope.kernels.layout import MIN_PROPENSITY
 from fastope.kernels.rows import split_trials
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request

@@ -1,12 +1,58 @@
-"""Loops for buckets of clusters."""
+"""Loops for the terms of bounds, and for buckets of clusters."""
 
 import numpy as np
 
+from fastope.kernels.adders import add_each
 from fastope.kernels.jit import kernel
 from fastope.kernels.lanes import prefetch
-from fastope.kernels.layout import LANES
+from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 from fastope.kernels.moments import RowWeights, weigh_row
-from fastope.kernels.scratch import Scratch, add_each, harvest, has_room
+from fastope.kernels.pointers import entry, from_row
+from fastope.kernels.scratch import (
+    BLOCK,
+    FLOOR,
+    Scratch,
+    add_copies,
+    add_octaves,
+    area_of,
+    harvest,
+    has_room,
+    locate,
+)
+
+# Values, where they count from, and each row's weight and a common factor for that distance.
+Distance = tuple[np.ndarray, float, np.ndarray, float]
+_KEY = np.array([0, OCTAVE_SHIFT, FLOOR, 0, 1])
+
+
+@kernel(_nrt=False)
+def sketch_distances(
+    scratch: Scratch,
+    starts: np.ndarray,
+    run: int,
+    term: tuple[Distance, Distance, float],
+    shares: np.ndarray | float,
+    depth: float,
+    row_weights: RowWeights,
+) -> int:
+    """A sum of two distances less a shift, times shares / depth, by signed octave and weighted by
+    count. Terms that are 0 are left out.
+    """
+    table, area = from_row(scratch.table, 0), area_of(scratch)
+    work, offsets, bins = area
+    while has_room(scratch, starts, run):
+        for begin in range(starts[run], starts[run + 1], BLOCK):
+            rows = min(BLOCK, starts[run + 1] - begin)
+            (x, x_end, v, x_factor), (y, y_end, w, y_factor), shift = from_row(term, begin)
+            share, counts = from_row((shares, row_weights), begin)
+            for k in range(rows):
+                value = (x[k] - x_end) * v[k] * x_factor + (y[k] - y_end) * w[k] * y_factor - shift
+                work[k] = value * entry(share, k) / depth
+            locate(area, rows, from_row(_KEY, 0))
+            add_octaves(table, offsets, work, rows, counts)
+        add_copies(table, bins)
+        run = harvest(scratch, run)
+    return run
 
 
 @kernel(_nrt=False)
@@ -38,17 +84,38 @@ def sketch_bucket_terms(
     columns: tuple[np.ndarray, np.ndarray, np.ndarray],
     model: tuple[np.ndarray, np.ndarray] | None,
     bits: int,
-) -> tuple[int, int]:
+) -> int:
     """`BUCKET_TERMS`, from the logger's reward, w and r, and the model's mean and error."""
-    (logged, w, r), used = columns, np.int64(0)
-    while has_room(starts, run, used):
+    (logged, w, r), table = columns, from_row(scratch.table, 0)
+    while has_room(scratch, starts, run):
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             f, ips, dm, correction = weigh_row(row_weights, i)[1], w[i] * r[i], 0.0, 0.0
             if model is not None:
                 dm, correction = model[0][i], w[i] * model[1][i]
             plain = f, f * logged[i], f * w[i], f * ips, f * (ips - logged[i])
             cell = (1 + (hashes[i] & (1 << bits) - 1)) * LANES
-            add_each(scratch.table, 0, cell, (*plain, f * dm, f * correction, 0.0))
+            add_each(table, 0, cell, (*plain, f * dm, f * correction, 0.0))
         scratch.ranges[0, 1] = 1 << bits
-        used, run = harvest(scratch, run, used), run + 1
-    return run, used
+        run = harvest(scratch, run)
+    return run
+
+
+@kernel(_nrt=False)
+def sketch_buckets(
+    scratch: Scratch,
+    starts: np.ndarray,
+    run: int,
+    hashes: np.ndarray,
+    terms: np.ndarray,
+    bits: int,
+) -> int:
+    """Sum eight `terms`, the rows of that array, by bucket of clusters."""
+    while has_room(scratch, starts, run):
+        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            bucket = 1 + (hashes[i] & (1 << bits) - 1)
+            low = (terms[0, i], terms[1, i], terms[2, i], terms[3, i])
+            high = (terms[4, i], terms[5, i], terms[6, i], terms[7, i])
+            add_each(from_row(scratch.table, 0), 0, bucket * LANES, low + high)
+        scratch.ranges[0, 1] = 1 << bits
+        run = harvest(scratch, run)
+    return run

@@ -2,17 +2,24 @@
 
 import numpy as np
 
-from fastope.kernels.jit import kernel
+from fastope.kernels.jit import helper, kernel
 from fastope.kernels.lanes import LANES, load_until, nan_if_negative, spread, total
+from fastope.kernels.pointers import Pointer, from_row
 
 
-@kernel()
-def all_within(values: np.ndarray, low: float, high: float) -> bool:
+@helper()
+def within(values: Pointer, size: int, low: float, high: float) -> bool:
     """False for NaN. There is no early exit, so that the loop vectorises."""
     inside = True
-    for i in range(values.size):
+    for i in range(size):
         inside &= (values[i] >= low) & (values[i] <= high)
     return inside
+
+
+@kernel(_nrt=False)
+def all_within(values: np.ndarray, low: float, high: float) -> bool:
+    """`values` are contiguous."""
+    return within(from_row(values, 0), values.size, low, high)
 
 
 @kernel(_nrt=False)

@@ -1,6 +1,6 @@
 """Eight doubles in a register, with +, −, × and /, for loops too short for LLVM to vectorise.
 
-`load` and `store` count from the start of a contiguous float64 array, and check no bounds.
+`load` and `store` count from the start of a contiguous array or a pointer, and check no bounds.
 """
 
 import operator
@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastope.kernels.pointers import data_of
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -44,8 +46,8 @@ _define(operator.truediv, "fdiv")
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, args[0])
-    return builder.bitcast(builder.gep(array.data, [args[1]]), _VECTOR.as_pointer())
+    start = data_of(context, builder, signature.args[0], args[0])
+    return builder.bitcast(builder.gep(start, [args[1]]), _VECTOR.as_pointer())
 
 
 def _spread(builder: Any, value: Any) -> Any:
@@ -68,8 +70,7 @@ def prefetch(_: Any, arrays: Any, at: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for kind, array in zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True):
-            data = context.make_array(kind)(context, builder, array).data
-            _prefetch(builder, builder.gep(data, [args[1]]))
+            _prefetch(builder, builder.gep(data_of(context, builder, kind, array), [args[1]]))
 
     return types.void(arrays, types.intp), build
 
@@ -107,13 +108,17 @@ def nan_if_negative(_: Any, value: Any) -> Any:
     return _lanes(_lanes), build
 
 
-@_intrinsic
-def any_nonzero(_: Any, value: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.fcmp_unordered("!=", args[0], _VECTOR(None))
-        return cgutils.is_true(builder, builder.bitcast(bits, ir.IntType(LANES)))
+def _test(comparison: str) -> Any:
+    """A function whose bit k is set if lane k so compares with 0, or is NaN."""
 
-    return types.boolean(_lanes), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.fcmp_unordered(comparison, args[0], _VECTOR(None))
+        return builder.zext(builder.bitcast(bits, ir.IntType(LANES)), cgutils.intp_t)
+
+    return _intrinsic(lambda _, value: (types.intp(_lanes), build))
+
+
+nonzero_bits, positive_bits = _test("!="), _test(">")
 
 
 @_intrinsic

@@ -22,6 +22,7 @@ OCTAVE_SHIFT = 52  # an octave, with moments 0 to 3; the bin's lowest bit is the
 STEP_SHIFT = 46  # a 64th of an octave, with the sums that a threshold needs
 SKETCH_BINS = 2**13
 
+MIN_PROPENSITY = 1e-100  # so that the squares of weights stay finite
 # Smaller keys count as 0, except for p and w.
 FLOOR = 2.0**-64
 # A w up to TINY gets the key −log2(w) · TINY_OCTAVE, itself below TINY: w^0.01 is far from 0 even

@@ -19,14 +19,14 @@ def sum_products(
     """`terms` alternate between the metrics. Products are in the order of np.triu_indices.
 
     The metrics' row weights differ only for trials, where their joint products mean nothing.
-    With an `origin`, the terms of `ModelAgreement` are made from the columns t, r, e, m and p.
+    With an `origin`, the terms of `ModelAgreement` are made from the columns t, p, q and m.
     """
     for run in range(starts.size - 1):
         sum_a = sum_b = sum_c = sum_d = aa = ab = ac = ad = bb = bc = bd = cc = cd = dd = 0.0
         for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
             a, b, c, d = terms[0][i], terms[1][i], terms[2][i], terms[3][i]
             if origin is not None:
-                w, q, m = a / terms[-1][i], b - c - origin, d - origin
+                w, q, m = a / b, c - origin, d - origin
                 a, b, c, d = w * q - m, w - 1.0, (w * q - m) * m, (w - 1.0) * m
             _, f, g = weigh_row(first_weights, i)
             sum_a, sum_c = sum_a + f * a, sum_c + f * c

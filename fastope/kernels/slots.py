@@ -133,12 +133,12 @@ def sketch_positions(
     lists: tuple[np.ndarray, np.ndarray],
     terms: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     row_weights: RowWeights,
-) -> tuple[int, int]:
+) -> int:
     """A bin is a position, with Σ c, Σ c s times w r, the logged r and w, and then Σ c s² w²."""
-    (p, t, r, logged), work, used = terms, scratch.work, np.int64(0)
+    (p, t, r, logged), work = terms, scratch.work
     zeros, ones = spread(0.0), spread(1.0)
     work[:LANES] = 1.0  # loaded as a list is, these count its slots
-    while has_room(starts, run, used):
+    while has_room(scratch, starts, run):
         first, longest = 0, 1
         while first < longest:  # a lane for each of eight positions
             count = value = earned = weight = squares = zeros
@@ -157,5 +157,5 @@ def sketch_positions(
                     scratch.table[(1 + first + lane) * LANES + field] = work[LANES + lane]
             first += LANES
         scratch.ranges[0, 1] = longest
-        used, run = harvest(scratch, run, used), run + 1
-    return run, used
+        run = harvest(scratch, run)
+    return run

@@ -64,7 +64,7 @@ class Predictions:
 
 def _finite(column: str, faults: Faults) -> np.ndarray:
     values = numbers(column, faults)
-    if not all_within(values, -MAX_MAGNITUDE, MAX_MAGNITUDE):
+    if not (faults.trusting or all_within(values, -MAX_MAGNITUDE, MAX_MAGNITUDE)):
         bad = ~(np.abs(values) <= MAX_MAGNITUDE)
         faults.flag(bad, column, _CAUSE)
         return replaced(values, bad, 0.0)

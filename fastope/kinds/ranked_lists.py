@@ -13,11 +13,12 @@ import numpy as np
 from fastope.events.arrays import constant, frozen, is_list, replaced, taken
 from fastope.events.entries import repeated
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.events.options import MIN_PROPENSITY, Metric
+from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.events.slots import Slots
 from fastope.features.catalogue import Catalogue
+from fastope.kernels.layout import MIN_PROPENSITY
 from fastope.kernels.slots import divide_within
 from fastope.kinds.base import Decisions, LogKind
 from fastope.kinds.predictions import Predictions
@@ -138,11 +139,11 @@ class _Lists:
             slots = SlotTerms(self._slots.starts, self._slots.stops, terms)
             rows = self._list_terms(self._settings.metrics[index], slots, whole, target)
             if predictions and whole is not None:
-                rows.error = frozen(whole - predictions.logged)
+                rows.predicted = predictions.logged
                 rows.expected = predictions.expected(at, target.name, None)
             elif predictions:
                 expected = predictions.expected(at, target.name, self._distribution(target))
-                self._add_model(rows, frozen(values - predictions.logged), expected)
+                self._add_model(rows, predictions.logged, expected)
             found.append(rows)
         return found
 
@@ -172,18 +173,20 @@ class _Lists:
         shared = row_weights(self.events.count, self.events), self.events.cluster
         return RowTerms(metric, propensity, frozen(weight), reward, logged, *shared, slots=slots)
 
-    def _add_model(self, rows: RowTerms, errors: np.ndarray, expected: np.ndarray) -> None:
+    def _add_model(self, rows: RowTerms, predicted: np.ndarray, expected: np.ndarray) -> None:
         assert rows.slots
         slots, terms = self._slots, rows.slots.terms
         if self._slate == "cascade":  # a slot is reached with the weight of those above it
             above = np.append(1.0, terms.weight[:-1])
             above[slots.starts] = 1.0
             expected = frozen(expected * above)
-        terms.error, terms.expected = errors, expected
+        terms.predicted, terms.expected = predicted, expected
+        assert terms.error is not None
         _, corrections, means = slots.totals(
-            (terms.probability, terms.propensity), errors, expected
+            (terms.probability, terms.propensity), terms.error, expected
         )
-        rows.error, rows.expected = _divided(corrections, rows.weight), frozen(means)
+        rows.predicted = frozen(rows.reward - _divided(corrections, rows.weight))
+        rows.expected = frozen(means)
 
     def _distribution(self, target: Target) -> Distribution | None:
         """Over all actions in each slot, where the log has lists of lists."""

@@ -16,7 +16,6 @@ from fastope.kernels.lists import largest_ratios
 from fastope.kinds.base import Decisions, Layer, LogKind
 from fastope.kinds.predictions import Predictions, RewardModel
 from fastope.kinds.terms import RowTerms
-from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.options.kinds import CHOOSING_A_SLATE
 from fastope.targets.base import Target
@@ -33,7 +32,7 @@ class SingleAction(LogKind):
         """
         events, costly = self.settings.events, any(target.is_costly for target in self.targets)
         mended = any(each.cap is not None or each.missing is not None for each in events.metrics)
-        return not (costly or mended or events.on_invalid == "skip" or self.settings.max_weight)
+        return not (costly or mended or events.on_invalid == "skip")
 
     def request(self) -> Request:
         columns: dict[str, Kind] = {}
@@ -69,14 +68,10 @@ class SingleAction(LogKind):
                 for at, target in enumerate(self.targets)
             ]
             usual = model.mean_under(events.logger) if model else None
+            predicted = frozen(model.logged) if model else None
             outcomes = layers(values, events.count, len(found) > 1)
             for layer, (reward, count) in zip(found, outcomes, strict=True):
-                error = (
-                    frozen(np.subtract(reward, model.logged, pooled(reward.size)))
-                    if model
-                    else None
-                )
-                shared = reward, reward, row_weights(count, events), events.cluster, error
+                shared = reward, reward, row_weights(count, events), events.cluster, predicted
                 layer.append(
                     [
                         RowTerms(
@@ -104,14 +99,11 @@ class SingleAction(LogKind):
         return events.chance(values), values if isinstance(values, Distribution) else None
 
     def _check_weights(self, target: Target, play: Play, events: Events) -> None:
-        if limit := self.settings.max_weight:
-            (probability, whole), logger = play, events.logger
-            weights = (
-                largest_weights(whole, logger)
-                if whole and logger
-                else probability / events.propensity
-            )
-            check_weights(limit, target.name, weights, events.faults)
+        limit, (probability, whole), faults = self.settings.max_weight, play, events.faults
+        if limit and whole and events.logger:
+            check_weights(limit, target.name, largest_weights(whole, events.logger), faults)
+        elif limit and not faults.trusting:
+            check_weights(limit, target.name, probability / events.propensity, faults)
 
 
 def row_weights(count: np.ndarray | None, events: Events) -> tuple[np.ndarray, np.ndarray] | None:

@@ -29,7 +29,7 @@ class RowTerms:
     logged_reward: np.ndarray  # what the logger earned: for a single action, `reward` itself
     row_weights: tuple[np.ndarray, np.ndarray] | None = None  # count, and sampling weight
     cluster: np.ndarray | None = None  # a hash
-    error: np.ndarray | None = None  # the reward less the model's prediction
+    predicted: np.ndarray | None = None  # the reward, by a model
     expected: np.ndarray | None = None  # the model's mean under the target
     distributions: tuple[Distribution, Distribution] | None = None  # the logger's, the target's
     action: np.ndarray | None = None  # its id's code, if it was read
@@ -43,6 +43,12 @@ class RowTerms:
     @batch_property
     def weight(self) -> np.ndarray:
         return frozen(np.divide(self.probability, self.propensity, pooled(self.reward.size)))
+
+    @batch_property
+    def error(self) -> np.ndarray | None:
+        if self.predicted is None:
+            return None
+        return frozen(np.subtract(self.reward, self.predicted, pooled(self.reward.size)))
 
     def rearranged(self, move: Callable[[Any], Any]) -> "RowTerms":
         """With `move` applied to each array over rows."""
@@ -80,6 +86,7 @@ class BatchTerms:
         self.segments = starts.size - 1
         self.metrics = metrics  # by metric, then by target
         self.pairs = [rows for targets in metrics for rows in targets]
+        self.is_full = any([rows.distributions for rows in metrics[0]])  # for some target
 
     @batch_property
     def by_slot(self) -> "BatchTerms":

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from fastope.events.options import MIN_PROPENSITY
+from fastope.kernels.layout import MIN_PROPENSITY
 from fastope.learning.blocks import Block
 from fastope.stats.pac_bayes import ALPHAS, LAMBDAS, deviation
 

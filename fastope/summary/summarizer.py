@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from fastope.accumulators.base import Accumulator
-from fastope.accumulators.moments import UncheckedValue
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
+from fastope.errors import UncheckedValue
 from fastope.events.reading import Events
 from fastope.events.times import period_numbers
 from fastope.features.catalogue import Catalogue
