@@ -58,11 +58,12 @@ def on_threads(
 def batches_in_order(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
     """A few splits are each read a few batches ahead, since a whole one may not fit in memory."""
     if threads == 1 or not log.portable:  # a database's cursor must stay on its own thread
-        yield from log.batches(request)
+        yield from log.batches(replace(request, threads=threads, scanning_threads=threads))
         return
 
     def read(split: Any) -> Iterator[Batch]:
-        yield from accept(split).batches(replace(request, scanning_threads=threads))
+        running = RunningSplit(accept(split), log.weight, threads, threading.Event())
+        yield from running.batches(request)
 
     counted = CountedFiles()
     coming = ((split, ReadAhead(read(split))) for split in errors_last(log.splits()))

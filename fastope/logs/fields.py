@@ -14,14 +14,17 @@ from fastope.logs.duck import QueryError, json_pointer, literal, query
 
 
 def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
-    """The field that a dotted `path` names. It is null where its parent or its key is missing."""
+    """The field that a dotted `path` names. It is null where its parent or its key is missing.
+
+    If no row has the key of a map or a JSON object, not even with a null, the field `is_absent`.
+    """
     kind = decoded_type(stored_type(array.type))
     if pa.types.is_null(kind):
         return array
     if is_text(kind):
         return _json_field(array, column, path)
     if pa.types.is_map(kind) and is_text(kind.key_type):
-        return pc.map_lookup(array, strings([path]).cast(kind.key_type)[0], "last")
+        return _map_field(array, strings([path]).cast(kind.key_type)[0])
     if not pa.types.is_struct(kind):
         raise InputError(f"Column {column!r} holds {kind}, so it has no field {path!r}.")
     names = [field.name for field in kind]
@@ -31,6 +34,10 @@ def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
     name, rest = found
     child = pc.struct_field(array, [names.index(name)])
     return field_of(child, f"{column}.{name}", rest) if rest else child
+
+
+def is_absent(field: pa.Array) -> bool:
+    return pa.types.is_null(field.type)
 
 
 def split_path(path: str, names: Sequence[str]) -> tuple[str, str] | None:
@@ -69,18 +76,10 @@ def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
     return found or {column: array}
 
 
-def lacks_json_field(array: pa.Array, path: str) -> bool:
-    """Whether no row has the key, not even as null. Text that is not JSON is left to `field_of`."""
-    has_it = " OR ".join(f"json_exists(text, {pointer})" for pointer in _pointers(path))
-    try:
-        return not query(f"SELECT bool_or({has_it}) FROM batch", {"text": array})[0][0].as_py()
-    except QueryError:
-        return False
-
-
-def _pointers(path: str) -> list[str]:
-    """A key may itself hold dots."""
-    return list(dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))]))
+def _map_field(array: pa.Array, key: pa.Scalar) -> pa.Array:
+    values, rows = pc.map_lookup(array, key, "last"), len(array)
+    is_unknown = values.null_count == rows and pc.map_lookup(array, key, "all").null_count == rows
+    return pa.nulls(rows) if is_unknown else values
 
 
 def _json_keys(array: pa.Array) -> list[str]:
@@ -96,13 +95,16 @@ def _json_keys(array: pa.Array) -> list[str]:
 
 def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
     """With the type that the values have in JSON, and as text if they have several."""
-    value = ", ".join(f"json_extract(text, {pointer})" for pointer in _pointers(path))
+    pointers = dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))])  # keys hold dots
+    value = ", ".join(f"json_extract(text, {pointer})" for pointer in pointers)
     try:
         (values,) = query(f"SELECT coalesce({value}) FROM batch", {"text": array})
     except QueryError as error:
         raise InputError(
             f"Column {column!r} holds text that is not JSON, so it has no field {path!r}: {error}."
         ) from None
+    if values.null_count == len(values):
+        return pa.nulls(len(values))
     table = {"value": values}
     (structure,) = query("SELECT json_group_structure(value::JSON) FROM batch", table)
     shape = (structure[0].as_py() or "{").replace('"JSON"', '"VARCHAR"')

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -180,8 +181,14 @@ def _stack(names: Sequence[str], column: Callable[[str], pa.Array]) -> pa.Array:
     if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
         arrays = _one_type(names, arrays)
     rows, width = len(arrays[0]), len(arrays)
-    order = np.add.outer(np.arange(rows), np.arange(width) * rows).ravel()
-    return pa.FixedSizeListArray.from_arrays(take(pa.concat_arrays(arrays), order), width)
+    items = take(pa.concat_arrays(arrays), _row_by_row(rows, width))
+    return pa.FixedSizeListArray.from_arrays(items, width)
+
+
+@lru_cache(maxsize=2)  # it takes longer to make than to use, and batches mostly have one shape
+def _row_by_row(rows: int, width: int) -> np.ndarray:
+    """The places of a table's cells, among its columns laid end to end."""
+    return np.arange(rows * width, dtype=np.uint32).reshape(width, rows).T.ravel()
 
 
 def _one_type(names: Sequence[str], arrays: Sequence[pa.Array]) -> list[pa.Array]:

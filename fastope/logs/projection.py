@@ -8,8 +8,6 @@ from fastope.logs.arrow_types import is_nested
 from fastope.logs.batch import Request
 from fastope.logs.names import Selection, select_columns
 
-Select = Callable[[Request, pa.Schema, str], Selection]
-
 
 def select_typed(
     request: Request, names: Sequence[str], where: str, is_list: Callable[[str], bool]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,15 +10,13 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.arrays import strings, to_arrow
 from fastope.logs.batch import Batch, Request
-from fastope.logs.columnar.defaults import declared
 from fastope.logs.columnar.ipc import ArrowIpc
 from fastope.logs.columnar.parquet import Parquet
 from fastope.logs.detection import TEXT_FORMATS, format_by_content, format_by_suffix
 from fastope.logs.files.file import File, LogFile, Partitions, Pipe
 from fastope.logs.files.stores import reading
-from fastope.logs.formats import Format
-from fastope.logs.names import Selection, plain_name
-from fastope.logs.projection import select_in
+from fastope.logs.formats import Format, Part
+from fastope.logs.names import plain_name
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class ReadOptions:
             from fastope.logs.text.delimited import Delimited
 
             return Delimited("\t" if format == "tsv" else ",")
-        return ArrowIpc(self._select) if format == "arrow" else Parquet(self._select)
+        return ArrowIpc(self.defaults) if format == "arrow" else Parquet(self.defaults)
 
     def with_defaults(self, files: Sequence[LogFile]) -> "ReadOptions":
         """Those of each text format among the files, and those that the first file declares."""
@@ -65,32 +62,19 @@ class ReadOptions:
                 defaults |= self.reader(format).defaults(file)
         return replace(self, defaults=defaults)
 
-    def _select(self, request: Request, schema: pa.Schema, where: str) -> Selection:
-        weight = declared(schema).get("weight")
-        if weight and "weight" not in self.defaults and weight not in request.columns:
-            raise InputError(
-                f"{where} holds sampling weights in {weight!r}, which would go unused. "
-                "Name that file first, or pass --weight."
-            )
-        return select_in(request, schema, where)
-
 
 class FileReader:
     def __init__(self, options: ReadOptions, request: Request) -> None:
         self._options, self._request = options, request
         self._reader = cache(options.reader)
         self._names = {plain_name(name): name for name in request.columns}
-        self._relaxed: dict[frozenset[str], Request] = {}
 
-    def read(self, file: File, part: Any) -> Iterator[Batch]:
+    def read(self, file: File, part: Part | None) -> Iterator[Batch]:
         reader, values = self._reader(self._options.format_of(file)), self._wanted(file.partitions)
         if not values:
             return reader.read(file, part, self._request)
-        names = frozenset(values)
-        if names not in self._relaxed:
-            self._relaxed[names] = replace(self._request, optional=self._request.optional | names)
-        batches = reader.read(file, part, self._relaxed[names])
-        return (_with_partitions(batch, values) for batch in batches)
+        request = replace(self._request, optional=self._request.optional.union(values))
+        return (_with_partitions(batch, values) for batch in reader.read(file, part, request))
 
     def _wanted(self, partitions: Partitions) -> dict[str, str | None]:
         return {
@@ -110,4 +94,9 @@ def _constant(value: str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows, pa.dictionary(pa.int32(), pa.string()))
     zeros = to_arrow(np.zeros(rows, np.int32))
-    return pa.DictionaryArray.from_arrays(zeros, strings([value]), safe=False)
+    return pa.DictionaryArray.from_arrays(zeros, _dictionary(value), safe=False)
+
+
+@lru_cache(maxsize=256)
+def _dictionary(value: str) -> pa.Array:
+    return strings([value])

@@ -4,12 +4,13 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fastope.logs.batch import Batch, FileId, Request
 from fastope.logs.files.file import File, Pipe
 from fastope.logs.files.identity import NO_ROWS
 from fastope.logs.files.stores import reading
+from fastope.logs.formats import Part
 from fastope.logs.readers import FileReader, ReadOptions
 from fastope.logs.sizing import join_small, split_count
 
@@ -23,7 +24,7 @@ _TURN_SECONDS = 0.1
 
 class Piece(NamedTuple):
     file: File
-    part: Any = None  # None for the whole file
+    part: Part | None = None  # None for the whole file
     number: int = 0  # among the file's parts
     parts: int = 1
     asked: int = 1  # the number of parts that was asked for, which decides where the cuts fall

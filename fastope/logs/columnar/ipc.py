@@ -7,12 +7,11 @@ from functools import partial
 import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
-from fastope.logs.columnar.defaults import declared
+from fastope.logs.columnar.defaults import declared, select_with_weights
 from fastope.logs.files.file import File, LogFile
 from fastope.logs.files.stores import reading
-from fastope.logs.formats import Format
+from fastope.logs.formats import Findings, Format, Part
 from fastope.logs.names import Selection
-from fastope.logs.projection import Select
 from fastope.logs.sizing import Locate, cut, row_locator
 
 _FILE_START = b"ARROW1"
@@ -21,14 +20,14 @@ _SMALLEST_PART_BYTES = 2**22
 
 @dataclass(frozen=True)
 class ArrowIpc(Format):
-    select: Select
+    log_defaults: Mapping[str, str]
 
     def defaults(self, file: LogFile) -> Mapping[str, str]:
         with file.open() as stream:
             reader = pa.ipc.open_file(stream) if _is_indexed(file) else _open_stream(file, stream)
             return declared(reader.schema)
 
-    def parts(self, file: File, asked: int) -> list[range]:
+    def parts(self, file: File, asked: int) -> list[Part]:
         """Runs of record batches. A stream has no index, and so no parts."""
         if not _is_indexed(file):
             return []
@@ -36,21 +35,24 @@ class ArrowIpc(Format):
             count = pa.ipc.open_file(stream).num_record_batches
         wanted = max(file.stored_bytes // asked, _SMALLEST_PART_BYTES)
         step = max(1, round(count * wanted / file.stored_bytes))
-        return [range(count)[start : start + step] for start in range(0, count, step)]
+        findings = Findings()
+        return [Part(range(count)[at : at + step], findings) for at in range(0, count, step)]
 
-    def read(self, file: LogFile, part: range | None, request: Request) -> Iterator[Batch]:
+    def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with file.open() as stream:
             if _is_indexed(file):
                 schema = pa.ipc.open_file(stream).schema
-                selection = self.select(request, schema, file.name)
+                selection = select_with_weights(request, schema, file.name, self.log_defaults)
                 fields = [schema.get_field_index(name) for name in selection.names]
                 reader = _open_columns(stream, fields if len(fields) < len(schema) else [])
-                part = range(reader.num_record_batches) if part is None else part
-                locator = partial(_late_locator, file, part.start)
-                yield from _batches(map(reader.get_batch, part), selection, request, locator)
+                span = part.span if part else range(reader.num_record_batches)
+                locator = partial(_late_locator, file, span.start)
+                yield from _batches(map(reader.get_batch, span), selection, request, locator)
             else:
                 reader = _open_stream(file, stream)
-                selection = self.select(request, reader.schema, file.name)
+                selection = select_with_weights(
+                    request, reader.schema, file.name, self.log_defaults
+                )
                 yield from _batches(reader, selection, request, partial(row_locator, file.name))
 
 

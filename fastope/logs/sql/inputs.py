@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrays import strings
 from fastope.logs.arrow_types import decoded_type, is_text
-from fastope.logs.text.cells import NULL_NUMBERS, all_match
+from fastope.logs.text.cells import NULL_NUMBERS, first_form
 
 # For each column, its SQL with {} in the place of its name.
 Casts = dict[str, str]
@@ -92,7 +92,5 @@ def _apparent(text: pa.Array, *forms: Mapping[str, str]) -> str:
         values = values.dictionary.cast(pa.string()).take(values.indices)
     values = values.cast(pa.string()).drop_null()
     values = values.filter(pc.invert(pc.is_in(values, strings(NULL_NUMBERS))))
-    for kind, pattern in (form for each in forms for form in each.items()):
-        if all_match(values, pattern):
-            return f"TRY_CAST({{}} AS {kind})"
-    return "{}"
+    kind = first_form(values, (form for each in forms for form in each.items()))
+    return f"TRY_CAST({{}} AS {kind})" if kind else "{}"

@@ -2,13 +2,10 @@
 
 import codecs
 import math
-import re
-import secrets
-import threading
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import replace
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -16,75 +13,32 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import Bytes, between, has_byte, where_byte
+from fastope.logs.batch import Request
 from fastope.logs.files.file import File, LogFile, spooled
-from fastope.logs.formats import Format
+from fastope.logs.formats import Findings, Format, Part
+from fastope.logs.text.framing import LINES, Framing
 from fastope.parallel.pool import map_in_order
 
 MAX_LINE_BYTES = 2**24
 HEAD_BYTES = 2**16
 BLOCK_BYTES = 2**22
-# A file is cut into about this many parts, as far as the limits on their size allow. Checkpoints
-# count parts, so these numbers and each `next_start` belong to the checkpoint format.
-PARTS = 8
-PART_BYTES = range(2**21, 2**24)
-LINE_END = re.compile(rb"\r\n?|\n")
-_BLANK_LINE = re.compile(rb"(?>\r\n?|\n)[ \t]*+(?>\r\n?|\n)(?!\Z)")
+# A file is cut into about this many parts, as far as the limits on their size allow.
+_PARTS = 8
+_PART_BYTES = range(2**21, 2**24)
 
 T = TypeVar("T")
 
 
-class Framing:
-    """Where a format's records end. Here, each line is one."""
-
-    too_long = "the line is longer than"
-
-    def last_end(self, data: Bytes) -> int:
-        """Where the last whole record ends, or 0. `data` starts with a record."""
-        return search_back(data, lambda tail: tail.rfind(b"\n") + 1 or tail.rfind(b"\r", 0, -1) + 1)
-
-    def next_start(self, data: Bytes) -> int | None:
-        """Where a record starts in `data`, which starts anywhere; None if more must be seen."""
-        end = LINE_END.search(data)
-        return end.end() if end and end.end() < len(data) else None
-
-
-class _Paragraphs(Framing):
-    """A blank line ends each record."""
-
-    too_long = "the example is longer than"
-
-    def last_end(self, data: Bytes) -> int:
-        return search_back(
-            data, lambda tail: max((blank.end() for blank in _BLANK_LINE.finditer(tail)), default=0)
-        )
-
-    def next_start(self, data: Bytes) -> int | None:
-        blank = _BLANK_LINE.search(data)
-        return blank.end() if blank else None
-
-
-LINES, PARAGRAPHS = Framing(), _Paragraphs()
-
-
-@dataclass(frozen=True)
-class Part:
-    """The records from about `start` to about `stop`. Neighbours find the same boundary."""
-
-    start: int
-    stop: int
-    # The same for the parts of one cut, which share what they find out about their file.
-    cut_id: str = field(compare=False, repr=False)
-
-
 class TextFormat(Format):
     def parts(self, file: File, asked: int) -> list[Part]:
-        size = file.size or 0
-        count = math.ceil(size / min(max(size / PARTS, PART_BYTES.start), PART_BYTES.stop))
+        """Each has the records that start in about its bytes. Neighbours find the same boundary."""
+        size, findings = file.size or 0, Findings()
+        count = math.ceil(size / min(max(size / _PARTS, _PART_BYTES.start), _PART_BYTES.stop))
         if count < 2:
             return []
         count += count % 2
-        cut_id = secrets.token_hex(8)
-        return [Part(size * k // count, size * (k + 1) // count, cut_id) for k in range(count)]
+        cuts = (size * part // count for part in range(count + 1))
+        return [Part(range(*ends), findings) for ends in pairwise(cuts)]
 
 
 class BlockPosition(NamedTuple):
@@ -112,9 +66,7 @@ class Block:
     def __init__(self, buffer: pa.Buffer, position: BlockPosition) -> None:
         self.buffer, self.data, self.position = buffer, _view(buffer), position
         self._line_ends = _line_ends(self.data)
-
-    def count_lines(self) -> int:
-        return int(np.count_nonzero(self._line_ends))
+        self.line_count = int(np.count_nonzero(self._line_ends))
 
     def line_offsets(self) -> np.ndarray:
         """Where each line starts, and then where the last one stops."""
@@ -147,7 +99,7 @@ class TextFile:
     def head(self, lines: int = 16) -> Block:
         """Whole lines from the start: at least this many, unless they are very long."""
         while not self.is_small and len(self._start) < MAX_LINE_BYTES:
-            if _line_ends(self._start).sum() > lines + 1:
+            if np.count_nonzero(_line_ends(self._start)) > lines + 1:
                 break
             self._read_start(len(self._start))
         end = len(self._start) if self.is_small else LINES.last_end(self._start)
@@ -179,7 +131,9 @@ class TextFile:
         if part is None:
             left = 0 if self.is_small else math.inf
             return self._blocks(self._start[first:], left, framing, position)
-        start, stop = (self._boundary(at, first, framing) for at in (part.start, part.stop))
+        start, stop = (
+            self._boundary(at, first, framing) for at in (part.span.start, part.span.stop)
+        )
         if stop < start:
             raise InputError(
                 f"{self.name}: cannot tell where rows start around byte {stop:,}. Compress the "
@@ -187,7 +141,7 @@ class TextFile:
             )
 
         def lines_before() -> int:
-            return self.count_before(part, framing, skip, "lines", Block.count_lines)
+            return self.count_before(part, framing, skip, "lines", lambda b: b.line_count)
 
         self._stream.seek(start)
         position = position._replace(lines_before_part=lines_before)
@@ -196,9 +150,7 @@ class TextFile:
     def scan(
         self, work: Callable[[Block], T], threads: int, framing: Framing, skip: int = 0
     ) -> Generator[T, None, None]:
-        """A further pass, with the result of each block."""
-        # Compressed files are read many at a time, so each keeps to one core.
-        threads = threads if self._file.size else 1
+        """A further pass over the whole file, with the result of each block."""
         with self.reopen() as whole:
             results = map_in_order(work, whole.blocks(None, framing, skip), threads)
             with closing(results):
@@ -208,13 +160,13 @@ class TextFile:
         self, part: Part, framing: Framing, skip: int, what: str, count: Callable[[Block], int]
     ) -> int:
         """Count the lines or rows before a part, going on from the nearest earlier count."""
-        counts = once_for_file(part, what, lambda: {0: 0})
-        if part.start not in counts:
-            start = max(offset for offset in list(counts) if offset < part.start)
+        counts, stop = part.findings.once(what, lambda: {0: 0}), part.span.start
+        if stop not in counts:
+            start = max(offset for offset in list(counts) if offset < stop)
             with self.reopen() as text:
-                blocks = text.blocks(replace(part, start=start, stop=part.start), framing, skip)
-                counts[part.start] = counts[start] + sum(map(count, blocks))
-        return counts[part.start]
+                blocks = text.blocks(replace(part, span=range(start, stop)), framing, skip)
+                counts[stop] = counts[start] + sum(map(count, blocks))
+        return counts[stop]
 
     def _read_start(self, size: int) -> None:
         more = self._stream.read(size)
@@ -236,7 +188,7 @@ class TextFile:
             if end := framing.last_end(data) if left > 0 else len(data):
                 block, data = Block(buffer[:end], position), data[end:]
                 yield block
-                lines = position.lines_within_part + block.count_lines()
+                lines = position.lines_within_part + block.line_count
                 position = position._replace(lines_within_part=lines)
             elif len(data) > MAX_LINE_BYTES + 1:
                 raise _too_long(position.where(0), framing)
@@ -264,20 +216,22 @@ def first_lines(file: LogFile) -> Block:
     return Block(arrow_copy(data[:end].removeprefix(codecs.BOM_UTF8)), BlockPosition(file.name))
 
 
-def once_for_file(part: Part | None, question: Hashable, find: Callable[[], T]) -> T:
-    """Find something out about a file, once for all of its parts that this process reads."""
-    if part is None:
-        return find()
-    lock, answers = _shared_answer(part.cut_id, question)
-    with lock:
-        if not answers:
-            answers.append(find())
-        return answers[0]
+def scanning_threads(part: Part | None, request: Request) -> int:
+    """For `TextFile.scan`. The other parts of a file wait for it, and so lend it their cores."""
+    return request.scanning_threads if part else request.threads
 
 
-@lru_cache(maxsize=64)
-def _shared_answer(cut_id: str, question: Hashable) -> tuple[threading.Lock, list[Any]]:
-    return threading.Lock(), []
+def read_blocks(
+    read: Callable[[Block], Iterator[T]], blocks: Iterable[Block], threads: int
+) -> Iterator[T]:
+    """All that `read` gives, in order. Only its first item for each block is made ahead."""
+
+    def begin(block: Block) -> Iterator[T]:
+        items = read(block)
+        return chain(list(islice(items, 1)), items)
+
+    for _, items in map_in_order(begin, blocks, threads):
+        yield from items
 
 
 def arrow_copy(data: Bytes, spare: int = 0) -> pa.Buffer:
@@ -285,13 +239,6 @@ def arrow_copy(data: Bytes, spare: int = 0) -> pa.Buffer:
     buffer = pa.allocate_buffer(len(data) + spare)
     _view(buffer)[: len(data)] = data
     return buffer
-
-
-def search_back(data: Bytes, search: Callable[[bytes], int]) -> int:
-    """Search the end of `data`, and all of it only if that fails. 0 means not found."""
-    start = max(len(data) - HEAD_BYTES, 0)
-    found = search(bytes(data[start:]))
-    return start + found if found else search(bytes(data))
 
 
 def _view(buffer: pa.Buffer) -> memoryview:

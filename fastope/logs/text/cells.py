@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fastope.errors import InputError
 from fastope.logs.arrays import (
+    between,
     flags,
     has_byte,
     list_lengths,
@@ -33,6 +34,7 @@ _NULL_JSON_VALUES = strings(["null", "NaN", '"NaN"'])
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
 _SIMPLY_QUOTED = r"""\[\s*(("[^",\\\]\[]*"|'[^',\\\]\[]*')\s*,\s*)*("[^",\\]*"|'[^',\\]*')\s*\]"""
 _ITEM = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s,]+""", re.DOTALL)
+_NEVER_IN_TEXT = between(b"\xff", np.arange(2))[0]
 _PROBE = 16  # cells tried first, because failing on all of them is slow
 _WHOLE = r"0|-?[1-9]\d{0,14}"
 # In order of preference. A leading zero or plus, or digits that a float would lose, mean text.
@@ -92,12 +94,12 @@ class CellReader(NamedTuple):
             return known
         if not _are_bracketed(cells):
             cells = pc.replace_substring(cells, ",", ".") if self.decimal_comma else cells
-            return known.widened(CellType(_scalar_type(cells), False))
+            return known.widened(CellType(_scalar_type(cells, known), False))
         if any_match(cells, r"(?s).[\[{]") or _overlong_list(cells) is not None:
             return TEXT
         items = _without(_split_items(cells).flatten(), _NULL_VALUES).drop_null()
-        scalar = _scalar_type(items) if len(items) else None
-        if scalar == "text" and not all_match(items, r"""(?s)".*"|'.*'"""):
+        scalar = _scalar_type(items, known) if len(items) else None
+        if scalar == "text" and not _all_match(items, r"""(?s)".*"|'.*'"""):
             return TEXT
         return known.widened(CellType(scalar, True))
 
@@ -168,9 +170,21 @@ def untyped_columns(selection: Selection) -> frozenset[str]:
     return frozenset(n for n, s in sources if isinstance(s, str) and selection.kinds[s] is Kind.ID)
 
 
-def all_match(cells: pa.Array, pattern: str) -> bool:
-    pieces = (piece for piece in (cells[:_PROBE], cells[_PROBE:]) if len(piece))
-    return all(flags(pc.match_substring_regex(p, f"^(?:{pattern})$")).all() for p in pieces)
+def first_form(cells: pa.Array, forms: Iterable[tuple[str, str]]) -> str | None:
+    """The name of the first pattern that every cell matches. The patterns match only ASCII.
+
+    One search through the joined cells takes a fraction of the time of one in each.
+    """
+    row = to_lists(np.array([len(cells)]), cells.cast(pa.binary()))
+    joined = pc.binary_join(row, _NEVER_IN_TEXT)
+    for name, form in forms:
+        if not len(cells) or any_match(joined, rf"^(?:{form})(?:\xff(?:{form}))*$"):
+            return name
+    return None
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(flags(pc.match_substring_regex(cells, f"^(?:{pattern})$")).all())
 
 
 def any_match(cells: pa.Array, pattern: str) -> bool:
@@ -207,7 +221,7 @@ def _split_items(cells: pa.Array) -> pa.Array:
     if _contains(cells, b"("):
         cells = pc.replace_substring_regex(cells, r"np\.[a-z]+\d*_?\(([^()]*)\)", r"\1")
     quoted = _contains(cells, b'"') or _contains(cells, b"'")
-    if quoted and not all_match(cells.drop_null(), _SIMPLY_QUOTED):
+    if quoted and not _all_match(cells.drop_null(), _SIMPLY_QUOTED):
         rows = [_ITEM.findall((cell or "").strip("[]")) for cell in cells.to_pylist()]
         lengths = np.array([len(row) for row in rows], np.int64)
         items = strings(item for row in rows for item in row)
@@ -262,8 +276,10 @@ def _as_scalar(cells: pa.Array, scalar: str | None) -> pa.Array:
     return cells.cast(pa.bool_() if scalar == "bool" else pa.int64())
 
 
-def _scalar_type(cells: pa.Array) -> str:
-    return next((name for name, form in _SCALARS.items() if all_match(cells, form)), "text")
+def _scalar_type(cells: pa.Array, known: CellType) -> str:
+    """The known type, if that holds them, or else the narrowest."""
+    forms = sorted(_SCALARS.items(), key=lambda form: form[0] != known.scalar)
+    return first_form(cells, forms) or "text"
 
 
 def _floats(cells: pa.Array) -> pa.Array | None:

@@ -1,11 +1,12 @@
 """CSV and TSV, parsed by Arrow a block at a time."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, compress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,23 +17,24 @@ from fastope.errors import InputError
 from fastope.logs.arrays import flags, strings
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.files.file import LogFile
+from fastope.logs.formats import Part, once_for_file
 from fastope.logs.names import select_columns
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import (
     Block,
     BlockPosition,
-    Part,
     TextFile,
     TextFormat,
     arrow_copy,
     decode,
     excerpt,
-    once_for_file,
+    scanning_threads,
 )
 from fastope.logs.text.cells import (
     FLOAT,
     NULL_NUMBERS,
+    TEXT,
     UNKNOWN,
     CellReader,
     CellType,
@@ -40,12 +42,20 @@ from fastope.logs.text.cells import (
     untyped_columns,
     widen,
 )
-from fastope.logs.text.header import MAX_COLUMNS, CsvFraming, Header, find_header
+from fastope.logs.text.framing import CsvFraming
+from fastope.logs.text.header import MAX_COLUMNS, Header, find_header
+from fastope.parallel.pool import map_in_order
 
 _VW_LINE = re.compile(rb"\s*(shared\s*|(ccb|slates) shared.*|(ca )?[-\d:.e ]*:[-\d:.e ]*)\|")
 _SAMPLE_LINES = 2000
 
-Lines = Sequence[int] | np.ndarray  # the line of its block on which each row starts
+
+class Parsed(NamedTuple):
+    """The rows of a block."""
+
+    columns: dict[str, pa.Array]  # of text or floats
+    rows: int
+    line_of: Callable[[int], int]  # the line of the block on which a row starts
 
 
 @dataclass(frozen=True)
@@ -54,22 +64,22 @@ class Delimited(TextFormat):
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with TextFile(file) as text:
-            table = once_for_file(part, repr(request), lambda: self._open(text, request))
+            table = once_for_file(part, request, partial(self._open, text, part, request))
             if table is not None:
-                for batch in table.batches(text, part):
+                for batch in table.batches(text, part, request.threads):
                     yield from sliced(batch, request)
 
-    def _open(self, text: TextFile, request: Request) -> "CsvTable | None":
+    def _open(self, text: TextFile, part: Part | None, request: Request) -> "CsvTable | None":
         header = find_header(text, request, self.usual_delimiter)
         if header and _VW_LINE.match(header.line):
             raise InputError(f"{text.name} looks like Vowpal Wabbit text. Pass --format vw.")
-        return CsvTable(text, header, request) if header else None
+        return header and CsvTable(text, header, request, scanning_threads(part, request))
 
 
 class CsvTable:
     """How the rows under one header are read. All the parts of a file share it."""
 
-    def __init__(self, text: TextFile, header: Header, request: Request) -> None:
+    def __init__(self, text: TextFile, header: Header, request: Request, threads: int) -> None:
         self._header = header
         self._framing = CsvFraming(header.delimiter, len(header.names))
         self._places = {name: str(place) for place, name in enumerate(header.names)}
@@ -83,29 +93,39 @@ class CsvTable:
         self._selection = select_typed(request, header.names, text.name, worded.__contains__)
         self._types = {n: UNKNOWN for n, kind in self._selection.kinds.items() if kind is Kind.ANY}
         if self._types:
-            self._infer_types(text, request.scanning_threads)
+            self._infer_types(text, threads)
 
-    def batches(self, text: TextFile, part: Part | None) -> Iterator[Batch]:
-        selection, skip, seen = self._selection, self._header.end, 0
-
-        def count_rows(block: Block) -> int:
-            return len(self._parse(block, selection.names[:1])[1])
-
-        def locate(position: BlockPosition, lines: Lines, rows: int, row: int) -> str:
-            rows += text.count_before(part, self._framing, skip, "rows", count_rows) if part else 0
-            return f"{text.name}, row {rows + row + 1} (line {position.number(lines[row])})"
-
-        for block in text.blocks(part, self._framing, skip):
-            columns, lines = self._parse(block, selection.names)
-            locate_row = partial(locate, block.position, lines, seen)
+    def batches(self, text: TextFile, part: Part | None, threads: int) -> Iterator[Batch]:
+        selection, seen = self._selection, 0
+        blocks = text.blocks(part, self._framing, self._header.end)
+        parse = partial(self._parse, selection.names)
+        for block, (columns, rows, line_of) in map_in_order(parse, blocks, threads):
+            locate = partial(self._locate, text, part, seen, block.position, line_of)
             for name, cells in columns.items():
                 if cells.type == pa.string():
-                    reader = CellReader(name, locate_row, decimal_comma=self._decimal_comma)
+                    reader = CellReader(name, locate, decimal_comma=self._decimal_comma)
                     inferred = self._types.get(name, UNKNOWN)
                     columns[name] = reader.read(cells, selection.kinds[name], inferred)
             assembled = selection.assemble(columns.__getitem__)
-            yield Batch(assembled, len(lines), locate_row, untyped_columns(selection))
-            seen += len(lines)
+            yield Batch(assembled, rows, locate, untyped_columns(selection))
+            seen += rows
+
+    def _locate(
+        self,
+        text: TextFile,
+        part: Part | None,
+        seen: int,
+        position: BlockPosition,
+        line_of: Callable[[int], int],
+        row: int,
+    ) -> str:
+        """A row of a block, before which its part has `seen` rows."""
+        if part:
+            seen += text.count_before(part, self._framing, self._header.end, "rows", self._count)
+        return f"{text.name}, row {seen + row + 1} (line {position.number(line_of(row))})"
+
+    def _count(self, block: Block) -> int:
+        return self._parse(self._selection.names[:1], block).rows
 
     def _sample(self, text: TextFile, names: list[str]) -> dict[str, pa.Array]:
         """The first cells of some columns. A bad row is left for `_parse` to name."""
@@ -117,37 +137,45 @@ class CsvTable:
         return dict.fromkeys(names, strings([]))
 
     def _infer_types(self, text: TextFile, threads: int) -> None:
-        reader = CellReader(decimal_comma=self._decimal_comma)
+        with closing(text.scan(self._types_in, threads, self._framing, self._header.end)) as scan:
+            for found in scan:
+                widen(self._types, found)
+                if set(self._types.values()) == {TEXT}:
+                    break
+        self._floats = self._floats | {name for name, each in self._types.items() if each == FLOAT}
 
-        def infer(block: Block) -> dict[str, CellType]:
-            columns, _ = self._parse(block, list(self._types))
-            return {name: reader.infer(cells, self._types[name]) for name, cells in columns.items()}
+    def _types_in(self, block: Block) -> dict[str, CellType]:
+        reader, known = CellReader(decimal_comma=self._decimal_comma), dict(self._types)
+        columns = self._parse([name for name in known if known[name] != TEXT], block).columns
+        return {name: reader.infer(cells, known[name]) for name, cells in columns.items()}
 
-        for found in text.scan(infer, threads, self._framing, self._header.end):
-            widen(self._types, found)
-        self._floats |= {name for name, inferred in self._types.items() if inferred == FLOAT}
-
-    def _parse(self, block: Block, names: list[str]) -> tuple[dict[str, pa.Array], Lines]:
-        """Columns of text or floats."""
+    def _parse(self, names: list[str], block: Block) -> Parsed:
         if self._header.spaced:  # Arrow takes a quote after a space for text
             delimiter = self._header.delimiter.encode()
             tight = bytes(block.data).replace(delimiter + b' "', delimiter + b'"')
             block = Block(arrow_copy(tight), block.position)
-        lines: Lines = range(block.count_lines())
-        table = self._table(block.buffer, names)
-        # Arrow would keep blank rows, and let a quote that is not closed swallow what follows.
-        is_open = self._framing.ends_in_quotes(block.data)
-        if table is None or len(table) != len(lines) or is_open or _may_have_blank_rows(table):
-            records, lines = self._filled_records(block)
-            if table is None or len(table) != len(records):
-                table = self._table(arrow_copy(b"".join(records) or b"\n"), names)
-            if table is None or len(table) != len(records):
-                raise self._ragged(records, block.position.locator(lines))
+        table, line_of = self._rows(block, names)
         columns = {name: table[self._places[name]] for name in names}
         for name, cells in columns.items():
             if cells.type == pa.binary():
-                columns[name] = decode(cells, lambda row: block.position.where(lines[row]))
-        return columns, lines
+                columns[name] = decode(cells, lambda row: block.position.where(line_of(row)))
+        return Parsed(columns, len(table), line_of)
+
+    def _rows(self, block: Block, names: list[str]) -> tuple[pa.RecordBatch, Callable[[int], int]]:
+        """Arrow would keep blank rows, and let a quote that is not closed swallow what follows."""
+        table = self._table(block.buffer, names)
+        if table is not None and not _may_have_blank_rows(table):
+            if len(table) == block.line_count and not self._framing.ends_in_quotes(block.data):
+                return table, int
+            if self._framing.closes_every_quote(block.data):  # only a message needs the lines
+                find_lines = cache(lambda: self._filled_records(block)[1])
+                return table, lambda row: find_lines()[row]
+        records, lines = self._filled_records(block)
+        if table is None or len(table) != len(records):
+            table = self._table(arrow_copy(b"".join(records) or b"\n"), names)
+        if table is None or len(table) != len(records):
+            raise self._ragged(records, block.position.locator(lines))
+        return table, lines.item
 
     def _table(self, data: pa.Buffer, names: list[str]) -> pa.RecordBatch | None:
         """None if a row has too few or too many cells."""

@@ -1,4 +1,4 @@
-"""The header and dialect of a CSV file, and where its records end."""
+"""The header and dialect of a CSV file."""
 
 import csv
 import re
@@ -10,10 +10,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from fastope.errors import InputError
-from fastope.logs.arrays import Bytes, has_byte
 from fastope.logs.batch import MAX_ACTIONS, Request
 from fastope.logs.names import find_column
-from fastope.logs.text.blocks import LINE_END, Framing, TextFile, is_utf8, not_utf8
+from fastope.logs.text.blocks import TextFile, is_utf8, not_utf8
+from fastope.logs.text.framing import QUOTED, CsvFraming
 
 MAX_COLUMNS = 2 * MAX_ACTIONS
 MAX_TITLE_LINES = 100
@@ -21,57 +21,9 @@ _DELIMITERS = ",\t;|"
 _FILLER = b' \r\n"' + _DELIMITERS.encode()
 _SNIFFED_CHARACTERS = 300
 _SEARCHED_BYTES = 2**21
+_LINE = re.compile(rb"[^\r\n]+")
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+\s*")
-_QUOTED = rb'"(?:[^"]++|"")*+"'
 _SPACED_CELLS = rb"[^ ,\t;|]++(?: [^ ,\t;|]++)++"
-
-
-class CsvFraming(Framing):
-    """A quoted cell may hold line ends. Arrow parses the cells, but tells no offsets."""
-
-    too_long = "a quote is never closed, or the row is longer than"
-
-    def __init__(self, delimiters: str, width: int = 1) -> None:
-        delimiter = re.escape(delimiters.encode())
-        border = rb"\r\n" + delimiter
-        # A quote in the midst of a cell is text. A cell over several lines must end at its quote.
-        quotes = rb'(?<=[^%s])"|%s(?= *+(?:[%s]|\Z))|"(?:[^"\r\n]++|"")*+"'
-        quotes %= (border, _QUOTED, border)
-        self._record = re.compile(rb'(?:[^"\r\n]++|%s)*+(?:\r\n?|\n|\Z)' % quotes)
-        self._balanced = re.compile(rb'(?:[^"]++|%s)*+' % quotes)
-        self._closing_quote = re.compile(rb'"(?<=[^"%s]")[%s]' % (border, border))
-        cell = rb'(?:%s|[^"%s]*+)' % (_QUOTED, border)
-        row = rb"%s(?:%s%s){%d}+[\r\n]++" % (cell, delimiter, cell, width - 1)
-        self._four_rows = re.compile(rb"(?![\r\n])(?:%s){4}+" % row)
-
-    def records(self, data: Bytes) -> Iterator[bytes]:
-        """Each with its line end, as far as the first quote that is not closed."""
-        start = 0
-        while start < len(data) and (record := self._record.match(data, start)):
-            yield bytes(record[0])
-            start = record.end()
-
-    def ends_in_quotes(self, data: Bytes) -> bool:
-        # No quote is open after text, a quote and a border, whatever came before them.
-        closed = self._closing_quote.search(data, max(len(data) - 2**12, 0))
-        if not closed and not has_byte(data, b'"'):
-            return False
-        balanced = self._balanced.match(data, closed.end() if closed else 0)
-        return balanced is None or balanced.end() < len(data)
-
-    def last_end(self, data: Bytes) -> int:
-        lines = data[: super().last_end(data)]
-        return sum(map(len, self.records(lines))) if self.ends_in_quotes(lines) else len(lines)
-
-    def next_start(self, data: Bytes) -> int | None:
-        """A likely start. If it is none, the part before it ends in quotes and is refused."""
-        first = super().next_start(data)
-        for tried, end in enumerate(LINE_END.finditer(data)):
-            if tried == 200:
-                return first
-            if self._four_rows.match(data, end.end()):
-                return end.end()
-        return first if len(data) >= 2**20 else None
 
 
 class Header(NamedTuple):
@@ -112,15 +64,15 @@ def find_header(text: TextFile, request: Request, usual_delimiter: str) -> Heade
     header = best or _likeliest(lines)
     if b"\0" in header.line or (most < max(len(wanted), 1) and not is_utf8(header.line)):
         raise not_utf8(text.name)
-    names = _with_unnamed_column(header, _first_rows(head, header.end))
+    names = _with_unnamed_column(header, head)
     return header._replace(names=[n if n.strip() else f"unnamed_{k}" for k, n in enumerate(names)])
 
 
 def _candidates(head: bytes, usual_delimiter: str, where: str) -> Iterator[Header]:
     """Each line that is not blank, as the header that it would be."""
     # R's write.table puts spaces between cells.
-    bare = [re.sub(_QUOTED, b"x", row).strip() for row in _first_rows(head, 0)]
-    has_only_spaces = bool(bare) and all(re.fullmatch(_SPACED_CELLS, row) for row in bare)
+    bare = (re.sub(QUOTED, b"x", row).strip() for row in _first_rows(head, 0))
+    has_only_spaces = all(re.fullmatch(_SPACED_CELLS, row) for row in bare)
     end = searched = 0
     for line in islice(_ANY_DIALECT.records(head), 10_000):
         end += len(line)
@@ -161,16 +113,17 @@ def _likeliest(lines: Sequence[Header]) -> Header:
     return lines[0]
 
 
-def _first_rows(head: bytes, start: int) -> list[bytes]:
-    lines = islice(re.finditer(rb"[^\r\n]+", head[start:]), MAX_TITLE_LINES + 2)
-    return [line[0][: 64 * MAX_COLUMNS] for line in lines]
+def _first_rows(head: bytes, start: int) -> Iterator[bytes]:
+    lines = islice(_LINE.finditer(head, start), MAX_TITLE_LINES + 2)
+    return (line[0][: 64 * MAX_COLUMNS] for line in lines)
 
 
-def _with_unnamed_column(header: Header, rows: list[bytes]) -> list[str]:
+def _with_unnamed_column(header: Header, head: bytes) -> list[str]:
     """Some exports end each row with a delimiter, and R starts each with its name."""
-    cells = header.split(rows[0]) if rows else []
+    cells = header.split(next(_first_rows(head, header.end), b""))
     if len(cells) != len(header.names) + 1:
         return header.names
+    rows = list(_first_rows(head, header.end))
     # After a comma, one cell too many is more likely a decimal comma.
     is_from_r = header.delimiter != "," and all(
         (row[:1] == header.line[:1] == b'"') or header.split(row)[0] == str(number)

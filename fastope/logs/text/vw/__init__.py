@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.files.file import File, LogFile
+from fastope.logs.formats import Part, once_for_file
 from fastope.logs.sizing import sliced
-from fastope.logs.text.blocks import Part, TextFile, TextFormat, first_lines, once_for_file
+from fastope.logs.text.blocks import TextFile, TextFormat, first_lines
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect
 from fastope.logs.text.vw.json_logs import read_json
 from fastope.logs.text.vw.predictions import names_actions, reading_predictions

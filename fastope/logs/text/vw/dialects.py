@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastope.logs.text.blocks import Block
-from fastope.logs.text.jsonl import decoded
+from fastope.logs.text.json_rows import decoded
 from fastope.logs.text.vw.labels import Labels
 
 _LABEL_WORD = re.compile(rb"^[ \t]*(ccb|slates|ca)\s", re.MULTILINE)

@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 from fastope.errors import InputError
 from fastope.logs.arrays import flags, list_lengths, to_arrow, to_numpy
 from fastope.logs.batch import Batch, Kind, Request
+from fastope.logs.formats import Part
 from fastope.logs.names import missing_column
 from fastope.logs.sizing import locator_among
-from fastope.logs.text.blocks import Part, TextFile, excerpt
-from fastope.logs.text.jsonl import JsonRows, read_objects, with_damage
+from fastope.logs.text.blocks import TextFile, excerpt
+from fastope.logs.text.json_rows import JsonRows
+from fastope.logs.text.jsonl import read_objects, with_damage
 from fastope.logs.text.vw.dialects import Dialect
 from fastope.logs.text.vw.hashing import HASHED, hashed_candidates, hashed_contexts, json_features
 from fastope.logs.text.vw.predictions import Logged, Predictions, in_place_order

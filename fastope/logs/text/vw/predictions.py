@@ -13,7 +13,8 @@ from fastope.errors import InputError
 from fastope.logs.arrays import flags, list_lengths, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.files.file import LogFile
-from fastope.logs.text.blocks import LINES, PARAGRAPHS, Block, TextFile, excerpt, first_lines
+from fastope.logs.text.blocks import Block, TextFile, excerpt, first_lines
+from fastope.logs.text.framing import LINES, PARAGRAPHS
 from fastope.logs.text.vw.dialects import Dialect
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?"

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from fastope.logs.arrays import to_arrow, to_lists
 from fastope.logs.batch import MAX_ACTIONS, Batch, Kind, Request
+from fastope.logs.formats import Part
 from fastope.logs.names import select_columns
-from fastope.logs.text.blocks import LINES, PARAGRAPHS, Block, Part, TextFile
+from fastope.logs.text.blocks import Block, TextFile
 from fastope.logs.text.cells import CellReader
+from fastope.logs.text.framing import LINES, PARAGRAPHS
 from fastope.logs.text.vw.dialects import Dialect
 from fastope.logs.text.vw.hashing import HASHED, hashed_candidates, hashed_contexts, vw_features
 from fastope.logs.text.vw.labels import Labels
@@ -24,6 +26,7 @@ from fastope.logs.text.vw.records import (
     parsed,
     record_columns,
 )
+from fastope.parallel.pool import map_in_order
 
 
 class Examples(NamedTuple):
@@ -40,13 +43,8 @@ def read_text(
     dialect: Dialect,
     predictions: Predictions | None,
 ) -> Iterator[Batch]:
-    for block in text.blocks(part, LINES if dialect.label in ("cb", "ca") else PARAGRAPHS):
-        if dialect.label == "cb":
-            examples = _cb_examples(Labels(block), dialect.has_eval_labels)
-        elif dialect.label == "cb_adf":
-            examples = _adf_examples(Labels(block))
-        else:
-            examples = _record_examples(block, dialect)
+    blocks = text.blocks(part, LINES if dialect.label in ("cb", "ca") else PARAGRAPHS)
+    for block, examples in map_in_order(partial(_examples, dialect), blocks, request.threads):
         starts, events, lines, makers = examples
         locate, targets = block.position.locator(lines), {}
         if predictions is not None:
@@ -61,6 +59,14 @@ def read_text(
         unlabelled = starts.size - events.size
         ignored = {"examples without a label": unlabelled} if unlabelled else {}
         yield Batch(selection.assemble(columns.__getitem__), events.size, locate, ignored=ignored)
+
+
+def _examples(dialect: Dialect, block: Block) -> Examples:
+    if dialect.label == "cb":
+        return _cb_examples(Labels(block), dialect.has_eval_labels)
+    if dialect.label == "cb_adf":
+        return _adf_examples(Labels(block))
+    return _record_examples(block, dialect)
 
 
 def _record_examples(block: Block, dialect: Dialect) -> Examples:
