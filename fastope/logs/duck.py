@@ -1,11 +1,12 @@
 """A DuckDB connection that can only compute: it reaches no file, network or extension."""
 
+import math
 import os
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -25,7 +26,7 @@ _CONFIG: dict[str, str | bool | int | float | list[str]] = {
 _SETTINGS = """
     SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'; SET lock_configuration = true
 """
-_CHUNK_ROWS = 2**15  # of a result: larger ones would each fault in fresh pages of memory
+_CHUNK_ROWS = 2**14  # of a result, as DuckDB hands it over
 
 _local = threading.local()
 
@@ -55,30 +56,52 @@ def _database(process: int) -> "DuckDBPyConnection":
 
 
 def query(sql: str, columns: Mapping[str, pa.Array]) -> list[pa.Array]:
-    """The columns that `sql` gives from the table `batch`, in the order of its rows.
+    """The columns that `sql` gives from the table `batch`, in the order of its rows."""
+    (record,) = query_in_batches(sql, columns, math.inf)
+    return record.columns
 
-    Fractions come as floats, although SQL takes 0.3 for a decimal.
-    """
+
+def query_in_batches(
+    sql: str, columns: Mapping[str, pa.Array], batch_rows: float
+) -> list[pa.RecordBatch]:
+    """At least one, if only without rows. Fractions are floats, though SQL's 0.3 is a decimal."""
     import duckdb
 
     record = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
     database = connection()
     try:
         database.register("batch", _Stream(record))
-        result = database.sql(sql)
-        stored = [str(kind) for kind in result.types]
-        floating = [re.sub(r"DECIMAL\(\d+,[1-9]\d*\)", "DOUBLE", kind) for kind in stored]
-        if floating != stored:
-            casts = (f"CAST(#{place} AS {kind})" for place, kind in enumerate(floating, 1))
-            result = result.project(", ".join(casts))
-        table = result.to_arrow_table(_CHUNK_ROWS)
-    except (duckdb.Error, pa.ArrowException) as error:
+        return list(_gathered(arrow_reader(_floating(database.sql(sql)), _CHUNK_ROWS), batch_rows))
+    except (duckdb.Error, pa.ArrowException, OSError) as error:  # the last from a running query
         failure = QueryError(first_line(str(error)))
         failure.is_of_types = isinstance(error, duckdb.BinderException)
         raise failure from None
     finally:
         database.unregister("batch")
-    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+
+def arrow_reader(relation: Any, rows: int) -> pa.RecordBatchReader:
+    """DuckDB 1.4 has another name for it."""
+    return (getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader)(rows)
+
+
+def _floating(relation: Any) -> Any:
+    stored = [str(kind) for kind in relation.types]
+    floating = [re.sub(r"DECIMAL\(\d+,[1-9]\d*\)", "DOUBLE", kind) for kind in stored]
+    casts = (f"CAST(#{place} AS {kind})" for place, kind in enumerate(floating, 1))
+    return relation if floating == stored else relation.project(", ".join(casts))
+
+
+def _gathered(reader: pa.RecordBatchReader, rows: float) -> Iterator[pa.RecordBatch]:
+    """Copied into Arrow's memory as they come. DuckDB's own would fault in fresh pages."""
+    held: list[pa.RecordBatch] = []
+    for chunk in reader:
+        if sum(map(len, held)) >= rows:
+            yield pa.concat_batches(held)
+            held = []
+        held.append(chunk)
+    nothing = [pa.nulls(0, kind) for kind in reader.schema.types]
+    yield pa.concat_batches(held or [pa.RecordBatch.from_arrays(nothing, schema=reader.schema)])
 
 
 def quoted(name: str) -> str:

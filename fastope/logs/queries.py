@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.logs.batch import Request
-from fastope.logs.duck import quoted
+from fastope.logs.duck import arrow_reader, quoted
 from fastope.logs.files.lakehouse import scan_delta, scan_iceberg
 from fastope.logs.files.stores import reading
 from fastope.logs.frames import library_of
@@ -66,6 +66,4 @@ def _scan_polars(query: Any, request: Request) -> Iterable[Any]:
 def _scan_duckdb(relation: Any, request: Request) -> Iterable[pa.RecordBatch]:
     types = dict(zip(relation.columns, map(str, relation.types), strict=True))
     names = select_typed(request, relation.columns, "the relation", lambda n: "[" in types[n]).names
-    selected = relation.project(", ".join(map(quoted, names)))
-    to_reader = getattr(selected, "to_arrow_reader", None) or selected.fetch_arrow_reader
-    return to_reader(request.batch_rows)
+    return arrow_reader(relation.project(", ".join(map(quoted, names))), request.batch_rows)

@@ -1,6 +1,5 @@
 """The rows that `where` keeps, with the columns that `derive` adds."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -13,7 +12,7 @@ from fastope.errors import InputError
 from fastope.logs.arrays import to_arrow, to_numpy
 from fastope.logs.arrow_types import without_views
 from fastope.logs.batch import EXCLUDED, EXCLUDED_BY_OUTCOME, Batch, Kind, Request, Split
-from fastope.logs.duck import QueryError, query, quoted
+from fastope.logs.duck import QueryError, query, query_in_batches, quoted
 from fastope.logs.names import MissingColumn, plain_name, select_columns
 from fastope.logs.sizing import locator_among, sliced
 from fastope.logs.sql.expressions import Expression, Parser
@@ -21,6 +20,7 @@ from fastope.logs.sql.inputs import Casts, castings, for_duckdb
 
 # Planning a query costs as much as running it on 200,000 rows.
 _QUERY_ROWS = 2**20
+_RESULT_ROWS = 2**18  # in a batch, so that its columns stay in the cache until they are used
 
 
 class Derivation:
@@ -54,10 +54,8 @@ class Derivation:
         inputs = Request({name: Kind.ID if name in words else Kind.ANY for name in used})
         try:
             for batch in split.batches(self._upstream(request, inputs, wanted)):
-                if batch.rows:
-                    yield from sliced(self._applied(batch, request, inputs, wanted), request)
-                else:
-                    yield batch
+                for result in self._applied(batch, request, inputs, wanted):
+                    yield from sliced(result, request)
         except MissingColumn as missing:
             for expression in expressions:
                 if missing.column in expression.columns:
@@ -83,30 +81,27 @@ class Derivation:
 
     def _applied(
         self, batch: Batch, request: Request, inputs: Request, wanted: Sequence[str]
-    ) -> Batch:
-        source = batch
-        if request.everything:
-            selection = select_columns(inputs, list(batch.columns), batch.locate(0))
-            source = replace(batch, columns=selection.assemble(batch.columns.__getitem__))
-        columns = {name: for_duckdb(source.columns[name]) for name in inputs.columns}
-        outputs = [self._derived[name] for name in wanted]
-        places, *values = self._evaluated(replace(source, columns=columns), outputs)
-        kept = to_numpy(places, np.int32)
-        derived = dict(zip(wanted, values, strict=True))
-        is_whole = len(kept) == batch.rows
-        columns = {
-            name: array if is_whole or name in derived else _taken(array, places)
-            for name, array in batch.columns.items()
-            if request.everything or name in request.columns
-        }
-        untyped = batch.untyped.difference(derived)
-        if is_whole:
-            return replace(batch, columns=columns | derived, untyped=untyped)
-        ignored = Counter(batch.ignored) + Counter({self._reason: batch.rows - len(kept)})
-        locate = locator_among(batch.locate, kept)
-        return Batch(columns | derived, len(kept), locate, untyped, dict(ignored))
+    ) -> Iterator[Batch]:
+        if not batch.rows:
+            yield batch
+            return
+        found = batch.columns
+        if request.everything:  # then they came by the log's own names
+            found = select_columns(inputs, list(found), "the log").assemble(found.__getitem__)
+        source = replace(batch, columns={name: for_duckdb(found[name]) for name in inputs.columns})
+        records = self._evaluated(source, [self._derived[name] for name in wanted])
+        excluded = batch.rows - sum(map(len, records))
+        ignored = {**batch.ignored, self._reason: excluded} if excluded else batch.ignored
+        untyped = batch.untyped.difference(wanted)
+        own = {n: c for n, c in batch.columns.items() if request.everything or n in request.columns}
+        for record in records:
+            places, *values = record.columns
+            derived, kept = dict(zip(wanted, values, strict=True)), to_numpy(places, np.int32)
+            columns = {n: c if n in derived else _taken(c, kept) for n, c in own.items()} | derived
+            yield Batch(columns, len(kept), locator_among(batch.locate, kept), untyped, ignored)
+            ignored = {}
 
-    def _evaluated(self, batch: Batch, outputs: Sequence[Expression]) -> list[pa.Array]:
+    def _evaluated(self, batch: Batch, outputs: Sequence[Expression]) -> list[pa.RecordBatch]:
         """The places of the rows that are kept, and then each output for those rows."""
         parser, failures = self._parser, []
         words, dates = parser.compared_with_words, parser.compared_with_dates
@@ -120,18 +115,19 @@ class Derivation:
 
     def _run(
         self, batch: Batch, rows: int, casts: Casts, outputs: Sequence[Expression]
-    ) -> list[pa.Array]:
+    ) -> list[pa.RecordBatch]:
         """On the first `rows` rows."""
         names = self._parser.identifiers
         place = "#" * (1 + max(map(len, names.values()), default=0))  # no column's name
         table = {place: _places(1 << batch.rows.bit_length())[:rows]}
         table |= {names[name]: array[:rows] for name, array in batch.columns.items()}
         typed = [f"{casts[n].format(quoted(names[n]))} AS {quoted(names[n])}" for n in casts]
-        return query(
+        return query_in_batches(
             f"SELECT {', '.join([quoted(place), *(output.sql for output in outputs)])} "
             f"FROM (SELECT {', '.join([quoted(place), *typed])} FROM batch) AS log "
             f"WHERE {self._where.sql if self._where else 'true'}",
             table,
+            _RESULT_ROWS,
         )
 
     def _explained(self, batch: Batch, casts: Casts, outputs: Sequence[Expression]) -> InputError:
@@ -181,6 +177,8 @@ def _places(rows: int) -> pa.Array:
     return to_arrow(np.arange(rows, dtype=np.int32))
 
 
-def _taken(array: pa.Array, places: pa.Array) -> pa.Array:
-    """As `arrays.take`, without its check of the places, which DuckDB gave."""
-    return pc.take(array.cast(without_views(array.type)), places, boundscheck=False)
+def _taken(array: pa.Array, places: np.ndarray) -> pa.Array:
+    """As `arrays.take`, for places that rise and need no check."""
+    if len(places) and places[-1] - places[0] < len(places):
+        return array.slice(places[0], len(places))
+    return pc.take(array.cast(without_views(array.type)), to_arrow(places), boundscheck=False)
