@@ -1,11 +1,43 @@
 """A look at a log's first rows, before the pass over it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from fastope.logs.batch import Batch, Request, Split, SplitWrapper
+from fastope.errors import InputError
+from fastope.formatting import DECIMAL_PATTERN
+from fastope.logs.batch import Batch, Kind, Request, Split, SplitWrapper
+from fastope.logs.fields import is_absent
 from fastope.logs.log import Log
+
+_FIELD_BATCH_ROWS = 2**14
+
+
+def require_fields(log: Log, request: Request) -> None:
+    """Refuse a key that no map or JSON cell has, which would pass for a column of nulls.
+
+    It reads on until each is seen, which is mostly in the first batch.
+    """
+    dotted = (name for name in request.columns.keys() - request.optional if "." in name)
+    unseen = {name for name in dotted if not re.fullmatch(DECIMAL_PATTERN, name)}
+    if not unseen or not log.repeatable:
+        return
+    columns, rows = dict.fromkeys(unseen, Kind.ID), 0
+    look = Request(columns, skip_invalid=request.skip_invalid, batch_rows=_FIELD_BATCH_ROWS)
+    try:
+        for batch in filter(lambda batch: batch.rows, log.batches(look)):
+            unseen = {name for name in unseen if is_absent(batch.columns[name])}
+            rows += batch.rows
+            if not unseen:
+                return
+    except InputError:  # a derived column, or a fault that the pass itself will name
+        return
+    if rows:
+        raise InputError(
+            f"No row of {log.name} has the field {min(unseen)!r}. Check its spelling and its "
+            "letter case. If it may be absent from a whole log, make it a column with --derive."
+        )
 
 
 class PreviewedLog(Log):

@@ -16,7 +16,7 @@ from fastope.kinds.ranked_lists import columns_by_slot, longest_list, measured
 from fastope.kinds.settings import Settings
 from fastope.logs.batch import Split
 from fastope.logs.log import Log
-from fastope.logs.preview import PreviewedLog
+from fastope.logs.preview import PreviewedLog, require_fields
 from fastope.logs.sources import open_log
 from fastope.logs.spark import SparkLog
 from fastope.options.evaluation import EvaluateOptions, UpdateOptions
@@ -51,6 +51,7 @@ def sum_first_log(
     """Its format and its lists complete the settings."""
     log = open_log(source, **options.values(PredictedSourceOptions))
     summarizer = make_summarizer(log.defaults, options, parameters)
+    require_fields(log, summarizer.request)
     if summarizer.settings.fitted:
         from fastope.summary.fitted import sum_with_models
 

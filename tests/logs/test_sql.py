@@ -264,6 +264,22 @@ def test_other_fields_of_a_struct_are_not_decoded(tmp_path):
         ips(path, reward="user.click", by="user.name", **options)
 
 
+@pytest.mark.parametrize("kind", ["map", "text"])
+def test_a_key_may_come_late_but_a_misspelt_one_is_refused(kind, tmp_path):
+    early, late = {"gone": None}, {"click": 1.0}
+    for number, cells in enumerate([[early] * 3, [early, late]]):
+        as_map = pa.array(cells, pa.map_(pa.string(), pa.float64()))
+        events = as_map if kind == "map" else pa.array(map(json.dumps, cells))
+        pq.write_table(pa.table({"event": events}), tmp_path / f"{number}.parquet")
+    options = {"propensity": 0.5, "target_uniform": 2, "missing_reward": 0}
+    assert ips(tmp_path, reward="event.click", **options) == (5, pytest.approx(0.2))
+    assert ips(tmp_path, reward="event.gone", by="event.click", **options) == (5, 0)
+    assert ips(tmp_path, reward="r", derive={"r": "event.clik"}, **options) == (5, 0)
+    for misspelt in ({"reward": "event.clik"}, {"reward": "event.click", "by": "event.clik"}):
+        with pytest.raises(InputError, match=r"No row of .* has the field 'event\.clik'"):
+            ips(tmp_path, **misspelt, **options)
+
+
 def test_a_missing_field_is_named():
     with pytest.raises(InputError, match=r"'user' has no field 'agee'. Its fields are 'age'"):
         ips({"user": [{"age": 1}], "reward": [1]}, propensity=1, target="user.agee")

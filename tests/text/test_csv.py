@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fastope
 from fastope import InputError
 from tests.text.reading import UNWEIGHTED, columns, in_blocks, ips, means, refused_at, report, table
 
@@ -193,3 +194,25 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, block
     csv.writer(stream, delimiter=delimiter, quoting=quoting).writerows([("a", "x", "b"), *rows])
     with in_blocks(block):
         assert list(zip(*columns(stream.getvalue()).values(), strict=True)) == rows
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl"])
+def test_a_compressed_file_gives_the_same_bits_and_first_error_on_all_cores(format, tmp_path):
+    rows = [{"r": k / 7, "p": 1, "note": "a\nb" * (k % 3)} for k in range(300)]
+    options = UNWEIGHTED | {"reward": "r", "source": tmp_path / f"log.{format}.gz"}
+    with in_blocks(500):
+        fastope.convert(pa.Table.from_pylist(rows), options["source"])
+        one, three = (fastope.evaluate(threads=n, **options).to_dict() for n in (1, 3))
+        assert one == three
+        assert one["logging"]["value"] == pytest.approx(299 / 14)
+        rows[150]["p"] = rows[290]["p"] = 0
+        fastope.convert(pa.Table.from_pylist(rows), options["source"])
+        place = r"row 151 \(line 302\)" if format == "csv" else "line 151"
+        with pytest.raises(InputError, match=place):
+            fastope.evaluate(threads=3, **options)
+
+
+def test_a_stray_quote_swallows_no_rows_among_cells_of_several_lines():
+    text = 'r,p,note\n1,1,"a\nb"\n1,1,"c\n0,1,d\n0,1,"e"\n1,1,f\n'
+    with pytest.raises(InputError, match=r"line 4: the quote .* is not closed"):
+        report(text, reward="r", **UNWEIGHTED)
