@@ -6,11 +6,11 @@ import numpy as np
 
 from fastope.accumulators.actions import BUCKETS, CODES, DECIMAL_ROUNDING, ActionCounts
 from fastope.formatting import amount, percent
-from fastope.stats.clusters import Buckets
+from fastope.stats.estimates.clusters import Buckets
+from fastope.stats.estimates.unsmoothed import Means
+from fastope.stats.estimates.weights import STORED_ROUNDING, Weights
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.reasons import Reasons, first_reasons
-from fastope.stats.unsmoothed import Means
-from fastope.stats.weights import STORED_ROUNDING, Weights
 
 # The chance of a false alarm from each of three: the mean weights of the whole log, those of its
 # segments, and the action counts.

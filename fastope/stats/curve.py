@@ -4,13 +4,13 @@ import numpy as np
 
 from fastope.options.reporting import ReportOptions
 from fastope.stats import pac_bayes
+from fastope.stats.bounds.guarantees import Guarantees, listed
+from fastope.stats.bounds.intervals import Interval
 from fastope.stats.columns import Absent, Column, finite, numbers
-from fastope.stats.guarantees import Guarantees, listed
-from fastope.stats.intervals import Interval
+from fastope.stats.estimates.smoothing import Smoothing
 from fastope.stats.reasons import CROSSED, OPEN_RANGE, first_reasons, unopposed
 from fastope.stats.results import CurvePoint, PacBayes, Rows, results
 from fastope.stats.slots import SlotSmoothing
-from fastope.stats.smoothing import Smoothing
 from fastope.stats.sums import Sums
 
 _SKIPPED = "The bound needs every row, and some were skipped."

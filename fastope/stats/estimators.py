@@ -15,13 +15,13 @@ from fastope.accumulators.smoothing_terms import TERMS
 from fastope.kinds.settings import Settings
 from fastope.options.reporting import ReportOptions
 from fastope.stats.columns import Absent, Column, by_name, numbers
+from fastope.stats.estimates.normal import NormalIntervals
+from fastope.stats.estimates.smoothing import Smoothing
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean
-from fastope.stats.normal import NormalIntervals
 from fastope.stats.reasons import NO_OVERLAP, NOT_SUMMED, OPEN_RANGE, first_reasons
 from fastope.stats.results import Estimate, results
 from fastope.stats.slots import SlotSmoothing
-from fastope.stats.smoothing import Smoothing
-from fastope.stats.unsmoothed import Means
 
 # For the diagnostics and standard errors that every report has.
 _ALWAYS = RewardMoments, SkippedRows, ClusterBuckets, LowOverlap

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastope.stats.columns import Absent, Column, as_arrays, numbers
-from fastope.stats.comparisons import OnCappedMetric, OverLogger, OverTarget
-from fastope.stats.headline import Headline
+from fastope.stats.estimates.comparisons import OnCappedMetric, OverLogger, OverTarget
+from fastope.stats.estimates.headline import Headline
+from fastope.stats.estimates.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
 from fastope.stats.mean import Mean
-from fastope.stats.normal import MIN_CARRYING_ROWS, NormalIntervals, carrying_rows
 from fastope.stats.reasons import Reasons, first_reasons
 from fastope.stats.results import Cap, Difference, Lift, Relative, results
 

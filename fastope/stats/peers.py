@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from fastope.stats.checks import check_action_counts, check_mean_weights, has_action_counts
-from fastope.stats.comparisons import OverLogger, OverTarget
-from fastope.stats.headline import Headline
+from fastope.stats.estimates.comparisons import OverLogger, OverTarget
+from fastope.stats.estimates.headline import Headline
+from fastope.stats.estimates.tails import has_long_tail
+from fastope.stats.estimates.unsmoothed import Means
+from fastope.stats.estimates.weights import Weights
 from fastope.stats.reasons import Reasons, first_reasons
 from fastope.stats.results import Checks
 from fastope.stats.sums import Sums
-from fastope.stats.tails import has_long_tail
-from fastope.stats.unsmoothed import Means
-from fastope.stats.weights import Weights
 
 _FITTED_ALONE = (
     "Errors in fitted propensities bias a value by more than its standard error shows, so there is "

@@ -9,12 +9,12 @@ import numpy as np
 
 from fastope.accumulators.ratios import TERMS, RatioMoments, ratio_place
 from fastope.stats.columns import Absent, Column, as_arrays, ends, numbers
+from fastope.stats.estimates.weights import MIN_EFFECTIVE_SIZE
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.outcomes import MetricOutcomes, sides
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Estimate, Lift, LoggerResult, Relative, TargetResult, results
 from fastope.stats.verdicts import MISSING_SHARE, OWN_SHARE, VERDICTS, missing_gaps, rare_mass
-from fastope.stats.weights import MIN_EFFECTIVE_SIZE
 
 _UNDEFINED = "The ratio's denominator is 0."
 _NOT_FOR_RATIOS = "It is given for the ratio's two metrics."

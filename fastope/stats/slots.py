@@ -4,11 +4,11 @@ import numpy as np
 
 from fastope.accumulators.slots import Positions
 from fastope.stats.columns import cut, finite
+from fastope.stats.estimates.smoothing import Curve, Smoothing
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.results import Position, Rows
-from fastope.stats.smoothing import Curve, Smoothing
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
 
 
 class SlotSmoothing:

@@ -5,14 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from fastope.options.reporting import ReportOptions
+from fastope.stats.bounds.guarantees import Guarantees
 from fastope.stats.columns import Absent, Column
-from fastope.stats.comparisons import OnCappedMetric
 from fastope.stats.curve import curve_and_bound
+from fastope.stats.estimates.comparisons import OnCappedMetric
+from fastope.stats.estimates.normal import NormalIntervals
+from fastope.stats.estimates.weights import histograms
 from fastope.stats.estimators import Estimates
-from fastope.stats.guarantees import Guarantees
 from fastope.stats.lift import caps, guarded_value, value_and_lift
 from fastope.stats.mean import Mean
-from fastope.stats.normal import NormalIntervals
 from fastope.stats.peers import Peers
 from fastope.stats.reasons import CROSSED, ESTIMATES_ONLY
 from fastope.stats.results import Estimate, LoggerResult, TargetResult, results
@@ -20,7 +21,6 @@ from fastope.stats.slots import positions
 from fastope.stats.sums import Sums
 from fastope.stats.verdicts import VERDICTS, likely_directions, why_not_guaranteed
 from fastope.stats.warnings import warnings_for
-from fastope.stats.weights import histograms
 
 _NOT_ESTIMATES = (
     *("value", "estimator", "stderr", "ci", "interval"),

@@ -14,13 +14,13 @@ from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
 from fastope.stats.columns import Absent, Column, as_arrays
-from fastope.stats.comparisons import Comparison
+from fastope.stats.estimates.comparisons import Comparison
+from fastope.stats.estimates.normal import MIN_CARRYING_ROWS
+from fastope.stats.estimates.weights import DIGIT_ROUNDING, MIN_EFFECTIVE_SIZE
 from fastope.stats.mean import Mean, normal_quantile
-from fastope.stats.normal import MIN_CARRYING_ROWS
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
 from fastope.stats.results import Difference, Verdict
 from fastope.stats.sums import Sums
-from fastope.stats.weights import DIGIT_ROUNDING, MIN_EFFECTIVE_SIZE
 
 VERDICTS: tuple[Verdict, ...] = "worse", "likely worse", "undecided", "likely better", "better"
 # Rewarded rows to be expected in a sample of the effective size.

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastope.formatting import amount, counted, percent
 from fastope.stats.checks import TREATED
+from fastope.stats.estimates.weights import MIN_EFFECTIVE_SIZE, Weights
 from fastope.stats.results import Diagnostics
 from fastope.stats.sums import Sums
-from fastope.stats.weights import MIN_EFFECTIVE_SIZE, Weights
 
 _HEAVY_SHARE = 0.1
 _LOW_OVERLAP_SHARE = 0.01

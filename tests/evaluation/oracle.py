@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.special import logsumexp
 
-from fastope.stats.betting import SHARES_PRIOR, UNITS_PRIOR
+from fastope.stats.bounds.betting import SHARES_PRIOR, UNITS_PRIOR
 
 PARAMETERS = ("alpha", "beta", "tau", "gamma", "lam")
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastope
-from fastope.stats.betting import SHARES_PRIOR, free_bets, lower_bound
 from fastope.stats.bins import Atoms
+from fastope.stats.bounds.betting import SHARES_PRIOR, free_bets, lower_bound
 from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
 
 SIZES = [1, 2, 5, 40, 300, 300, 300, 300, 3000]

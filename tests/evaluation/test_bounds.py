@@ -7,7 +7,7 @@ import pytest
 
 import fastope
 from bench import decisions, guarantees
-from fastope.stats.bound_terms import ClusterBets, RowBets
+from fastope.stats.bounds.by_row import ClusterBets, RowBets
 from fastope.stats.sums import Sums
 from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
 

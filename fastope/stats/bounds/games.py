@@ -7,8 +7,8 @@ import numpy as np
 
 from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import FLOOR, OCTAVE_SHIFT
-from fastope.stats.betting import Bets, growth_needed, lower_bound
 from fastope.stats.bins import Atoms, pessimistic_atoms
+from fastope.stats.bounds.betting import Bets, growth_needed, lower_bound
 
 # More events than any log has. The wealth of a given total only falls as their number grows.
 UNCOUNTED = 2.0**100

@@ -26,8 +26,8 @@ from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
 from fastope.accumulators.stores import Cells
 from fastope.events.options import MAX_WEIGHT_TOLERANCE
 from fastope.kernels.layout import OCTAVE_SHIFT, QUARTER_SHIFT, ROUNDING
-from fastope.stats.agreement import model_agrees
-from fastope.stats.betting import (
+from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
+from fastope.stats.bounds.betting import (
     SHARES_PRIOR,
     UNITS_PRIOR,
     Bets,
@@ -36,12 +36,19 @@ from fastope.stats.betting import (
     mixture,
     placed,
 )
-from fastope.stats.bins import Atoms, joined, pessimistic_atoms, point
-from fastope.stats.caps import Capped
-from fastope.stats.centred import CLIP_PRIOR, TAUS, CentredTerms, Clipping, Products, declared_limit
-from fastope.stats.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
+from fastope.stats.bounds.centred import (
+    CLIP_PRIOR,
+    TAUS,
+    CentredTerms,
+    Clipping,
+    Products,
+    declared_limit,
+)
+from fastope.stats.bounds.games import UNCOUNTED, BucketTerms, DownsampledGame, Game
+from fastope.stats.estimates.agreement import model_agrees
+from fastope.stats.estimates.caps import Capped
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
 
 _SHRINK = 1 - ROUNDING
 # Shares of the prior, beside the plain term's half. The first centre suits rewards that are rare,

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from fastope.events.options import MAX_COUNT
+from fastope.stats.bounds.intervals import Bounds, Interval, why_no_guarantee
 from fastope.stats.columns import Absent, Column, as_arrays, counts, ends
-from fastope.stats.comparisons import Comparison
-from fastope.stats.intervals import Bounds, Interval, why_no_guarantee
+from fastope.stats.estimates.comparisons import Comparison
 from fastope.stats.reasons import CROSSED, OPEN_RANGE, Reasons, Rule, first_reasons, unopposed
 from fastope.stats.results import Difference
 from fastope.stats.verdicts import directions

@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fastope.stats.agreement import model_agrees
+from fastope.stats.estimates.agreement import model_agrees
+from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean
-from fastope.stats.weights import Weights
 
 # Where weight is missing, β leans to the self-normalised estimate as if that were so many rows of
 # the largest weight.

@@ -6,10 +6,10 @@ from fastope.accumulators.overlap import LowOverlap
 from fastope.kernels.layout import OCTAVE_SHIFT, ROUNDING
 from fastope.stats.bins import STEP_EDGES, edges
 from fastope.stats.columns import counts, cut, finite, numbers
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import effective_count
 from fastope.stats.results import Diagnostics, Rows, WeightBin, results
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
 
 MIN_EFFECTIVE_SIZE = 100
 # The relative error of a weight whose probabilities were stored with six digits; and with six

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastope.accumulators.centred import CAP_BUCKETS, COARSE, REWARD_OCTAVES, CapProducts
 from fastope.accumulators.stores import Channel
-from fastope.stats.centred import Products
+from fastope.stats.bounds.centred import Products
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.sums import Sums
 

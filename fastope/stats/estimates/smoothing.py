@@ -9,8 +9,8 @@ from fastope.accumulators.smoothing_terms import TERMS, Term, ThresholdTerm
 from fastope.accumulators.stores import Sketch
 from fastope.kernels.layout import BIN_BITS, CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.stats import bins
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean, normal_quantile
-from fastope.stats.unsmoothed import Means
 
 # A sketch gives a mean square to 5e-9, so a smaller share of it is no variance that we can see.
 _RESOLUTION = 2e-8

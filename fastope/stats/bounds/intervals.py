@@ -11,11 +11,11 @@ from fastope.accumulators.bounds import FINE_BUCKETS, SIDES, FineBuckets
 from fastope.accumulators.centred import CapProducts, ModelProducts
 from fastope.events.options import Metric
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
-from fastope.stats.betting import Bets
-from fastope.stats.bound_terms import ClusterBets, RowBets
-from fastope.stats.caps import Capped
-from fastope.stats.comparisons import Comparison
-from fastope.stats.games import Game
+from fastope.stats.bounds.betting import Bets
+from fastope.stats.bounds.by_row import ClusterBets, RowBets
+from fastope.stats.bounds.games import Game
+from fastope.stats.estimates.caps import Capped
+from fastope.stats.estimates.comparisons import Comparison
 from fastope.stats.reasons import FITTED, NOT_SUMMED, Reasons, first_reasons
 from fastope.stats.sums import Sums
 

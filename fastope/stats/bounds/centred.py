@@ -18,7 +18,7 @@ import numpy as np
 from fastope.accumulators.centred import CLIPS, PREDICTION_SLACK
 from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import ROUNDING
-from fastope.stats.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
+from fastope.stats.bounds.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
 
 Array = np.ndarray | float
 # One bet for each clip, as large as it allows.

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from fastope.accumulators.paired import PairedProducts
-from fastope.stats.caps import Capped
-from fastope.stats.headline import Headline
+from fastope.stats.estimates.caps import Capped
+from fastope.stats.estimates.headline import Headline
+from fastope.stats.estimates.normal import Rewards, carrying_rows
+from fastope.stats.estimates.tails import skewness
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.normal import Rewards, carrying_rows
-from fastope.stats.tails import skewness
 
 
 class Comparison(ABC):

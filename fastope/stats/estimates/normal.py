@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.stats.columns import Absent, Column, ends, numbers
+from fastope.stats.estimates.unsmoothed import Means
+from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, Reasons, first_reasons
 from fastope.stats.sums import Sums
-from fastope.stats.unsmoothed import Means
-from fastope.stats.weights import Weights
 
 MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
 # One more event on the heaviest row may move an estimate by so many standard errors before the

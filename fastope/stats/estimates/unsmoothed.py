@@ -6,7 +6,7 @@ import numpy as np
 
 from fastope.accumulators.moments import ModelMoments, RewardMoments, WeightedSkippedRows
 from fastope.accumulators.stores import Record
-from fastope.stats.clusters import Buckets
+from fastope.stats.estimates.clusters import Buckets
 from fastope.stats.mean import Mean
 from fastope.stats.sums import Sums
 

@@ -5,7 +5,7 @@ import numpy as np
 from fastope.accumulators.agreement import ModelAgreement
 from fastope.accumulators.moments import ModelMoments
 from fastope.kernels.layout import ROUNDING
-from fastope.stats.unsmoothed import Means
+from fastope.stats.estimates.unsmoothed import Means
 
 _GAP_ERRORS, _LEAK_ERRORS = 3, 2.5
 

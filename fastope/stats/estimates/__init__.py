@@ -1,0 +1,1 @@
+"""Estimates with their standard errors, and when a normal interval on them can be believed."""
