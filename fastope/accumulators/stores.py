@@ -15,6 +15,7 @@ from fastope.kinds.settings import Settings
 from fastope.logs.arrays import concatenated, pooled
 
 View = TypeVar("View")
+Place = Any  # an integer, or an array with one for each segment in view
 _CELL = np.dtype((np.void, 8 * LANES))  # NumPy copies one item faster than a row of eight
 _CELLS_AT_ONCE = 2**14  # so that a merge needs little memory beside its parts and its result
 
@@ -23,7 +24,7 @@ class Scope(NamedTuple):
     """How many places a store has in each segment, and the place of a metric and target."""
 
     size: Callable[[Settings], int]
-    place: Callable[[Settings, int, int], int]
+    place: Callable[[Settings, int, Place], Place]
 
 
 EACH_PAIR = Scope(lambda s: s.pairs, lambda s, metric, target: metric * len(s.targets) + target)
@@ -77,7 +78,7 @@ class Store(ABC, Generic[View]):
         """From the data of several states. A part is None where a state has summed nothing."""
 
     @abstractmethod
-    def view(self, data: Any, segments: np.ndarray, place: int) -> View:
+    def view(self, data: Any, segments: np.ndarray, place: Place) -> View:
         """What statistics read: one place of some segments. No data reads as zeros."""
 
     @abstractmethod
@@ -106,7 +107,7 @@ class _Dense(Store[View]):
             _require_numbers(data, (segments, places, len(self.fields), *self._field_shape))
         return data
 
-    def _by_field(self, data: np.ndarray | None, segments: np.ndarray, place: int) -> np.ndarray:
+    def _by_field(self, data: np.ndarray | None, segments: np.ndarray, place: Place) -> np.ndarray:
         chosen = self.zeros(segments.size, 1)[:, 0] if data is None else data[segments, place]
         return chosen.transpose(*range(1, chosen.ndim), 0).copy()
 
@@ -119,7 +120,7 @@ class Totals(_Dense[dict[str, np.ndarray]]):
     def merged(self, parts: Sequence[Any], regrouping: Regrouping) -> np.ndarray:
         return regrouping.total(regrouping.stacked(parts), self._join)
 
-    def view(self, data: Any, segments: np.ndarray, place: int) -> dict[str, np.ndarray]:
+    def view(self, data: Any, segments: np.ndarray, place: Place) -> dict[str, np.ndarray]:
         return dict(zip(self.fields, self._by_field(data, segments, place), strict=True))
 
 
@@ -147,7 +148,7 @@ class WholeLog(Store[dict[str, np.ndarray]]):
             total = np.add(total, part, out=total if count else pooled(total.shape))
         return total
 
-    def view(self, data: Any, segments: np.ndarray, place: int) -> dict[str, np.ndarray]:
+    def view(self, data: Any, segments: np.ndarray, place: Place) -> dict[str, np.ndarray]:
         """The rows whose first field is not 0."""
         table = np.zeros(self._shape) if data is None else data[place]
         return dict(zip(self.fields, table.compress(table[:, 0] != 0, 0).T.copy(), strict=True))
@@ -199,7 +200,7 @@ class Moments(_Dense[dict[str, Record]]):
         joined[..., 1], joined[..., 2] = x_mean, y_mean
         return joined
 
-    def view(self, data: Any, segments: np.ndarray, place: int) -> dict[str, Record]:
+    def view(self, data: Any, segments: np.ndarray, place: Place) -> dict[str, Record]:
         records = map(Record._make, self._by_field(data, segments, place))
         return dict(zip(self.fields, records, strict=True))
 
@@ -283,7 +284,7 @@ class Cells(Store[Sketch]):
                 start += len(some)
         return CellList(distinct, totals, both[0][0].places)
 
-    def view(self, data: Any, segments: np.ndarray, place: int) -> Sketch:
+    def view(self, data: Any, segments: np.ndarray, place: Place) -> Sketch:
         cells = data or CellList(np.empty(0, np.int64), np.empty((0, LANES)), 1)
         return Sketch(self.fields, cells, segments * cells.places + place)
 

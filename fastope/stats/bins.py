@@ -1,4 +1,4 @@
-"""From a sketch's moments to weighted points that stand in for its rows."""
+"""From a sketch's cells to what stands in for their rows: weighted points, or sums of products."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ for _k in range(2, layout.LANES):  # T_k = 2 (2x − 1) T_(k−1) − T_(k−2),
 _TO_NODES = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, layout.LANES - 1))
 # Beyond twice so many multiplications BLAS starts threads, which go on spinning beside ours.
 _SMALL_PRODUCT = 2**17
+_POWERS = np.arange(4)[:, None]
 _BELOW, _FINE, _ABOVE = layout.STEP_OCTAVES
 # Step k holds the weights in (STEP_EDGES[k − 1], STEP_EDGES[k]], and the first holds 0 too.
 STEP_EDGES = np.concatenate(
@@ -105,7 +106,7 @@ def pessimistic_atoms(channel: Channel, shift: int, ceiling: float = np.inf) -> 
     sign = 1.0 - 2.0 * (channel.bins & signed)
     low, high = edges(channel.bins >> signed, shift)
     top = np.where((sign > 0) & (low < ceiling), np.minimum(high, ceiling), high)
-    stretch = ((high - low) / (top - low)) ** np.arange(4)[:, None]
+    stretch = ((high - low) / (top - low)) ** _POWERS
     count, first, second, third = channel.moments[:, :4].T * stretch
     first = first.clip(0, count)
     spread = np.maximum(first - second, 0)
@@ -123,3 +124,39 @@ def pessimistic_atoms(channel: Channel, shift: int, ceiling: float = np.inf) -> 
 
 def joined(*parts: Atoms) -> Atoms:
     return Atoms(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Products(NamedTuple):
+    """Cells of rows with like ρ, in order of owner. Sums are by lane and cell."""
+
+    owners: np.ndarray
+    edge: np.ndarray  # ρ is between 0 and this
+    least: np.ndarray  # u is between these
+    most: np.ndarray
+    first: np.ndarray  # 1, u, u², ρ, ρ u, ρ², ρ² u and ρ² u², weighted for a sum
+    second: np.ndarray  # the same, weighted for a sum of squares
+
+    @classmethod
+    def of(cls, first: Channel, second: Channel, edge: np.ndarray) -> "Products":
+        ends = np.zeros(edge.size), np.ones(edge.size)
+        return cls(first.owners, edge, *ends, first.moments.T, second.moments.T)
+
+    def mapped(self, offset: np.ndarray | float, slope: np.ndarray | float) -> "Products":
+        """With offset + slope u in place of u."""
+
+        def line(one: np.ndarray, u: np.ndarray) -> np.ndarray:
+            return offset * one + slope * u
+
+        def powers(one: np.ndarray, u: np.ndarray, uu: np.ndarray) -> list[np.ndarray]:
+            return [one, line(one, u), line(line(one, u), line(u, uu))]
+
+        first, second = (
+            np.array([*powers(*lanes[:3]), lanes[3], line(*lanes[3:5]), *powers(*lanes[5:])])
+            for lanes in (self.first, self.second)
+        )
+        ends = offset + slope * self.least, offset + slope * self.most
+        return Products(self.owners, self.edge, np.minimum(*ends), np.maximum(*ends), first, second)
+
+    def joined(self, other: "Products") -> "Products":
+        order = np.concatenate([self.owners, other.owners]).argsort(kind="stable")
+        return Products(*(np.hstack(both)[..., order] for both in zip(self, other, strict=True)))

@@ -13,7 +13,6 @@ from fastope.stats.columns import Column, by_name, counts
 from fastope.stats.results import Group, Period
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_SEGMENTS_AT_ONCE = 128
 
 
 class Breakdown(NamedTuple):
@@ -22,10 +21,10 @@ class Breakdown(NamedTuple):
     order: list[int]  # the state's segments that have rows
     keys: Column  # by the state's segments
 
-    def batches(self) -> Iterator[tuple[np.ndarray, dict[str, Column]]]:
+    def batches(self, size: int) -> Iterator[tuple[np.ndarray, dict[str, Column]]]:
         """Some segments, and the columns of `kind` that describe them."""
-        for first in range(0, len(self.order), _SEGMENTS_AT_ONCE):
-            batch = self.order[first : first + _SEGMENTS_AT_ONCE]
+        for first in range(0, len(self.order), size):
+            batch = self.order[first : first + size]
             columns = {"key": [self.keys[at] for at in batch]}
             if self.kind is Period:
                 columns["start"] = [key["start"] for key in columns["key"]]

@@ -11,6 +11,8 @@ from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.estimates.weights import STORED_ROUNDING, Weights
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.reasons import Reasons, first_reasons
+from fastope.stats.results import Checks
+from fastope.stats.sums import Sums
 
 # The chance of a false alarm from each of three: the mean weights of the whole log, those of its
 # segments, and the action counts.
@@ -30,28 +32,91 @@ _SAMPLING = (
     "Rows that were sampled by action or reward need --weight, and rows that share one draw need "
     "--cluster."
 )
+_FITTED_ALONE = (
+    "Errors in fitted propensities bias a value by more than its standard error shows, so there is "
+    "no interval or verdict. A reward model cancels most of that: add --reward-model trees."
+)
 
 
-def check_mean_weights(targets: Sequence[Weights], segments: int | None) -> list[Reasons]:
-    """For each target. `segments` is how many share the level, or None for the whole log.
+class Findings:
+    """What the checks say of one metric's targets, in a batch of segments.
+
+    For segments, give the findings of the `whole` log: what fails there fails in all of them.
+    """
+
+    def __init__(self, groups: Sequence[Weights], whole: "Findings | None" = None) -> None:
+        means, sums = groups[0].means, groups[0].means.sums
+        self._failed = _check_mean_weights(groups)
+        self._lacking = {
+            target
+            for each in groups
+            for target in each.means.sums.target_of_entry[each.falls_short].tolist()
+        }
+        self.checks = Checks(mean_weight=None, action_counts=None)
+        if whole:
+            self._overrule({target: why for target, (why,) in whole._failed.items()})
+        elif sums.settings.fits_propensities:  # the checks would only find the model's noise
+            self._overrule(dict.fromkeys(self._failed, None if sums.has_model else _FITTED_ALONE))
+        else:
+            self.checks.mean_weight = "failed" if any(map(any, self._failed.values())) else "passed"
+            if sums.has(ActionCounts) and sums[ActionCounts.table]["rows"].size:
+                why = _check_action_counts(means)
+                self.checks.action_counts = "failed" if why else "passed"
+                self._overrule(dict.fromkeys(self._failed, why))
+
+    def of(self, sums: Sums) -> Reasons:
+        """The targets' failures, and those of the baseline that they are measured against."""
+        own = [why for target in sums.targets for why in self._failed[target]]
+        if sums.settings.baseline is None:
+            return own
+        return first_reasons(
+            sums.size, own, self._failed[sums.settings.baseline] * len(sums.targets)
+        )
+
+    def heed(self, parts: Sequence["Findings"], are_periods: bool) -> None:
+        """Fail the whole log with its segments.
+
+        Segments that depend on the action are not held against it. They show as a lack of weight
+        in some, which offsets the surplus in others.
+        """
+        for target, failed in self._failed.items():
+            why = next((why for part in parts for why in part._failed[target] if why), None)
+            is_excused = not are_periods and any(target in part._lacking for part in parts)
+            if why and not failed[0] and not is_excused:
+                failed[0] = why.replace("this segment", "a period" if are_periods else "a segment")
+                self.checks.mean_weight = "failed"
+
+    def _overrule(self, failures: dict[int, str | None]) -> None:
+        for target, why in failures.items():
+            if why:
+                self._failed[target] = [why] * len(self._failed[target])
+
+
+def _check_mean_weights(groups: Sequence[Weights]) -> dict[int, Reasons]:
+    """By target and segment.
 
     One failure may be that target's own fault, but it puts the propensities in doubt. So another
     target then fails too, unless its mean weight would pass a far stricter test.
     """
-    level, size = _LEVEL / len(targets) / (segments or 1), targets[0].means.sums.size
-    own = [_check_mean_weight(each, level, segments is not None) for each in targets]
-    if not any(map(any, own)):
-        return own
-    anyone = first_reasons(size, *own)
-    doubted = (_check_mean_weight(each, _LEVEL_IN_DOUBT, False) for each in targets)
-    return [
-        first_reasons(size, mine, [leans and why for leans, why in zip(each, anyone, strict=True)])
-        for mine, each in zip(own, doubted, strict=True)
-    ]
+
+    def at_level(level: float) -> dict[int, Reasons]:
+        found = (each.means.sums.by_target(_check_mean_weight(each, level)) for each in groups)
+        return dict(sorted(item for each in found for item in each.items()))
+
+    batch = groups[0].means.sums.batch
+    own = at_level(_LEVEL / len(batch.settings.targets) / batch.sharing)
+    anyone = first_reasons(batch.segments.size, *own.values())
+    if any(anyone):
+        for target, doubts in at_level(_LEVEL_IN_DOUBT).items():
+            spread = [doubt and why for doubt, why in zip(doubts, anyone, strict=True)]
+            own[target] = first_reasons(len(spread), own[target], spread)
+    return own
 
 
-def _check_mean_weight(weights: Weights, level: float, in_segment: bool) -> Reasons:
-    means, sums = weights.means, weights.means.sums
+def _check_mean_weight(weights: Weights, level: float) -> Reasons:
+    means, sums, in_segment = weights.means, weights.means.sums, not weights.means.sums.is_whole_log
+    if sums.settings.fits_propensities:
+        return [None] * sums.size
     by_row = Mean(weights.mean.value, means.stderr(means.squares("weight")), means.has_stderr)
     mean = weights.mean if _shared_draws(means) else by_row
     limit, skipped = sums.settings.max_weight, sums.skipped_share
@@ -62,12 +127,13 @@ def _check_mean_weight(weights: Weights, level: float, in_segment: bool) -> Reas
     def rejects(excess: np.ndarray, unit: np.ndarray) -> np.ndarray:
         score = _score((excess - STORED_ROUNDING) / unit, np.square(mean.stderr / unit))
         # A policy that was fitted to these rows favours their actions.
-        return mean.known & (score > threshold) & (not sums.trained)
+        return mean.known & (score > threshold) & (not sums.why_seen)
 
     def start(at: int) -> str:
+        name = sums.settings.targets[sums.target_of_entry[at]]["name"]
         return (
             f"The propensities fail a check{' in this segment' * in_segment}: the mean weight of "
-            f"{sums.target['name']} is {amount(mean.value[at], 5)}"
+            f"{name} is {amount(mean.value[at], 5)}"
         )
 
     def too_high(at: int) -> str:
@@ -109,11 +175,7 @@ def _shared_draws(means: Means) -> Buckets | None:
     return means.buckets if means.sums.settings.events.bets_on_clusters else None
 
 
-def has_action_counts(means: Means) -> bool:
-    return means.sums.has(ActionCounts) and means.sums[ActionCounts.table]["rows"].size > 0
-
-
-def check_action_counts(means: Means) -> str | None:
+def _check_action_counts(means: Means) -> str | None:
     """What the counts of the whole log say against its propensities, if anything."""
     sums, table = means.sums, means.sums[ActionCounts.table]
     first, last = CODES - table["ids from first"], table["last id"]
@@ -122,15 +184,15 @@ def check_action_counts(means: Means) -> str | None:
     observed = np.array([table["inverse"], table["observed"]])
     expected = np.array([ids * table["rows"].sum(), table["expected"]])
     variance = np.array([table["inverse variance"], table["variance"]])
-    row = sums.squared_n / sums.weighted_n
+    row = sums.squared_n[0] / sums.weighted_n[0]  # the same for every target
     if sums.settings.item_group:  # the sum is of 1 − p for the group's p, where the item's is due
         variance[1] = observed[1] * row
-    allowed = STORED_ROUNDING * expected + DECIMAL_ROUNDING * sums.weighted_n
-    allowed += sums.weighted_skipped["events"] * np.array([ids, np.ones(ids.size)])
+    allowed = STORED_ROUNDING * expected + DECIMAL_ROUNDING * sums.weighted_n[0]
+    allowed += sums.weighted_skipped["events"][0] * np.array([ids, np.ones(ids.size)])
     excess = np.array([observed[0] - expected[0], np.abs(observed[1] - expected[1])]) - allowed
     # Where a cluster shares one draw, the variance is up to its number of rows times as large.
     buckets = _shared_draws(means)
-    rows = np.maximum(buckets.largest_cluster / row, 1) if buckets else 1
+    rows = np.maximum(buckets.largest_cluster[0] / row, 1) if buckets else 1
     scores = _score(excess / (row * rows), variance / (row * row * rows))
     tests = np.count_nonzero(observed[0]) + 2 * np.count_nonzero(expected[1])
     if scores.max() <= normal_quantile(2 * _LEVEL / max(int(tests), 1)):

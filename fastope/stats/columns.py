@@ -1,13 +1,13 @@
-"""From arrays to results. A column is a list with an entry for each segment of a batch."""
+"""From arrays to results. A column is a list with a value for each entry."""
 
 import math
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.stats.reasons import Reasons
+from fastope.stats.reasons import Reasons, unopposed
 from fastope.stats.results import Rows
 
 Column = list[Any]
@@ -39,29 +39,8 @@ def counts(values: np.ndarray) -> Column:
     return list(map(int, numbers(values)))
 
 
-def ends(lows: np.ndarray, highs: np.ndarray, reasons: Reasons) -> Column:
-    """Intervals, and None where there is a reason. An infinite end becomes None too."""
-    return [
-        None if why else [_end(low, -math.inf), _end(high, math.inf)]
-        for why, low, high in zip(reasons, lows.tolist(), highs.tolist(), strict=True)
-    ]
-
-
-def _end(value: float, open_end: float) -> float | None:
-    if math.isfinite(value):
-        return value
-    if value != open_end:
-        raise InputError(_NOT_FINITE)
-    return None
-
-
-def as_arrays(intervals: Column) -> np.ndarray:
-    """The low ends and the high ends, with NaN for None."""
-    return np.array([each or (None, None) for each in intervals], np.float64).T
-
-
 def by_name(columns: dict[str, Column]) -> Column:
-    """A dict for each entry of the columns."""
+    """A dict for each entry."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -71,27 +50,60 @@ def cut(kind: type[Result], array: np.ndarray, sizes: np.ndarray) -> list[Rows[R
 
 
 class Absent:
-    """For each segment, why each thing was left out, under its path in the JSON."""
+    """For each entry, why each thing was left out, under its path in the JSON."""
 
     def __init__(self, size: int) -> None:
         self.column: list[dict[str, str]] = [{} for _ in range(size)]
-
-    def everywhere(self, path: str, why: str) -> Column:
-        return self.unless(path, [why] * len(self.column), self.column)
-
-    def unless(self, path: str, reasons: Reasons, column: Column) -> Column:
-        """The column, with None where there is a reason."""
-        self.note(path, reasons)
-        return [None if why else value for why, value in zip(reasons, column, strict=True)]
 
     def note(self, path: str, reasons: Reasons) -> None:
         for absent, why in zip(self.column, reasons, strict=True):
             if why:
                 absent[path] = why
 
-    def forget(self, path: str, reasons: Reasons) -> None:
-        """What is left out as a whole needs no reasons for its parts."""
+    def everywhere(self, path: str, why: str) -> Column:
+        return self.unless(path, [why] * len(self.column), self.column)
+
+    def unless(self, path: str, reasons: Reasons, column: Column, *parts: str) -> Column:
+        """The column, with None where there is a reason. Its `parts` then need none."""
         for absent, why in zip(self.column, reasons, strict=True):
             if why:
-                absent.pop(f"{path}.stderr", None)
-                absent.pop(f"{path}.ci", None)
+                absent[path] = why
+                for part in parts:
+                    absent.pop(f"{path}.{part}", None)
+        return [None if why else value for why, value in zip(reasons, column, strict=True)]
+
+
+class Interval(NamedTuple):
+    """For each entry, an interval or the reason why it is withheld."""
+
+    ends: np.ndarray  # the low ones and the high ones: infinite if open, and NaN if withheld
+    reasons: Reasons
+
+    @classmethod
+    def unless(cls, reasons: Reasons, ends: np.ndarray) -> "Interval":
+        return cls(np.where(unopposed(reasons), ends, np.nan) if any(reasons) else ends, reasons)
+
+    @classmethod
+    def withheld(cls, reasons: Reasons) -> "Interval":
+        return cls(np.full((2, len(reasons)), np.nan), reasons)
+
+    def cut(self, values: np.ndarray, offset: np.ndarray | float = 0.0) -> np.ndarray:
+        """To the intervals, moved by `offset`. One that is withheld cuts nothing."""
+        ends = self.ends + offset
+        return np.fmin(np.fmax(values, ends[0]), ends[1])
+
+    def column(self, absent: Absent, path: str) -> Column:
+        """An open end becomes None."""
+        absent.note(path, self.reasons)
+        return [
+            None if why else [_end(low, -math.inf), _end(high, math.inf)]
+            for why, low, high in zip(self.reasons, *self.ends.tolist(), strict=True)
+        ]
+
+
+def _end(value: float, open_end: float) -> float | None:
+    if math.isfinite(value):
+        return value
+    if value != open_end:
+        raise InputError(_NOT_FINITE)
+    return None

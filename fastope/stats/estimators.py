@@ -16,12 +16,11 @@ from fastope.kinds.settings import Settings
 from fastope.options.reporting import ReportOptions
 from fastope.stats.columns import Absent, Column, by_name, numbers
 from fastope.stats.estimates.normal import NormalIntervals
-from fastope.stats.estimates.smoothing import Smoothing
+from fastope.stats.estimates.smoothing import SlotSmoothing, Smoothing
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean
 from fastope.stats.reasons import NO_OVERLAP, NOT_SUMMED, OPEN_RANGE, first_reasons
 from fastope.stats.results import Estimate, results
-from fastope.stats.slots import SlotSmoothing
 
 # For the diagnostics and standard errors that every report has.
 _ALWAYS = RewardMoments, SkippedRows, ClusterBuckets, LowOverlap
@@ -70,7 +69,7 @@ def needed_accumulators(settings: Settings) -> list[Accumulator]:
 
 
 class Estimates:
-    """One target's `estimates`."""
+    """The `estimates` of each entry."""
 
     def __init__(self, means: Means, normal: NormalIntervals, options: ReportOptions) -> None:
         self._means, self._sums, self._normal, self._options = means, means.sums, normal, options
@@ -91,13 +90,16 @@ class Estimates:
         if estimator.mean is None:
             return self._smoothed(name, absent)
         mean = estimator.mean(self._means)
-        undefined = estimator.divides_by_weight & ~sums.overlaps
-        value, stderr = np.where(undefined, 0.0, mean[:2])
+        if not estimator.divides_by_weight:
+            return self.with_ci(name, mean, estimator.carrier, absent)
+        value, stderr = np.where(sums.overlaps, mean[:2], 0.0)
         mean = mean._replace(value=value, stderr=stderr)
-        columns = self._normal.with_ci(mean, estimator.carrier, absent, f"{name}.")
-        reasons = first_reasons(sums.size, (undefined, NO_OVERLAP))
-        absent.forget(name, reasons)
-        return absent.unless(name, reasons, results(Estimate, **columns))
+        found = self.with_ci(name, mean, estimator.carrier, absent)
+        undefined = first_reasons(sums.size, (~sums.overlaps, NO_OVERLAP))
+        return absent.unless(name, undefined, found, "stderr", "ci")
+
+    def with_ci(self, name: str, mean: Mean, carrier: str | None, absent: Absent) -> Column:
+        return results(Estimate, **self._normal.with_ci(mean, carrier, absent, f"{name}."))
 
     def _smoothed(self, name: str, absent: Absent) -> Column:
         sums, options, term = self._sums, self._options, TERMS[name]

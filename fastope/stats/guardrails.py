@@ -11,10 +11,10 @@ import numpy as np
 
 from fastope.errors import InputError, require_choice
 from fastope.kinds.settings import Settings
-from fastope.stats.outcomes import MetricOutcomes, sides
-from fastope.stats.ratios import RatioOutcomes
+from fastope.stats.ratios import TargetRatio
 from fastope.stats.results import Guardrail, GuardrailVerdict
-from fastope.stats.verdicts import VERDICTS
+from fastope.stats.target import TargetAnalysis
+from fastope.stats.verdicts import VERDICTS, sides
 
 _VERDICTS: tuple[GuardrailVerdict, ...] = (
     "fails",
@@ -34,37 +34,34 @@ def check_guardrails(settings: Settings, margins: Mapping[str, float] | None) ->
         raise InputError("--guardrail needs the lift, which --estimator leaves out.")
 
 
-def guardrail(
-    outcomes: MetricOutcomes | RatioOutcomes,
-    target: int,
-    margin: float,
-    delta: float,
-) -> Guardrail:
-    """For the whole log."""
-    analysis, (result,) = outcomes.analyses[target], outcomes.targets[target]
-    baseline, shared = analysis.sums.settings.baseline, delta / analysis.peers.comparisons
-    (base,), higher_is_better = outcomes.of(baseline), outcomes.higher_is_better
-    lift, sizes = outcomes.lift(target, shared), _sizes(outcomes.value(baseline, shared)[:, 0])
+def set_guardrails(targets: TargetAnalysis | TargetRatio, margin: float, delta: float) -> None:
+    """In the results for the whole log. A baseline gets none."""
+    if not (baseline := targets.baseline):
+        return
+    higher_is_better, shared = (
+        targets.sums.metric.higher_is_better,
+        delta / targets.sums.comparisons,
+    )
+    lift, sizes = targets.lift_interval(shared), _sizes(baseline.value_interval(shared)[:, 0])
 
-    def judge(side: Callable[[float], np.ndarray], least: float, greatest: float) -> int:
+    def judge(side: Callable[[float], np.ndarray], least: float, greatest: float) -> np.ndarray:
         """It must hold for the least size of the baseline's value, or fail for the greatest."""
         strict, lenient = (
             margin and margin * size * (-1) ** higher_is_better for size in (least, greatest)
         )
-        return int(side(strict)[0] > 0) - int(side(lenient)[0] < 0)
+        return (side(strict) > 0) * 1 - (side(lenient) < 0)
 
-    strength = 2 * judge(partial(sides, lift, higher_is_better), *sizes)
-    if not strength and base.value is not None:
-        strength = judge(partial(outcomes.likely, target), *_sizes(base.ci or [base.value] * 2))
-    # What is better is within any guardrail.
-    own = VERDICTS.index(result.verdict or "undecided") - 2
-    loss = -lift[0, 0] if higher_is_better else lift[1, 0]
-    share = float(np.divide(loss, sizes[0 if loss > 0 else 1]))
-    return Guardrail(
-        margin=margin,
-        worst_loss=share if np.isfinite(share) else None,
-        verdict=_VERDICTS[2 + (max(strength, own) if own > 0 else strength)],
-    )
+    strengths, base = 2 * judge(partial(sides, lift, higher_is_better), *sizes), baseline.results[0]
+    if not strengths.all() and base.value is not None:
+        likely = judge(targets.likely, *_sizes(base.ci or [base.value] * 2))
+        strengths = np.where(strengths, strengths, likely)
+    losses = -lift[0] if higher_is_better else lift[1]
+    shares = losses / np.where(losses > 0, *sizes)
+    for result, strength, share in zip(targets.results, strengths, shares.tolist(), strict=True):
+        own = VERDICTS.index(result.verdict or "undecided") - 2
+        # What is better is within any guardrail.
+        verdict = _VERDICTS[2 + (max(strength, own) if own > 0 else strength)]
+        result.guardrail = Guardrail(margin, share if np.isfinite(share) else None, verdict)
 
 
 def _sizes(ends: Iterable[float]) -> tuple[float, float]:

@@ -1,9 +1,11 @@
-"""Estimated means with their standard errors, for a batch of segments."""
+"""Estimated means with their standard errors."""
 
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+
+OUTWARDS = np.array([[-1.0], [1.0]])  # for the low ends of intervals, and the high ends
 
 
 class Mean(NamedTuple):
@@ -20,8 +22,14 @@ class Mean(NamedTuple):
 
         return -stdtrit(self.degrees_of_freedom, delta / 2) * self.stderr
 
+    def ends(self, delta: float) -> np.ndarray:
+        return self.value + OUTWARDS * self.half_width(delta)
+
+    def tiled(self, times: int) -> "Mean":
+        return Mean._make(each if each is None else np.tile(each, times) for each in self)
+
     def where(self, chosen: np.ndarray, other: "Mean") -> "Mean":
-        """This in the chosen segments, and the other in the rest."""
+        """This in the chosen entries, and the other in the rest."""
         both = zip(self, other, strict=True)
         return Mean._make(a if a is None or b is None else np.where(chosen, a, b) for a, b in both)
 

@@ -11,7 +11,12 @@ import numpy as np
 from fastope.accumulators.sketches import ActionSketch
 from fastope.accumulators.smoothing_terms import HUNDREDTHS
 from fastope.kernels.layout import FIRST, PAIRED
+from fastope.options.reporting import ReportOptions
 from fastope.stats.bins import integrals, node_weights, nodes
+from fastope.stats.columns import Absent, Column, Interval, finite, numbers
+from fastope.stats.estimates.smoothing import Curve
+from fastope.stats.reasons import OPEN_RANGE, Reasons, first_reasons, unopposed
+from fastope.stats.results import CurvePoint, PacBayes, Rows, results
 from fastope.stats.sums import Sums
 
 ALPHAS = HUNDREDTHS
@@ -19,28 +24,19 @@ LAMBDAS = 2.0 ** (-np.arange(64) / 2)
 # Above the relative error of a sketch for the powers in the estimate and bias, and in the variance.
 _ERROR, _VARIANCE_ERROR = 1e-9, 1e-8
 
+_SKIPPED = "The bound needs every row, and some were skipped."
+_NOT_INDEPENDENT = "It needs independent rows, without clusters or sampling weights."
+_NOT_FULL = (
+    "It needs a full log, with the logger's and the target's probabilities for every action."
+)
 
-class Terms(NamedTuple):
-    """By α and segment."""
+
+class _Terms(NamedTuple):
+    """By α and entry."""
 
     estimate: np.ndarray
     bias: np.ndarray
     variance: np.ndarray
-
-
-class Bound(NamedTuple):
-    alpha: np.ndarray
-    lam: np.ndarray
-    estimate: np.ndarray
-    bias: np.ndarray
-    variance: np.ndarray
-    deviation: np.ndarray  # ρ
-
-    @property
-    def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """Not yet cut to [0, 1]."""
-        half_width = self.deviation * (1 + _VARIANCE_ERROR) + self.estimate * _ERROR
-        return self.estimate - half_width, self.estimate + half_width + self.bias + _ERROR
 
 
 def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: int) -> Any:
@@ -50,7 +46,38 @@ def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: i
     return np.sqrt(first / (2 * n)) + second / (n * lam) + lam * variance / 2
 
 
-def terms(sums: Sums, alphas: np.ndarray) -> Terms:
+def curve_and_bound(
+    sums: Sums,
+    grid: Curve,
+    broken: Reasons,
+    doubts: Reasons,
+    options: ReportOptions,
+    absent: Absent,
+) -> dict[str, Column]:
+    """From the grid of "smoothed". `broken` rules out the bound, and `doubts` its interval."""
+    reasons = first_reasons(
+        sums.size,
+        None if options.kl else sums.why_seen,
+        (not sums.metric.bounded, OPEN_RANGE),
+        (~sums.full, _NOT_FULL),
+        (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),
+        broken,
+        sums.plain_is_biased,
+    )
+    alphas, values, stderrs, known = (part[::-1] for part in grid)
+    columns = [alphas, finite(values), finite(stderrs, known & (not sums.clustered))]
+    bounds: Column = [None] * sums.size
+    if not all(reasons):
+        terms, given = _terms(sums, ALPHAS), unopposed(reasons)
+        columns += [finite(terms.bias, given), finite(terms.variance, given)]
+        bounds = _best_bounds(sums, terms, doubts, options, absent)
+    return {
+        "pac_bayes": absent.unless("pac_bayes", reasons, bounds, "interval"),
+        "curve": [Rows(CurvePoint, table) for table in np.array(columns).T],
+    }
+
+
+def _terms(sums: Sums, alphas: np.ndarray) -> _Terms:
     """For full logs with a bounded range."""
     alphas = alphas[:, None, None]
     present, moments = sums.sketch.aligned("propensity", PAIRED + 1)
@@ -60,21 +87,43 @@ def terms(sums: Sums, alphas: np.ndarray) -> Terms:
     logs, chances = np.log(nodes(present)), node_weights(moments[0])
     lost = sums.unsupported - integrals(np.expm1((1 - alphas) * logs), chances)
     spread = integrals(np.exp((1 - 2 * alphas) * logs), chances) + integrals(powers**2, squares)
-    return Terms(integrals(powers, gains) / sums.n, np.maximum(lost, 0.0) / sums.n, spread / sums.n)
+    return _Terms(
+        integrals(powers, gains) / sums.n, np.maximum(lost, 0.0) / sums.n, spread / sums.n
+    )
 
 
-def best_bound(
-    at: Terms, alphas: np.ndarray, lam: float | None, kl: float, n: np.ndarray, delta: float
-) -> Bound:
-    """The α, and λ unless it is given, with the highest estimate − ρ − bias."""
-    lams, segments = LAMBDAS if lam is None else np.array([lam]), np.arange(n.size)
-    choices = alphas.size * lams.size
-    deviations = deviation(at.variance.T[..., None], lams, kl, n[:, None, None], delta, choices)
-    scores = (at.estimate - at.bias).T[..., None] - deviations
-    scores = scores[:, ::-1].reshape(n.size, -1)  # ties go to the largest α
-    best = scores.max(1, keepdims=True)
-    row, column = np.divmod((scores >= best - 1e-12 * (1 + abs(best))).argmax(1), lams.size)
-    row = alphas.size - 1 - row
-    estimate, bias, variance = (term[row, segments] for term in at)
-    chosen = deviations[segments, row, column]
-    return Bound(alphas[row], lams[column], estimate, bias, variance, chosen)
+def _best_bounds(
+    sums: Sums, terms: _Terms, doubts: Reasons, options: ReportOptions, absent: Absent
+) -> list[PacBayes]:
+    """At the α and λ, unless they are given, with the highest estimate − ρ − bias."""
+    metric, alphas, kl, delta = sums.metric, ALPHAS, options.kl, options.delta
+    if "smoothed" in options.parameters:
+        alphas = np.array([options.parameters["smoothed"]])
+        terms = _terms(sums, alphas)
+    choices = alphas.size * (1 if options.lam else LAMBDAS.size)
+    # ρ is a / λ + b λ and a constant, so the best λ is the nearest to √(a / b) in octaves.
+    ranks = np.log2(terms.variance * sums.n / (2 * (kl + np.log(4 * choices / delta))))
+    ranks = np.fmin(np.fmax(ranks.round(), 0), LAMBDAS.size - 1).astype(np.intp)
+    lams = np.full(ranks.shape, options.lam) if options.lam else LAMBDAS[ranks]
+    deviations = deviation(terms.variance, lams, kl, sums.n, delta, choices)
+    scores = (terms.estimate - terms.bias - deviations)[::-1]  # ties go to the largest α
+    best = scores.max(0)
+    chosen = alphas.size - 1 - (scores >= best - 1e-12 * (1 + abs(best))).argmax(0)
+    estimate, bias, variance, lam, rho = (
+        each[chosen, np.arange(sums.size)] for each in (*terms, lams, deviations)
+    )
+    radius = rho * (1 + _VARIANCE_ERROR) + estimate * _ERROR
+    gains = np.array([estimate - radius, estimate + radius + bias + _ERROR])
+    ends = np.sort(metric.origin + metric.unit * gains, 0).clip(metric.low, metric.high) + 0.0
+    reasons = first_reasons(sums.size, doubts, (sums.skipped > 0, _SKIPPED))
+    return results(
+        PacBayes,
+        alpha=numbers(alphas[chosen]),
+        lam=numbers(lam),
+        kl=[kl] * sums.size,
+        estimate=numbers(metric.origin + metric.unit * estimate),
+        bias=numbers(bias),
+        variance=numbers(variance),
+        radius=numbers(abs(metric.unit) * (rho + bias)),
+        interval=Interval.unless(reasons, ends).column(absent, "pac_bayes.interval"),
+    )

@@ -3,73 +3,160 @@
 Guaranteed intervals come from those of the two metrics, by interval arithmetic.
 """
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from fastope.accumulators.ratios import TERMS, RatioMoments, ratio_place
-from fastope.stats.columns import Absent, Column, as_arrays, ends, numbers
+from fastope.accumulators.stores import Place
+from fastope.stats.columns import Absent, Column, Interval, numbers
+from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.estimates.weights import MIN_EFFECTIVE_SIZE
 from fastope.stats.mean import Mean, normal_quantile
-from fastope.stats.outcomes import MetricOutcomes, sides
-from fastope.stats.reasons import Reasons, first_reasons, unopposed
+from fastope.stats.reasons import NO_SPREAD, ZERO_BASELINE, Reasons, first_reasons, unopposed
 from fastope.stats.results import Estimate, Lift, LoggerResult, Relative, TargetResult, results
-from fastope.stats.verdicts import MISSING_SHARE, OWN_SHARE, VERDICTS, missing_gaps, rare_mass
+from fastope.stats.target import LoggerAnalysis, TargetAnalysis
+from fastope.stats.verdicts import (
+    MISSING_SHARE,
+    OWN_SHARE,
+    missing_gaps,
+    rare_mass,
+    sides,
+    verdicts,
+)
 
 _UNDEFINED = "The ratio's denominator is 0."
 _NOT_FOR_RATIOS = "It is given for the ratio's two metrics."
-_NO_SPREAD = "There is no spread to build a normal interval on."
 _OPEN_RANGE = "A ratio's lift needs metrics with two finite ends. Give --cap."
 # Of the lift's δ: for the lift of each metric, and for each of the three values that scale them.
 _LIFT_SHARE, _SCALE_SHARE = 0.35, 0.1
+Part = TypeVar("Part", LoggerAnalysis, TargetAnalysis)
 
 
-class RatioOutcomes:
-    """One ratio's results in a batch of segments, in the form of `MetricOutcomes`."""
+class _Ratio(Generic[Part]):
+    """What the logger's ratio and the targets' have in common."""
+
+    ci_path: str  # of the interval that each metric must have
+
+    def __init__(self, name: str, above: Part, below: Part, delta: float) -> None:
+        self._parts: tuple[Part, Part] = above, below
+        self.sums, self._delta, self._absent = above.sums, delta, Absent(above.sums.size)
+        policy: Place = None if isinstance(above, LoggerAnalysis) else self.sums.target_of_entry
+        self._errors = _Errors(above.means, ratio_place(self.sums.settings, name, policy))
+
+    def value_interval(self, delta: float) -> np.ndarray:
+        return _quotient(*(part.value_interval(delta / 2) for part in self._parts))
+
+    def withheld(self, path: str) -> Reasons:
+        """What either metric lacks, the ratio lacks too."""
+        rules = ([each.absent.get(path) for each in part.results] for part in self._parts)
+        return first_reasons(self.sums.size, *rules)
+
+    def _value_columns(self) -> dict[str, Column]:
+        mean, interval = self._errors.value(), self.value_interval(self._delta)
+        self._absent.note("value", _undefined(mean))
+        ci = self._ci(mean, self.withheld(self.ci_path))
+        return self._columns(mean, ci, interval, self.withheld("interval"), "")
+
+    def _ci(self, mean: Mean, reasons: Reasons) -> Interval:
+        reasons = first_reasons(self.sums.size, _undefined(mean), (~mean.known, NO_SPREAD), reasons)
+        if all(reasons):
+            return Interval.withheld(reasons)
+        return Interval.unless(reasons, mean.ends(self._delta))
+
+    def _columns(
+        self, mean: Mean, ci: Interval, interval: np.ndarray, no_interval: Reasons, prefix: str
+    ) -> dict[str, Column]:
+        size, absent, undefined = self.sums.size, self._absent, _undefined(mean)
+        no_stderr = first_reasons(size, undefined, (~mean.known, NO_SPREAD))
+        absent.note(f"{prefix}stderr", no_stderr)
+        unlimited = ~np.isfinite(interval).any(0), "The denominator could be 0."
+        no_interval = first_reasons(size, undefined, no_interval, unlimited)
+        return {
+            "value": numbers(mean.value, unopposed(undefined)),
+            "stderr": numbers(mean.stderr, unopposed(no_stderr)),
+            "ci": ci.column(absent, f"{prefix}ci"),
+            "interval": Interval.unless(no_interval, interval).column(absent, f"{prefix}interval"),
+        }
+
+
+class LoggerRatio(_Ratio[LoggerAnalysis]):
+    ci_path = "ci"
 
     def __init__(
-        self, name: str, above: MetricOutcomes, below: MetricOutcomes, delta: float
+        self, name: str, above: LoggerAnalysis, below: LoggerAnalysis, delta: float
     ) -> None:
-        self._name, self._parts, self._delta = name, (above, below), delta
-        self._sums, self.analyses = above.analyses[0].sums, above.analyses
-        self._baseline, self.higher_is_better = self._sums.settings.baseline, above.higher_is_better
-        self.logger, self.targets = (
-            self._logger(),
-            [self._target(at) for at in range(len(self.analyses))],
+        super().__init__(name, above, below, delta)
+        self.results = results(LoggerResult, **self._value_columns(), absent=self._absent.column)
+
+
+class TargetRatio(_Ratio[TargetAnalysis]):
+    """In the form of a `TargetAnalysis`."""
+
+    ci_path = "ips.ci"
+
+    def __init__(
+        self,
+        name: str,
+        above: TargetAnalysis,
+        below: TargetAnalysis,
+        baseline: "LoggerRatio | TargetRatio | None",
+        delta: float,
+    ) -> None:
+        super().__init__(name, above, below, delta)
+        self.baseline, absent, size = baseline, self._absent, self.sums.size
+        self._is_bounded = above.sums.metric.bounded and below.sums.metric.bounded
+        base, times = baseline or self, len(self.sums.targets)
+        no_ci = self.withheld(self.ci_path), base.withheld(base.ci_path) * times
+        self._no_ci = first_reasons(size, *no_ci, self.withheld("lift.ci"))
+        self._lift = self._errors.lift()
+        self._lift_ci = self._ci(self._lift, self._no_ci)
+        columns = self._value_columns()
+        estimates, lifts = results(Estimate, **columns), self._lifts()
+        for key in ("pac_bayes", "curve", "rows_needed"):
+            absent.everywhere(key, _NOT_FOR_RATIOS)
+        shared = self.lift_interval(delta / self.sums.comparisons)
+        sure = sides(shared, self.sums.metric.higher_is_better)
+        sure *= [bool(lift and lift.interval) for lift in lifts]
+        self.results = results(
+            TargetResult,
+            **columns,
+            estimator=["ips"] * size,
+            estimates=[{"ips": None if each.value is None else each} for each in estimates],
+            lift=lifts,
+            verdict=verdicts(sure, self.likely(0.0)),
+            diagnostics=[each.diagnostics for each in above.results],
+            warnings=[list(each.warnings) for each in above.results],
+            absent=absent.column,
         )
 
-    def of(self, policy: int | None) -> Column:
-        return self.logger if policy is None else self.targets[policy]
-
-    def value(self, policy: int | None, delta: float) -> np.ndarray:
-        return _quotient(*(part.value(policy, delta / 2) for part in self._parts))
-
-    def lift(self, target: int, delta: float) -> np.ndarray:
+    def lift_interval(self, delta: float) -> np.ndarray:
         """a/b − a₀/b₀ = (Δa − Δb a₀/b₀) / b, which is narrow where the lifts are."""
-        if not all(part.metric.bounded for part in self._parts):
-            return np.full((2, self._sums.size), np.nan)
-        above, below = (part.lift(target, _LIFT_SHARE * delta) for part in self._parts)
-        expected = _extremes(below[:, None] * self.value(self._baseline, 2 * _SCALE_SHARE * delta))
-        return _quotient(above - expected[::-1], self._parts[1].value(target, _SCALE_SHARE * delta))
+        if not self._is_bounded:
+            return np.full((2, self.sums.size), np.nan)
+        above, below = (part.lift_interval(_LIFT_SHARE * delta) for part in self._parts)
+        base = (self.baseline or self).value_interval(2 * _SCALE_SHARE * delta)
+        expected = _extremes(below[:, None] * self.sums.for_each_target(base))
+        return _quotient(
+            above - expected[::-1], self._parts[1].value_interval(_SCALE_SHARE * delta)
+        )
 
-    def likely(self, target: int, threshold: float) -> np.ndarray:
-        return self._likely(target, [each.lift for each in self.targets[target]], threshold)
+    def likely(self, threshold: float) -> np.ndarray:
+        """From the normal interval, stretched from δ to its share."""
+        above, ci, sums = self._parts[0], self._lift_ci.ends, self.sums
+        unit = above.comparison.lift._replace(stderr=np.ones(sums.size))
+        shared = OWN_SHARE * self._delta / sums.comparisons
+        stretch, middle = unit.half_width(shared) / unit.half_width(self._delta), ci.mean(0)
+        found, with_missing = (
+            sides(ends, sums.metric.higher_is_better, threshold)
+            for ends in (middle + stretch * (ci - middle), self._with_missing(ci))
+        )
+        is_sound = (above.comparison.ess >= MIN_EFFECTIVE_SIZE) & ~above.guarantees.crossed
+        return found * (is_sound & (found == with_missing) & (not sums.is_biased))
 
-    def _likely(self, at: int, lifts: Column, threshold: float) -> np.ndarray:
-        """From the normal intervals, stretched from δ to its share."""
-        analysis, cis = self.analyses[at], np.array(as_arrays([x and x.ci for x in lifts]))
-        unit = analysis.comparison.lift._replace(stderr=np.ones(len(lifts)))
-        shared = OWN_SHARE * self._delta / analysis.peers.comparisons
-        stretch, middles = unit.half_width(shared) / unit.half_width(self._delta), cis.mean(0)
-        ess = np.min([each.weights.ess for each in analysis.comparison.policies], 0)
-        is_sound = (ess >= MIN_EFFECTIVE_SIZE) & ~analysis.guarantees.crossed
-        found = sides(middles + stretch * (cis - middles), self.higher_is_better, threshold)
-        is_sound &= found == sides(self._with_missing(at, cis), self.higher_is_better, threshold)
-        return found * is_sound * (not self._sums.is_biased)
-
-    def _with_missing(self, at: int, cis: np.ndarray) -> np.ndarray:
+    def _with_missing(self, cis: np.ndarray) -> np.ndarray:
         """The ends, if weight that the log lacks earns what suits each least, as for a metric."""
-        above, below = (part.analyses[at].comparison for part in self._parts)
+        above, below = (part.comparison for part in self._parts)
         ratio, policies = above.rewards.mean / below.rewards.mean, above.policies
         gaps = np.array(missing_gaps(above))[:, None] - ratio * np.array(missing_gaps(below))
         gaps, middles = _extremes(gaps) / below.rewards.mean, cis.mean(0)
@@ -81,114 +168,35 @@ class RatioOutcomes:
         limited = cis + gaps * sum(rare_mass(each.sums) for each in policies)
         return np.array([np.fmax(estimated[0], limited[0]), np.fmin(estimated[1], limited[1])])
 
-    def _logger(self) -> list[LoggerResult]:
-        absent = Absent(self._sums.size)
-        columns = self._level(None, _Errors(self._name, self._parts[0], None), absent)
-        return results(LoggerResult, **columns, absent=absent.column)
-
-    def _target(self, at: int) -> list[TargetResult]:
-        absent, errors = Absent(self._sums.size), _Errors(self._name, self._parts[0], at)
-        level = self._level(at, errors, absent)
-        estimates = results(Estimate, **{key: level[key] for key in ("value", "stderr", "ci")})
-        lifts = self._lifts(at, errors, absent)
-        for key in ("pac_bayes", "curve", "rows_needed"):
-            absent.everywhere(key, _NOT_FOR_RATIOS)
-        own = self._parts[0].targets[at]
-        return results(
-            TargetResult,
-            **level,
-            estimator=["ips"] * len(own),
-            estimates=[{"ips": None if x.value is None else x} for x in estimates],
-            lift=lifts,
-            verdict=self._verdicts(at, lifts),
-            diagnostics=[each.diagnostics for each in own],
-            warnings=[list(each.warnings) for each in own],
-            absent=absent.column,
-        )
-
-    def _level(self, policy: int | None, errors: "_Errors", absent: Absent) -> dict[str, Column]:
-        mean = errors.level()
-        undefined = first_reasons(self._sums.size, (~np.isfinite(mean.value), _UNDEFINED))
-        absent.note("value", undefined)
-        no_interval = self._withheld("interval", policy)
-        interval = self.value(policy, self._delta)
-        return self._columns(
-            mean, interval, undefined, self._no_ci(policy), no_interval, absent, ""
-        )
-
-    def _lifts(self, at: int, errors: "_Errors", absent: Absent) -> Column:
-        size, mean, share = self._sums.size, errors.lift(), errors.relative()
-        undefined = first_reasons(size, (~np.isfinite(mean.value), _UNDEFINED))
-        no_ci = first_reasons(
-            size, *map(self._no_ci, (at, self._baseline)), self._withheld("lift.ci", at)
-        )
+    def _lifts(self) -> Column:
+        size, absent, share = self.sums.size, self._absent, self._errors.relative()
         no_interval = first_reasons(
             size,
-            *(self._withheld("interval", policy) for policy in (at, self._baseline)),
-            (not all(part.metric.bounded for part in self._parts), _OPEN_RANGE),
-            self._withheld("lift.interval", at),
+            self.withheld("interval"),
+            (self.baseline or self).withheld("interval") * len(self.sums.targets),
+            (not self._is_bounded, _OPEN_RANGE),
+            self.withheld("lift.interval"),
         )
-        interval = self.lift(at, self._delta)
-        columns = self._columns(mean, interval, undefined, no_ci, no_interval, absent, "lift.")
-        zero = first_reasons(size, (~np.isfinite(share.value), "The baseline's value is 0."))
-        relative = self._columns(share, interval * np.nan, zero, no_ci, zero, Absent(size), "")
-        relatives = results(Relative, value=relative["value"], ci=relative["ci"])
-        columns["relative"] = absent.unless("lift.relative", zero, relatives)
-        return absent.unless("lift", undefined, results(Lift, **columns))
-
-    def _columns(
-        self,
-        mean: Mean,
-        interval: np.ndarray,
-        undefined: Reasons,
-        no_ci: Reasons,
-        no_interval: Reasons,
-        absent: Absent,
-        prefix: str,
-    ) -> dict[str, Column]:
-        size, defined = self._sums.size, unopposed(undefined)
-        no_stderr = first_reasons(size, undefined, (~mean.known, _NO_SPREAD))
-        no_ci = first_reasons(size, no_stderr, no_ci)
-        unlimited = ~np.isfinite(interval).any(0), "The denominator could be 0."
-        no_interval = first_reasons(size, undefined, no_interval, unlimited)
-        for key, reasons in {"stderr": no_stderr, "ci": no_ci, "interval": no_interval}.items():
-            absent.note(prefix + key, reasons)
-        radius = 0.0 if all(no_ci) else mean.half_width(self._delta)
-        return {
-            "value": numbers(mean.value, defined),
-            "stderr": numbers(mean.stderr, unopposed(no_stderr)),
-            "ci": ends(mean.value - radius, mean.value + radius, no_ci),
-            "interval": ends(interval[0], interval[1], no_interval),
-        }
-
-    def _no_ci(self, policy: int | None) -> Reasons:
-        return self._withheld("ci" if policy is None else "ips.ci", policy)
-
-    def _withheld(self, path: str, policy: int | None) -> Reasons:
-        """What either metric lacks, the ratio lacks too."""
-        rules = ([each.absent.get(path) for each in part.of(policy)] for part in self._parts)
-        return first_reasons(self._sums.size, *rules)
-
-    def _verdicts(self, at: int, lifts: Column) -> Column:
-        among = self.analyses[at].peers.comparisons
-        has_interval = [bool(lift and lift.interval) for lift in lifts]
-        sure = sides(self.lift(at, self._delta / among), self.higher_is_better, 0.0) * has_interval
-        likely = self._likely(at, lifts, 0.0)
-        return [VERDICTS[2 + strength] for strength in np.where(sure, 2 * sure, likely)]
+        interval = self.lift_interval(self._delta)
+        columns = self._columns(self._lift, self._lift_ci, interval, no_interval, "lift.")
+        zero = first_reasons(size, (~np.isfinite(share.value), ZERO_BASELINE))
+        ci = self._ci(share, self._no_ci).column(absent, "lift.relative.ci")
+        relatives = results(Relative, value=numbers(share.value, unopposed(zero)), ci=ci)
+        columns["relative"] = absent.unless("lift.relative", zero, relatives, "ci")
+        return absent.unless("lift", _undefined(self._lift), results(Lift, **columns))
 
 
 class _Errors:
     """Estimates that are smooth functions of the four totals in `TERMS`."""
 
-    def __init__(self, ratio: str, numerator: MetricOutcomes, policy: int | None) -> None:
-        self._means = means = numerator.analyses[0].means
-        self._sums, self._place = means.sums, ratio_place(means.sums.settings, ratio, policy)
+    def __init__(self, means: Means, place: Place) -> None:
+        self._means, self._sums, self._place = means, means.sums, place
         above, below, base_above, base_below = self._at(RatioMoments.totals).values()
         self._own, self._base, zero = above / below, base_above / base_below, np.zeros_like(below)
         self._own_gradient = np.array([1 / below, -self._own / below, zero, zero])
         self._base_gradient = np.array([zero, zero, 1 / base_below, -self._base / base_below])
 
-    def level(self) -> Mean:
+    def value(self) -> Mean:
         return self._mean(self._own, self._own_gradient)
 
     def lift(self) -> Mean:
@@ -229,3 +237,7 @@ def _quotient(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 def _extremes(corners: np.ndarray) -> np.ndarray:
     """Of what the four pairs of two intervals' ends give. 0/0, 0·∞ and ∞/∞ lie between the rest."""
     return np.array([np.fmin.reduce(corners, (0, 1)), np.fmax.reduce(corners, (0, 1))])
+
+
+def _undefined(mean: Mean) -> Reasons:
+    return first_reasons(mean.value.size, (~np.isfinite(mean.value), _UNDEFINED))

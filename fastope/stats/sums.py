@@ -1,8 +1,8 @@
-"""The sums of one metric and target, for a batch of segments."""
+"""What a summary holds for one metric, for some targets in a batch of segments."""
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,30 +17,65 @@ from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.kinds.settings import Settings
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
 from fastope.stats.bins import Atoms, pessimistic_atoms
+from fastope.stats.caching import cached_method
 from fastope.stats.reasons import FITTED, MAYBE_TRAINED, ONLY_MODEL, TRAINED
 
 _OCTAVE_CHANNELS = RewardSketch.cells.fields[RewardSketch.cells.fields.index("miss") :]
 
 
-class Sums:
-    """`sums[store]` gives any accumulator's store. The attributes are those most in use."""
+class Batch(NamedTuple):
+    """Segments whose results are computed together."""
 
-    def __init__(
-        self, settings: Settings, state: State, segments: np.ndarray, metric: int, target: int
-    ) -> None:
-        self.settings, self.notes, self.size = settings, state.notes, segments.size
-        self.metric, self.target = self._metrics(settings)[metric], settings.targets[target]
-        self._state, self._segments, self._pair = state, segments, (metric, target)
-        self._views: dict[Store[Any], Any] = {}
+    settings: Settings
+    state: State
+    segments: np.ndarray  # their places in `state`
+    total: State  # all the log's segments as one
+    sharing: int = 1  # how many segments share δ
+
+    @classmethod
+    def of_whole_log(cls, settings: Settings, total: State) -> "Batch":
+        return cls(settings, total, np.arange(1), total)
+
+    def why_seen(self, target: int) -> str | None:
+        """If the target is a policy that was, or may have been, fitted to these rows."""
+        identity = self.settings.targets[target]
+        if identity["name"] in self.state.notes.trained_on:
+            return TRAINED
+        return MAYBE_TRAINED if identity.get("wary") and not identity.get("fresh") else None
+
+    def like_targets(self) -> list[tuple[int, ...]]:
+        """Groups of targets to which the same methods apply. A baseline is the first, alone."""
+        settings, store = self.settings, ActionSketch.totals
+        targets = np.arange(len(settings.targets))
+        full_rows = store.view(self.total.sums.get(store.name), 0 * targets, targets)["events"]
+        groups: dict[Any, list[int]] = {}
+        for target, rows in enumerate(full_rows.tolist()):
+            # Bets by clusters work on so many buckets that one target fills the cache.
+            is_alone = target == settings.baseline or settings.events.bets_on_clusters
+            key = target if is_alone else (rows, self.why_seen(target))
+            groups.setdefault(key, []).append(target)
+        return sorted(map(tuple, groups.values()), key=lambda group: settings.baseline not in group)
+
+
+class Sums:
+    """`sums[store]` gives any accumulator's store. The attributes are those most in use.
+
+    The entries are the first target's segments, then the next one's, and so on.
+    """
+
+    def __init__(self, batch: Batch, metric: int, targets: tuple[int, ...]) -> None:
+        self.batch, self._metric, self.targets = batch, metric, targets
+        settings = self.settings = batch.settings
+        self.metric, self.notes = self._metrics(settings)[metric], batch.state.notes
+        self.target_of_entry = np.array(targets).repeat(batch.segments.size)
+        self._segments, self.size = self.for_each_target(batch.segments), self.target_of_entry.size
         self.has_model = settings.models[metric] is not None
         # Among groups of items, the assumption is then on the model's error, not on the reward.
         self.only_model_holds = self.has_model and bool(settings.item_group)
-        self.target_index = target
-        self.has_logger = target == 0  # the logger's rows are sketched once for each metric
-        is_known = self.target["name"] in state.notes.trained_on
-        # Whether the target is a policy that was, or may have been, fitted to these rows.
-        self.trained = is_known or bool(self.target.get("wary") and not self.target.get("fresh"))
-        self.seen = self.trained, TRAINED if is_known else MAYBE_TRAINED
+        self.is_baseline, self.why_seen = (
+            targets[0] == settings.baseline,
+            batch.why_seen(targets[0]),
+        )
         self.clustered = settings.events.cluster is not None
         self.tallies, self.maxima = self[RewardMoments.tallies], self[RewardMoments.maxima]
         records = self[RewardMoments.records]
@@ -50,30 +85,51 @@ class Sums:
         self.overlaps = records["snips"].total > 0.0
         self.downsampled = self.tallies["downsampled"] > 0
 
+    @cached_method
     def __getitem__(self, store: Store[View]) -> View:
-        if store not in self._views:
-            self._views[store] = self.at(store, store.scope.place(self.settings, *self._pair))
-        return self._views[store]
+        targets = self.target_of_entry if len(self.targets) > 1 else self.targets[0]
+        return self.at(store, store.scope.place(self.settings, self._metric, targets))
 
-    def at(self, store: Store[View], place: int) -> View:
-        """Any place in the store's scope."""
-        return store.view(self._state.sums.get(store.name), self._segments, place)
+    def at(self, store: Store[View], places: Any) -> View:
+        """Any place in the store's scope, or one for each entry."""
+        return store.view(self.batch.state.sums.get(store.name), self._segments, places)
 
-    def everywhere(self, store: Store[View]) -> View:
-        """For all the log's segments, and not only this batch."""
-        place, segments = store.scope.place(self.settings, *self._pair), self._state.segments
-        return store.view(self._state.sums.get(store.name), np.arange(len(segments)), place)
+    def for_each_target(self, by_segment: np.ndarray) -> np.ndarray:
+        return np.concatenate([by_segment] * len(self.targets), -1)
 
-    def of_target(self, target: int) -> "Sums":
-        """The same metric and segments."""
-        return Sums(self.settings, self._state, self._segments, self._pair[0], target)
+    def by_target(self, column: list[Any]) -> dict[int, list[Any]]:
+        size = self.batch.segments.size
+        return {each: column[at * size : (at + 1) * size] for at, each in enumerate(self.targets)}
 
     @cached_property
+    def of_baseline(self) -> "Sums":
+        """With the baseline target in the place of each of these."""
+        assert self.settings.baseline is not None
+        return Sums(self.batch, self._metric, (self.settings.baseline,) * len(self.targets))
+
+    @property
+    def of_whole_log(self) -> "Sums":
+        """With an entry for each target."""
+        return self if self.is_whole_log else self._of_total
+
+    @cached_property
+    def _of_total(self) -> "Sums":
+        return Sums(Batch.of_whole_log(self.settings, self.batch.total), self._metric, self.targets)
+
+    @property
     def by_slot(self) -> "Sums":
         """The sums that have a weight for each decision: those of slots, if it has them."""
-        if not self.settings.traits.by_slot:
-            return self
-        return _SlotSums(self.settings, self._state, self._segments, *self._pair)
+        return self._of_slots if self.settings.traits.by_slot else self
+
+    @cached_property
+    def _of_slots(self) -> "Sums":
+        return _SlotSums(self.batch, self._metric, self.targets)
+
+    @property
+    def comparisons(self) -> int:
+        """How many verdicts share δ."""
+        rivals = len(self.settings.targets) - (self.settings.baseline is not None)
+        return max(rivals, 1) * self.batch.sharing
 
     def _metrics(self, settings: Settings) -> tuple[Metric, ...]:
         return settings.metrics
@@ -86,12 +142,12 @@ class Sums:
 
     @property
     def is_whole_log(self) -> bool:
-        return self._state.segments == ((),)
+        return self.batch.state is self.batch.total
 
     @property
     def any_downsampled(self) -> bool:
         """In any segment, since one may happen to have kept only rows of weight 1."""
-        return bool(self.everywhere(RewardMoments.tallies)["downsampled"].any())
+        return bool(self.of_whole_log.downsampled[0])
 
     @property
     def inflation(self) -> float:
@@ -100,17 +156,17 @@ class Sums:
         """
         if not self.settings.fits_propensities:
             return 1.0
-        return max(float(self.everywhere(LowOverlap.totals)["rows for each sampled"].sum()), 1.0)
+        return max(float(self.of_whole_log[LowOverlap.totals]["rows for each sampled"][0]), 1.0)
 
     def has(self, *accumulators: type[Accumulator]) -> bool:
         """Whether they saw every row. A summary from an older fastope lacks the newer ones."""
-        return all(each.name in self._state.accumulators for each in accumulators)
+        return all(each.name in self.batch.state.accumulators for each in accumulators)
 
     @property
     def sketch(self) -> Sketch:
         return self[RewardSketch.cells]
 
-    @property
+    @cached_property
     def full(self) -> np.ndarray:
         """Where every row held both distributions."""
         return self[ActionSketch.totals]["events"] == self.n
@@ -128,7 +184,7 @@ class Sums:
         """Whether rows were left out for what came of them."""
         return self.notes.skipped_for_metric or EXCLUDED_BY_OUTCOME in self.notes.ignored
 
-    @property
+    @cached_property
     def skipped_share(self) -> np.ndarray:
         """Of the events, with their sampling weights where the summary has those."""
         skipped = self.weighted_skipped["events"]
@@ -137,10 +193,6 @@ class Sums:
     @property
     def weighted_skipped(self) -> dict[str, np.ndarray]:
         return self[(WeightedSkippedRows if self.has(WeightedSkippedRows) else SkippedRows).totals]
-
-    @property
-    def skipped_gain(self) -> np.ndarray:
-        return self[SkippedRows.totals]["gain"]
 
     @cached_property
     def octaves(self) -> dict[str, Atoms]:
@@ -158,13 +210,14 @@ class Sums:
 class _SlotSums(Sums):
     """Reads `accumulators.slots`, in which each row is a slot, in place of the lists' own sums."""
 
-    def __init__(self, settings: Settings, state: State, *places: Any) -> None:
-        prefix = "slot_"
-        own = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
+    def __init__(self, batch: Batch, metric: int, targets: tuple[int, ...]) -> None:
+        prefix, state = "slot_", batch.state
+        sums = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
         names = frozenset(
-            name.removeprefix(prefix) for name in state.accumulators if prefix in name
+            each.removeprefix(prefix) for each in state.accumulators if prefix in each
         )
-        super().__init__(settings, State(state.segments, names, own, state.notes), *places)
+        slots = State(state.segments, names, sums, state.notes)
+        super().__init__(batch._replace(state=slots), metric, targets)
         self.clustered = False
 
     def _metrics(self, settings: Settings) -> tuple[Metric, ...]:

@@ -6,20 +6,19 @@ also survive crediting the missing weight, 1 − mean(w), with the reward least 
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from fastope.accumulators.sketches import ActionSketch
 from fastope.kernels import layout
 from fastope.stats.bins import edges
-from fastope.stats.columns import Absent, Column, as_arrays
+from fastope.stats.columns import Absent
 from fastope.stats.estimates.comparisons import Comparison
 from fastope.stats.estimates.normal import MIN_CARRYING_ROWS
 from fastope.stats.estimates.weights import DIGIT_ROUNDING, MIN_EFFECTIVE_SIZE
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.reasons import Reasons, first_reasons, unopposed
-from fastope.stats.results import Difference, Verdict
+from fastope.stats.results import Verdict
 from fastope.stats.sums import Sums
 
 VERDICTS: tuple[Verdict, ...] = "worse", "likely worse", "undecided", "likely better", "better"
@@ -41,42 +40,39 @@ _LIMIT_WEIGHTS = (
 )
 
 
-def likely_directions(
+def sides(lift: np.ndarray, higher_is_better: bool, threshold: float = 0.0) -> np.ndarray:
+    """1 where an interval is all on the better side of the threshold, −1 on the worse, or 0."""
+    return ((lift[0] > threshold) * 1 - (lift[1] < threshold)) * (1 if higher_is_better else -1)
+
+
+def verdicts(sure: np.ndarray, likely: np.ndarray) -> list[Verdict]:
+    """From the sides that are guaranteed, and those that are likely."""
+    return [VERDICTS[2 + each] for each in np.where(sure, 2 * sure, likely).tolist()]
+
+
+def likely_sides(
     comparison: Comparison,
-    lifts: Sequence[Difference],
+    ci: np.ndarray,
     wanted: np.ndarray,
     delta: float,
-    among: int,
     absent: Absent,
     threshold: float,
 ) -> np.ndarray:
-    """1 for likely better than a lift of `threshold`, −1 for likely worse, or 0.
-
-    δ is shared `among` so many verdicts.
-    """
-    cis = [lift.ci and [end - threshold for end in lift.ci] for lift in lifts]
-    likely = directions(cis, comparison.sums.metric.unit) * wanted
+    """1 for likely better than a lift of `threshold`, −1 for likely worse, or 0."""
+    likely = sides(ci, comparison.sums.metric.higher_is_better, threshold) * wanted
     if not likely.any():
         return likely
-    reasons = _why_not_likely(comparison, cis, threshold, delta, among)
+    reasons = _why_not_likely(comparison, ci, threshold, delta)
     reasons = [why if asked else None for why, asked in zip(reasons, likely, strict=True)]
     absent.note("likely verdict", reasons)
     return likely * unopposed(reasons)
 
 
-def directions(intervals: Column, unit: float) -> np.ndarray:
-    """1 where an interval for the lift is all on the better side of 0, −1 on the worse, or 0."""
-    lows, highs = as_arrays(intervals)
-    return ((lows > 0) * 1 - (highs < 0)) * (1 if unit > 0 else -1)
-
-
-def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.ndarray) -> Reasons:
+def why_not_guaranteed(
+    sums: Sums, lift: np.ndarray, interval: np.ndarray, ci: np.ndarray, undecided: np.ndarray
+) -> Reasons:
     """Where the guaranteed end that faces 0 is far beyond the normal one."""
-    values = np.array([lift.value for lift in lifts])
-    guaranteed, normal = (
-        np.abs(np.where(values > 0, *as_arrays(ends)) - values)
-        for ends in ([lift.interval for lift in lifts], [lift.ci for lift in lifts])
-    )
+    guaranteed, normal = (np.abs(np.where(lift > 0, *ends) - lift) for ends in (interval, ci))
     useless = undecided & (guaranteed > _USELESS_RADII * normal)
     why = f"The guaranteed interval is wide because nothing limits the weights. {_LIMIT_WEIGHTS}"
     could_limit = not (sums.settings.max_weight or sums.settings.slate in ("additive", "position"))
@@ -84,15 +80,15 @@ def why_not_guaranteed(sums: Sums, lifts: Sequence[Difference], undecided: np.nd
 
 
 def _why_not_likely(
-    comparison: Comparison, cis: Column, threshold: float, delta: float, among: int
+    comparison: Comparison, ci: np.ndarray, threshold: float, delta: float
 ) -> Reasons:
-    """What speaks against a lift whose normal interval, less the threshold, excludes 0."""
+    """What speaks against a lift whose normal interval excludes the threshold."""
     sums, lift, rewards = comparison.sums, comparison.lift, comparison.rewards
-    ess = np.min([each.weights.ess for each in comparison.policies], 0)
+    ess, among = comparison.ess, sums.comparisons
     events = ess * comparison.informative_share
     # The lift's size, less what its interval was widened by and what rounding could fake.
     sign = np.sign(lift.value - threshold)
-    margin = np.abs(as_arrays(cis)).min(0) + lift.half_width(delta)
+    margin = np.abs(ci - threshold).min(0) + lift.half_width(delta)
     margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
     radius = _radius(comparison, lift, 0.0, OWN_SHARE * delta / among)
     leans = -comparison.skewness * sign * np.sign(sums.metric.unit) > _MAX_SKEWNESS

@@ -8,6 +8,7 @@ import pytest
 import fastope
 from bench import answers, worlds
 from bench.worlds import SOUND, World
+from tests.evaluation.oracle import assert_same
 
 
 def screen(report):
@@ -27,7 +28,7 @@ def test_a_verdict_that_sharing_takes_away_leaves_its_reason():
     for seed in range(10):
         alone = world.but(others={}).evaluate(seed).to_dict()["targets"]["target"]
         among = world.evaluate(seed).to_dict()["targets"]["target"]
-        assert among["lift"] == alone["lift"]
+        assert_same(among["lift"], alone["lift"], rel=1e-13)
         if (alone["verdict"], among["verdict"]) == ("likely better", "undecided"):
             assert "20 comparisons" in among["absent"]["likely verdict"]
             return

@@ -50,7 +50,7 @@ def metric_reports(log, **options):
 @pytest.mark.parametrize(("kind", "options"), CASES.values(), ids=CASES)
 def test_a_segment_equals_its_rows_alone(kind, options, monkeypatch, unshared):
     monkeypatch.setattr("fastope.stats.checks._LEVEL", 1e-300)  # a failure would spread
-    monkeypatch.setattr("fastope.stats.breakdowns._SEGMENTS_AT_ONCE", 7)
+    monkeypatch.setattr("fastope.stats.analysis._ENTRIES_AT_ONCE", 7)
     log = uneven_log(kind)
     together = metric_reports(log, by="part", **options)
     for part in range(len(SIZES)):

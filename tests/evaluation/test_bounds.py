@@ -7,8 +7,11 @@ import pytest
 
 import fastope
 from bench import decisions, guarantees
-from fastope.stats.bounds.by_row import ClusterBets, RowBets
-from fastope.stats.sums import Sums
+from fastope.accumulators.state import overall
+from fastope.stats.bounds.by_cluster import ClusterBets
+from fastope.stats.bounds.by_row import RowBets
+from fastope.stats.estimates.unsmoothed import Means
+from fastope.stats.sums import Batch, Sums
 from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
 
 PAIRED = {"target": ["target", "current"], "baseline": "current"}
@@ -70,6 +73,12 @@ class TinyWorld:
         return np.array([means[2], *[means[:2] @ [0.3, 0.7]] * 2])
 
 
+@np.errstate(all="ignore")
+def means_of(summary, segments):
+    batch = Batch(summary._settings, summary._state, segments, overall(summary._state))
+    return Means(Sums(batch, 0, (0,)))
+
+
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("paired", [{}, PAIRED], ids=["logger", "baseline"])
 @pytest.mark.parametrize("sampled", [False, True], ids=["whole", "downsampled"])
@@ -81,7 +90,7 @@ def test_no_bet_gains_on_average_at_the_truth(kind, paired, sampled):
         world = TinyWorld(seed, sampled=sampled, skipping=seed < 2, **options)
         summary = fastope.summarize(world.log, by="run", on_invalid="skip", **world.options)
         order = np.argsort([key for (key,) in summary._state.segments])
-        bets = RowBets(Sums(summary._settings, summary._state, order, 0, 0))
+        bets = RowBets(means_of(summary, order))
         for name, side in product(("value", "logger", "lift"), ("worst", "best")):
             with np.errstate(all="ignore"):
                 game = bets.game(name, side)
@@ -105,7 +114,7 @@ def test_no_bet_on_clusters_gains_on_average_at_the_truth(kind, paired):
         log = sliced(world.log, (3 * np.arange(runs)[:, None] + [0, 1, 2, 0, 0, 0]).ravel())
         log |= {"user": np.tile(np.arange(6), runs), "n": np.tile(sizes, runs)}
         summary = fastope.summarize(log, by="run", cluster="user", count="n", **world.options)
-        bets = ClusterBets(Sums(summary._settings, summary._state, np.arange(runs), 0, 0))
+        bets = ClusterBets(means_of(summary, np.arange(runs)))
         for name, side in product(("value", "logger", "lift"), ("worst", "best")):
             with np.errstate(all="ignore"):
                 game = bets.game(name, side)

@@ -9,7 +9,7 @@ Terms of several kinds may share a mixture, if the mean of each is at most μ. U
 always safe, and so is leaving out any bets, even by looking at the data.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ UNITS_PRIOR = _log_shares(1 / (1 + ((_OCTAVES + 7) / 12) ** 4))
 
 
 class Bets(NamedTuple):
-    """By bet and segment."""
+    """By bet and entry."""
 
     size: np.ndarray  # θ
     log_prior: np.ndarray
@@ -63,8 +63,20 @@ def bets_of(size: np.ndarray, log_prior: np.ndarray, growth: np.ndarray, total: 
     return Bets(size + zeros, log_prior + zeros, growth, total + zeros)
 
 
-def mixture(members: Sequence[Bets]) -> Bets:
-    return members[0] if len(members) == 1 else Bets(*map(np.vstack, zip(*members, strict=True)))
+def mixture(*members: tuple[float, Bets]) -> Bets:
+    """Each member has a share of the prior in proportion to its number."""
+    if len(members) == 1:
+        return members[0][1]
+    total = sum(share for share, _ in members)
+    parts = zip(*(bets.given(share / total) for share, bets in members), strict=True)
+    return Bets(*map(np.concatenate, parts))
+
+
+def plain_bets(atoms: Atoms, floor: float, n: np.ndarray, is_share: bool) -> Bets:
+    """On n terms above a floor of 0 or less, which may be shares of a bounded range."""
+    if floor:
+        return bets_above(floor, atoms, n.size)
+    return free_bets(atoms, n, SHARES_PRIOR if is_share else UNITS_PRIOR)
 
 
 def bets_above(floor: float, atoms: Atoms, size: int) -> Bets:
@@ -148,7 +160,7 @@ def _root(
     *,
     falling: bool = False,
 ) -> np.ndarray:
-    """Where Σ exp(logs) is 1, from a start where it is more. Each segment stops by itself."""
+    """Where Σ exp(logs) is 1, from a start where it is more. Each entry stops by itself."""
     moving: np.ndarray | bool = True
     for _ in range(_MAX_STEPS):
         logs, slopes = logs_and_slopes(start)
@@ -185,7 +197,7 @@ class _Terms:
         return np.vecdot(np.square(self._values), self._masses)
 
     def sum(self, function: Callable[[np.ndarray], np.ndarray], bets: np.ndarray) -> np.ndarray:
-        """Σ function(θ x), by bet and segment."""
+        """Σ function(θ x), by bet and entry."""
         sums = np.empty(bets.shape)
         at_once = max(_CELLS_AT_ONCE // (len(bets) * self._values.shape[1]), 1)
         for start in range(0, len(self._values), at_once):

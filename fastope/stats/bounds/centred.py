@@ -9,16 +9,20 @@ The charge h is known before the action is drawn. A mean is at least −1, so a 
 (1 + θ x) exp(−θ h / (1 − θ)) has a mean of at most 1 + θ μ, which is all that a bet needs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from fastope.accumulators.centred import CLIPS, PREDICTION_SLACK
-from fastope.accumulators.stores import Channel
+from fastope.accumulators.centred import CLIPS, PREDICTION_SLACK, ClippedMass
+from fastope.events.options import MAX_WEIGHT_TOLERANCE
 from fastope.kernels.layout import ROUNDING
+from fastope.stats.bins import Products
 from fastope.stats.bounds.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
+from fastope.stats.caching import cached_method
+from fastope.stats.sums import Sums
 
 Array = np.ndarray | float
 # One bet for each clip, as large as it allows.
@@ -26,44 +30,8 @@ TAUS = CLIPS[:, None]
 CLIP_PRIOR = LOG_PRIOR[: TAUS.size] - np.logaddexp.reduce(LOG_PRIOR[: TAUS.size])
 
 
-class Products(NamedTuple):
-    """Cells of rows with like ρ, in order of owner. Sums are by lane and cell."""
-
-    owners: np.ndarray
-    edge: np.ndarray  # ρ is between 0 and this
-    least: np.ndarray  # u is between these
-    most: np.ndarray
-    first: np.ndarray  # 1, u, u², ρ, ρ u, ρ², ρ² u and ρ² u², weighted for a sum
-    second: np.ndarray  # the same, weighted for a sum of squares
-
-    @classmethod
-    def of(cls, first: Channel, second: Channel, edge: np.ndarray) -> "Products":
-        ends = np.zeros(edge.size), np.ones(edge.size)
-        return cls(first.owners, edge, *ends, first.moments.T, second.moments.T)
-
-    def mapped(self, offset: Array, slope: Array) -> "Products":
-        """With offset + slope u in place of u."""
-
-        def line(one: np.ndarray, u: np.ndarray) -> np.ndarray:
-            return offset * one + slope * u
-
-        def powers(one: np.ndarray, u: np.ndarray, uu: np.ndarray) -> list[np.ndarray]:
-            return [one, line(one, u), line(line(one, u), line(u, uu))]
-
-        first, second = (
-            np.array([*powers(*lanes[:3]), lanes[3], line(*lanes[3:5]), *powers(*lanes[5:])])
-            for lanes in (self.first, self.second)
-        )
-        ends = offset + slope * self.least, offset + slope * self.most
-        return Products(self.owners, self.edge, np.minimum(*ends), np.maximum(*ends), first, second)
-
-    def joined(self, other: "Products") -> "Products":
-        order = np.concatenate([self.owners, other.owners]).argsort(kind="stable")
-        return Products(*(np.hstack(both)[..., order] for both in zip(self, other, strict=True)))
-
-
 class Clipping(NamedTuple):
-    """The limit on |ρ| for each bet, and by bet and segment the probability that it removes."""
+    """The limit on |ρ| for each bet, and by bet and entry the probability that it removes."""
 
     tau: np.ndarray
     gained: np.ndarray  # where the target plays more than the baseline
@@ -81,15 +49,39 @@ class Clipping(NamedTuple):
 
 
 def declared_limit(limit: float) -> Clipping:
-    return Clipping(
-        np.full(TAUS.shape, limit), 0 * TAUS, 0 * TAUS, STAKES[: TAUS.size], declared=True
-    )
+    """One limit serves all bets."""
+    none = np.zeros((1, 1))
+    return Clipping(none + limit, none, none, STAKES[: TAUS.size], declared=True)
+
+
+def clipping_for(sums: Sums, name: str) -> Clipping | None:
+    """What limits ρ for the "value" or the "lift", if anything does."""
+    paired = name == "lift" and sums.settings.baseline is not None
+    policies = [sums, sums.of_baseline] if paired else [sums]
+    if sums.has(ClippedMass) and all(each.full.all() for each in policies):
+        masses = np.array(list(sums[ClippedMass.totals].values())[:-1])
+        played, gained, lost = masses.reshape(3, CLIPS.size, sums.size)
+        return Clipping(TAUS + (name == "value"), gained if paired else played, lost * paired)
+    limit = weight_limit(sums, name)
+    return declared_limit(limit) if limit else None
+
+
+def weight_limit(sums: Sums, name: str) -> float | None:
+    """On |ρ|, if the user has declared one."""
+    settings, is_paired = sums.settings, sums.settings.baseline is not None
+    if settings.max_weight is None:
+        return None
+    limit = settings.max_weight * (1 + 2 * MAX_WEIGHT_TOLERANCE)
+    if name == "lift" and settings.traits.by_slot:  # each policy has a reward of its own
+        return limit + (limit if is_paired else 1)
+    return max(limit - (name == "lift" and not is_paired), 1.0)
 
 
 @dataclass(frozen=True)
 class CentredTerms:
-    """The terms of one end of an interval."""
+    """The terms of one end of an interval. Arrays are by bet, and by cell or entry."""
 
+    cells: Products
     clipping: Clipping
     level: float  # Σₖ (tₖ − bₖ): 1 for a value and 0 for a lift
     rows: np.ndarray
@@ -98,55 +90,48 @@ class CentredTerms:
     sampled: bool = False
     shift: float = 0.0
 
-    def about(self, cells: Products, *centres: float | None) -> Iterator[Bets]:
-        """With each of these constants for q. Under None, q has a uniform prior of its own."""
-        (tau, gained, lost, _, declared), level, owners = self.clipping, self.level, cells.owners
-        edge = cells.edge.clip(-tau, tau)
-        kept = declared | (edge == cells.edge)
-        one, u, _, rho, rho_u = cells.first[:5]
-        # A term is a − q b, with a = ρ u − shift and b = ρ − level.
-        a = np.where(kept, rho_u, edge * u) - self.shift * one
-        b = np.where(kept, rho, edge * one) - level * one
-        aa, ab, bb = self._squares(cells.second, edge, kept)
-        whole_rho, whole_rho_u = self._totals(cells, cells.first[3:5])
-        always = self._other_charges(cells, 1.0)
-        for centre in centres:
-            far = 1.0 if centre is None else max(centre, 1 - centre)
-            bets, rate = self._bets(np.maximum(far * (tau - level) + level, 1.0), 1.0)
-            if centre is None:
-                crossed, curvature = self._totals(cells, ab), self._totals(cells, bb).clip(1e-30)
-                slope = crossed - (self._totals(cells, b) + gained - lost) / bets
-                low, high = _best_window(slope, curvature, bets)
-                # More rows would narrow the window on the best centre, so forecasts omit its cost.
-                off = ((low + high) / 2 - (crossed / curvature).clip(0, 1)) ** 2 + (
-                    high - low
-                ) ** 2 / 12
-                passing = bets * curvature * off / 2
-            else:
-                low = high = np.full((1, self.rows.size), centre)
-                passing = 0 * bets
-            # A value is never negative, which allows a larger bet.
-            size, q = rate if level and not self.sampled else bets, (low + high) / 2
-            worst = (self._floor(rho, 0.0, 1.0, low, high) for rho in (tau, (level - 1) * tau))
-            rest = self._of_skipped(size, *worst) - rate * (q * (gained - lost) + lost + always)
-            total, share = whole_rho_u - q * whole_rho - passing, high - low
-            low, high = low.take(owners, axis=1), high.take(owners, axis=1)
-            q, mean_square = (low + high) / 2, (low * (low + high) + high * high) / 3
-            floor = self._floor(edge, cells.least, cells.most, low, high)
-            growth = self._growth(cells, size, a - q * b, aa - 2 * q * ab + mean_square * bb, floor)
-            found = bets_of(size, CLIP_PRIOR, growth + rest, total)
-            yield found.given(share) if centre is None else found
+    def about(self, centre: float) -> Bets:
+        """With this constant for q."""
+        bets, rate = self._constant_bets(max(centre, 1 - centre))
+        a, b, aa, ab, bb = self._sums
+        squares = aa - centre * (2 * ab - centre * bb)
+        growth = self._growth(bets, a - centre * b, squares, self._cell_floors(centre))
+        return self._charged(bets, rate, growth, centre, centre)
 
-    def modelled(self, cells: Products, mirrored: bool) -> Bets:
+    def about_any(self) -> Bets:
+        """With a uniform prior on q.
+
+        Wealth over a window of centres is at least its width times the exponential of its mean
+        logarithm, so one window can stand in for the whole mixture. Log wealth is about
+        θ² (slope q − curvature q² / 2), which shows the window that holds most.
+        """
+        bets, rate = self._constant_bets(1.0)
+        a, b, aa, ab, bb = self._sums
+        crossed, curvature = self._totals(ab), np.maximum(self._totals(bb), 1e-30)
+        stakes = self._stakes(self._depth(1.0), 1.0)[0]
+        slope = crossed - (self._totals(b) + self.clipping.gained - self.clipping.lost) / stakes
+        best = (slope / curvature).clip(0, 1)
+        half = np.maximum(np.sqrt(3 / curvature) / stakes, 1e-9)
+        low, high = np.maximum(best - half, 0.0), np.minimum(best + half, 1.0)
+        middle, variance = (low + high) / 2, np.square(high - low) / 12
+        q, spread, *ends = (
+            each.take(self.cells.owners, 1) for each in (middle, variance, low, high)
+        )
+        squares = aa - q * (2 * ab - q * bb) + spread * bb
+        growth = self._growth(bets, a - q * b, squares, self._cell_floors(*ends))
+        found = self._charged(bets, rate, growth, low, high).given(high - low)
+        # More rows would narrow the window on the best centre, so forecasts omit its cost.
+        off = np.square(middle - (crossed / curvature).clip(0, 1)) + variance
+        return found._replace(total=found.total - stakes * curvature * off / 2)
+
+    def modelled(self, mirrored: bool) -> Bets:
         """With a reward model. The lanes are 1, y, y², e, e², d, d² and e d, where e is its
         error, d its own estimate of the difference, and y = ρ e + d.
         """
-        tau, gained, lost, _, declared = self.clipping
+        (tau, gained, lost, *_), cells, (edge, kept) = self.clipping, self.cells, self._clipped
         error = 1 + PREDICTION_SLACK
         depth = error * (tau + 1) + PREDICTION_SLACK
-        bets, rate = self._bets(depth, 2 * error)
-        edge = cells.edge.clip(-tau, tau)
-        kept = declared | (edge == cells.edge)
+        bets, rate = self._stakes(depth, 2 * error)
         first, second = (
             np.where(kept, lanes[1], edge * lanes[3] + lanes[5])
             for lanes in (cells.first, cells.second)
@@ -157,80 +142,99 @@ class CentredTerms:
         totals = offset * cells.first[0] + sign * first
         squares += offset * (offset * one + 2 * sign * second)
         floor = -error * (np.abs(edge) + 1) - PREDICTION_SLACK
-        growth = self._growth(cells, bets, totals, squares, floor)
+        growth = self._growth(bets, totals, squares, floor)
         growth += self._of_skipped(bets, -depth, -depth)
-        growth -= rate * error * (gained + lost + self._other_charges(cells, 2.0))
-        return bets_of(bets, CLIP_PRIOR, growth, sign * self._totals(cells, cells.first[1]))
+        growth -= rate * error * (gained + lost + self._other_charges(2.0))
+        return bets_of(bets, CLIP_PRIOR, growth, sign * self._totals(cells.first[1]))
 
-    def _squares(self, lanes: np.ndarray, edge: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
-        """Sums of a², a b and b²."""
-        one, level, shift = lanes[0], self.level, self.shift
-        clipped = edge * one, edge * lanes[1], *(edge**2 * lane for lane in lanes[:3])
-        rho, rho_u, square, square_u, square_uu = (
-            np.where(kept, *both) for both in zip(lanes[3:], clipped, strict=True)
-        )
-        return [
-            square_uu - shift * (2 * rho_u - shift * one),
-            square_u - level * rho_u - shift * (rho - level * one),
-            square - level * (2 * rho - one),
-        ]
+    @cached_property
+    def _clipped(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's edge after clipping, and whether its rows keep their ρ."""
+        edge = np.maximum(np.minimum(self.cells.edge, self.clipping.tau), -self.clipping.tau)
+        return edge, self.clipping.declared | (edge == self.cells.edge)
 
-    def _floor(
-        self, edge: np.ndarray, least: Array, most: Array, low: np.ndarray, high: np.ndarray
+    @cached_property
+    def _sums(self) -> tuple[np.ndarray, ...]:
+        """Of a, b, a², a b and b². A term is a − q b, with a = ρ u − shift and b = ρ − level."""
+        (edge, kept), level, shift = self._clipped, self.level, self.shift
+        first, second = self.cells.first[:, None], self.cells.second[:, None]
+        rho, rho_u = np.where(kept, first[3:5], edge * first[:2])
+        a, b, one = rho_u - shift * first[0], rho - level * first[0], second[0]
+        rho, rho_u = np.where(kept, second[3:5], edge * second[:2])
+        square, square_u, square_uu = np.where(kept, second[5:], edge * edge * second[:3])
+        aa = square_uu - shift * (2 * rho_u - shift * one)
+        ab = square_u - level * rho_u - shift * (rho - level * one)
+        return a, b, aa, ab, square - level * (2 * rho - one)
+
+    def _depth(self, far: float) -> np.ndarray:
+        """Of the floor, for a centre that is at most this far from either end."""
+        return np.maximum(far * (self.clipping.tau - self.level) + self.level, 1.0)
+
+    def _constant_bets(self, far: float) -> tuple[np.ndarray, np.ndarray]:
+        bets, rate = self._stakes(self._depth(far), 1.0)
+        # A value is never negative, which allows a larger bet.
+        return rate if self.level and not self.sampled else bets, rate
+
+    def _stakes(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
+        """For terms above −`depth` with charges up to `most`: the bets, and what a unit of charge
+        costs each in log wealth.
+        """
+        stakes = self.clipping.stakes
+        if self.sampled and not self.clipping.declared:
+            # Only kept rows show their charge h. Each has the factor 1 − θ h / (1 − θ depth).
+            bets = stakes / (depth + most)
+            return bets, -np.log1p(-bets * most / (1 - bets * depth)) / most
+        bets = stakes / depth
+        return bets, bets / (1 - bets)
+
+    def _cell_floors(self, *centres: Array) -> np.ndarray:
+        return self._floor(self._clipped[0], self._worst_gains, centres)
+
+    @cached_property
+    def _worst_gains(self) -> np.ndarray:
+        return np.where(self.cells.edge > 0, self.cells.least, self.cells.most)
+
+    def _floor(self, edge: np.ndarray, u: Array, centres: Sequence[Array]) -> np.ndarray:
+        """For ρ from 0 to `edge`, and q between the centres."""
+        at = (np.minimum(edge * (u - q), 0.0) + (self.level * q - self.shift) for q in centres)
+        return reduce(np.minimum, at)
+
+    def _growth(
+        self, bets: np.ndarray, totals: np.ndarray, squares: np.ndarray, floor: np.ndarray
     ) -> np.ndarray:
-        """For ρ from 0 to `edge`, u from `least` to `most`, and q from `low` to `high`."""
-        u = np.where(edge > 0, least, most)
-        at_low, at_high = (np.minimum(edge * (u - q), 0) + self.level * q for q in (low, high))
-        return np.minimum(at_low, at_high) - self.shift
+        count = self.cells.first[0]
+        if self.sampled:  # a cell's rows are not counted, but further terms of 0 change nothing
+            count, floor = self.rows[self.cells.owners], np.minimum(floor, 0.0)
+        return self._totals(least_growth(bets, count, totals, squares, floor))
+
+    def _charged(
+        self, bets: np.ndarray, rate: np.ndarray, growth: np.ndarray, low: Array, high: Array
+    ) -> Bets:
+        """Less what clipping and skipped rows cost, for centres from `low` to `high`."""
+        (tau, gained, lost, *_), q = self.clipping, (low + high) / 2
+        growth = growth - rate * (q * (gained - lost) + lost + self._other_charges(1.0))
+        if np.count_nonzero(self.skipped):
+            # The worst ρ is the largest where u is 0, and the least where it is 1.
+            at_0 = self._floor(tau, 0.0, (low, high))
+            at_1 = self._floor((self.level - 1) * tau, 1.0, (low, high))
+            growth += self._of_skipped(bets, at_0, at_1)
+        rho, rho_u = self._totals(self.cells.first[3:5])
+        return bets_of(bets, CLIP_PRIOR, growth, rho_u - q * rho)
 
     def _of_skipped(self, bets: np.ndarray, *floors: np.ndarray) -> np.ndarray:
         """Their least growth. It is concave in u, so u at 0 and 1 is the worst case."""
         stakes = bets * np.minimum(floors, 0.0)
         return (self.skipped[:, None] * np.log1p(stakes)).sum(0)
 
-    def _other_charges(self, cells: Products, most: float) -> np.ndarray:
+    @cached_method
+    def _other_charges(self, most: float) -> np.ndarray:
         """For rounded weights, and the most that clipping could take from skipped rows."""
         unknown = 0.0 if self.clipping.declared else most * self.skipped.sum(0)
-        return 2 * ROUNDING * self._totals(cells, cells.first[0]) + unknown
+        return 2 * ROUNDING * self._totals(self.cells.first[0]) + unknown
 
-    def _bets(self, depth: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:
-        """For terms above −`depth` with charges up to `most`: the bets, and what a unit of charge
-        costs each in log wealth.
-        """
-        stakes, most = self.clipping.stakes, 0.0 if self.clipping.declared else most
-        if self.sampled and most:
-            # Only kept rows show their charge h. Each has the factor 1 − θ h / (1 − θ depth).
-            bets = stakes / (depth + most)
-            rate = -np.log1p(-bets * most / (1 - bets * depth)) / most
-        else:
-            bets = stakes / depth
-            rate = bets / (1 - bets)
-        return bets, rate
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.cells.owners.searchsorted(np.arange(self.rows.size))
 
-    def _growth(
-        self,
-        cells: Products,
-        bets: np.ndarray,
-        totals: np.ndarray,
-        squares: np.ndarray,
-        floor: np.ndarray,
-    ) -> np.ndarray:
-        count = cells.first[0]
-        if self.sampled:  # a cell's rows are not counted, but further terms of 0 change nothing
-            count, floor = self.rows[cells.owners], np.minimum(floor, 0.0)
-        return self._totals(cells, least_growth(bets, count, totals, squares, floor))
-
-    def _totals(self, cells: Products, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, cells.owners.searchsorted(np.arange(self.rows.size)), -1)
-
-
-def _best_window(
-    slope: np.ndarray, curvature: np.ndarray, bets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The centres that hold most wealth, if log wealth is θ² (slope q − curvature q² / 2).
-
-    Wealth over any window is at least its width times the exponential of its mean logarithm, so
-    one window can stand in for the whole mixture.
-    """
-    best, half = (slope / curvature).clip(0, 1), np.maximum(np.sqrt(3 / curvature) / bets, 1e-9)
-    return np.maximum(best - half, 0), np.minimum(best + half, 1)
+    def _totals(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self._starts, -1)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from fastope.accumulators.agreement import ModelAgreement
-from fastope.accumulators.moments import ModelMoments
 from fastope.kernels.layout import ROUNDING
 from fastope.stats.estimates.unsmoothed import Means
 
 _GAP_ERRORS, _LEAK_ERRORS = 3, 2.5
+# The places in the store of the products of its four terms.
+_PRODUCTS = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
 
 
 def model_agrees(means: Means, lacks_weight: np.ndarray | bool = False) -> np.ndarray:
@@ -16,25 +17,25 @@ def model_agrees(means: Means, lacks_weight: np.ndarray | bool = False) -> np.nd
     It rises where a row's reward has leaked into its predictions. Weight that the log lacks moves
     it off 0 too, so that may be excused.
     """
-    sums = means.sums
+    sums, segments = means.sums, means.sums.batch.segments.size
     if not sums.has(ModelAgreement):
         return np.full(sums.size, bool(sums.settings.fitted or sums.settings.item_group))
-    totals, upper = (
-        np.sum(list(sums.everywhere(store).values()), 1)
-        for store in (ModelAgreement.totals, ModelAgreement.products)
-    )
-    products, places = np.zeros((4, 4)), np.triu_indices(4)
-    products[places] = products[places[::-1]] = upper
-    m = sums.everywhere(ModelMoments.records)["dm"]
-    centre = (m.total * m.x_pivot + m.x_sum).sum() / m.total.sum() - sums.metric.origin
-    factors = np.array([[1, -centre, 0, 0], [-centre, centre**2, 1, -centre]])
+    is_off, leaks = _failures(means if sums.is_whole_log else Means(sums.of_whole_log))
+    return ~leaks.repeat(segments) & (lacks_weight | ~is_off.repeat(segments))
+
+
+def _failures(means: Means) -> tuple[np.ndarray, np.ndarray]:
+    sums, origin = means.sums, means.sums.metric.origin
+    totals = np.array(list(sums[ModelAgreement.totals].values()))
+    products = np.array(list(sums[ModelAgreement.products].values()))[_PRODUCTS]
+    centre, one, zero = means.mean("dm") - origin, np.ones(sums.size), np.zeros(sums.size)
+    factors = np.array([[one, -centre, zero, zero], [-centre, centre**2, one, -centre]])
     parts = factors[:, :, None] * products * factors[:, None]
     squares = np.maximum(parts.sum((1, 2)), 1e-14 * np.abs(parts).sum((1, 2)))
     if sums.settings.events.bets_on_clusters and means.buckets:
-        squares *= max(means.buckets.typical_cluster.max(), 1.0)
-    gap, leak = factors @ totals
-    rounding = ROUNDING * m.total.sum() * max(abs(centre), abs(sums.metric.origin))
-    is_off = abs(gap) > _GAP_ERRORS * np.sqrt(squares[0]) + rounding
+        squares *= np.maximum(means.buckets.typical_cluster, 1.0)
+    (gap, leak), (gap_error, leak_error) = (factors * totals).sum(1), np.sqrt(squares)
+    rounding = ROUNDING * sums.weighted_n * np.maximum(np.abs(centre), abs(origin))
     # Under cascade, m holds the weights of the slots above, so it rises with them anyway.
-    leaks = leak > _LEAK_ERRORS * np.sqrt(squares[1]) and sums.settings.slate != "cascade"
-    return np.full(sums.size, not leaks) & (lacks_weight | (not is_off))
+    leaks = (leak > _LEAK_ERRORS * leak_error) & (sums.settings.slate != "cascade")
+    return np.abs(gap) > _GAP_ERRORS * gap_error + rounding, leaks

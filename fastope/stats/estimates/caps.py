@@ -6,12 +6,13 @@ choose one: the smallest with few rows beyond it.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from fastope.accumulators.centred import CAP_BUCKETS, COARSE, REWARD_OCTAVES, CapProducts
 from fastope.accumulators.stores import Channel
-from fastope.stats.bounds.centred import Products
+from fastope.stats.bins import Products
 from fastope.stats.mean import Mean, effective_count
 from fastope.stats.sums import Sums
 
@@ -25,7 +26,7 @@ _TOTAL_BEYOND, _OUTLIERS = 0.05, 5
 
 
 class Capped:
-    """Arrays are by segment. `low` and `high` are the capped metric's range."""
+    """`low` and `high` are the capped metric's range."""
 
     def __init__(self, sums: Sums) -> None:
         self._sums, metric = sums, sums.metric
@@ -63,7 +64,7 @@ class Capped:
         cells = self._sketch.channel("skipped")
         return self._capped(cells, cells, COARSE.size)
 
-    @property
+    @cached_property
     def baseline_gain(self) -> np.ndarray:
         """The logger's mean gain."""
         return self.total(self.products.first[1]) / self.total(self.products.first[0])

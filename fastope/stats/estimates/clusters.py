@@ -12,7 +12,7 @@ from fastope.stats.sums import Sums
 class Buckets:
     """Each cluster lies within one bucket, so buckets are independent where rows are not.
 
-    An array over buckets holds those of one segment after those of another.
+    An array over buckets holds those of one entry after those of another.
     """
 
     def __init__(self, sums: Sums) -> None:
@@ -44,11 +44,11 @@ class Buckets:
         return np.maximum.reduceat(self["size"], self._starts) - smallest
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """From buckets to their segments."""
+        """From buckets to their entries."""
         return np.add.reduceat(values, self._starts)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """From segments to their buckets."""
+        """From entries to their buckets."""
         return values.repeat(self.counts)
 
     def degrees_of_freedom(self, influence: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 from fastope.accumulators.paired import PairedProducts
 from fastope.stats.estimates.caps import Capped
 from fastope.stats.estimates.headline import Headline
-from fastope.stats.estimates.normal import Rewards, carrying_rows
+from fastope.stats.estimates.normal import MIN_CARRYING_ROWS, Rewards, Widening
 from fastope.stats.estimates.tails import skewness
-from fastope.stats.mean import Mean, effective_count
+from fastope.stats.mean import OUTWARDS, Mean, effective_count
 
 
 class Comparison(ABC):
@@ -20,6 +20,7 @@ class Comparison(ABC):
     def __init__(self, policies: Sequence[Headline]) -> None:
         self.policies, self.headline = policies, policies[0]
         self.means, self.sums = self.headline.means, self.headline.sums
+        self.weights = [each.weights for each in policies]
 
     @cached_property
     def lift(self) -> Mean:
@@ -41,23 +42,54 @@ class Comparison(ABC):
         """Of the two policies' weights, summed as for a variance."""
 
     @property
+    @abstractmethod
+    def largest_differences(self) -> np.ndarray:
+        """Of the target's weight over the baseline's, and of the baseline's over the target's."""
+
+    @property
+    @abstractmethod
+    def carrying_rows(self) -> np.ndarray:
+        """In effect, how many rows the lift rests on."""
+
+    @property
+    def ess(self) -> np.ndarray:
+        """The smaller of the two policies' effective sample sizes."""
+        return np.min([each.ess for each in self.weights], 0)
+
+    @property
     def skewness(self) -> np.ndarray | float:
         """Of the lift in gains, or 0 if it is not known."""
         return 0.0
 
     @cached_property
     def rewards(self) -> Rewards:
-        return Rewards.of(self.means, self.headline.unexplained)
+        unexplained = np.where(self.headline.uses_model, self.means.unexplained, 1.0)
+        return Rewards.of(self.means, unexplained)
+
+    @cached_property
+    def events(self) -> np.ndarray:
+        return self.rewards.events(self.sums)
 
     @property
     def informative_share(self) -> np.ndarray:
         """In effect, the share of rows that carry the logger's mean, as rewarded ones do."""
-        return carrying_rows(self.means, "logger") / self.sums.n
+        return self.means.carrying_rows("logger") / self.sums.n
+
+    @cached_property
+    def widening(self) -> Widening:
+        """Each end allows for what suits it least in either policy."""
+        own, *baseline = map(self._slack, self.policies)
+        above, below = self.largest_differences
+        event = np.maximum(self.events * above, self.events[::-1] * below)
+        return Widening(event, own - baseline[0][::-1] if baseline else own)
+
+    def _slack(self, policy: Headline) -> np.ndarray:
+        return policy.slack
 
 
 class OverLogger(Comparison):
     def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
-        return self.headline.lift(robust, self.headline.credit(robust, gap))
+        return self.headline.lift(robust, gap)
 
     @property
     def squared_differences(self) -> np.ndarray:
@@ -69,16 +101,13 @@ class OverLogger(Comparison):
 
     @property
     def largest_differences(self) -> np.ndarray:
-        """Of the target's weight over the baseline's, and of the baseline's over the target's.
-
-        The logger's own rows are never few, so they count as 0.
-        """
+        """The logger's own rows are never few, so they count as 0."""
         heaviest = self.sums.by_slot.maxima["weight"]
         return np.array([np.maximum(heaviest - 1, 0), np.zeros(heaviest.size)])
 
     @property
     def carrying_rows(self) -> np.ndarray:
-        return np.minimum(carrying_rows(self.means, "lift"), carrying_rows(self.means, "snips"))
+        return np.minimum(self.means.carrying_rows("lift"), self.means.carrying_rows("snips"))
 
 
 class OverTarget(Comparison):
@@ -121,9 +150,11 @@ class OverTarget(Comparison):
 
 
 class OnCappedMetric(Comparison):
-    def __init__(self, policies: Sequence[Headline], capped: Capped) -> None:
-        super().__init__(policies)
-        self.capped = capped
+    """With an open range. No reward model is of the capped metric."""
+
+    def __init__(self, uncapped: Comparison) -> None:
+        super().__init__(uncapped.policies)
+        self._uncapped, self.capped = uncapped, Capped(self.sums)
 
     def of_form(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
         return self.capped.lift(0.0 if gap is None else gap)
@@ -131,6 +162,23 @@ class OnCappedMetric(Comparison):
     @property
     def squared_differences(self) -> np.ndarray:
         return self.capped.total(self.capped.products.second[5])
+
+    @property
+    def largest_differences(self) -> np.ndarray:
+        above, below = self._uncapped.largest_differences
+        return np.array([above, below if len(self.policies) > 1 else np.ones(below.size)])
+
+    @property
+    def carrying_rows(self) -> np.ndarray:
+        return self.capped.carrying_rows
+
+    @cached_property
+    def events(self) -> np.ndarray:
+        """Where few rows come near the cap, either policy may lack one that reaches it."""
+        return self.rewards.events(self.sums, self.capped.rows_near_cap < MIN_CARRYING_ROWS / 2)
+
+    def _slack(self, policy: Headline) -> np.ndarray:
+        return (policy.weights.missing + self.sums.skipped_share) * self.rewards.room * OUTWARDS
 
     @cached_property
     def rewards(self) -> Rewards:

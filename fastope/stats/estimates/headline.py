@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastope.stats.caching import cached_method
 from fastope.stats.estimates.agreement import model_agrees
 from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean
@@ -23,7 +24,7 @@ _VALUE_RESOLUTION, _LIFT_RESOLUTION = 1e-9, 1e-14
 
 
 class Headline:
-    """A form is "plain" (False) or "robust" (True), and each segment takes its better one."""
+    """A form is "plain" (False) or "robust" (True), and each entry takes its better one."""
 
     def __init__(self, weights: Weights, baseline: "Headline | None" = None) -> None:
         self.weights, self.means, self.sums = weights, weights.means, weights.means.sums
@@ -42,12 +43,11 @@ class Headline:
         ratio = np.square(robust.stderr / plain.stderr)
         # A model can sharpen the value and yet blur the lift of a target that is near the logger.
         if self.sums.settings.baseline is None:
-            ratio *= self.lift(True, self.credit(True)).stderr
-            ratio /= self.lift(False, self.credit(False)).stderr
+            ratio *= self.lift(True).stderr / self.lift(False).stderr
         return (ratio < 1) & model_agrees(self.means, self.weights.missing > 0)
 
     def chosen(self, of_form: Callable[[bool], Mean]) -> Mean:
-        if self.uses_model.all() or not self.uses_model.any():
+        if np.count_nonzero(self.uses_model) in (0, self.sums.size):
             return of_form(bool(self.uses_model[0]))
         return of_form(True).where(self.uses_model, of_form(False))
 
@@ -56,30 +56,40 @@ class Headline:
         return self.chosen(self.of_form)
 
     def credit(self, robust: bool, gap: np.ndarray | None = None) -> np.ndarray:
-        """β: the mean under w², which is near the coefficient of least variance. Or, with a gap,
-        that much more than the logger earns or the model predicts.
-        """
+        """β; or with a gap, that much more than the logger earns or the model predicts."""
+        if gap is None:
+            return self._coefficient(robust)
+        return gap + (0.0 if robust else self.means.mean("logger"))
+
+    @cached_method
+    def _coefficient(self, robust: bool) -> np.ndarray:
+        """The mean under w², which is near the coefficient of least variance."""
         means, sums, name = self.means, self.sums, "error" if robust else "snips"
-        neutral = np.zeros(sums.size) if robust else means.mean("logger")
-        if gap is not None:
-            return neutral + gap
         heavy = means.record(f"{name} variance").total / sums.squared_n * sums.n
         heavy /= sums.maxima["weight"] ** 2
         lean = (self.lacking > 0) * _PRIOR_ROWS / (heavy + _PRIOR_ROWS)
         by_square = means.mean(f"{name} variance")
         credit = by_square + lean * (means.mean(name) - by_square)
-        return np.where(np.isfinite(credit), credit, neutral)
+        return np.where(np.isfinite(credit), credit, 0.0 if robust else means.mean("logger"))
 
-    def lift(self, robust: bool, credit: np.ndarray) -> Mean:
+    def lift(self, robust: bool, gap: np.ndarray | None = None) -> Mean:
         """Over the logger."""
-        means = self.means
+        means, credit = self.means, self.credit(robust, gap)
         rough = means.squares_about("weight", 1.0) * means.squares_about("logger", credit)
         statistic = "lift_dr" if robust else "lift"
         return self._credited(statistic, credit, rough / self.sums.squared_n, _LIFT_RESOLUTION)
 
-    @property
-    def unexplained(self) -> np.ndarray:
-        return np.where(self.uses_model, self.means.unexplained, 1.0)
+    @cached_property
+    def slack(self) -> np.ndarray:
+        """How far down and up it could be, if what the log lacks earned an end of the range."""
+        sums, metric = self.sums, self.sums.metric
+        if not metric.bounded:  # such an interval is withheld instead
+            return np.zeros((2, sums.size))
+        limits = np.array([[metric.low], [metric.high]])
+        # The model's prediction for the missing actions could be anywhere in the range.
+        credit = np.where(self.uses_model, limits[::-1], self.credit(False))
+        skipped = sums.skipped_share * (limits - self.value.value.clip(*limits))
+        return self.weights.missing * (limits - credit) + skipped
 
     def influence(self, statistic: str, credit: np.ndarray) -> np.ndarray:
         """Each bucket's share of the error, under clusters."""
@@ -88,10 +98,11 @@ class Headline:
         totals = self.means.bucket_totals(statistic) - buckets.spread(credit) * buckets["weight"]
         return buckets.influence(totals)
 
+    @cached_method
     def of_form(self, robust: bool) -> Mean:
         means, credit, name = self.means, self.credit(robust), "error" if robust else "snips"
         # Where the target plays none of the logged actions, this is 0 times an undefined mean.
-        gap = np.nan_to_num(self.weights.mean.value * (means.mean(name) - credit))
+        gap = np.where(self.sums.overlaps, self.weights.mean.value * (means.mean(name) - credit), 0)
         rough = means.squares_about(name, credit) - self.sums.squared_n * gap**2
         rough += means.squares("dm") if robust else 0.0
         return self._credited("dr" if robust else "ips", credit, rough, _VALUE_RESOLUTION)

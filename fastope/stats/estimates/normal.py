@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fastope.stats.columns import Absent, Column, ends, numbers
+from fastope.stats.caching import cached_method
+from fastope.stats.columns import Absent, Column, Interval, numbers
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean, effective_count
-from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, Reasons, first_reasons
+from fastope.stats.reasons import ESTIMATES_ONLY, NO_OVERLAP, NO_SPREAD, Reasons, first_reasons
 from fastope.stats.sums import Sums
 
 MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
@@ -21,7 +23,7 @@ _LONG_TAIL = "The metric has a long tail, so larger values than these are likely
 
 
 class Rewards(NamedTuple):
-    """The logged rewards, by segment."""
+    """The logged rewards."""
 
     low: np.ndarray | float
     high: np.ndarray | float
@@ -49,8 +51,15 @@ class Rewards(NamedTuple):
         return sizes / np.maximum(sums.weighted_n, sums.n)
 
 
+class Widening(NamedTuple):
+    """Of an interval's low end and its high end."""
+
+    event: np.ndarray  # counts as one more term
+    slack: np.ndarray  # then moves the end
+
+
 class NormalIntervals:
-    """Gives columns by key. A `prefix` starts their paths in `absent`."""
+    """Some methods give columns by key. A `prefix` starts their paths in `absent`."""
 
     def __init__(
         self, weights: Weights, delta: float, failed: Reasons, long_tail: np.ndarray | bool
@@ -71,28 +80,18 @@ class NormalIntervals:
         self, mean: Mean, carrier: str | None, absent: Absent, prefix: str
     ) -> dict[str, Column]:
         """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
-        columns, reasons = (
-            self.with_stderr(mean, absent, prefix),
-            self._why_no_plain_ci(mean, carrier),
-        )
-        absent.note(f"{prefix}ci", reasons)
-        return columns | {"ci": self.ci(mean, reasons)}
+        columns = self.with_stderr(mean, absent, prefix)
+        ci = self.ci(mean, self._why_no_plain_ci(mean, carrier))
+        return columns | {"ci": ci.column(absent, f"{prefix}ci")}
 
-    def ci(
-        self,
-        mean: Mean,
-        reasons: Reasons,
-        slack: np.ndarray | float = 0.0,
-        event: np.ndarray | float = 0.0,
-        limits: tuple[float, float] = (-math.inf, math.inf),
-    ) -> Column:
-        """Each end, low then high, takes its `event` as one more term and moves by its `slack`."""
+    def ci(self, mean: Mean, reasons: Reasons, widening: Widening | None = None) -> Interval:
         if all(reasons):
-            return [None] * len(reasons)
-        event = event * (event > _NEGLIGIBLE_EVENT * mean.stderr)
-        radius = mean._replace(stderr=np.hypot(mean.stderr, event)).half_width(self._delta)
-        lows, highs = (mean.value + np.array([[-1], [1]]) * radius + slack).clip(*limits)
-        return ends(lows, highs, reasons)
+            return Interval.withheld(reasons)
+        if widening is None:
+            return Interval.unless(reasons, mean.ends(self._delta))
+        event = widening.event * (widening.event > _NEGLIGIBLE_EVENT * mean.stderr)
+        ends = mean._replace(stderr=np.hypot(mean.stderr, event)).ends(self._delta)
+        return Interval.unless(reasons, ends + widening.slack)
 
     def why_no_widened_ci(
         self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights]
@@ -110,22 +109,32 @@ class NormalIntervals:
         if sums.settings.estimators:
             return [ESTIMATES_ONLY] * sums.size
         is_robust = carrier == "dr"
-        rows = carrying_rows(self._means, "snips" if is_robust else carrier)
+        rows = self._means.carrying_rows("snips" if is_robust else carrier)
         if carrier == "logger":
             return first_reasons(sums.size, self.why_no_ci(mean, rows, [], 0.0), self._tail)
         surplus = weights.mean_is_off * np.maximum(weights.mean.value - 1, 0.0)
-        rewards = Rewards.of(self._means, self._means.unexplained if is_robust else 1.0)
-        event = sums.by_slot.maxima["weight"] * rewards.events(sums).max(0)
         return first_reasons(
             sums.size,
-            *[sums.plain_is_biased] * (not is_robust),
+            None if is_robust else sums.plain_is_biased,
             self.why_no_ci(mean, rows, [weights], weights.missing + surplus),
             self._tail,
             (
-                event > _DECISIVE_EVENT * mean.stderr,
+                self._heaviest_event(is_robust) > _DECISIVE_EVENT * mean.stderr,
                 "One more reward, or one fewer, on the heaviest row would outweigh the rest.",
             ),
         )
+
+    @cached_method
+    def _heaviest_event(self, is_robust: bool) -> np.ndarray:
+        rewards = Rewards.of(self._means, self._means.unexplained if is_robust else 1.0)
+        return self._sums.by_slot.maxima["weight"] * rewards.events(self._sums).max(0)
+
+    @cached_property
+    def _reach(self) -> np.ndarray:
+        """How far a unit of weight could move an estimate."""
+        sums = self._sums
+        typical = np.sqrt(self._means.squares_about("logger", 0.0) / sums.squared_n)
+        return np.maximum(typical, abs(sums.metric.unit) * sums.metric.bounded)
 
     def why_no_ci(
         self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights], lacking: np.ndarray | float
@@ -134,8 +143,6 @@ class NormalIntervals:
         interval ignores.
         """
         sums, means = self._sums, self._means
-        typical = np.sqrt(means.squares_about("logger", 0.0) / sums.squared_n)
-        reach = np.maximum(typical, abs(sums.metric.unit) * sums.metric.bounded)
 
         def too_few(at: int) -> str:
             return (
@@ -145,40 +152,21 @@ class NormalIntervals:
 
         return first_reasons(
             sums.size,
-            *(each.means.sums.seen for each in policies),
+            *(each.means.sums.why_seen for each in policies),
             *((~each.means.sums.overlaps, NO_OVERLAP) for each in policies),
-            *[self._failed] * bool(policies),
-            (
-                ~(mean.known & (mean.stderr > 0)),
-                "There is no spread to build a normal interval on.",
-            ),
+            self._failed if policies else None,
+            (~(mean.known & (mean.stderr > 0.0)), NO_SPREAD),
             (rows < MIN_CARRYING_ROWS * (1 - 1e-9), too_few),
             (
                 _few_clusters_carry(means, "ips" if policies else "logger"),
                 "Too few of the clusters carry the estimate.",
             ),
             (
-                3 * reach * lacking > mean.stderr,
+                3 * self._reach * lacking > mean.stderr,
                 "The weights do not add up: rows were skipped, the propensities are off, or the "
                 "target plays actions that the logger rarely or never does.",
             ),
         )
-
-
-def carrying_rows(means: Means, statistic: str) -> np.ndarray:
-    """In effect, how many rows a mean rests on: (Σ|x|)² / Σx², at the least over its parts."""
-    sums = means.sums
-    parts = {"logger": ["logger"], "lift": ["lift", "ips"]}.get(statistic, ["ips"])
-    rows = [
-        effective_count(sums.tallies[f"absolute {part}"], means.squares_about(part, 0.0))
-        for part in parts
-    ]
-    # A mean of raw values is as uncertain with rare misses as with rare gains.
-    if statistic in ("logger", "snips"):
-        for end in filter(math.isfinite, (sums.metric.low, sums.metric.high)):
-            total = means.record(statistic).total * (means.mean(statistic) - end)
-            rows.append(effective_count(total, means.squares_about(statistic, end)))
-    return np.min(rows, 0)
 
 
 def _few_clusters_carry(means: Means, term: str) -> np.ndarray | bool:

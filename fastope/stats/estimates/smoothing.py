@@ -9,6 +9,7 @@ from fastope.accumulators.smoothing_terms import TERMS, Term, ThresholdTerm
 from fastope.accumulators.stores import Sketch
 from fastope.kernels.layout import BIN_BITS, CROSS, FIRST, LANES, PAIRED, SECOND
 from fastope.stats import bins
+from fastope.stats.caching import cached_method
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean, normal_quantile
 
@@ -18,7 +19,7 @@ _TIE = 1e-9
 
 
 class Curve(NamedTuple):
-    """By parameter and segment, in the metric's units. Standard errors are for independent rows."""
+    """By parameter and entry, in the metric's units. Standard errors are for independent rows."""
 
     parameters: np.ndarray
     values: np.ndarray
@@ -31,8 +32,6 @@ class Smoothing:
         self._means, self._sums = means, means.sums
         self._per_root = means.stderr(np.ones(means.sums.size))  # of a sum of squares
         self._downsampled = bool(means.sums.downsampled.any())
-        self._quadratures: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray]] = {}
-        self._grids: dict[str, Curve] = {}
 
     def estimate(
         self, name: str, given: float | None, selection: str, delta: float
@@ -51,11 +50,10 @@ class Smoothing:
         parameter, value, stderr, known = [part[at] for part in curve]
         return parameter, Mean(value, stderr, known & (not sums.clustered))
 
+    @cached_method
     def grid(self, name: str) -> Curve:
         """Over the values that the parameter is chosen from, the least smoothing first."""
-        if name not in self._grids:
-            self._grids[name] = self._curve(TERMS[name], np.asarray(TERMS[name].default)[:, None])
-        return self._grids[name]
+        return self._curve(TERMS[name], np.asarray(TERMS[name].default)[:, None])
 
     def _chosen(self, term: Term, curve: Curve, selection: str, delta: float) -> np.ndarray:
         if selection == "slope":
@@ -65,7 +63,7 @@ class Smoothing:
         return at * self._means.has_stderr
 
     def _curve(self, term: Term, parameters: np.ndarray) -> Curve:
-        """`parameters` is a column for all segments, or a row with one for each."""
+        """`parameters` is a column for all entries, or a row with one for each."""
         sums, means = self._sums, self._means
         if isinstance(term, ThresholdTerm):
             parameters, totals = self._step_totals(term, parameters)
@@ -95,35 +93,32 @@ class Smoothing:
 
     def _smooth_totals(self, term: Term, parameters: np.ndarray) -> list[np.ndarray]:
         """The sums of a family that are in use."""
-        keys, weights = self._quadrature(term)
+        keys, weights = self._quadrature(term.key, term.uses_model)
         factors = term.factor(keys, parameters[..., None])
         totals = [bins.integrals(factors, own) for at, own in enumerate(weights) if at != SECOND]
         totals.insert(SECOND, bins.integrals(np.square(factors, out=factors), weights[SECOND]))
         return totals
 
-    def _quadrature(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
-        family, sums = (term.key, term.uses_model), self._sums
-        if family not in self._quadratures:
-            channels = 4 if term.uses_model else 2 + self._downsampled
-            present, moments = self._sketch(term).aligned(term.key, channels)
-            keys, weights = bins.nodes(present), bins.node_weights(moments)
-            if term.key == "weight":
-                keys = bins.weights_of_keys(keys)
-            if term.key == "gain":  # the last sum is CROSS if any segment needs it
-                downsampled = sums.downsampled[:, None]
-                weights[SECOND] = np.where(downsampled, weights[-1], weights[FIRST])
-            self._quadratures[family] = keys, weights
-        return self._quadratures[family]
+    @cached_method
+    def _quadrature(self, key: str, uses_model: bool) -> tuple[np.ndarray, np.ndarray]:
+        channels = 4 if uses_model else 2 + self._downsampled
+        present, moments = self._sketch(uses_model).aligned(key, channels)
+        keys, weights = bins.nodes(present), bins.node_weights(moments)
+        if key == "weight":
+            keys = bins.weights_of_keys(keys)
+        if key == "gain":  # the last sum is CROSS if any entry needs it
+            weights[SECOND] = np.where(self._sums.downsampled[:, None], weights[-1], weights[FIRST])
+        return keys, weights
 
-    def _sketch(self, term: Term) -> Sketch:
-        return self._sums[ModelSketch.cells] if term.uses_model else self._sums.sketch
+    def _sketch(self, uses_model: bool) -> Sketch:
+        return self._sums[ModelSketch.cells] if uses_model else self._sums.sketch
 
     def _step_totals(
         self, term: ThresholdTerm, taus: np.ndarray
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """Sums are exact unless τ cuts through a step that holds rows: then it moves to an edge."""
         sums, step = self._sums, bins.STEP_EDGES.searchsorted(taus)
-        owners, steps, moments = self._sketch(term).channel(term.key)
+        owners, steps, moments = self._sketch(term.uses_model).channel(term.key)
         keys, firsts = owners << BIN_BITS | steps, np.arange(sums.size) << BIN_BITS
         low, high = bins.STEP_EDGES[step - 1], bins.STEP_EDGES[step]
         high = np.minimum(high, np.maximum(sums.maxima["weight"], low))
@@ -151,8 +146,34 @@ class Smoothing:
         return buckets.estimate(value, unit * buckets.influence(totals))
 
 
+class SlotSmoothing:
+    """As `Smoothing`, for lists whose slots are weighted one by one.
+
+    A list's lift is the sum of its slots' lifts, under every model. The slots of one list are not
+    independent, so there is no standard error.
+    """
+
+    def __init__(self, means: Means) -> None:
+        self._lists, self._slots = means, Means(means.sums.by_slot)
+        self._smoothing = Smoothing(self._slots)
+
+    def estimate(
+        self, name: str, given: float | None, selection: str, delta: float
+    ) -> tuple[np.ndarray, Mean]:
+        parameter, mean = self._smoothing.estimate(name, given, selection, delta)
+        return parameter, Mean(self._of_list(mean.value), mean.stderr, mean.known & False)
+
+    def grid(self, name: str) -> Curve:
+        curve = self._smoothing.grid(name)
+        return curve._replace(values=self._of_list(curve.values), known=curve.known & False)
+
+    def _of_list(self, value: np.ndarray) -> np.ndarray:
+        length = self._slots.sums.weighted_n / self._lists.sums.weighted_n
+        return self._lists.mean("logger") + length * (value - self._slots.mean("logger"))
+
+
 def _pieces(moments: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Sums by lane, piece and segment. A piece of the cells ends where the next one starts."""
+    """Sums by lane, piece and entry. A piece of the cells ends where the next one starts."""
     flat, sums = starts.T.ravel(), np.zeros((starts.size, LANES))
     filled = flat < np.append(flat[1:], len(moments))
     sums[filled] = np.add.reduceat(moments, flat[filled])

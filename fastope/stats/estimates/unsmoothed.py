@@ -1,17 +1,16 @@
 """The unsmoothed estimates and their standard errors, from exact centred sums."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from fastope.accumulators.moments import ModelMoments, RewardMoments, WeightedSkippedRows
 from fastope.accumulators.stores import Record
+from fastope.stats.caching import cached_method
 from fastope.stats.estimates.clusters import Buckets
-from fastope.stats.mean import Mean
+from fastope.stats.mean import Mean, effective_count
 from fastope.stats.sums import Sums
-
-# The statistics that are no single term of a bucket, and the terms that they add up.
-_BUCKET_TERMS = {"snips": ("ips",), "dr": ("dm", "correction"), "lift_dr": ("dm", "correction")}
 
 
 class Means:
@@ -23,33 +22,53 @@ class Means:
         if sums.has_model:
             self._records = self._records | sums[ModelMoments.records]
         self._bessel = sums.inflation * sums.n / (sums.n - 1.0)
-        self._squares: dict[str, np.ndarray] = {}
 
     @cached_property
     def buckets(self) -> Buckets | None:
         return Buckets(self.sums) if self.sums.clustered else None
 
+    @cached_property
+    def of_baseline(self) -> "Means":
+        return Means(self.sums.of_baseline)
+
     def record(self, name: str) -> Record:
         return self._records[name]
 
+    @cached_method
     def mean(self, statistic: str) -> np.ndarray:
         record = self._records[statistic]
         return record.x_pivot + record.x_sum / record.total
 
+    @cached_method
     def squares(self, statistic: str) -> np.ndarray:
         """Σ (x − mean)², weighted as for a variance."""
-        if statistic not in self._squares:
-            record = self._records[f"{statistic} variance"]
-            squares = self.covariation(f"{statistic} variance", statistic, statistic)
-            # What is left of a constant is rounding, not spread.
-            squares[squares <= record.total * np.square(4e-16 * record.x_pivot)] = 0.0
-            self._squares[statistic] = squares
-        return self._squares[statistic]
+        record = self._records[f"{statistic} variance"]
+        squares = self.covariation(f"{statistic} variance", statistic, statistic)
+        # What is left of a constant is rounding, not spread.
+        squares[squares <= record.total * np.square(4e-16 * record.x_pivot)] = 0.0
+        return squares
 
     def squares_about(self, statistic: str, centre: np.ndarray | float) -> np.ndarray:
         """Σ (x − centre)², weighted as for a variance."""
         record = self._records[f"{statistic} variance"]
-        return np.maximum(record.product_about(centre - record.x_pivot, centre - record.x_pivot), 0)
+        offset = centre - record.x_pivot
+        return np.maximum(record.product_about(offset, offset), 0.0)
+
+    @cached_method
+    def carrying_rows(self, statistic: str) -> np.ndarray:
+        """In effect, how many rows a mean rests on: (Σ|x|)² / Σx², at the least over its parts."""
+        sums = self.sums
+        if statistic == "snips":
+            rows = self.carrying_rows("ips")
+        else:
+            total = sums.tallies[f"absolute {statistic}"]
+            rows = effective_count(total, self.squares_about(statistic, 0.0))
+        # A mean of raw values is as uncertain with rare misses as with rare gains.
+        if statistic in ("logger", "snips"):
+            for end in filter(math.isfinite, (sums.metric.low, sums.metric.high)):
+                total = self.record(statistic).total * (self.mean(statistic) - end)
+                rows = np.minimum(rows, effective_count(total, self.squares_about(statistic, end)))
+        return rows
 
     def covariation(self, name: str, x: str, y: str) -> np.ndarray:
         """A record's Σ f (x − mean of statistic x)(y − mean of statistic y)."""
@@ -74,9 +93,12 @@ class Means:
     def bucket_totals(self, statistic: str) -> np.ndarray:
         buckets = self.buckets
         assert buckets
-        totals = np.sum([buckets[term] for term in _BUCKET_TERMS.get(statistic, [statistic])], 0)
+        if statistic not in ("dr", "lift_dr"):
+            return buckets["ips" if statistic == "snips" else statistic]
+        totals = buckets["dm"] + buckets["correction"]
         return totals - buckets["logger"] if statistic == "lift_dr" else totals
 
+    @cached_method
     def with_weight(self, statistic: str) -> np.ndarray:
         """Σ (x − its mean)(w − its mean), weighted as for a variance, for an estimate or a lift."""
         if statistic == "lift":
@@ -89,13 +111,14 @@ class Means:
         drift = self._total(f"{statistic} variance") - mean * self.sums.squared_n
         return products - mean * self._total("weight variance") - weight * drift
 
-    @property
+    @cached_property
     def unexplained(self) -> np.ndarray | float:
         """The share of the rewards' variance that a reward model leaves in its errors."""
         if not self.sums.has_model:
             return 1.0
         return np.fmin(self.squares("error") / self.squares("snips"), 1.0)
 
+    @cached_method
     def logger(self) -> Mean:
         """Over skipped rows too, whose rewards are known, as its guaranteed interval is."""
         sums, valid = self.sums, self.estimate("logger")
