@@ -88,15 +88,17 @@ def sweep_actions(
     """
     first, laplacian = features.width - features.numbers.shape[1], 0.0
     of_numbers = weights[:, first:].T.copy().T  # in this order, BLAS is up to twice as fast
+    part = np.empty(of_numbers.shape, np.float32)
     step = min(max(10**6 // of_numbers.size, 96), _ROWS)  # BLAS need not repack so small a product
     for start in range(0, len(features.numbers), step):
         numbers = features.numbers[start : start + step]
         categories, intercepts = features.categories[start : start + step], numbers[:, -1]
-        scores = np.dot(of_numbers, numbers.T)
+        scores = np.empty((len(weights), len(numbers)), np.float32)
+        np.dot(of_numbers, numbers.T, scores)
         score_categories(categories, intercepts, weights, scores)
         laplacian += _to_slopes(scores, start, grid, rows)
         add_category_slopes(categories, intercepts, scores, gradient)
-        part = np.dot(scores, numbers)
+        np.dot(scores, numbers, part)
         for k in range(len(part)):
             for j in range(np.uint64(part.shape[1])):
                 gradient[k, np.uint64(first) + j] += part[k, j]
