@@ -11,16 +11,15 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, id_codes, ids
+from fastope.features.categories import add_labels, commonest
 from fastope.features.columns import (
     Contexts,
     FeatureColumn,
     describe,
     join_contexts,
     kinds,
-    labels_of,
     read_contexts,
 )
-from fastope.features.encoding import commonest
 from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.fields import leaves
@@ -143,7 +142,7 @@ def _labels(
         for column, codes in zip(columns, piece, strict=True):
             if column.is_category:
                 rows = np.flatnonzero(Index(commonest(codes, _LABELLED, 1)).find(codes) >= 0)
-                labels |= labels_of(batch.columns[column.name], codes, rows)
+                add_labels(labels, batch.columns[column.name], codes, rows)
     return labels
 
 

@@ -17,7 +17,7 @@ from fastope.events.arrays import (
     primitives,
 )
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.events.ids import NULL_CODE, id_codes
+from fastope.events.ids import id_codes
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.kernels.contexts import magnitude
 from fastope.logs.arrow_types import decoded_type, is_text
@@ -75,22 +75,6 @@ def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
 
 def join_contexts(pieces: Sequence[Contexts]) -> Contexts:
     return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
-
-
-def labels_of(array: pa.Array, codes: np.ndarray, rows: np.ndarray) -> dict[int, str]:
-    """The text of the ids in these rows, by code."""
-    distinct, places = np.unique(codes[rows], return_index=True)
-    return {
-        code: id_text(array[row].as_py())
-        for code, row in zip(distinct.tolist(), rows[places].tolist(), strict=True)
-        if code != NULL_CODE
-    }
-
-
-def id_text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return str(int(value) if isinstance(value, bool | np.bool_) else value)
 
 
 def _describe(batch: Batch, name: str) -> FeatureColumn:

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastope.events.arrays import frozen
-from fastope.events.ids import NULL_CODE, Index
+from fastope.features.categories import Categories, commonest
 from fastope.features.columns import Contexts, FeatureColumn
 from fastope.kernels.contexts import encode_row, standardise, unit_columns
 from fastope.kernels.scores import Features, SparseRows, compress
 from fastope.logs.arrays import pooled
 
-MAX_CATEGORIES = 1000  # in a column: the commonest get a feature each
-_LEAST_COUNT = 3
 _WIDEST = 4.0  # standard deviations
 _TAIL = 0.005
 _BLOCK_VALUES = 2**18
@@ -46,13 +44,23 @@ class Encoding:
     @cached_property
     def compact_width(self) -> int:
         """The number of values in a row of `compact`."""
-        return self.width - self.one_hot_width + len(self._categories)
+        return self.width - self.one_hot_width + len(self.categories)
 
     @cached_property
     def order(self) -> np.ndarray:
         """The features as kernels take them: the one-hot ones first, and then the numbers."""
         is_number = [table.ndim == 2 for table in self.tables or () for _ in range(table.shape[-1])]
         return np.argsort([*is_number, True], kind="stable") if is_number else np.arange(self.width)
+
+    @cached_property
+    def categories(self) -> dict[int, Categories]:
+        """By the number of their column. They are numbered as in `order`."""
+        columns, first = {}, 0
+        for k, table in enumerate(self.tables or ()):
+            if table.ndim == 1:
+                columns[k] = Categories(table, self.labels, first)
+                first += len(table)
+        return columns
 
     def feature_names(self) -> list[str]:
         names = []
@@ -81,7 +89,7 @@ class Encoding:
         self, contexts: Contexts, rows: int, dtype: Any = np.float64, *, unit: bool = True
     ) -> Features:
         """As `features`, in `order` and without the zeros of one-hot columns."""
-        categories = np.empty((rows, len(self._categories)), np.int32)
+        categories = np.empty((rows, len(self.categories)), np.int32)
         numbers = np.empty((rows, self.width - self.one_hot_width), dtype)
         for some in blocks(rows, self.compact_width):
             categories[some], numbers[some].T[:] = self.block(contexts, some, unit=unit)
@@ -111,23 +119,21 @@ class Encoding:
                     frozen(part[rows].ravel(), part.dtype), frozen(table), self._widest, out
                 )
         numbers[line:] = 1.0
-        categories, hot = np.empty((count, len(self._categories)), np.int32), np.zeros(count)
-        for column, (k, first, index) in enumerate(self._categories):
-            found = index.find(contexts[k][rows])
-            known = found >= 0
-            categories[:, column] = found + first * known
-            hot += known
+        categories, hot = np.empty((count, len(self.categories)), np.int32), np.zeros(count)
+        for column, (k, known) in enumerate(self.categories.items()):
+            categories[:, column] = found = known.find(contexts[k][rows])
+            hot += found >= 0
         if unit:
             unit_columns(numbers, hot)
         return categories, numbers
 
     def row(self, numbers: np.ndarray, codes: Sequence[int]) -> np.ndarray:
         """One request's features, in `order`, from all its numbers and its categories' codes."""
-        table, categories, blank = self._row_layout
+        table, blank = self._row_layout
         out = blank.copy()
-        for code, known in zip(codes, categories, strict=True):
-            if code in known:
-                out[known[code]] = 1.0
+        for code, known in zip(codes, self.categories.values(), strict=True):
+            if code in known.places:
+                out[known.places[code]] = 1.0
         encode_row(numbers, table, self._widest, self.one_hot_width, out)
         return out
 
@@ -136,26 +142,12 @@ class Encoding:
         return np.inf if self.tables is None else _WIDEST
 
     @cached_property
-    def _categories(self) -> list[tuple[int, int, Index]]:
-        """For each column of them: its number, its first feature in `order`, and its codes."""
-        columns, first = [], 0
-        for k, table in enumerate(self.tables or ()):
-            if table.ndim == 1:
-                columns.append((k, first, Index(table)))
-                first += len(table)
-        return columns
-
-    @cached_property
-    def _row_layout(self) -> tuple[np.ndarray, list[dict[int, int]], np.ndarray]:
-        """One table for all the numbers, the categories' features, and a row of the intercept."""
+    def _row_layout(self) -> tuple[np.ndarray, np.ndarray]:
+        """One table for all the numbers, and a row that holds the intercept alone."""
         if self.tables is None:
-            return _identity(self.width), [], np.zeros(self.width)
+            return _identity(self.width), np.zeros(self.width)
         table = np.hstack([np.empty((2, 0)), *(each for each in self.tables if each.ndim == 2)])
-        categories = [
-            {code: place for place, code in enumerate(self.tables[k].tolist(), first)}
-            for k, first, _ in self._categories
-        ]
-        return table, categories, np.append(np.zeros(self.width - 1), 1.0)
+        return table, np.append(np.zeros(self.width - 1), 1.0)
 
 
 def _identity(width: int) -> np.ndarray:
@@ -187,14 +179,6 @@ def fit_encoding(
     )
     codes = [code for table in tables if table.ndim == 1 for code in table.tolist()]
     return Encoding(tuple(columns), tables, {code: labels.get(code, str(code)) for code in codes})
-
-
-def commonest(
-    codes: np.ndarray, limit: int = MAX_CATEGORIES, least: int = _LEAST_COUNT
-) -> np.ndarray:
-    distinct, counts = np.unique(codes[codes != NULL_CODE], return_counts=True)
-    order = np.argsort(-counts, kind="stable")[:limit]
-    return distinct[order[counts[order] >= least]]
 
 
 def _moments(values: np.ndarray, keep_zeros: bool) -> np.ndarray:

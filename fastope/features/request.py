@@ -9,7 +9,8 @@ import numpy as np
 from fastope.errors import InputError
 from fastope.events.ids import NULL_CODE, value_codes
 from fastope.events.options import MAX_MAGNITUDE
-from fastope.features.columns import Contexts, FeatureColumn, id_text
+from fastope.features.categories import id_text
+from fastope.features.columns import Contexts, FeatureColumn
 from fastope.features.inputs import Candidates, CandidateSource
 from fastope.kernels.contexts import magnitude
 
@@ -77,11 +78,12 @@ class RowReader:
         return self._by_name(named)
 
 
-@lru_cache(2**16)
+@lru_cache(2**16, typed=True)
 def code_of(value: Any) -> int:
-    """The code that `id_codes` gives this value in a column."""
-    is_null = value is None or value != value
-    return NULL_CODE if is_null else int(value_codes([id_text(value)])[0])
+    """The code of this value's text."""
+    text = id_text(value)
+    is_null = text in ("None", "nan", "NaT", "<NA>") and not isinstance(value, str | bytes)
+    return NULL_CODE if is_null else int(value_codes([text])[0])
 
 
 def read_candidates(source: CandidateSource, given: Any) -> tuple[list[Any], Candidates]:

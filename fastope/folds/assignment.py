@@ -63,7 +63,7 @@ class AssignedBatch(NamedTuple):
             count = self.folds[:, list(folds)].sum(axis=1, dtype=float)
             held = count > 0
         else:
-            held = np.isin(np.arange(128), folds)[self.folds]
+            held = np.logical_or.reduce([self.folds == fold for fold in folds])
         if (bad := self.events.faults.bad) is not None and not with_skipped:
             held &= ~(bad if rows is None else bad[rows])
         mine = np.flatnonzero(held)

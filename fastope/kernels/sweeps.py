@@ -100,7 +100,7 @@ def sweep_actions(
         add_category_slopes(categories, intercepts, scores, gradient)
         np.dot(scores, numbers, part)
         for k in range(len(part)):
-            for j in range(np.uint64(part.shape[1])):
+            for j in range(np.uint64(numbers.shape[1])):
                 gradient[k, np.uint64(first) + j] += part[k, j]
     return laplacian
 

@@ -7,13 +7,13 @@ from operator import iadd, ior
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.events.ids import Index, value_codes
 from fastope.events.options import EventOptions
 from fastope.features.catalogue import MAX_ITEMS
-from fastope.features.columns import Contexts, labels_of
+from fastope.features.categories import add_labels
+from fastope.features.columns import Contexts
 from fastope.features.inputs import CandidateSource, InputColumns
 from fastope.folds.assignment import AssignedBatch, FoldAssigner, context_hashes
 from fastope.folds.draws import Purpose, uniforms
@@ -233,7 +233,7 @@ def _note_actions(
         )
         return
     array = events.batch.columns[name]
-    _add_labels(found.actions, array, events.action, rows)
+    add_labels(found.actions, array, events.action, rows)
     found.text_actions |= name not in events.batch.untyped and "string" in str(array.type)
     if events.logger is not None:
         found.places = max(found.places, int(events.logger.lists.lengths[rows].max(initial=0)))
@@ -246,7 +246,7 @@ def _note_sample(
     sample = [part[owners] for part in inputs.contexts]
     for column, codes in zip(columns.context, inputs.contexts, strict=True):
         if column.is_category:
-            _add_labels(found.labels, faults.batch.columns[column.name], codes, owners)
+            add_labels(found.labels, faults.batch.columns[column.name], codes, owners)
     if source.catalogue:
         logged = source.catalogue.find(assigned.events.action[rows])
         sample += [part[logged] for part in source.catalogue.values]
@@ -255,16 +255,9 @@ def _note_sample(
         sample += [part[logged] for part in offered.fields]
         for column, codes in zip(source.fields, offered.fields, strict=True):
             if column.is_category and rows.size:
-                _add_labels(found.labels, arrays[column.name], codes, logged)
+                add_labels(found.labels, arrays[column.name], codes, logged)
     found.samples.append(sample)
     found.sampled_rows += len(rows)
-
-
-def _add_labels(
-    labels: dict[int, str], array: pa.Array, codes: np.ndarray, rows: np.ndarray
-) -> None:
-    new = rows[Index(np.fromiter(labels, np.int64)).find(codes[rows]) < 0]
-    labels |= labels_of(array, codes, new)
 
 
 def _require_few(actions: int) -> None:

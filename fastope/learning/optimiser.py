@@ -106,15 +106,15 @@ def maximise(
 ) -> Point:
     """The best point seen, once the last few passes add under `tolerance` of the whole gain."""
     space = _Space(problem, start, fit_sigma)
-    seen: list[tuple[float, Point]] = []
-    values: list[float] = []
+    best, values = start, list[float]()  # the best value after each pass
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
         point = space.point(x)
         value, slopes = problem.evaluate(point)
-        if not seen or value > seen[0][0]:
-            seen[:] = [(value, point)]
-        values.append(seen[0][0])
+        improves = not values or value > values[-1]
+        best = point if improves else best
+        values.append(value if improves else values[-1])
         advance(1)
         if len(values) >= max_passes or _stalled(values, tolerance):
             raise _Done
@@ -123,21 +123,17 @@ def maximise(
     with suppress(_Done):
         minimize(loss, space.origin, jac=True, method="L-BFGS-B", options={"ftol": 0, "gtol": 0})
     advance(max_passes - len(values))
-    return seen[0][1]
+    return best
 
 
 def _stalled(values: list[float], tolerance: float) -> bool:
+    if len(values) <= 8:
+        return False
     # A hopeless start must not make every later gain look small.
     gain = values[-1] - max(values[0], values[-1] - 1)
     # A line search can spend a few passes without any gain, and then go on well.
-    return (
-        len(values) > 8
-        and values[-1] - values[-4 if _rising(values[-4:]) else -7] <= tolerance * gain
-    )
-
-
-def _rising(values: list[float]) -> bool:
-    return len(set(values)) == len(values)
+    recent = 4 if len(set(values[-4:])) == 4 else 7
+    return values[-1] - values[-recent] <= tolerance * gain
 
 
 class _Done(Exception):
@@ -152,7 +148,10 @@ def _tamed(loss: float, gradient: np.ndarray) -> tuple[float, np.ndarray]:
 
 
 class _Bounded(NamedTuple):
-    """A scalar kept within its range, as low + (high − low) sin²(x/scale)."""
+    """A scalar kept within its range, as low + (high − low) sin²(x/scale).
+
+    L-BFGS-B's own bounds would cost time in Python for each of the weights, which have none.
+    """
 
     low: float
     high: float

@@ -34,7 +34,7 @@ from fastope.policies.lists import fill_slots, slot_draws
 from fastope.policies.loading import as_policy
 
 COLUMNS = ("action", "propensity", "probabilities")
-_BATCH_ROWS, _BATCH_VALUES = 2**15, 2**19
+_BATCH_ROWS, _BATCH_VALUES = 2**16, 2**20
 
 
 @takes(PredictOptions)
@@ -67,7 +67,7 @@ def predict(options: PredictOptions) -> pa.Table | int:
     request = Request(
         dict.fromkeys(kept, Kind.ID) | columns.kinds(),
         optional=frozenset(usual),
-        batch_rows=_BATCH_ROWS // 4 if columns.source.column else _BATCH_ROWS,
+        batch_rows=_BATCH_ROWS // 8 if columns.source.column else _BATCH_ROWS,
     )
     seed = secrets.randbits(63) if options.seed is None else checked_seed(options.seed)
     work = _Predictor(policy, columns, kept, options.k, seed, options.on_invalid)

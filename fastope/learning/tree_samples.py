@@ -62,8 +62,9 @@ def _sampled(
     seed: int, rates: dict[Role, float], importance: Importance | None, examples: Examples
 ) -> Examples:
     rate = rates[examples.role]
-    chances = np.minimum(1, rate * (importance(examples) if importance else 1))
-    chances = chances * (examples.weight > 0)
+    chances = np.minimum(
+        1, rate * (importance(examples) if importance else np.ones(examples.inputs.rows))
+    )
     rows = np.flatnonzero(uniforms(Purpose.SAMPLING, seed, examples.row_numbers) < chances)
     kept = examples.take(rows)
     # The rate that all rows share changes nothing, and so is left out.

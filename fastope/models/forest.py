@@ -97,21 +97,23 @@ def from_lightgbm(model: Mapping[str, Any]) -> Forest:
     intervals = np.zeros((len(trees), splits, 2))
     children = np.full((len(trees), splits, 2), splits, np.int32)
     values = np.zeros((len(trees), 2 * splits + 1))
-
-    def add(tree: int, node: Mapping[str, Any]) -> int:
+    nodes = [(number, tree["tree_structure"]) for number, tree in enumerate(trees)]
+    for tree, node in nodes:  # which grow by each split's children
+        place = _place(node, splits)
         if "leaf_value" in node:
-            values[tree, place := splits + node.get("leaf_index", 0)] = node["leaf_value"]
-            return place
-        place, high = node["split_index"], float(node["threshold"])
+            values[tree, place] = node["leaf_value"]
+            continue
+        high, below = float(node["threshold"]), (node["left_child"], node["right_child"])
         columns[tree, place] = node["split_feature"]
         intervals[tree, place] = high if node["decision_type"] == "==" else -np.inf, high
-        children[tree, place] = add(tree, node["left_child"]), add(tree, node["right_child"])
-        return place
-
-    for number, tree in enumerate(trees):
-        add(number, tree["tree_structure"])
+        children[tree, place] = [_place(child, splits) for child in below]
+        nodes += [(tree, child) for child in below]
     # Rounded down, a threshold parts the float32 values as it did.
     near = intervals.astype(np.float32)
     near = np.where(near > intervals, np.nextafter(near, np.float32(-np.inf)), near)
     width, outputs = model["max_feature_idx"] + 1, model["num_tree_per_iteration"]
     return Forest(width, outputs, columns, near, children, values)
+
+
+def _place(node: Mapping[str, Any], splits: int) -> int:
+    return int(splits + node.get("leaf_index", 0) if "leaf_value" in node else node["split_index"])

@@ -88,6 +88,7 @@ def read_encoding(header: Mapping[str, Any], arrays: Arrays) -> Encoding:
         require(not any(column.is_category for column in columns))
         return Encoding(columns)
     labels = {code: str(label) for code, label in header["labels"]}
+    "".join(labels.values()).encode()  # JSON can hold half a character, which no log does
     tables = tuple(arrays[f"table{i}"] for i in range(len(columns)))
     for column, table in zip(columns, tables, strict=True):
         if column.is_category:

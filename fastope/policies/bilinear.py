@@ -9,7 +9,7 @@ from fastope.events.arrays import frozen
 from fastope.features.inputs import Inputs
 from fastope.kernels.scores import Features, OfferedItems, score_items
 from fastope.policies.archive import Arrays, Saved, require
-from fastope.policies.items import ItemPolicy
+from fastope.policies.items import ItemPolicy, item_parts
 from fastope.policies.linear import checked_weights
 
 
@@ -58,12 +58,13 @@ class BilinearPolicy(ItemPolicy):
     def _by_item_feature(self) -> np.ndarray:
         return frozen(self.weights.T[np.ix_(self.item_encoding.order, self.encoding.order)])
 
-    def _own_model(self) -> Saved:
-        return {}, {"weights": self.weights}
+    def model(self) -> Saved:
+        header, arrays = super().model()
+        return header, {"weights": self.weights, **arrays}
 
     @classmethod
-    def _from_own_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
-        policy = cls(arrays["weights"], **common)
+    def from_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
+        policy = cls(arrays["weights"], **item_parts(header, arrays, common))
         require(policy.weights.shape == (policy.encoding.width, policy.item_encoding.width))
         require(policy.fixed_actions is None)
         return policy

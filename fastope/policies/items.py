@@ -1,8 +1,7 @@
 """What the policies share that score the features of items."""
 
-from abc import abstractmethod
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -37,27 +36,20 @@ class ItemPolicy(Policy):
         return self._index.find(inputs.candidates.codes)
 
     def model(self) -> Saved:
-        (header, arrays), (items, tables) = self._own_model(), saved_encoding(self.item_encoding)
+        items, tables = saved_encoding(self.item_encoding)
         ids = {"known_ids": self.known_ids, "effects": self.effects}
-        return header | {"items": items}, {**arrays, **ids, **under("items", tables)}
-
-    @classmethod
-    def from_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
-        items = read_encoding(header["items"], within("items", arrays))
-        known_ids, effects = arrays["known_ids"], arrays["effects"]
-        require(items.tables is not None and items.columns == common["source"].item_columns)
-        require(is_codes(known_ids) and effects.shape == known_ids.shape)
-        require(effects.dtype == np.float64 and (np.abs(effects) <= 1e12).all())
-        common |= {"item_encoding": items, "known_ids": known_ids, "effects": effects}
-        return cls._from_own_model(header, arrays, **common)
-
-    @abstractmethod
-    def _own_model(self) -> Saved: ...
-
-    @classmethod
-    @abstractmethod
-    def _from_own_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self: ...
+        return {"items": items}, ids | under("items", tables)
 
     @cached_property
     def _index(self) -> Index:
         return Index(self.known_ids)
+
+
+def item_parts(header: dict[str, Any], arrays: Arrays, common: dict[str, Any]) -> dict[str, Any]:
+    """Undoes `ItemPolicy.model`, and gives all the arguments of that class."""
+    items = read_encoding(header["items"], within("items", arrays))
+    known_ids, effects = arrays["known_ids"], arrays["effects"]
+    require(items.tables is not None and items.columns == common["source"].item_columns)
+    require(is_codes(known_ids) and effects.shape == known_ids.shape)
+    require(effects.dtype == np.float64 and (np.abs(effects) <= 1e12).all())
+    return common | {"item_encoding": items, "known_ids": known_ids, "effects": effects}

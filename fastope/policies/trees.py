@@ -10,7 +10,7 @@ from fastope.models.forest import ARRAYS, Forest
 from fastope.models.matrix import TreeColumns
 from fastope.options.checks import number
 from fastope.policies.archive import Arrays, Saved, require
-from fastope.policies.items import ItemPolicy
+from fastope.policies.items import ItemPolicy, item_parts
 
 
 class TreePolicy(ItemPolicy):
@@ -36,11 +36,11 @@ class TreePolicy(ItemPolicy):
 
     @cached_property
     def context_columns(self) -> TreeColumns:
-        return TreeColumns(self.encoding.tables or ())
+        return TreeColumns(self.encoding)
 
     @cached_property
     def item_columns(self) -> TreeColumns:
-        return TreeColumns(self.item_encoding.tables or ())
+        return TreeColumns(self.item_encoding)
 
     @property
     def categorical(self) -> list[int]:
@@ -76,15 +76,15 @@ class TreePolicy(ItemPolicy):
             scores = scores[inputs.candidates.rows, places]
         return self.sharpness * (scores + self.effect_by_place[places])
 
-    def _own_model(self) -> Saved:
-        header = {"width": self.forest.width, "outputs": self.forest.outputs}
-        arrays = {name: getattr(self.forest, name) for name in ARRAYS}
-        return header | {"sharpness": self.sharpness}, arrays
+    def model(self) -> Saved:
+        (items, arrays), forest = super().model(), self.forest
+        header = {"width": forest.width, "outputs": forest.outputs, "sharpness": self.sharpness}
+        return header | items, {**{name: getattr(forest, name) for name in ARRAYS}, **arrays}
 
     @classmethod
-    def _from_own_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
+    def from_model(cls, header: dict[str, Any], arrays: Arrays, **common: Any) -> Self:
         forest = Forest(header["width"], header["outputs"], *(arrays[name] for name in ARRAYS))
-        policy = cls(forest, header["sharpness"], **common)
+        policy = cls(forest, header["sharpness"], **item_parts(header, arrays, common))
         require(policy.encoding.tables is not None)
         if policy.fixed_actions:
             require(np.array_equal(policy.known_ids, policy.action_codes))

@@ -50,6 +50,12 @@ def test_the_certificate_is_for_the_lists_that_are_served(slots, options, explor
     assert "was trained on rows" in again.absent["interval"]
 
 
+def test_trees_are_fitted_to_no_more_slots_than_model_rows():
+    pytest.importorskip("lightgbm")
+    fit = fastope.learn(make_lists(3000, 3), slate="independent", policy="trees", model_rows=1500)
+    assert fit.to_dict()["sampled_rows"] < 1800
+
+
 @pytest.mark.parametrize(("slots", "options"), [(2, {"slate": "independent"}), (4, POSITION)])
 def test_certificates_cover_on_noise(slots, options):
     misses, truth = np.zeros(2), 0.5 * EXAMINATION[:slots].sum()

@@ -95,7 +95,7 @@ def test_training_and_prediction_see_the_same_features():
         FeatureColumn("b", "category"),
     ]
     contexts = [rng.integers(400, size=1000), rng.normal(size=(1000, 3)), rows]
-    encoding = fit_encoding(columns, contexts, dict.fromkeys(range(1000), ""))
+    encoding = fit_encoding(columns, contexts, {})
     a, (centre, scale), b = encoding.tables
     parts = [contexts[0][:, None] == a, (contexts[1] - centre) / scale, rows[:, None] == b]
     expected = oracle.unit(np.hstack([*parts, np.ones((1000, 1))]).clip(-4, 4))

@@ -3,9 +3,11 @@
 import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from itertools import permutations
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.special import softmax
 
@@ -31,6 +33,33 @@ def test_a_request_gets_the_probabilities_of_its_row(family):
         action, propensity = policy.act(named, seed=row)
         assert policy.act(in_order, seed=row) == (action, propensity)
         assert propensity == pytest.approx(expected[policy.actions.index(action)], rel=1e-9)
+
+
+DAYS = [datetime(2024, 1, 1), datetime(2024, 1, 2)]
+PARIS = pa.timestamp("ms", "+01:00")
+
+
+@pytest.mark.parametrize("policy", ["softmax", "trees"])
+@pytest.mark.parametrize(
+    ("trained", "stored_otherwise"),
+    [
+        (pa.array(DAYS, pa.timestamp("ns")), pa.array(DAYS, pa.timestamp("ms", "UTC"))),
+        (pa.array(DAYS, PARIS), pa.array(DAYS, PARIS).cast(pa.timestamp("ns", "+01:00"))),
+        (pa.array([day.date() for day in DAYS]), pa.array(DAYS)),
+        (pa.array([1e-5, 2e17]), pa.array(["1e-05", "2e+17"])),
+        (pa.array([0.1, 0.2], pa.float32()), pa.array([0.1, 0.2])),
+        (pa.array([b"\xff", b"\xfe"]), pa.array([b"\xff", b"\xfe"], pa.binary(1))),
+    ],
+)
+def test_a_category_is_known_however_it_is_stored_or_asked_for(trained, stored_otherwise, policy):
+    kind, action = np.random.default_rng(0).integers(2, size=(2, 400))
+    log = {"kind": trained.take(kind), "action": action, "reward": kind == action}
+    options = {"context": "kind", "categorical": "kind", "propensity": 0.5, "explore": 0}
+    learned = fastope.learn(pa.table(log), policy=policy, **options).policy
+    for values in (trained, stored_otherwise):
+        np.testing.assert_allclose(learned.probabilities({"kind": values}), np.eye(2), atol=1e-3)
+        for place, value in enumerate(values.to_pylist()):
+            assert learned.act({"kind": value}) == (place, pytest.approx(1, abs=1e-3))
 
 
 def test_threads_draw_with_the_propensities_that_they_report():
