@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,13 @@ from fastope.features.categories import add_labels, commonest
 from fastope.features.columns import (
     Contexts,
     FeatureColumn,
-    describe,
     join_contexts,
     kinds,
     read_contexts,
 )
+from fastope.features.discovery import FIRST_ROWS, describe_columns
 from fastope.logs.arrays import to_arrow
 from fastope.logs.batch import Batch, Kind, Request
-from fastope.logs.fields import leaves
 from fastope.logs.log import Log
 from fastope.logs.names import plain_name
 from fastope.logs.sources import open_log
@@ -79,19 +78,15 @@ def load_catalogue(
     if isinstance(source, Catalogue):
         return source
     log = open_log(source, filesystem=filesystem)
-    batches = _batches(log, Request({}, everything=True), first_only=log.repeatable)
-    names = list(batches[0].columns)
+    if not log.repeatable:
+        whole = _batches(log, Request({}, everything=True))
+        log = open_log([pa.record_batch(dict(batch.columns)) for batch in whole])
+    first_batch = partial(_first_batch, log)
+    names = list(first_batch(Request({}, everything=True, batch_rows=FIRST_ROWS)).columns)
     id_name = next((name for name in names if plain_name(name) == plain_name(action)), names[0])
-    if log.repeatable and columns is None:  # a struct stands for its fields
-        names = [leaf for name in names for leaf in leaves(name, batches[0].columns[name])]
-        batches = _batches(log, Request(dict.fromkeys(names, Kind.ANY)), first_only=True)
     if columns is None:
-        columns = describe(batches[0], [name for name in names if name != id_name], categorical)
-    if log.repeatable:  # now that the ids are known, a text file gives "007" for them and not 7
-        batches = _batches(log, Request({id_name: Kind.ID} | kinds(columns)))
-    elif missing := [column.name for column in columns if column.name not in names]:
-        raise InputError(f"The items have no column {missing[0]!r}.")
-    _require_size(sum(batch.rows for batch in batches), columns)
+        columns = describe_columns(first_batch, [n for n in names if n != id_name], categorical)
+    batches = _batches(log, Request({id_name: Kind.ID} | kinds(columns)), columns)
     pieces = [read_contexts(columns, Faults(batch)) for batch in batches]
     catalogue = Catalogue(
         _joined([_plain_ids(batch, id_name) for batch in batches]),
@@ -109,16 +104,24 @@ def load_catalogue(
     return catalogue
 
 
-def _batches(log: Log, request: Request, first_only: bool = False) -> list[Batch]:
+def _first_batch(log: Log, request: Request) -> Batch:
+    if batch := log.first_batch(request):
+        return batch
+    raise _no_items(log)
+
+
+def _batches(log: Log, request: Request, columns: Sequence[FeatureColumn] = ()) -> list[Batch]:
     batches, rows = [], 0
     for batch in log.batches(request):
         batches += [batch] * bool(batch.rows)
-        _require_size(rows := rows + batch.rows, ())
-        if rows and first_only:
-            break
+        _require_size(rows := rows + batch.rows, columns)
     if not batches:
-        raise InputError(f"There are no items in {log.name}.")
+        raise _no_items(log)
     return batches
+
+
+def _no_items(log: Log) -> InputError:
+    return InputError(f"There are no items in {log.name}.")
 
 
 def _plain_ids(batch: Batch, name: str) -> pa.Array:

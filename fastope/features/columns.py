@@ -1,6 +1,6 @@
 """Columns of contexts or of items' features: what each holds, and their checked values."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,6 @@ from fastope.events.arrays import (
     floats,
     frozen,
     is_list,
-    is_primitive,
     list_parts,
     numbers,
     primitives,
@@ -20,8 +19,7 @@ from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import id_codes
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.kernels.contexts import magnitude
-from fastope.logs.arrow_types import decoded_type, is_text
-from fastope.logs.batch import Batch, Kind
+from fastope.logs.batch import Kind
 
 MAX_FEATURES = 100_000
 
@@ -58,16 +56,6 @@ def renamed(columns: Sequence[FeatureColumn], names: Sequence[str]) -> tuple[Fea
     return tuple(replace(column, name=name) for column, name in zip(columns, names, strict=True))
 
 
-def describe(
-    batch: Batch, names: Sequence[str], categorical: Collection[str]
-) -> list[FeatureColumn]:
-    """What the columns hold, by their types in a log's first batch."""
-    return [
-        FeatureColumn(name, "category") if name in categorical else _describe(batch, name)
-        for name in names
-    ]
-
-
 def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
     """A bad row holds zeros."""
     return [_read(column, faults) for column in columns]
@@ -75,30 +63,6 @@ def read_contexts(columns: Sequence[FeatureColumn], faults: Faults) -> Contexts:
 
 def join_contexts(pieces: Sequence[Contexts]) -> Contexts:
     return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
-
-
-def _describe(batch: Batch, name: str) -> FeatureColumn:
-    array = batch.columns[name]
-    if is_list(array):
-        _, starts, stops = list_parts(name, Faults(batch))
-        lengths = (stops - starts)[stops > starts]
-        return FeatureColumn(name, "list", int(np.bincount(lengths, minlength=2)[1:].argmax()) + 1)
-    kind = decoded_type(array.type)
-    if is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
-        return FeatureColumn(name, "number")
-    if is_text(kind):
-        typed = name not in batch.untyped
-        return FeatureColumn(name, "category" if typed or _mostly_words(array, name) else "number")
-    raise InputError(
-        f"Column {name!r} holds {array.type}. A context holds numbers, booleans, text or lists of "
-        "numbers: derive such columns from it, or name it with --categorical."
-    )
-
-
-def _mostly_words(array: pa.Array, name: str) -> bool:
-    """One stray word among a CSV column's numbers is an error, not a reason for categories."""
-    values, words = floats(array, name)
-    return words is not None and 10 * words.sum() > np.isfinite(values).sum()
 
 
 def _read(column: FeatureColumn, faults: Faults) -> np.ndarray:

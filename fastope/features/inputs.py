@@ -1,7 +1,7 @@
 """What is known before a choice: each row's context, and the candidates that it offers."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +12,16 @@ from fastope.events.arrays import Lists, frozen, list_parts
 from fastope.events.entries import entries_from, rows_of
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.ids import NULL_CODE, id_codes, split_ids
+from fastope.events.options import EventOptions
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import (
     Contexts,
     FeatureColumn,
-    describe,
     join_contexts,
     kinds,
     read_contexts,
 )
+from fastope.features.discovery import FirstBatch, describe, first_rows, require_known_before
 from fastope.kernels.ids import mark_repeats
 from fastope.logs.arrays import take
 from fastope.logs.batch import Batch, Kind
@@ -127,9 +128,16 @@ class CandidateSource:
             values = take(values, entries_from(starts, lengths))
         return np.append(0, lengths.cumsum()), *split_ids(values, self.id_name)
 
-    def describe_fields(self, batch: Batch, categorical: Collection[str]) -> list[FeatureColumn]:
+    def with_fields(
+        self, first_batch: FirstBatch, categorical: Collection[str]
+    ) -> "CandidateSource":
+        """Those that the column's structs have."""
+        if not self.column:
+            return self
+        batch = first_rows(first_batch, {self.column: Kind.ID})
         offsets, _, fields = self.entries(Faults(batch))
-        return describe(self._entry_batch(batch, offsets, fields), list(fields), categorical)
+        entries = self._entry_batch(batch, offsets, fields)
+        return replace(self, fields=describe(entries, list(fields), categorical))
 
     def read(self, faults: Faults) -> Candidates:
         offsets, ids, fields = self.entries(faults)
@@ -194,15 +202,28 @@ class InputColumns:
     context: tuple[FeatureColumn, ...]
     source: CandidateSource = CandidateSource()
 
+    @classmethod
+    def describe(
+        cls,
+        first_batch: FirstBatch,
+        context: tuple[FeatureColumn, ...],
+        events: EventOptions,
+        catalogue: Catalogue | None,
+        categorical: Collection[str],
+    ) -> "InputColumns":
+        """For a model that is to be fitted to a log."""
+        require_known_before([column.name for column in context], events)
+        source = CandidateSource(events.candidates, events.action, catalogue=catalogue)
+        source = source.with_fields(first_batch, categorical)
+        known = [column.name for column in (*context, *source.item_columns)]
+        for name in categorical:
+            require_choice("context column in categorical:", name, known)
+        return cls(context, source)
+
     @property
     def width(self) -> int:
         """The number of values in a context and one item."""
         return sum(column.width for column in (*self.context, *self.source.item_columns))
-
-    def require_names(self, categorical: Collection[str]) -> None:
-        known = [column.name for column in (*self.context, *self.source.item_columns)]
-        for name in categorical:
-            require_choice("context column in categorical:", name, known)
 
     def kinds(self) -> dict[str, Kind]:
         return kinds(self.context) | ({self.source.column: Kind.ID} if self.source.column else {})

@@ -7,12 +7,7 @@ import numpy as np
 
 from fastope.events.faults import Faults
 from fastope.features.catalogue import load_catalogue
-from fastope.features.discovery import (
-    FIRST_ROWS,
-    describe_candidates,
-    describe_contexts,
-    require_known_before,
-)
+from fastope.features.discovery import FIRST_ROWS, describe_columns
 from fastope.features.inputs import InputColumns
 from fastope.fitting.learners import Learner, Predictor, make_learner
 from fastope.fitting.propensities import Logger, fit_logger
@@ -83,12 +78,8 @@ class Fitter:
     def _input_columns(self, log: NumberedLog) -> InputColumns:
         events, options, catalogue = self._events, self._options, None
         categorical = tuple(options.categorical or ())
-        context = describe_contexts(log.first_batch, self._fitted.context, categorical)
-        require_known_before([column.name for column in context], events)
+        context = describe_columns(log.first_batch, self._fitted.context, categorical)
         if options.items is not None:
             how = {"categorical": categorical, "filesystem": options.filesystem}
             catalogue = load_catalogue(options.items, events.action, **how)
-        source = describe_candidates(log.first_batch, events, catalogue, categorical)
-        columns = InputColumns(context, source)
-        columns.require_names(categorical)
-        return columns
+        return InputColumns.describe(log.first_batch, context, events, catalogue, categorical)

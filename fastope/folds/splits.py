@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -138,7 +138,7 @@ def _records(log: Log, request: Request, ignored: Counter[str]) -> Iterator[pa.R
 
 
 def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> NumberedLog:
-    sizes: Sequence[Any] = log.numbered and log.fold(partial(_size, options), iadd, "Counting")
+    sizes = log.fold(partial(_size, options), iadd, "Counting") if log.numbered else []
     first = 0
     for i, (rows, events, files, ignored) in enumerate(sizes):
         split = log.numbered[i].inner
@@ -153,15 +153,16 @@ def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> Numb
 def _size(
     options: EventOptions, split: NumberedSplit
 ) -> list[tuple[int, float, tuple[FileId, ...], Counter[str]]]:
+    """Its rows, its events, its files and its lines that are no events."""
     counted = options.count or options.trials
     columns = {options.action: Kind.ID, counted or options.metrics[0].name: Kind.NUMBER}
     rows, events, ignored = 0, 0.0, Counter[str]()
     for batch in split.batches(Request(columns)):
         rows += batch.rows
         ignored.update(batch.ignored)
-        is_counted = counted and batch.rows
-        events += counts(str(counted), Faults(batch, "skip")).sum() if is_counted else batch.rows
-    return [(rows, events, split.inner.files(), ignored)]
+        if counted and batch.rows:
+            events += counts(counted, Faults(batch, "skip")).sum()
+    return [(rows, events if counted else rows, split.inner.files(), ignored)]
 
 
 def _no_rows(name: str) -> InputError:

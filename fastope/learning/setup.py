@@ -12,13 +12,7 @@ from fastope.events.faults import Faults
 from fastope.events.options import Metric
 from fastope.events.slots import Slots
 from fastope.features.columns import FeatureColumn, join_contexts, kinds
-from fastope.features.discovery import (
-    FIRST_ROWS,
-    describe_candidates,
-    describe_contexts,
-    named_kinds,
-    require_known_before,
-)
+from fastope.features.discovery import describe_columns, first_rows, named_kinds
 from fastope.features.encoding import Encoding, fit_encoding
 from fastope.features.inputs import CandidateSource, InputColumns, Inputs
 from fastope.folds.assignment import FoldAssigner
@@ -49,7 +43,9 @@ from fastope.policies.linear import require_size
 TUNING_ROWS = 400_000  # at most; fewer where they are wide
 VALIDATION_SHARE = 0.18  # of the rows that tuning sees
 
-_PRIOR_SHARE = 0.1
+_TUNING_VALUES = 2**27
+_SAMPLED_VALUES = 2**21  # that the encoding is fitted to
+_PRIOR_SHARE = 0.1  # at most
 
 
 @dataclass(frozen=True)
@@ -141,10 +137,8 @@ class Setup:
 
 def prepare(log: NumberedLog, settings: LearningSettings) -> Setup:
     settings = _with_action_features(log, settings)
-    columns = InputColumns(_context_columns(log, settings), _source(log, settings))
+    columns = _input_columns(log, settings)
     context, source = columns.context, columns.source
-    columns.require_names(settings.categorical)
-    require_size(len(settings.actions or "1"), sum(column.width for column in context))
     shares, plan = _plan(log, settings, columns)
     # A PAC-Bayes bound needs its rows to be a random share of all, whatever their contexts.
     common = np.empty(0, np.int64) if settings.certificate == "holdout" else None
@@ -187,12 +181,26 @@ def _with_action_features(log: NumberedLog, settings: LearningSettings) -> Learn
     return replace(settings, events=events, reading=reading)
 
 
+def _input_columns(log: NumberedLog, settings: LearningSettings) -> InputColumns:
+    context, catalogue = _context_columns(log, settings), settings.catalogue
+    events, categorical = settings.events, settings.categorical
+    columns = InputColumns.describe(log.first_batch, context, events, catalogue, categorical)
+    if not events.candidates and len(catalogue or ()) > MAX_POLICY_ACTIONS:
+        raise InputError(
+            f"With over {MAX_POLICY_ACTIONS:,} items, name those on offer with --candidates."
+        )
+    if columns.source.has_items and (option := needs_own_weights(settings)):
+        raise InputError(f"A policy that scores the features of items takes no {option}.")
+    actions = len(settings.actions) if settings.actions else 1
+    require_size(actions, sum(column.width for column in context))
+    return columns
+
+
 def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[FeatureColumn, ...]:
     names, prior = settings.context, settings.prior
     if prior and not prior.takes_any_columns:
         return prior.input_columns(names, None).context
-    columns = describe_contexts(log.first_batch, names, settings.categorical)
-    require_known_before([column.name for column in columns], settings.events)
+    columns = describe_columns(log.first_batch, names, settings.categorical)
     if prior and any(column.is_category for column in columns):
         raise InputError("A prior made from a mean takes contexts of numbers, not categories.")
     if prior and (width := sum(column.width for column in columns)) != prior.mean.shape[1]:
@@ -203,29 +211,17 @@ def _context_columns(log: NumberedLog, settings: LearningSettings) -> tuple[Feat
     return columns
 
 
-def _source(log: NumberedLog, settings: LearningSettings) -> CandidateSource:
-    events, catalogue = settings.events, settings.catalogue
-    source = describe_candidates(log.first_batch, events, catalogue, settings.categorical)
-    if not source.column and len(catalogue or ()) > MAX_POLICY_ACTIONS:
-        raise InputError(
-            f"With over {MAX_POLICY_ACTIONS:,} items, name those on offer with --candidates."
-        )
-    if source.has_items and (option := needs_own_weights(settings)):
-        raise InputError(f"A policy that scores the features of items takes no {option}.")
-    return source
-
-
 def _plan(
     log: NumberedLog, settings: LearningSettings, columns: InputColumns
 ) -> tuple[tuple[float, ...], ScanPlan]:
     """The roles' shares, and what to ask of the rows that may shape the policy's form."""
     width = max(columns.width, 1)
-    sampled = np.clip(2**21 // width, 200, 100_000)
+    sampled = np.clip(_SAMPLED_VALUES // width, 200, 100_000)
     rows = log.rows * _typical_slots(log, settings)
     plan = ScanPlan(TRAINING, 1.0, (log.rows, log.events), settings.actions, settings.history)
     if settings.certificate == "holdout":
         training = 1 - settings.holdout
-        tuned = min(training, min(max(2**27 // width, 10_000), TUNING_ROWS) / rows)
+        tuned = min(training, min(max(_TUNING_VALUES // width, 10_000), TUNING_ROWS) / rows)
         validation = VALIDATION_SHARE * tuned
         shares = (settings.holdout, validation, tuned - validation, training - tuned)
     else:
@@ -238,7 +234,7 @@ def _plan(
 
 def _typical_slots(log: NumberedLog, settings: LearningSettings) -> float:
     name = settings.events.metrics[0].name
-    batch = log.first_batch(Request({name: Kind.NUMBER}, batch_rows=FIRST_ROWS))
+    batch = first_rows(log.first_batch, {name: Kind.NUMBER})
     if settings.slate:
         return Slots(Faults(batch, "skip"), name, MAX_SLOTS).size / batch.rows
     if is_list(batch.columns[name]):

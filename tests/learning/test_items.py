@@ -255,3 +255,25 @@ def test_vowpal_wabbits_action_features_are_scored_where_there_are_any(described
     assert (
         not described or fastope.evaluate(log, target=found.policy).targets["policy"].value < -0.9
     )
+
+
+def test_a_stray_word_among_the_items_numbers_is_refused_as_in_a_context(tmp_path):
+    prices = ["soon" if item == 41 else item / 7 for item in range(catalogue.ITEMS)]
+    lines = [f"{item},{price}\n" for item, price in enumerate(prices)]
+    (path := tmp_path / "items.csv").write_text("action,price\n" + "".join(lines))
+    with pytest.raises(InputError, match=r"row 42.*'price'"):
+        fastope.learn(catalogue.make_log(500)[0], candidates="offered", items=path)
+
+
+def test_items_that_can_be_read_only_once_give_the_same_policy():
+    shape = pa.StructArray.from_arrays(list(catalogue.TRAITS.T), list("xyz"))
+    items, log = (
+        pa.table({"action": range(catalogue.ITEMS), "shape": shape}),
+        catalogue.make_log(500)[0],
+    )
+    one, other = (
+        fastope.learn(log, candidates="offered", items=each).policy
+        for each in (items, iter(items.to_batches(30)))
+    )
+    assert one.digest == other.digest
+    assert one.item_encoding.feature_names()[0] == "shape.x"
