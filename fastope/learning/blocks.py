@@ -79,7 +79,8 @@ class BlockReader:
     policy: Any  # for its ids, and for its method `encoded`
     roles: tuple[Role, ...]
     select: Selection | None
-    logger_width: int  # the longest list of propensities, if those are needed
+    with_logger: bool
+    longest: int  # of the log's lists over actions, to which a block's rows are padded
 
     def blocks(self, split: NumberedSplit) -> Iterator[Block]:
         for examples in self.examples(split):
@@ -91,8 +92,7 @@ class BlockReader:
         for assigned in self.assigner.assign(split):
             for role, pieces in waiting.items():
                 examples = self._read(assigned, role)
-                size = self.policy.rows_for(examples.inputs, _BLOCK_VALUES)
-                size = min(max(size, _LEAST_ROWS), _MOST_ROWS)
+                size = self._block_rows(examples.inputs)
                 for rows in runs(examples.inputs.rows, size):
                     pieces.append(examples.take(rows))
                     if sum(each.inputs.rows for each in pieces) >= size / 2:
@@ -100,14 +100,18 @@ class BlockReader:
                         pieces.clear()
         yield from map(self._joined, filter(None, waiting.values()))
 
+    def _block_rows(self, inputs: Inputs) -> int:
+        rows = min(self.policy.rows_for(inputs, _BLOCK_VALUES), _BLOCK_VALUES // self.longest)
+        return min(max(rows, _LEAST_ROWS), _MOST_ROWS)
+
     def _read(self, assigned: AssignedBatch, role: Role) -> Examples:
         (rows, values, counts), events = assigned.subset(role), assigned.events
         metric, ones = events.options.metrics[0], np.ones(len(rows))
         logger = np.empty((len(rows), 0))
-        if self.logger_width and events.logger:
+        if self.with_logger and events.logger:
             chances, starts, stops, totals = events.logger.take(rows)
             chances = chances[entries_from(starts, stops - starts)]
-            logger = padded(chances, stops - starts, self.logger_width) / totals[:, None]
+            logger = padded(chances, stops - starts, self.longest) / totals[:, None]
         examples = Examples(
             role,
             assigned.inputs.take(rows),
@@ -123,10 +127,10 @@ class BlockReader:
 
     def _joined(self, pieces: list[Examples]) -> Examples:
         examples = Examples.join(pieces)
-        if not self.logger_width or examples.inputs.candidates:
+        if not self.with_logger or examples.inputs.candidates:
             return examples
         # A log's lists run over the ids 0, 1, …, and the policy may have others.
-        ids = np.arange(self.logger_width) + self.assigner.options.one_based
+        ids = np.arange(self.longest) + self.assigner.options.one_based
         places = self.policy.action_index.find(ids)
         logger = np.zeros((examples.inputs.rows, len(self.policy.actions)))
         logger[:, places[places >= 0]] = examples.logger[:, places >= 0]

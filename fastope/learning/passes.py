@@ -33,8 +33,8 @@ class Passes:
         with_logger: bool = False,
     ) -> None:
         self.setup, self.roles = setup, roles
-        width = max(setup.stats.widths) if with_logger else 0
-        self._reader = BlockReader(setup.assigner, policy, roles, select, width)
+        longest = max(setup.stats.widths, default=1)
+        self._reader = BlockReader(setup.assigner, policy, roles, select, with_logger, longest)
         # Rows that are few whatever the log's size are not worth reading all of it again for.
         self.cache = Cache(setup.settings.budget, spills=Role.REST not in roles)
 
