@@ -1,6 +1,6 @@
 """Evaluation: from logs to a summary, and from a summary to a report.
 
-`summary.passes` is imported late, so that merging and reporting do not load Numba.
+Imports are late where merging needs none of them: the passes load Numba, and a report `stats`.
 """
 
 import threading
@@ -9,6 +9,7 @@ from copy import copy
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import fastope
 from fastope.accumulators.state import State, merged
 from fastope.errors import InputError, flag
 from fastope.kinds.settings import Settings
@@ -17,8 +18,6 @@ from fastope.options.base import method_takes, takes
 from fastope.options.evaluation import EvaluateOptions, SummaryOptions, TargetOptions, UpdateOptions
 from fastope.options.reading import LogOptions
 from fastope.options.reporting import ReportOptions
-from fastope.report.result import Report
-from fastope.stats.analysis import analyse
 from fastope.storage import FilePath, is_path
 from fastope.summary.discovery import separate_summaries
 from fastope.summary.saving import load_summary, save_summary
@@ -90,7 +89,7 @@ class Summary:
         save_summary(path, self._settings, self._state)
 
     @method_takes(ReportOptions)
-    def report(self, options: ReportOptions) -> Report:
+    def report(self, options: ReportOptions) -> "fastope.Report":
         """Estimates, bounds and verdicts, with no second pass over the log.
 
         Examples
@@ -99,10 +98,12 @@ class Summary:
         >>> summary.report(delta=0.01).to_dict()["delta"]
         0.01
         """
+        from fastope.stats.analysis import analyse
+
         checked = report_options(self._reporting | dict(options.given), self._settings.fixed)
         if not self.rows:
             raise InputError("The summary holds no rows.")
-        return Report(analyse(self._settings, self._state, checked))
+        return fastope.Report(analyse(self._settings, self._state, checked))
 
     def __repr__(self) -> str:
         metrics = ", ".join(metric.name for metric in self._settings.events.metrics)
@@ -117,7 +118,7 @@ class Summary:
 
 
 @takes(EvaluateOptions)
-def evaluate(options: EvaluateOptions) -> Report:
+def evaluate(options: EvaluateOptions) -> "fastope.Report":
     """Estimate and bound each target's value, in one pass over logs or from saved summaries.
 
     Examples

@@ -20,7 +20,6 @@ from fastope.options.evaluation import EvaluateOptions, SummaryOptions, SumOptio
 from fastope.options.fitting import SAMPLE_ROWS, Fitted
 from fastope.options.kinds import KindOptions
 from fastope.options.reporting import ReportOptions
-from fastope.stats.estimators import ESTIMATORS
 
 _FITTED_MODEL = Model("", ())  # it has no columns
 _NOT_BESIDE = {
@@ -99,14 +98,17 @@ def _checked_parameters(parameters: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _estimators(given: Any, has_model: bool) -> tuple[str, ...] | None:
-    wanted = names("estimator", given)
+    if not (wanted := names("estimator", given)):
+        return None
+    from fastope.stats.estimators import ESTIMATORS  # late, since a merge seldom needs `stats`
+
     for name in wanted:
         require_choice("estimator", name, ESTIMATORS)
         if ESTIMATORS[name].uses_model and not has_model:
             raise InputError(
                 f"The estimator {name!r} needs a reward model: give --predicted or --reward-model."
             )
-    return tuple(name for name in ESTIMATORS if name in wanted) or None
+    return tuple(name for name in ESTIMATORS if name in wanted)
 
 
 def _baseline(targets: list[str], given: SummaryOptions) -> int | None:

@@ -140,6 +140,7 @@ def test_the_report_is_a_table_for_arrow_pandas_and_polars():
     [
         ("--help", "numba"),
         ("merge a.summary --out b.summary", "numba"),
+        ("merge a.summary --out b.summary", "fastope.stats"),
         ("evaluate a.parquet", "pandas"),
     ],
 )
