@@ -8,16 +8,16 @@ import numpy as np
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.stores import ONCE, Regrouping, Store
+from fastope.kernels.layout import ACTION_BITS
 from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
 
 # Each block of BUCKETS ids has one in every bucket. Ids are kept modulo CODES, to fit in a float.
-BUCKETS, CODES = 2**12, 2**50
+BUCKETS, CODES = 2**ACTION_BITS, 2**50
 # How far storing a probability with six decimals can move it.
 DECIMAL_ROUNDING = 5e-7
-_PADDING = 72  # processors confuse addresses that are a multiple of 4 kB apart
 _SUMS = 6  # the fields after these are maxima
 
 
@@ -64,8 +64,7 @@ class ActionCounts(Accumulator):
         rows = batch.pairs[0]
         if rows.action is None:
             return {}
-        table = pooled((len(self.table.fields), BUCKETS + _PADDING)).T
-        table[:] = 0.0
+        table = pooled((kernels.comparisons.TABLE_ROWS, len(self.table.fields)))
         used = kernels.comparisons.count_actions(
             rows.action,
             rows.propensity,

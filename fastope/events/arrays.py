@@ -203,12 +203,13 @@ def list_parts(column: str, faults: Faults) -> tuple[pa.Array, np.ndarray, np.nd
         stops = np.where(nulls(array), starts, stops)
     in_order = not isinstance(array.type, _VIEW_TYPES)
     first, last = map(int, (starts[0], stops[-1]) if in_order else (starts.min(), stops.max()))
-    if last - first > MAX_ACTIONS and Lists(starts, starts, stops).lengths.max() > MAX_ACTIONS:
-        limit = f"The limit is {MAX_ACTIONS:,} entries in a list."
-        faults.refuse(stops - starts > MAX_ACTIONS, column, limit)
     if first:
         starts, stops = starts - first, stops - first
-    return values[first:last], frozen(starts, np.int64), frozen(stops, np.int64)
+    starts, stops = frozen(starts, np.int64), frozen(stops, np.int64)
+    if last - first > MAX_ACTIONS and kernels.lists.longest(starts, stops) > MAX_ACTIONS:
+        limit = f"The limit is {MAX_ACTIONS:,} entries in a list."
+        faults.refuse(stops - starts > MAX_ACTIONS, column, limit)
+    return values[first:last], starts, stops
 
 
 def number_lists(column: str, faults: Faults) -> Lists:

@@ -122,17 +122,16 @@ class Events:
 
     def place(self, lengths: np.ndarray, column: str) -> np.ndarray:
         """The logged action's place, from 0, in lists that must be as long as the row's others."""
-        if self._widths is None:
-            self._widths = lengths, column
-        widths, first = self._widths
-        self.faults.flag(
-            lengths != widths,
-            column,
-            lambda row: (
-                f"It covers {lengths[row]} actions, but {first!r} covers {widths[row]}: "
-                "lists over a row's actions must be of equal length."
-            ),
-        )
+        widths, first = self._widths = self._widths or (lengths, column)
+        if lengths is not widths:
+            self.faults.flag(
+                lengths != widths,
+                column,
+                lambda row: (
+                    f"It covers {lengths[row]} actions, but {first!r} covers {widths[row]}: "
+                    "lists over a row's actions must be of equal length."
+                ),
+            )
         if self._place is None:
             self._place = self.place_of(self.action, self.options.action)
         return self._place

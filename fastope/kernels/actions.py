@@ -7,13 +7,13 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastope.kernels import layout
-from fastope.kernels.adders import add_lone_smooth
+from fastope.kernels.adders import STRIDE, add_smooth
 from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.lanes import LANES, load, load_until, positive_bits, spread, store
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row, if_given
-from fastope.kernels.scratch import Scratch, area_of, harvest, has_room, locate
+from fastope.kernels.scratch import COPIES, Scratch, add_copies, area_of, harvest, has_room, locate
 
 _ACTIONS = 512
 _COLUMN = _ACTIONS + 64 + LANES
@@ -44,7 +44,8 @@ def sum_actions(
     packed = if_given(baseline, from_row(work, _B)), if_given(row_weights, from_row(work, _COUNT))
     while has_room(scratch, starts, run):
         events, size, out = 0.0, np.int64(0), from_row(masses[run], 0)
-        table[0] = 0.0  # bin 0 takes the actions that the logger never plays
+        for copy in range(COPIES):
+            table[copy * STRIDE] = 0.0  # bin 0 takes the actions that the logger never plays
         for i in range(starts[run], starts[run + 1]):
             count, share, _ = weigh_row(row_weights, i)
             p_start, t_start, length = p_starts[i], t_starts[i], p_stops[i] - p_starts[i]
@@ -68,7 +69,10 @@ def sum_actions(
                 if size >= _ACTIONS:
                     size = _add_packed(table, area, *packed, size, clips, out)
         _add_packed(table, area, *packed, size, clips, out)
-        tallies[run, 0], tallies[run, 1], out[3 * clips.size] = events, table[0], events
+        tallies[run, 0] = out[3 * clips.size] = events
+        for copy in range(COPIES):
+            tallies[run, 1] += table[copy * STRIDE]
+        add_copies(table, area[2])
         run = harvest(scratch, run)
     return run
 
@@ -93,7 +97,7 @@ def _add_packed(
     locate(area, size, from_row(_KEY, 0))
     for k in range(size):
         weight = target[k] if counts is None else target[k] * counts[k]
-        add_lone_smooth(table, 0, offsets[_P + k], (work[_P + k], weight))
+        add_smooth(table, k & COPIES - 1, offsets[_P + k], (work[_P + k], weight))
     return 0
 
 

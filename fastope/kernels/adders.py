@@ -11,32 +11,25 @@ from fastope.kernels.layout import LANES, SKETCH_BINS
 
 # Between channels. An odd number of cells keeps one bin's from sharing a cache set.
 STRIDE = (SKETCH_BINS + 37) * LANES
-_HALF = LANES // 2
 
 
-def _adder(*exponents: tuple[int, ...], width: int = LANES) -> Any:
-    """`add(table, channel, offset, factors)`, which works on `width` lanes at a time.
+def _adder(*exponents: tuple[int, ...]) -> Any:
+    """`add(table, channel, offset, factors)`: lane k gets Π_j factors[j] ** exponents[j][k].
 
-    Lane k gets Π_j factors[j] ** exponents[j][k]. LLVM shares work among products that start with
-    the same factors. On AMD a whole cell is slow to load just after it was stored, so halves are
-    quicker where a row adds to a single cell.
+    LLVM shares work among calls that start with the same factors.
     """
-    vector = ir.VectorType(ir.DoubleType(), width)
+    vector = ir.VectorType(ir.DoubleType(), len(exponents[0]))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         table, channel, offset, factors = args
-        cell = builder.gep(
-            builder.gep(table, [offset]), [builder.mul(channel, offset.type(STRIDE))]
-        )
-        for first in range(0, len(exponents[0]), width):
-            product = vector([1.0] * width)
-            for factor, powers in zip(
-                cgutils.unpack_tuple(builder, factors), exponents, strict=True
-            ):
-                product = _times_powers(builder, product, factor, powers[first : first + width])
-            lanes = builder.bitcast(builder.gep(cell, [offset.type(first)]), vector.as_pointer())
-            total = builder.fadd(builder.load(lanes, align=8), product, flags=["contract"])
-            builder.store(total, lanes, align=8)
+        product = vector([1.0] * vector.count)
+        for factor, powers in zip(cgutils.unpack_tuple(builder, factors), exponents, strict=True):
+            product = _times_powers(builder, product, factor, powers)
+        cell = builder.gep(table, [offset])
+        cell = builder.gep(cell, [builder.mul(channel, offset.type(STRIDE))])
+        lanes = builder.bitcast(cell, vector.as_pointer())
+        total = builder.fadd(builder.load(lanes, align=8), product, flags=["contract"])
+        builder.store(total, lanes, align=8)
 
     def add(typing: Any, table: Any, channel: Any, offset: Any, factors: Any) -> Any:
         floats = types.UniTuple(types.float64, len(exponents))
@@ -59,21 +52,18 @@ def _times_powers(builder: Any, lanes: Any, value: Any, exponents: tuple[int, ..
     return lanes
 
 
-_ALL, _POWERS = (1,) * LANES, tuple(range(LANES))
-add_smooth = _adder(_POWERS, _ALL)  # x, weight
-add_lone_smooth = _adder(_POWERS, _ALL, width=_HALF)
-add_square = _adder(_POWERS, _ALL, _ALL)  # x, and two factors of the weight
-add_octave = _adder(_POWERS[:_HALF], _ALL, width=_HALF)  # x, weight
+_ALL = (1,) * LANES
+add_smooth = _adder(tuple(range(LANES)), _ALL)  # x, weight
+add_square = _adder(tuple(range(LANES)), _ALL, _ALL)  # x, and two factors of the weight
+add_octave = _adder((0, 1, 2, 3), (1, 1, 1, 1))  # x, weight
 add_step = _adder(  # u, w, c, c s, c s²
     (0, 1, 2, 1) * 2, (0, 0, 0, 0, 1, 1, 2, 1), (1, 0, 0, 0) * 2, (0, 1, 0, 0) * 2, (0, 0, 1, 1) * 2
 )
 add_model_step = _adder(  # e, w, m, c s, c s²
     (1, 2, 1, 1) * 2, (0, 0, 0, 0, 1, 2, 1, 1), (0, 0, 0, 1) * 2, (1, 0, 0, 0) * 2, (0, 1, 1, 1) * 2
 )
-add_products = _adder(  # ρ, u, weight
-    (0, 0, 0, 1, 1, 2, 2, 2), (0, 1, 2, 0, 1, 0, 1, 2), _ALL, width=_HALF
-)
+add_products = _adder((0, 0, 0, 1, 1, 2, 2, 2), (0, 1, 2, 0, 1, 0, 1, 2), _ALL)  # ρ, u, weight
 add_model_products = _adder(  # y, e, d, weight
-    (0, 1, 2, 0, 0, 0, 0, 0), (0, 0, 0, 1, 2, 0, 0, 1), (0, 0, 0, 0, 0, 1, 2, 1), _ALL, width=_HALF
+    (0, 1, 2, 0, 0, 0, 0, 0), (0, 0, 0, 1, 2, 0, 0, 1), (0, 0, 0, 0, 0, 1, 2, 1), _ALL
 )
 add_each = _adder(*(tuple(int(k == lane) for k in range(LANES)) for lane in range(LANES)))

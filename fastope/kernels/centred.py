@@ -8,7 +8,16 @@ from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import entry, from_row
-from fastope.kernels.scratch import BLOCK, COLUMN, Scratch, area_of, harvest, has_room
+from fastope.kernels.scratch import (
+    BLOCK,
+    COLUMN,
+    COPIES,
+    Scratch,
+    add_copies,
+    area_of,
+    harvest,
+    has_room,
+)
 
 Grid = tuple[int, int, int]  # as `accumulators.centred.Grid` describes it
 Scaled = tuple[np.ndarray, np.ndarray | float, float]  # (x − y) / z
@@ -65,12 +74,13 @@ def sketch_products(
             for k in range(rows):
                 if not k & 7:
                     prefetch((t, p, values), k + BLOCK)
-                at, weight = from_row(work, k), weigh_row(weights, k)[moment]
+                at, copy, weight = from_row(work, k), k & COPIES - 1, weigh_row(weights, k)[moment]
                 if direct is None:
-                    add_products(table, 0, offsets[k], (at[_RHO], at[_U], weight))
+                    add_products(table, copy, offsets[k], (at[_RHO], at[_U], weight))
                 else:
                     factors = at[_RHO] * at[_U] + at[_DIRECT], at[_U], at[_DIRECT], weight
-                    add_model_products(table, 0, offsets[k], factors)
+                    add_model_products(table, copy, offsets[k], factors)
         bins[0], bins[1] = first, last
+        add_copies(table, bins)
         run = harvest(scratch, run)
     return run

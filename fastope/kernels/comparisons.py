@@ -4,18 +4,25 @@ import numpy as np
 
 from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.lanes import LANES, load, load_until, spread, store
+from fastope.kernels.layout import ACTION_BITS
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.pointers import from_row
+from fastope.kernels.scratch import COPIES
 
-_NULL = -(2**63)
+_NULL, _BUCKETS = -(2**63), 2**ACTION_BITS
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_INVERSE, _ROWS, _INVERSE_VARIANCE, _OBSERVED, _EXPECTED, _VARIANCE, _LAST, _FIRST = range(LANES)
+# The chances of places in lists are added up in turns, in copies that do not share cache sets.
+_PLACES = _BUCKETS + 9 * LANES
+TABLE_ROWS = _BUCKETS + COPIES * _PLACES // LANES
 
 
 @helper(forceinline=True)
-def _bucket(code: int, bits: int) -> int:
+def _bucket(code: int) -> int:
     """Small ids keep their place. Each later block of ids is rotated, so that round ones spread."""
-    turn = np.uint64(code >> bits) * _GOLDEN_RATIO >> np.uint64(64 - bits)
-    return code + np.int64(turn) & (1 << bits) - 1
+    turn = np.uint64(code >> ACTION_BITS) * _GOLDEN_RATIO >> np.uint64(64 - ACTION_BITS)
+    return code + np.int64(turn) & _BUCKETS - 1
 
 
 @kernel(_nrt=False)
@@ -30,37 +37,44 @@ def count_actions(
     codes: int,
     table: np.ndarray,
 ) -> int:
-    """Fills the column-major table of `ActionCounts`, and returns how many buckets are in use."""
-    bits, used = np.int64(np.log2(len(table))), 0
+    """Fills `TABLE_ROWS` for `ActionCounts`, and returns how many buckets are in use."""
+    (ids, p, cells), used = from_row((action, propensity, table), 0), 0
+    places = from_row(cells, _BUCKETS * LANES)
+    for at in range(table.size):
+        cells[at] = 0.0
+    weights, lists, offered = from_row((row_weights, logger, candidates), 0)
     for row in range(action.size):
-        if action[row] == _NULL:
+        if ids[row] == _NULL:
             continue
-        _, first, second = weigh_row(row_weights, row)
-        at, own = np.uint64(_bucket(action[row], bits)), action[row] & codes - 1
-        table[at, 6], table[at, 7] = max(table[at, 6], own), max(table[at, 7], codes - own)
-        used = max(used, np.int64(at) + 1)
+        (_, first, second), bucket = weigh_row(weights, row), _bucket(ids[row])
+        cell, own = from_row(cells, bucket * LANES), ids[row] & codes - 1
+        used = max(used, bucket + 1)
+        if own > cell[_LAST] or codes - own > cell[_FIRST]:
+            cell[_LAST], cell[_FIRST] = max(cell[_LAST], own), max(cell[_FIRST], codes - own)
         if logger is None:
-            inverse = 1.0 / (propensity[row] + rounding)
-            table[at, 0] += first * inverse
-            table[at, 1] += first
-            table[at, 2] += second * inverse * max(inverse - 1.0, 0.0)
+            inverse = 1.0 / (p[row] + rounding)
+            cell[_INVERSE] += first * inverse
+            cell[_ROWS] += first
+            cell[_INVERSE_VARIANCE] += second * inverse * max(inverse - 1.0, 0.0)
         else:
-            values, starts, stops, totals = logger
-            table[at, 3] += first
-            table[at, 5] += second * (1.0 - propensity[row])
-            scale, start, size = first / totals[row], starts[row], stops[row] - starts[row]
-            if candidates is None and first_id + size <= 1 << bits:  # places are buckets
+            cell[_OBSERVED] += first
+            cell[_VARIANCE] += second * (1.0 - p[row])
+            chances, size = from_row(lists[0], lists[1][row]), lists[2][row] - lists[1][row]
+            scale, copy = first / lists[3][row], from_row(places, (row & COPIES - 1) * _PLACES)
+            if candidates is None and first_id + size <= _BUCKETS:  # places are buckets
                 for k in range(0, size, LANES):
-                    chances = load_until(values, start + k, start + size, spread(0.0))
-                    cell = 4 * len(table) + first_id + k
-                    store(table, cell, load(table, cell) + chances * spread(scale))
+                    some = load_until(chances, k, size, spread(0.0))
+                    store(copy, k, load(copy, k) + some * spread(scale))
                 used = max(used, first_id + size)
                 continue
             for k in range(size):
-                code = first_id + k if candidates is None else candidates[0][candidates[1][row] + k]
-                other = _bucket(code, bits)
-                table[np.uint64(other), 4] += scale * values[np.uint64(start + k)]
+                code = first_id + k if candidates is None else offered[0][offered[1][row] + k]
+                other = _bucket(code)
+                cells[other * LANES + _EXPECTED] += scale * chances[k]
                 used = max(used, other + 1)
+    for start in range(0, COPIES * _PLACES, _PLACES):
+        for bucket in range(first_id, used):
+            cells[bucket * LANES + _EXPECTED] += places[start + bucket - first_id]
     return used
 
 

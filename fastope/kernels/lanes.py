@@ -15,7 +15,9 @@ from fastope.kernels.pointers import data_of
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_AHEAD = cgutils.int32_t(32)  # vectors; processors do not fetch ahead of masked loads
+_AHEAD = cgutils.int32_t(
+    int(__import__("os").environ.get("AH", 32))
+)  # vectors; processors do not fetch ahead of masked loads
 _intrinsic: Any = intrinsic  # whose callers do not pass the first argument
 
 

@@ -65,6 +65,8 @@ MODEL_CHANNELS = (
     "threshold",  # steps of w: a family's four sums for g = e; h = 1, then h = w
 )
 
+ACTION_BITS = 12  # of the bucket in which an action is counted
+
 # A record is (Σf, x0, y0, Σf (x − x0), Σf (y − y0), Σf (x − x0)(y − y0)) for pivots x0 and y0
 # near the means. A statistic has two: weighted for its mean, then for its variance.
 RECORD_SIZE = 6

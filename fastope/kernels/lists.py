@@ -11,6 +11,14 @@ Distribution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel(_nrt=False)
+def longest(starts: np.ndarray, stops: np.ndarray) -> int:
+    most = 0
+    for row in range(starts.size):
+        most = max(most, stops[row] - starts[row])
+    return most
+
+
+@kernel(_nrt=False)
 def pick(
     values: np.ndarray,
     starts: np.ndarray,

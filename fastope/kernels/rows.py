@@ -60,14 +60,20 @@ def place_by_group(
 ) -> None:
     """A stable counting sort of groups numbered from `low`, which also finds a row of each.
 
-    `starts` comes as zeros, two more than there are groups.
+    `starts` comes as zeros, two more than there are groups, and `examples` as −1s.
     """
     for row in range(groups.size):
-        group = np.uint64(np.int64(groups[row]) - low)
-        starts[group + np.uint64(2)] += 1
-        examples[group] = row
+        starts[np.uint64(np.int64(groups[row]) - low + 2)] += 1
+    missing = 0
     for group in range(2, starts.size):
+        missing += starts[group] > 0
         starts[group] += starts[group - 1]
+    for row in range(groups.size):
+        group = np.int64(groups[row]) - low
+        if examples[group] < 0:
+            examples[group], missing = row, missing - 1
+            if not missing:
+                break
     for row in range(groups.size):
         following = np.uint64(np.int64(groups[row]) - low + 1)
         place = starts[following]

@@ -86,7 +86,7 @@ class BatchTerms:
         self.segments = starts.size - 1
         self.metrics = metrics  # by metric, then by target
         self.pairs = [rows for targets in metrics for rows in targets]
-        self.is_full = any([rows.distributions for rows in metrics[0]])  # for some target
+        self.is_full = any(rows.distributions for rows in metrics[0])  # for some target
 
     @batch_property
     def by_slot(self) -> "BatchTerms":

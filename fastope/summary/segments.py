@@ -69,7 +69,7 @@ class Segments:
         if dropped is not None:  # they go last
             groups, low = self._codes.from_zero(), 0
             groups[dropped] = count
-        starts, examples = np.zeros(count + 3, np.int64), np.empty(count + 1, np.int64)
+        starts, examples = np.zeros(count + 3, np.int64), np.full(count + 1, -1)
         places = pooled(groups.size, np.int32)
         place_by_group(frozen(groups, groups.dtype), low, starts, examples, places)
         present = np.flatnonzero(starts[1 : count + 1] - starts[:count])

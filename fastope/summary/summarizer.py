@@ -27,9 +27,9 @@ from fastope.summary.segments import Runs, Segments
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# A batch holds the GIL for about 0.1 ms, but a larger one would not stay in the cache from one
-# kernel to the next. Each of its segments costs tens of microseconds, so those need more rows.
-_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**18, 2**20
+# A batch holds the GIL for about 0.1 ms, so long logs get long batches. So do logs with segments,
+# each of which costs tens of microseconds in each batch.
+_BATCH_ROWS, _LONG_BATCH_ROWS = 2**18, 2**20
 _ROW_TERMS = 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_BYTES = 32, 2**24
@@ -153,13 +153,15 @@ class Summarizer:
     def _request(self) -> Request:
         request, by = self.kind.request(), self.settings.key_columns
         most = min(self.kind.most_rows(), _ROW_TERMS // len(self.targets))
-        rows = min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most) // (self.settings.slots or 1)
+        most, slots = min(most, _LONG_BATCH_ROWS), self.settings.slots or 1
+        rows = (most if by else min(most, _BATCH_ROWS)) // slots
         return replace(
             request,
             columns=dict.fromkeys(by, Kind.ID) | dict(request.columns),
             optional=request.optional.difference(by),
             indexes=request.indexes.difference(by),
             batch_rows=max(rows, 16),
+            most_rows=0 if request.everything else most // slots,
         )
 
 
