@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from itertools import repeat
-from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -46,21 +45,25 @@ class Rows(Sequence[Row]):
         return repr(list(self))
 
     def to_json(self) -> list[dict[str, Any]]:
-        layout, gaps = _layout(self._kind), np.isnan(self.array).any(0).tolist()
-        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
-        for name, values, has_gaps in zip(layout.names, self.array.T.tolist(), gaps, strict=False):
-            if has_gaps:
-                if name in layout.optional:
-                    continue
-                values = [None if math.isnan(value) else value for value in values]
+        layout = _layout(self._kind)
+        columns: dict[str, Any] = dict(zip(layout.names, self.array.T.tolist(), strict=False))
+        for name, values in list(columns.items()):
             if name in layout.integers:
-                values = map(int, values)
+                columns[name] = map(int, values)
+            elif math.isnan(sum(values)):
+                columns[name] = [None if math.isnan(value) else value for value in values]
+                if name in layout.optional:
+                    del columns[name]
+        # Every kind has three fields or more, and a display builds a dict twice as fast as a loop.
+        (a, b, c, *names), (xs, ys, zs, *others) = columns, columns.values()
+        rows = [{a: x, b: y, c: z} for x, y, z in zip(xs, ys, zs, strict=True)]
+        for name, values in zip(names, others, strict=True):
             for row, value in zip(rows, values, strict=True):
                 row[name] = value
         return rows
 
 
-@dataclass(slots=True)
+@dataclass
 class Estimate:
     """It has either a normal interval, `ci`, or the parameter of its smoothing."""
 
@@ -80,7 +83,7 @@ class Estimate:
         return next(((name, value) for name, value in given if value is not None), None)
 
 
-@dataclass(slots=True)
+@dataclass
 class Difference:
     """The target's value minus the baseline's."""
 
@@ -90,7 +93,7 @@ class Difference:
     interval: OpenEnds | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Relative:
     """As a share of the size of the baseline's value."""
 
@@ -98,12 +101,12 @@ class Relative:
     ci: Ends | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Lift(Difference):
     relative: Relative | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Cap:
     """With an open range, the verdict is about the metric cut at `value`."""
 
@@ -112,7 +115,7 @@ class Cap:
     lift: Difference
 
 
-@dataclass(slots=True)
+@dataclass
 class LoggerResult:
     value: float
     stderr: float | None
@@ -121,7 +124,7 @@ class LoggerResult:
     absent: dict[str, str]
 
 
-@dataclass(slots=True)
+@dataclass
 class PacBayes:
     alpha: float
     lam: float
@@ -133,7 +136,7 @@ class PacBayes:
     interval: OpenEnds | None
 
 
-@dataclass(slots=True)
+@dataclass
 class CurvePoint:
     alpha: float
     value: float
@@ -142,7 +145,7 @@ class CurvePoint:
     variance: float | None = field(default=None, metadata=OPTIONAL)
 
 
-@dataclass(slots=True)
+@dataclass
 class WeightBin:
     low: float
     high: float
@@ -150,7 +153,7 @@ class WeightBin:
     weight: float
 
 
-@dataclass(slots=True)
+@dataclass
 class Position:
     """Of a ranked list, from 1. There are no values where a list has one reward."""
 
@@ -161,7 +164,7 @@ class Position:
     ess: float
 
 
-@dataclass(slots=True)
+@dataclass
 class Diagnostics:
     ess: float
     mean_weight: float
@@ -174,7 +177,7 @@ class Diagnostics:
     low_overlap_mass: float | None = field(default=None, metadata=OPTIONAL)  # if p was fitted
 
 
-@dataclass(slots=True)
+@dataclass
 class Guardrail:
     """Losses are shares of the baseline's value."""
 
@@ -183,7 +186,7 @@ class Guardrail:
     verdict: GuardrailVerdict
 
 
-@dataclass(slots=True)
+@dataclass
 class TargetResult:
     """`absent` gives the reason for each None, under a path such as "ips.ci"."""
 
@@ -215,7 +218,7 @@ class TargetResult:
         return self.cap.lift if self.cap else self.lift
 
 
-@dataclass(slots=True)
+@dataclass
 class Checks:
     """Of logged propensities. Action counts are None unless the action column was read."""
 
@@ -223,7 +226,7 @@ class Checks:
     action_counts: Literal["passed", "failed"] | None
 
 
-@dataclass(slots=True)
+@dataclass
 class SharedBound:
     """Worst ends that hold for all targets at once."""
 
@@ -231,7 +234,7 @@ class SharedBound:
     lift: float | None
 
 
-@dataclass(slots=True)
+@dataclass
 class Group:
     key: dict[str, Any]
     rows: int
@@ -239,7 +242,7 @@ class Group:
     targets: dict[str, TargetResult]
 
 
-@dataclass(slots=True)
+@dataclass
 class Period(Group):
     start: str  # in ISO 8601 and UTC; `key` holds it too
 
@@ -267,7 +270,7 @@ class MetricResult:
     groups: list[Group]
     periods: list[Period]
 
-    baseline_is_target = False  # a target too may be named "logger"
+    baseline_is_target = False  # a target too may be named "logger"; it is not in the JSON
 
     def is_baseline(self, name: str) -> bool:
         return self.baseline_is_target and name == self.baseline
@@ -307,12 +310,11 @@ def json_members(result: Any) -> Any:
     """One level of a result as a dict or a list. It serves as `default` for `json.dumps`."""
     if type(result) is Rows:
         return result.to_json()
-    names, optional, _, values = _layout(result.__class__)
-    members = {
-        name: value
-        for name, value in zip(names, values(result), strict=True)
-        if value is not None or name not in optional
-    }
+    members = vars(result).copy()
+    for name in _layout(result.__class__).optional:
+        if members[name] is None:
+            del members[name]
+    members.pop("baseline_is_target", None)
     if type(result) is Estimate and len(members) > 3:  # with a parameter
         del members["ci"]
     return members
@@ -334,12 +336,11 @@ def to_json(result: Any) -> Any:
 
 
 class _Layout(NamedTuple):
-    """Of a kind of result: the names of its fields, and a function that gives their values."""
+    """The names of a kind of result's fields."""
 
     names: list[str]
     optional: set[str]
     integers: set[str]
-    values: Callable[[Any], tuple[Any, ...]]
 
 
 @cache
@@ -347,4 +348,4 @@ def _layout(kind: Any) -> _Layout:
     names = [each.name for each in fields(kind)]
     optional = {each.name for each in fields(kind) if each.metadata}
     integers = {each.name for each in fields(kind) if each.type is int}
-    return _Layout(names, optional, integers, attrgetter(*names))
+    return _Layout(names, optional, integers)
