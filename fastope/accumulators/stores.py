@@ -151,7 +151,9 @@ class WholeLog(Store[dict[str, np.ndarray]]):
     def view(self, data: Any, segments: np.ndarray, place: Place) -> dict[str, np.ndarray]:
         """The rows whose first field is not 0."""
         table = np.zeros(self._shape) if data is None else data[place]
-        return dict(zip(self.fields, table.compress(table[:, 0] != 0, 0).T.copy(), strict=True))
+        (used,) = (table[:, 0] != 0).nonzero()
+        rows = table.take(used, 0, pooled((used.size, len(self.fields))), "clip")
+        return dict(zip(self.fields, rows.T, strict=True))
 
     def arrays(self, data: np.ndarray) -> dict[str, np.ndarray]:
         return {self.name: data}

@@ -14,6 +14,7 @@ from fastope.accumulators.bounds import FineBuckets
 from fastope.accumulators.clusters import BUCKET_TERMS, ClusterBuckets
 from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import FLOOR, OCTAVE_SHIFT, ROUNDING
+from fastope.logs.arrays import pooled
 from fastope.stats.bins import Atoms, pessimistic_atoms
 from fastope.stats.bounds.betting import Bets, mixture, placed, plain_bets
 from fastope.stats.bounds.centred import CLIP_PRIOR, Clipping, clipping_for, declared_limit
@@ -84,24 +85,9 @@ class ClusterBets:
         Only rounding takes a term under its floor. No atom is, if that is `unit` times a power of
         two.
         """
-        keys = np.maximum(terms, self._spread(floors))
+        keys = np.maximum(terms, self._spread(floors), out=pooled(terms.size))
         keys /= unit
-        is_negative, bits = keys < 0, np.abs(keys, out=keys).view(np.int64)
-        bits -= 1  # since bins are closed on the right
-        cells = np.maximum(bits >> OCTAVE_SHIFT, _FLOOR_OCTAVE - 1)
-        bits &= 2**OCTAVE_SHIFT - 1
-        bits += 1
-        place, first = bits * 2.0**-OCTAVE_SHIFT, 2 * (_FLOOR_OCTAVE - 1)
-        cells *= 2
-        cells += is_negative
-        width = cells.max() + 1 - first
-        cells += self._spread(np.arange(self._sums.size) * width - first)
-        square = place * place
-        powers = None, place, square, square * place
-        moments = np.column_stack([np.bincount(cells, power) for power in powers])
-        (used,) = moments[:, 0].nonzero()
-        used = used[used % width > 1]  # the first two bins hold the keys that count as 0
-        channel = Channel(used // width, used % width + first, moments[used])
+        channel = _octave_moments(keys, self._spread(np.arange(self._sums.size)))
         atoms = pessimistic_atoms(channel, OCTAVE_SHIFT)
         return atoms.at(atoms.values * unit)
 
@@ -112,7 +98,8 @@ class ClusterBets:
             _buckets(self._sums.of_baseline) if policy == "baseline" else self._buckets
         ).totals
         value, weight = ("logger", "size") if policy == "logger" else ("ips", "weight")
-        distances = totals[weight] * -getattr(self._metric, side)
+        distances = pooled(totals[weight].size)
+        np.multiply(totals[weight], -getattr(self._metric, side), out=distances)
         distances += totals[value]
         distances *= (1 - ROUNDING) / (self._metric.unit if side == "worst" else -self._metric.unit)
         distances /= self._divisors
@@ -144,6 +131,33 @@ class ClusterBets:
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         return values.repeat(self._buckets.counts) if values.size > 1 else values
+
+
+def _octave_moments(keys: np.ndarray, owners: np.ndarray) -> Channel:
+    """As the sketch kernels would sum them, which a report may not load. It overwrites `keys`."""
+    is_negative, bits = keys < 0, np.abs(keys, out=keys).view(np.int64)
+    bits -= 1  # since bins are closed on the right
+    cells = np.right_shift(bits, OCTAVE_SHIFT, out=pooled(keys.size, np.int64))
+    np.maximum(cells, _FLOOR_OCTAVE - 1, out=cells)
+    bits &= 2**OCTAVE_SHIFT - 1
+    bits += 1
+    place = np.multiply(bits, 2.0**-OCTAVE_SHIFT, out=pooled(keys.size))
+    cells *= 2
+    cells += is_negative
+    first = 2 * (_FLOOR_OCTAVE - 1)
+    width = cells.max() + 1 - first
+    cells += owners * width - first
+    cells *= 2
+    cells[1::2] += 1  # so that no addition waits for the one before
+    sums, power = np.zeros((4, 2 * width * (owners[-1] + 1))), keys
+    power[:] = 1.0
+    for each in sums:
+        np.add.at(each, cells, power)
+        power *= place
+    moments = (sums[:, ::2] + sums[:, 1::2]).T
+    (used,) = moments[:, 0].nonzero()
+    used = used[used % width > 1]  # the first two bins hold the keys that count as 0
+    return Channel(used // width, used % width + first, moments[used])
 
 
 def _buckets(sums: Sums) -> _Buckets:
