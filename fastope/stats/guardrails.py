@@ -42,7 +42,10 @@ def set_guardrails(targets: TargetAnalysis | TargetRatio, margin: float, delta: 
         targets.sums.metric.higher_is_better,
         delta / targets.sums.comparisons,
     )
-    lift, sizes = targets.lift_interval(shared), _sizes(baseline.value_interval(shared)[:, 0])
+    # If the baseline's value may have either sign, both ends of its interval limit its size.
+    ends_used = 2 if targets.sums.metric.low < 0 < targets.sums.metric.high else 1
+    lift = targets.lift_interval(shared)
+    sizes = _sizes(baseline.value_interval(shared / ends_used)[:, 0])
 
     def judge(side: Callable[[float], np.ndarray], least: float, greatest: float) -> np.ndarray:
         """It must hold for the least size of the baseline's value, or fail for the greatest."""

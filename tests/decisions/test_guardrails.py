@@ -55,6 +55,15 @@ def test_a_guardrail_decides_the_launch(rows, spend, verdict, sentence, tmp_path
     assert status == (0 if passes else 3)
 
 
+@pytest.mark.parametrize(("low", "delta"), [(0, 0.05), (-1, 0.025)])
+def test_a_baseline_of_either_sign_has_half_the_delta(low, delta):
+    options = OPTIONS | {"reward": None, "range": (low, 1), "exact_rewards": True}
+    summary = fastope.summarize(ads(10**5, 0.1), **options)
+    target = summary.report(guardrail={"spend": 0.05}).targets["new"]
+    least = summary.report(delta=delta).logging.interval[0]
+    assert target.guardrail.worst_loss == pytest.approx(target.lift.interval[1] / least, 1e-9)
+
+
 def test_a_target_at_the_margin_seldom_gets_a_verdict():
     options = OPTIONS | {"reward": None, "guardrail": {"spend": 0.05}}
     verdicts = [
