@@ -128,7 +128,7 @@ class TargetAnalysis:
             columns["lift"] = self._lifts()
             if sums.has_model and sums.settings.baseline is None:
                 robust = self.means.estimate("lift_dr")
-                columns["lift_dr"] = estimates.with_ci("lift_dr", robust, "dr", absent)
+                columns["lift_dr"] = estimates.raw("lift_dr", robust, "dr", absent)
             if not sums.metric.bounded:
                 columns["cap"] = self._caps()
             columns |= self._verdict_columns() | self._curve_columns(estimates)
@@ -162,7 +162,8 @@ class TargetAnalysis:
         rows = self.means.carrying_rows("snips")
         reasons = normal.why_no_widened_ci(self.value, rows, [headline.weights])
         event = self.comparison.events * sums.by_slot.maxima["weight"]
-        ci = normal.ci(self.value, reasons, Widening(event, headline.slack))
+        slack = headline.slack + OverLogger([headline]).leak_slack(self._options.delta)
+        ci = normal.ci(self.value, reasons, Widening(event, slack))
         ci = ci._replace(ends=ci.ends.clip(sums.metric.low, sums.metric.high))
         return {
             **normal.with_stderr(self.value, self._absent, ""),
@@ -191,7 +192,7 @@ class TargetAnalysis:
     def _lift_ci(self) -> Interval:
         comparison, normal = self.comparison, self._normal
         reasons = normal.why_no_widened_ci(self._lift, comparison.carrying_rows, comparison.weights)
-        return normal.ci(self._lift, reasons, comparison.widening)
+        return normal.ci(self._lift, reasons, comparison.widening(self._options.delta))
 
     def _lifts(self) -> list[Lift]:
         return results(
@@ -213,7 +214,9 @@ class TargetAnalysis:
         )
         unclear = ~(size > _CLEAR_OF_ZERO * base.stderr), "The baseline's value is too near 0."
         reasons = first_reasons(size.size, self._lift_ci.reasons, unclear)
-        widening = Widening(*(each / size for each in self.comparison.widening))
+        widening = Widening(
+            *(each / size for each in self.comparison.widening(self._options.delta))
+        )
         ci = self._normal.ci(share, reasons, widening).column(absent, "lift.relative.ci")
         found = results(Relative, value=numbers(share.value, ~is_zero), ci=ci)
         undefined = first_reasons(size.size, (is_zero, ZERO_BASELINE))
@@ -231,7 +234,7 @@ class TargetAnalysis:
         assert on_cap
         reasons = normal.why_no_ci(lift, on_cap.carrying_rows, on_cap.weights, 0.0)
         reasons = first_reasons(self.sums.size, self.sums.plain_is_biased, reasons)
-        return normal.ci(lift, reasons, on_cap.widening)
+        return normal.ci(lift, reasons, on_cap.widening(self._options.delta))
 
     def _caps(self) -> Column:
         absent, why = self._absent, "There is no spread to measure."

@@ -8,6 +8,7 @@ import pytest
 import fastope
 from bench import answers, worlds
 from bench.worlds import SOUND, UNSUPPORTED, World
+from tests.evaluation.oracle import sliced
 
 
 def random_log(seed, rows=4000, surplus=1.0):
@@ -125,6 +126,23 @@ def test_a_leak_that_no_test_shows_moves_no_guarantee_inside_the_normal_interval
         assert np.ptp(sure["interval"]) < np.ptp(normal["interval"])
 
 
+@pytest.mark.parametrize("leak", [0.5, 0.95])
+@pytest.mark.parametrize("paired", [{}, {"target": ["target", "current"], "baseline": "current"}])
+def test_the_normal_interval_allows_for_a_leak_that_no_test_shows(leak, paired):
+    rng, rows, runs, lift = np.random.default_rng(0), 500, 60, 0.05 if paired else 0.03
+    action = rng.integers(2, size=rows * runs)
+    reward = 1.0 * (rng.random(action.size) < 0.45 + 0.1 * action)
+    lists = {"propensity": [0.5, 0.5], "target": [0.2, 0.8], "current": [0.7, 0.3]}
+    log = {name: np.tile(chances, (action.size, 1)) for name, chances in lists.items()}
+    log |= {"action": action, "reward": reward, "q": np.tile(leak * reward[:, None], 2)}
+    found = [
+        target_of(sliced(log, slice(start, start + rows)), predicted="q", **paired)
+        for start in range(0, action.size, rows)
+    ]
+    assert answers.share(each["estimator"] == "control_variate_dr" for each in found) > 0.7
+    assert answers.share(answers.misses(each["lift"]["ci"], lift) for each in found) <= 0.12
+
+
 @pytest.mark.parametrize("shift", [4, -1000, 1e6])
 @pytest.mark.parametrize("surplus", [0.98, 1.02])
 def test_it_moves_exactly_with_a_shift_of_the_rewards(shift, surplus):
@@ -201,6 +219,15 @@ def test_normal_intervals_are_given_and_cover(name):
     rates = answers.normal_misses(SOUND[name].but(rows=100_000), 200)
     assert rates.pop("given") > 0.9
     assert max(rates.values()) <= 0.09
+
+
+@pytest.mark.parametrize("name", ["high/very heavy", "ratings/very heavy"])
+def test_raw_means_allow_for_the_heavy_rows_that_most_logs_lack(name):
+    world = SOUND[name].but(rows=2000, predicted=0.0)
+    for estimator in ("ips", "dr"):
+        cis = [each["estimates"][estimator]["ci"] for each in world.targets(200)]
+        assert answers.share(cis) > 0.4
+        assert answers.share(answers.misses(ci, world.value) for ci in cis) <= 0.05
 
 
 @pytest.mark.parametrize("world", UNSUPPORTED.values(), ids=UNSUPPORTED)

@@ -1,4 +1,4 @@
-"""Tests of a user's reward model against the whole log. A failure only sets the model aside."""
+"""What the log says against a user's reward model, which should have been fixed beforehand."""
 
 import numpy as np
 
@@ -14,14 +14,32 @@ _PRODUCTS = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
 def model_agrees(means: Means, lacks_weight: np.ndarray | bool = False) -> np.ndarray:
     """Whether w q − m, about the mean of m, neither lies off 0 nor rises with m.
 
-    It rises where a row's reward has leaked into its predictions. Weight that the log lacks moves
-    it off 0 too, so that may be excused.
+    The whole log is tested. It rises where a row's reward has leaked into its predictions.
+    Weight that the log lacks moves it off 0 too, so that may be excused.
     """
     sums, segments = means.sums, means.sums.batch.segments.size
     if not sums.has(ModelAgreement):
         return np.full(sums.size, bool(sums.settings.fitted or sums.settings.item_group))
     is_off, leaks = _failures(means if sums.is_whole_log else Means(sums.of_whole_log))
     return ~leaks.repeat(segments) & (lacks_weight | ~is_off.repeat(segments))
+
+
+def possible_leak(means: Means) -> np.ndarray:
+    """By what multiple of itself a leak that passes those tests could have shrunk a lift.
+
+    If all of a row's predictions have moved a share λ of the way to its reward, a doubly robust
+    lift shrinks by 1 − λ. The errors then rise with m: their covariance is λ / (1 − λ) times the
+    errors' variance. A calibrated model has none. One that is merely too timid has some, so this
+    is no test.
+    """
+    sums = means.sums
+    if not (sums.has_model and sums.has(ModelAgreement)):
+        return np.zeros(sums.size)
+    together, errors = means.covariation("dm with error", "dm", "error"), means.squares("error")
+    noise = np.sqrt(errors * means.squares("dm") / sums.squared_n)
+    variance = errors / means.record("error variance").total
+    multiple = together / means.record("dm with error").total / variance
+    return np.where(together > _LEAK_ERRORS * noise, multiple, 0.0)
 
 
 def _failures(means: Means) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastope.accumulators.paired import PairedProducts
+from fastope.stats.caching import cached_method
 from fastope.stats.estimates.caps import Capped
 from fastope.stats.estimates.headline import Headline
 from fastope.stats.estimates.normal import MIN_CARRYING_ROWS, Rewards, Widening
@@ -75,13 +76,24 @@ class Comparison(ABC):
         """In effect, the share of rows that carry the logger's mean, as rewarded ones do."""
         return self.means.carrying_rows("logger") / self.sums.n
 
-    @cached_property
-    def widening(self) -> Widening:
+    @cached_method
+    def widening(self, delta: float) -> Widening:
         """Each end allows for what suits it least in either policy."""
         own, *baseline = map(self._slack, self.policies)
+        slack = own - baseline[0][::-1] if baseline else own
         above, below = self.largest_differences
         event = np.maximum(self.events * above, self.events[::-1] * below)
-        return Widening(event, own - baseline[0][::-1] if baseline else own)
+        return Widening(event, slack + self.leak_slack(delta))
+
+    def leak_slack(self, delta: float) -> np.ndarray | float:
+        """Undoes what a leak could have pulled an end towards 0, up to the end without a model."""
+        if not self.headline.uses_model.any():
+            return 0.0
+        leak = np.max([each.possible_leak for each in self.policies], 0)
+        if not leak.any():
+            return 0.0
+        robust, plain = (OUTWARDS * self.of_form(form).ends(delta) for form in (True, False))
+        return OUTWARDS * np.fmax(np.minimum(leak * robust, plain - robust), 0.0)
 
     def _slack(self, policy: Headline) -> np.ndarray:
         return policy.slack

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastope.stats.caching import cached_method
-from fastope.stats.estimates.agreement import model_agrees
+from fastope.stats.estimates.agreement import model_agrees, possible_leak
 from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean
 
@@ -64,10 +64,8 @@ class Headline:
     @cached_method
     def _coefficient(self, robust: bool) -> np.ndarray:
         """The mean under w², which is near the coefficient of least variance."""
-        means, sums, name = self.means, self.sums, "error" if robust else "snips"
-        heavy = means.record(f"{name} variance").total / sums.squared_n * sums.n
-        heavy /= sums.maxima["weight"] ** 2
-        lean = (self.lacking > 0) * _PRIOR_ROWS / (heavy + _PRIOR_ROWS)
+        means, name = self.means, "error" if robust else "snips"
+        lean = (self.lacking > 0) * _PRIOR_ROWS / (self.weights.heavy_rows + _PRIOR_ROWS)
         by_square = means.mean(f"{name} variance")
         credit = by_square + lean * (means.mean(name) - by_square)
         return np.where(np.isfinite(credit), credit, 0.0 if robust else means.mean("logger"))
@@ -90,6 +88,10 @@ class Headline:
         credit = np.where(self.uses_model, limits[::-1], self.credit(False))
         skipped = sums.skipped_share * (limits - self.value.value.clip(*limits))
         return self.weights.missing * (limits - credit) + skipped
+
+    @cached_property
+    def possible_leak(self) -> np.ndarray:
+        return np.where(self.uses_model, possible_leak(self.means), 0.0)
 
     def influence(self, statistic: str, credit: np.ndarray) -> np.ndarray:
         """Each bucket's share of the error, under clusters."""

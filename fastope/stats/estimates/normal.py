@@ -19,6 +19,9 @@ MIN_CARRYING_ROWS, _MIN_CARRYING_CLUSTERS = 30, 15
 # One more event on the heaviest row may move an estimate by so many standard errors before the
 # headline's interval is widened for it, and before another estimator's is withheld.
 _NEGLIGIBLE_EVENT, _DECISIVE_EVENT = 0.55, 1.5
+# Weights are very heavy if the effective sample is under this share of the rows, and their squares
+# add up to under so many rows of the largest.
+_HEAVY_SHARE, _HEAVY_ROWS = 0.2, 100
 _LONG_TAIL = "The metric has a long tail, so larger values than these are likely to be missing."
 
 
@@ -77,12 +80,29 @@ class NormalIntervals:
         return {"value": numbers(mean.value), "stderr": stderrs}
 
     def with_ci(
-        self, mean: Mean, carrier: str | None, absent: Absent, prefix: str
+        self, mean: Mean, carrier: str | None, absent: Absent, prefix: str, is_raw: bool = False
     ) -> dict[str, Column]:
-        """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
+        """`carrier` is the statistic that must rest on enough rows, or None for a biased mean.
+
+        A raw mean is one that is not divided by the mean weight.
+        """
         columns = self.with_stderr(mean, absent, prefix)
         ci = self.ci(mean, self._why_no_plain_ci(mean, carrier))
+        if is_raw and carrier and self._shortfall.any():
+            lost = self._shortfall * self._means.mean("error" if carrier == "dr" else "snips")
+            ci = ci._replace(ends=ci.ends + np.array([np.fmin(lost, 0), np.fmax(lost, 0)]))
         return columns | {"ci": ci.column(absent, f"{prefix}ci")}
+
+    @cached_property
+    def _shortfall(self) -> np.ndarray:
+        """The weight that is lacking, where weights are very heavy.
+
+        Most such logs lack their heaviest rows, and then a raw mean and its standard error are both
+        too small.
+        """
+        weights = self._weights
+        is_heavy = (weights.ess < _HEAVY_SHARE * self._sums.n) & (weights.heavy_rows < _HEAVY_ROWS)
+        return is_heavy * np.maximum(1 - weights.mean.value, 0.0)
 
     def ci(self, mean: Mean, reasons: Reasons, widening: Widening | None = None) -> Interval:
         if all(reasons):

@@ -18,9 +18,10 @@ _EVIDENT, _PLAUSIBLE = 3, 2
 class Weights:
     def __init__(self, means: Means) -> None:
         self.means, sums = means, means.sums
-        self.ess = effective_count(
-            means.record("snips").total, means.record("snips variance").total
-        )
+        squares = means.record("snips variance").total
+        self.ess = effective_count(means.record("snips").total, squares)
+        # Σ w², as so many rows of the largest weight.
+        self.heavy_rows = squares / sums.squared_n * sums.n / sums.maxima["weight"] ** 2
         self.mean = mean = means.estimate("weight")
         self.unsupported_mass = sums.unsupported * sums.full / sums.n  # 0 if unknown
         shortfall = 1 - self.unsupported_mass - mean.value
