@@ -32,6 +32,14 @@ class Scheduler(Options):
             yield None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Destination(Options):
+    """The library may return its rows instead, but the command must write them."""
+
+    out: str
+    """The file to write: Parquet, unless its name ends in .csv, .jsonl or .arrow."""
+
+
 def command(*groups: type[Options]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """The command takes the options of these groups, and its function gets one object for each."""
     return lambda body: _command(body, groups)

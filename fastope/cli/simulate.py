@@ -4,15 +4,12 @@ import json
 from dataclasses import dataclass
 
 import fastope
-from fastope.cli.base import command
-from fastope.options.base import Options
+from fastope.cli.base import Destination, command
 from fastope.options.simulation import SimulateOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output(Options):
-    out: str
-    """The file to write: Parquet, unless it ends in .csv, .jsonl or .arrow."""
+class Output(Destination):
     json: bool = False
     """Print the values as JSON."""
 

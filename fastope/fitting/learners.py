@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,43 +32,25 @@ class Examples(NamedTuple):
         return Examples([part[rows] for part in self.features], *(a[rows] for a in self[1:]))
 
 
-class Learner(Protocol):
-    def mean(self, examples: Examples) -> Predictor:
-        """Of any numbers."""
-        ...
-
-    def chance(self, examples: Examples) -> Predictor:
-        """Of success. A label is the share of successes in its row's weight."""
-        ...
-
-    def classes(self, examples: Examples, count: int) -> Predictor:
-        """Labels run from 0."""
-        ...
-
-
-def make_learner(option: str, model: Any, threads: int, *, calibrated: bool) -> Learner:
-    """One that is to be `calibrated` on the validation rows never fits them."""
-    if isinstance(model, str):
-        return TreeLearner(threads)
-    return EstimatorLearner(option, model, calibrated)
-
-
 class TreeLearner:
     def __init__(self, threads: int) -> None:
         lightgbm()  # so that its absence shows before the log is read
         self._threads = threads
 
     def mean(self, examples: Examples) -> Predictor:
+        """Of any numbers."""
         centre, scale = examples.labels.mean(), examples.labels.std()
         standard = examples._replace(labels=(examples.labels - centre) / scale)
         return self._fitted(standard, partial(_rescaled, centre, scale), objective="regression")
 
     def chance(self, examples: Examples) -> Predictor:
+        """Of success. A label is the share of successes in its row's weight."""
         from scipy.special import expit
 
         return self._fitted(examples, expit, objective="cross_entropy")
 
     def classes(self, examples: Examples, count: int) -> Predictor:
+        """Labels run from 0."""
         from scipy.special import softmax
 
         link = partial(softmax, axis=1)
@@ -87,17 +69,13 @@ class TreeLearner:
             threads=self._threads,
             **how,
         )
-        return _FittedTrees(columns, forest, link)
+        return partial(_predicted_by_trees, columns, forest, link)
 
 
-@dataclass(frozen=True)
-class _FittedTrees:
-    columns: TreeColumns
-    forest: Forest
-    link: Callable[..., Any]
-
-    def __call__(self, features: Contexts) -> np.ndarray:
-        return self.link(self.forest.predict(self.columns.matrix(features)))
+def _predicted_by_trees(
+    columns: TreeColumns, forest: Forest, link: Callable[..., Any], features: Contexts
+) -> np.ndarray:
+    return link(forest.predict(columns.matrix(features)))
 
 
 def _rescaled(centre: float, scale: float, values: np.ndarray) -> np.ndarray:
@@ -105,7 +83,10 @@ def _rescaled(centre: float, scale: float, values: np.ndarray) -> np.ndarray:
 
 
 class EstimatorLearner:
-    """It is cloned for each fit, and gets numbers standardised and categories one-hot."""
+    """It is cloned for each fit, and gets numbers standardised and categories one-hot.
+
+    One that is to be `calibrated` on the validation rows never fits them.
+    """
 
     def __init__(self, option: str, estimator: Any, calibrated: bool) -> None:
         self._option, self._estimator, self._calibrated = option, estimator, calibrated
@@ -150,6 +131,9 @@ class EstimatorLearner:
             fitted.set_params(**dict.fromkeys(unseeded, 0))
             fitted.fit(_matrix(encoding, features, rows), labels[rows], **weighted)
         return _FittedEstimator(self._option, encoding, fitted, classes)
+
+
+Learner = TreeLearner | EstimatorLearner
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fastope.events.faults import Faults
 from fastope.features.catalogue import load_catalogue
 from fastope.features.discovery import FIRST_ROWS, describe_columns
 from fastope.features.inputs import InputColumns
-from fastope.fitting.learners import Learner, Predictor, make_learner
+from fastope.fitting.learners import EstimatorLearner, Learner, Predictor, TreeLearner
 from fastope.fitting.propensities import Logger, fit_logger
 from fastope.fitting.rewards import fit_rewards
 from fastope.fitting.sample import MAX_SAMPLE_VALUES, FoldedSample, draw_training
@@ -66,8 +66,9 @@ class Fitter:
     def _learner(self, option: str) -> Learner | None:
         if (model := getattr(self._options, option)) is None:
             return None
-        threads = max(self._threads // FOLDS, 1)
-        return make_learner(option, model, threads, calibrated=option == "propensity_model")
+        if isinstance(model, str):
+            return TreeLearner(max(self._threads // FOLDS, 1))
+        return EstimatorLearner(option, model, calibrated=option == "propensity_model")
 
     def _fit_fold(self, training: FoldedSample, fold: int) -> FoldModels:
         return FoldModels(

@@ -37,25 +37,20 @@ def _fitted(learner: Learner, examples: Examples, metric: Metric, is_binary: boo
         mean = np.average(labels, weights=examples.weights) if len(labels) else metric.origin
         return partial(_constant, mean)
     if not is_binary:
-        return _InRange(learner.mean(examples), metric, 0.0, 1.0)
+        return partial(_in_range, learner.mean(examples), metric, 0.0, 1.0)
     width = metric.high - metric.low
     chance = learner.chance(examples._replace(labels=(labels - metric.low) / width))
-    return _InRange(chance, metric, metric.low, width)
+    return partial(_in_range, chance, metric, metric.low, width)
 
 
 def _constant(value: float, features: Contexts) -> np.ndarray:
     return np.full(len(features[0]), value)
 
 
-@dataclass(frozen=True)
-class _InRange:
-    predictor: Predictor
-    metric: Metric
-    origin: float
-    unit: float
-
-    def __call__(self, features: Contexts) -> np.ndarray:
-        return np.clip(self.origin + self.unit * self.predictor(features), *self.metric.limits)
+def _in_range(
+    predictor: Predictor, metric: Metric, origin: float, unit: float, features: Contexts
+) -> np.ndarray:
+    return np.clip(origin + unit * predictor(features), *metric.limits)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastope.events.reading import Events
@@ -25,16 +26,19 @@ class Decisions(NamedTuple):
         return [targets[index] for layer in self.layers for targets in layer]
 
 
+@dataclass(eq=False)
 class LogKind(ABC):
     """Turns a batch and the targets into row terms."""
+
+    settings: Settings
+    targets: Sequence[Target]
+    items: Catalogue | None  # with their groups
 
     # Whether `read` may leave the ranges of probabilities and rewards to the first kernel.
     may_trust = False
 
-    def __init__(
-        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
-    ) -> None:
-        self.settings, self.targets, self.items = settings, targets, items
+    def __post_init__(self) -> None:  # noqa: B027
+        """A kind may refuse targets here, and work out what all batches share."""
 
     @abstractmethod
     def request(self) -> Request:

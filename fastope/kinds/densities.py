@@ -1,6 +1,5 @@
 """A log of continuous actions, whose weights are ratios of densities."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +9,8 @@ from fastope.events.arrays import frozen, marked, numbers, replaced
 from fastope.events.faults import SKIP_HINT, Faults
 from fastope.events.options import MAX_MAGNITUDE
 from fastope.events.reading import Events
-from fastope.features.catalogue import Catalogue
 from fastope.kernels.checks import mark_outside
 from fastope.kernels.targets import densities_of_choice
-from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch, Kind, Request
@@ -39,20 +36,19 @@ class _DensityEvents(Events):
 class Densities(SingleAction):
     may_trust = False
 
-    def __init__(
-        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
-    ) -> None:
-        super().__init__(settings, targets, items)
-        self._ends = settings.action_range or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
-        self._named = [target.column for target in targets if isinstance(target, Choice)]
-        for target in targets:
+    def __post_init__(self) -> None:
+        self._ends = self.settings.action_range or (-MAX_MAGNITUDE, MAX_MAGNITUDE)
+        self._chosen_columns = [
+            target.column for target in self.targets if isinstance(target, Choice)
+        ]
+        for target in self.targets:
             is_plain_choice = isinstance(target, Choice) and not target.epsilon
             if not (is_plain_choice or isinstance(target, Probabilities | Function)):
                 raise InputError(
                     f"Under --density, target {target.name!r} must be a density (--target), or "
                     "name an action (--target-action) with a --bandwidth."
                 )
-        if self._named and not settings.bandwidth:
+        if self._chosen_columns and not self.settings.bandwidth:
             raise InputError(
                 "No logged action is exactly the one that a target names. Give --bandwidth, the "
                 "distance on each side over which to spread it."
@@ -60,8 +56,12 @@ class Densities(SingleAction):
 
     def request(self) -> Request:
         request, action = super().request(), self.settings.events.action
-        columns = dict(request.columns) | dict.fromkeys([action, *self._named], Kind.NUMBER)
-        is_read = self._named or self.settings.action_range or action not in request.indexes
+        columns = dict(request.columns) | dict.fromkeys(
+            [action, *self._chosen_columns], Kind.NUMBER
+        )
+        is_read = (
+            self._chosen_columns or self.settings.action_range or action not in request.indexes
+        )
         if not is_read:
             del columns[action]
         optional = request.optional - {action} if self.settings.action_range else request.optional

@@ -1,7 +1,6 @@
 """A full log whose weights compare groups of items, where there are too many to compare each."""
 
 import hashlib
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from fastope.features.catalogue import Catalogue, load_catalogue
 from fastope.features.columns import FeatureColumn
 from fastope.kernels.targets import add_by_group
 from fastope.kinds.base import Decisions
-from fastope.kinds.settings import Settings
 from fastope.kinds.single_action import Play, SingleAction, check_weights, largest_weights
 from fastope.logs.arrays import pooled
 from fastope.logs.batch import Batch
@@ -38,17 +36,14 @@ def load_groups(options: EvaluateOptions, action: str) -> tuple[Catalogue | None
 class ItemGroups(SingleAction):
     may_trust = False
 
-    def __init__(
-        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
-    ) -> None:
-        super().__init__(settings, targets, items)
-        if items is None:
+    def __post_init__(self) -> None:
+        if self.items is None:
             raise InputError(
                 "A saved summary does not hold its items' groups. Summarize the new rows with "
                 "--items, and add the two summaries."
             )
-        self._items = items
-        codes, groups = np.unique(items.values[0], return_inverse=True)
+        self._items = self.items
+        codes, groups = np.unique(self.items.values[0], return_inverse=True)
         self._count = codes.size
         # By row of the catalogue, and then for an item that it lacks.
         self._groups = np.append(np.where(codes[groups] == NULL_CODE, -1, groups), -1)

@@ -17,7 +17,6 @@ from fastope.events.options import Metric
 from fastope.events.probabilities import Distribution
 from fastope.events.reading import Events
 from fastope.events.slots import Slots
-from fastope.features.catalogue import Catalogue
 from fastope.kernels.layout import MIN_PROPENSITY
 from fastope.kernels.slots import divide_within
 from fastope.kinds.base import Decisions, LogKind
@@ -81,12 +80,9 @@ def columns_by_slot(settings: Settings, targets: Sequence[Target]) -> set[str]:
 
 
 class RankedLists(LogKind):
-    def __init__(
-        self, settings: Settings, targets: Sequence[Target], items: Catalogue | None
-    ) -> None:
-        super().__init__(settings, targets, items)
-        for target in targets:
-            require_known_form(target, settings.slate)
+    def __post_init__(self) -> None:
+        for target in self.targets:
+            require_known_form(target, self.settings.slate)
 
     def request(self) -> Request:
         request = SingleAction(self.settings, self.targets, None).request()
@@ -100,7 +96,7 @@ class RankedLists(LogKind):
     def read(self, batch: Batch, *, trusting: bool) -> Decisions:
         lists = _Lists(self.settings, self.targets, batch)
         layer = [lists.terms(at) for at in range(len(self.settings.metrics))]
-        lists.finish()
+        lists.check_slots()
         return Decisions(lists.events, [layer])
 
 
@@ -147,7 +143,8 @@ class _Lists:
             found.append(rows)
         return found
 
-    def finish(self) -> None:
+    def check_slots(self) -> None:
+        """Last of all, since a list is bad if anything found a fault in one of its slots."""
         by_slot = self._by_slot
         if by_slot.options.action in by_slot.batch.columns and self._slate != "additive":
             self._slots.refuse_repeats(by_slot.action, by_slot.options.action)
@@ -161,11 +158,11 @@ class _Lists:
         ratio, propensity = (terms.probability, terms.propensity), constant(1.0, lengths.size)
         weight, weighed, logged = self._slots.totals(ratio, terms.reward, terms.logged_reward)
         reward = logged = frozen(logged) if whole is None else whole
-        if self._slate == "whole":
+        if self._slate == "whole":  # each slot has the whole list's chances
             weight, propensity = (taken(each, slots.starts) for each in ratio)
-        elif self._slate == "additive":
+        elif self._slate == "additive":  # the pseudo-inverse estimator's weight
             weight -= lengths - 1
-        else:
+        else:  # W is the mean of the slots' weights, or 1, and the reward is Σ w r / W
             weight = propensity if self._slate == "position" else np.divide(weight, lengths, weight)
             reward = _divided(weighed, weight, metric.low, metric.high)
         if limit := self._settings.max_weight:
@@ -196,6 +193,7 @@ class _Lists:
         return values if isinstance(values, Distribution) else None
 
     def _slot_events(self) -> Events:
+        """Of the entries of the lists by slot, and any other columns that a slot needs."""
         settings, options = self._settings, self._settings.events
         wanted = [name for target in self._targets for name in slot_columns(target, self.events)]
         columns = self.events.batch.columns

@@ -50,8 +50,19 @@ def traits_of(settings: "Settings") -> Traits:
         subject = "The reward" + ", less any model's prediction," * any(settings.models)
         assumption = f"{subject} is assumed to depend on an item only through its {group!r}."
         return Traits(assumption)
-    fitted = settings.fitted
-    return Traits(fitted.assumption if fitted else None)
+    if settings.fitted and settings.fits_propensities:
+        return Traits(_fitted_assumption(settings.fitted.context))
+    return Traits()
+
+
+def _fitted_assumption(context: list[str]) -> str:
+    if not context:
+        return "The logger is assumed to have chosen alike in all rows; nothing is guaranteed."
+    shown = ", ".join(context[:5]) + ", …" * (len(context) > 5)
+    return (
+        "Propensities were fitted, assuming that the logger saw nothing about the reward "
+        f"beyond {shown}, and that the models are close to right; nothing is guaranteed."
+    )
 
 
 def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
@@ -70,5 +81,6 @@ def row_metrics(settings: "Settings") -> tuple[Metric, ...]:
 
 
 def _widened(metric: Metric, most: float, from_zero: bool) -> Metric:
+    """To hold a total of between one reward (or none) and `most` times one."""
     ends = [metric.low, metric.high, most * metric.low, most * metric.high, *[0.0] * from_zero]
     return replace(metric, low=min(ends), high=max(ends))

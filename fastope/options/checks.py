@@ -29,9 +29,9 @@ def number(option: str, value: Any, low: float, high: float, ends: str = "[]") -
     """`value` as a float, if it lies in the interval that `ends` brackets."""
     if isinstance(value, Real) and not isinstance(value, bool):
         x = float(value)
-        if (low < x or (ends[0] == "[" and x == low)) and (
-            x < high or (ends[1] == "]" and x == high)
-        ):
+        is_above = x >= low if ends[0] == "[" else x > low
+        is_below = x <= high if ends[1] == "]" else x < high
+        if is_above and is_below:
             return x
     raise InputError(
         f"{option} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r:.60}."

@@ -55,15 +55,3 @@ class Fitted:
     context: list[str]
     items: bool
     sample_rows: int  # at most, roughly
-
-    @property
-    def assumption(self) -> str | None:
-        if not self.propensity_model:
-            return None
-        if not self.context:
-            return "The logger is assumed to have chosen alike in all rows; nothing is guaranteed."
-        shown = ", ".join(self.context[:5]) + ", …" * (len(self.context) > 5)
-        return (
-            f"Propensities were fitted, assuming that the logger saw nothing about the reward "
-            f"beyond {shown}, and that the models are close to right; nothing is guaranteed."
-        )

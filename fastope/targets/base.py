@@ -2,22 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fastope.events.probabilities import Distribution
+from fastope.events.reading import Events
 from fastope.logs.batch import FileId, Kind
-
-if TYPE_CHECKING:
-    from fastope.events.probabilities import Distribution
-    from fastope.events.reading import Events
-    from fastope.targets.support import Support
+from fastope.targets.support import Support
 
 
 class Target(ABC):
     name: str
-    needs_action = True
-    may_need_action = False  # although the log has no list
+    needs_action = True  # the logged action's column, even where no list needs it
+    may_need_action = False  # for lists that it computes, although the log has none
     needs_every_column = False
     is_costly = False  # to compute twice
     # How many probabilities it computes for a row, which bounds the rows in a batch.
@@ -31,10 +29,10 @@ class Target(ABC):
         """JSON that is equal for equal targets, with at least a `kind` and the `name`."""
 
     @abstractmethod
-    def read(self, events: "Events") -> "np.ndarray | Distribution":
+    def read(self, events: Events) -> np.ndarray | Distribution:
         """The logged action's probability or, where it is known, the whole distribution."""
 
-    def support(self, events: "Events", actions: np.ndarray) -> "list[Support]":
+    def support(self, events: Events, actions: np.ndarray) -> list[Support]:
         """What it would play, where `read` gave no distribution: parts whose chances add up, or
         none if it does not say.
 
