@@ -34,8 +34,6 @@ class Request:
     skip_invalid: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
-    # A split that is long enough to fill several larger batches may give up to so many rows.
-    most_rows: int = 0
     # Cores that a reader may use for a split: more than one where a log has few splits.
     threads: int = field(default=1, repr=False, compare=False)
     # Cores for a look at a whole file that was cut, for which all of its splits wait.

@@ -27,9 +27,9 @@ from fastope.summary.segments import Runs, Segments
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# A batch holds the GIL for about 0.1 ms, so long logs get long batches. So do logs with segments,
-# each of which costs tens of microseconds in each batch.
-_BATCH_ROWS, _LONG_BATCH_ROWS = 2**18, 2**20
+# A batch holds the GIL for about 0.05 ms. A larger one would push the interpreter out of the cache,
+# and gain nothing. Each segment costs tens of microseconds in a batch, so those need more rows.
+_BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**18, 2**20
 _ROW_TERMS = 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
 _WAITING_STATES, _WAITING_BYTES = 32, 2**24
@@ -153,15 +153,13 @@ class Summarizer:
     def _request(self) -> Request:
         request, by = self.kind.request(), self.settings.key_columns
         most = min(self.kind.most_rows(), _ROW_TERMS // len(self.targets))
-        most, slots = min(most, _LONG_BATCH_ROWS), self.settings.slots or 1
-        rows = (most if by else min(most, _BATCH_ROWS)) // slots
+        rows = min(_SEGMENTED_BATCH_ROWS if by else _BATCH_ROWS, most) // (self.settings.slots or 1)
         return replace(
             request,
             columns=dict.fromkeys(by, Kind.ID) | dict(request.columns),
             optional=request.optional.difference(by),
             indexes=request.indexes.difference(by),
             batch_rows=max(rows, 16),
-            most_rows=0 if request.everything else most // slots,
         )
 
 

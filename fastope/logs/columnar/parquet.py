@@ -22,7 +22,6 @@ _REMOTE_BUFFER_BYTES = 2**23
 _PREFETCH_BYTES = 2**26
 _PART_ROWS = range(2**18, 2**22)
 _WIDE_PART_BYTES = 2**23
-_BATCHES_IN_PART = 4  # so that spare cores can sum one while the next is decoded
 
 
 class Parquet(Format):
@@ -63,8 +62,7 @@ class Parquet(Format):
             if not rows:
                 return
             planning = partial(self._plan, reader, request, file.name)
-            plan, (batch_rows, most_rows, as_dictionaries) = once_for_file(part, request, planning)
-            batch_rows = max(batch_rows, min(most_rows, -(-len(rows) // _BATCHES_IN_PART)))
+            plan, (batch_rows, as_dictionaries) = once_for_file(part, request, planning)
             # Requests are slow, so a remote part's columns are fetched at once if they fit.
             prefetch = file.store.remote and file.content is None
             prefetch &= file.stored_bytes * len(rows) / reader.metadata.num_rows < _PREFETCH_BYTES

@@ -11,14 +11,13 @@ from fastope.logs.arrow_types import is_nested, is_text, stored_type
 from fastope.logs.batch import MAX_ACTIONS, Request
 from fastope.logs.fields import struct_path
 from fastope.logs.names import Selection
-from fastope.logs.sizing import BATCH_VALUES, rows_per_batch, selected_widths
+from fastope.logs.sizing import rows_per_batch, selected_widths
 
 _DICTIONARY_ROWS = 2**13
 
 
 class Decoding(NamedTuple):
     batch_rows: int
-    most_rows: int  # in the batches of a long part
     # The text columns with few distinct values, which are quicker read as dictionaries.
     as_dictionaries: list[str]
 
@@ -36,7 +35,7 @@ class Plan:
         self._unchecked = coded + [name for name in types if "string" in str(types[name])]
         # Arrow cannot carry a dictionary inside a list from one row group into the next.
         self.group_by_group = not set(coded).isdisjoint(self._nested)
-        self._flat_sizes = self._sizes(selected_widths(selection, lambda _: 1))
+        self._flat_rows = rows_per_batch(request, selected_widths(selection, lambda _: 1))
 
     def columns(self, record: pa.RecordBatch) -> dict[str, pa.Array]:
         """A batch's columns. Arrow's decoder checks neither text nor a dictionary's codes."""
@@ -49,7 +48,7 @@ class Plan:
         metadata = reader.metadata
         strings = self._strings if metadata.num_rows >= _DICTIONARY_ROWS else []
         if not self._nested and not strings:
-            return Decoding(*self._flat_sizes, [])
+            return Decoding(self._flat_rows, [])
         groups = _sample_groups(reader, self._nested + strings)
         leaves = _leaves(self.schema)
         widths = {column: _mean_length(groups, leaves[column]) for column in self._nested}
@@ -61,13 +60,9 @@ class Plan:
                 )
         selected = selected_widths(self.selection, lambda column: widths.get(column, 1))
         return Decoding(
-            *self._sizes(selected),
+            rows_per_batch(self.request, selected),
             [column for column in strings if _has_few_values(groups[0], leaves[column][0])],
         )
-
-    def _sizes(self, widths: list[float]) -> tuple[int, int]:
-        most = min(self.request.most_rows, BATCH_VALUES / max(sum(widths), 1))
-        return rows_per_batch(self.request, widths), int(most)
 
 
 def _stored_paths(selection: Selection, types: dict[str, pa.DataType]) -> list[str]:
