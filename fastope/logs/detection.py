@@ -1,8 +1,8 @@
 """Telling a file's format, by its suffix or else by its first bytes."""
 
 from fastope.errors import InputError
+from fastope.logs.files.failures import reading
 from fastope.logs.files.file import CODECS, LogFile
-from fastope.logs.files.stores import reading
 from fastope.storage import starts_archive
 
 TEXT_FORMATS = ("csv", "tsv", "jsonl", "vw", "dsjson")

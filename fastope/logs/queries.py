@@ -1,14 +1,14 @@
 """Datasets, queries and lakehouse tables, which can themselves leave out unwanted columns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from fastope.logs.batch import Request
 from fastope.logs.duck import arrow_reader, quoted
-from fastope.logs.files.lakehouse import scan_delta, scan_iceberg
-from fastope.logs.files.stores import reading
+from fastope.logs.files.failures import reading, reading_table
 from fastope.logs.frames import library_of
 from fastope.logs.memory import Scan
 from fastope.logs.projection import select_in, select_typed
@@ -16,18 +16,10 @@ from fastope.logs.projection import select_in, select_typed
 
 def as_scan(source: Any) -> tuple[str, Scan] | None:
     """A name and a scan, if the source is one of these."""
-    classes = library_of(source)
-    if "pyarrow.Dataset" in classes:
-        return "the dataset", lambda request: _scan_dataset(source, request)
-    if "pyarrow.Scanner" in classes:
-        return "the scanner", lambda _: source.to_batches()
-    if "polars.LazyFrame" in classes:
-        return "the query", lambda request: _scan_polars(source, request)
-    if classes & {"deltalake.DeltaTable", "pyiceberg.Table"}:
-        scan = scan_iceberg if "pyiceberg.Table" in classes else scan_delta
-        return "the table", lambda request: scan(source, request)
-    if type(source).__name__ == "DuckDBPyRelation":
-        return "the relation", lambda request: _scan_duckdb(source, request)
+    for kind, (name, scan) in _SCANS.items():
+        # DuckDB's classes move between modules from one version to the next.
+        if kind in library_of(source) or kind == type(source).__name__:
+            return name, partial(scan, source)
     return None
 
 
@@ -67,3 +59,33 @@ def _scan_duckdb(relation: Any, request: Request) -> Iterable[pa.RecordBatch]:
     types = dict(zip(relation.columns, map(str, relation.types), strict=True))
     names = select_typed(request, relation.columns, "the relation", lambda n: "[" in types[n]).names
     return arrow_reader(relation.project(", ".join(map(quoted, names))), request.batch_rows)
+
+
+def _scan_delta(table: Any, request: Request) -> Iterator[pa.RecordBatch]:
+    name = "the Delta Lake table"
+    with reading_table(name):
+        columns = select_in(request, pa.schema(table.schema().to_arrow()), name).names
+        yield from pa.RecordBatchReader.from_stream(table.scan(columns=columns))
+
+
+def _scan_iceberg(table: Any, request: Request) -> Iterator[pa.RecordBatch]:
+    from pyiceberg.io.pyarrow import ArrowScan
+
+    name = "the Iceberg table"
+    with reading_table(name):
+        schema = table.schema()
+        projection = schema.select(*select_in(request, schema.as_arrow(), name).names)
+        scan = table.scan()
+        reader = ArrowScan(table.metadata, table.io, projection, scan.row_filter)
+        for task in scan.plan_files():  # given all at once, it would hold them all in memory
+            yield from reader.to_record_batches([task])
+
+
+_SCANS: dict[str, tuple[str, Callable[[Any, Request], Iterable[Any]]]] = {
+    "pyarrow.Dataset": ("the dataset", _scan_dataset),
+    "pyarrow.Scanner": ("the scanner", lambda scanner, _: scanner.to_batches()),
+    "polars.LazyFrame": ("the query", _scan_polars),
+    "deltalake.DeltaTable": ("the table", _scan_delta),
+    "pyiceberg.Table": ("the table", _scan_iceberg),
+    "DuckDBPyRelation": ("the relation", _scan_duckdb),
+}

@@ -13,8 +13,8 @@ from fastope.logs.batch import Batch, Request
 from fastope.logs.columnar.ipc import ArrowIpc
 from fastope.logs.columnar.parquet import Parquet
 from fastope.logs.detection import TEXT_FORMATS, format_by_content, format_by_suffix
+from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, LogFile, Partitions, Pipe
-from fastope.logs.files.stores import reading
 from fastope.logs.formats import Format, Part
 from fastope.logs.names import plain_name
 

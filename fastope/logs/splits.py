@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, Pipe
 from fastope.logs.files.identity import NO_ROWS
-from fastope.logs.files.stores import reading
 from fastope.logs.formats import Part
 from fastope.logs.readers import FileReader, ReadOptions
 from fastope.logs.sizing import join_small, split_count

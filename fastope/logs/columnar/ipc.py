@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from fastope.logs.batch import Batch, Request
 from fastope.logs.columnar.defaults import declared, select_with_weights
+from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, LogFile
-from fastope.logs.files.stores import reading
 from fastope.logs.formats import Findings, Format, Part
 from fastope.logs.names import Selection
 from fastope.logs.sizing import Locate, cut, row_locator

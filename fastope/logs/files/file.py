@@ -8,16 +8,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import IO, cast
+from functools import cached_property, lru_cache
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import FileId
+from fastope.logs.files.failures import reading
 from fastope.logs.files.identity import NO_ROWS, digest
-from fastope.logs.files.stores import LocalStore, Store, Version, reading
+from fastope.logs.files.stores import LocalStore, Store, Version
 
 CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -155,55 +156,43 @@ class Pipe:
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = "standard input" if path == "-" else path
-        self._raw: _Replay | None = None
-        self._opened = False
+        self._start, self._opened = b"", False
+
+    @cached_property
+    def _stream(self) -> Any:
+        return sys.stdin.buffer if self.path == "-" else open(self.path, "rb")
 
     def start(self, size: int = _START_BYTES) -> bytes:
         """The first bytes, which `open` gives again."""
-        return self._replay().start(size)
+        if size > len(self._start) and not self._opened:
+            self._start += self._stream.read(size - len(self._start))
+        return self._start[:size]
 
     def open(self) -> pa.NativeFile:
         if self._opened:
             raise InputError(f"{self.name} can be read only once. Save it to a file first.")
-        self._opened = True
-        stream = pa.PythonFile(io.BufferedReader(self._replay()), "r")
-        return _decompress(stream, codec_of(self.name))
-
-    def _replay(self) -> "_Replay":
-        if self._raw is None:
-            own = self.path != "-"
-            self._raw = _Replay(open(self.path, "rb") if own else sys.stdin.buffer, own)  # noqa: SIM115
-        return self._raw
+        self.start()
+        raw, self._opened = _Replay(self._start, self._stream, closes=self.path != "-"), True
+        return _decompress(pa.PythonFile(io.BufferedReader(raw), "r"), codec_of(self.name))
 
 
 LogFile = File | Pipe
 
 
 class _Replay(io.RawIOBase):
-    """A stream whose first bytes are known before it is read."""
+    """The bytes that were read from a stream, and then the rest of it."""
 
-    def __init__(self, stream: IO[bytes], own: bool) -> None:
-        self._stream, self._own = cast(io.BufferedReader, stream), own
-        self._start = self._unread = b""
-
-    def start(self, size: int) -> bytes:
-        if size > len(self._start):
-            more = self._stream.read(size - len(self._start))
-            self._start, self._unread = self._start + more, self._unread + more
-        return self._start[:size]
+    def __init__(self, start: bytes, stream: io.BufferedReader, closes: bool) -> None:
+        self._start, self._stream, self._closes = io.BytesIO(start), stream, closes
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        if not self._unread:
-            return self._stream.readinto1(buffer)
-        given, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
-        buffer[: len(given)] = given
-        return len(given)
+    def readinto(self, buffer: Any) -> int:
+        return self._start.readinto(buffer) or self._stream.readinto1(buffer)
 
     def close(self) -> None:
-        if self._own:
+        if self._closes:
             self._stream.close()
         super().close()
 

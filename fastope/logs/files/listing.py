@@ -9,9 +9,10 @@ from itertools import chain
 from typing import Any
 
 from fastope.errors import InputError
+from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, LogFile, Partitions, Pipe
 from fastope.logs.files.lakehouse import TableFinder
-from fastope.logs.files.stores import Entry, Store, Version, child_path, reading
+from fastope.logs.files.stores import Entry, Store, Version, child_path
 from fastope.logs.files.uris import Locator, public_name
 
 _WILDCARD = re.compile(r"[*?\[]")

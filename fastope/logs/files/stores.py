@@ -1,21 +1,14 @@
 """Where files are kept: the local disk, or a file system of `pyarrow.fs` or fsspec."""
 
 import os
-import re
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from fastope.errors import InputError
-
-# A store's own words follow its error code, and may repeat the keys that it was sent.
-_SERVER_ERROR = re.compile(
-    r"(.*?(?:AWS Error (?!NETWORK).*? operation|cloud::Status\(\w+|Azure Error: \[\w*\])).*", re.S
-)
 # Where fsspec's file systems keep a file's time, and a tag that changes with its content.
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
 _TAG_KEYS = ("ETag", "etag", "generation")
@@ -41,33 +34,33 @@ class Entry(NamedTuple):
     hard_link: tuple[int, int] | None = None
 
 
-class Store(Protocol):
-    remote: bool
-    secrets: tuple[str, ...]
+class Store(ABC):
+    remote = False
+    prefix = ""  # before a path, in a file's name
+    secrets: tuple[str, ...] = ()
 
+    @abstractmethod
     def entry(self, path: str) -> Entry | None: ...
 
+    @abstractmethod
     def children(self, folder: str) -> list[str]: ...
 
+    @abstractmethod
     def open(self, path: str) -> pa.NativeFile: ...
 
+    @abstractmethod
     def version(self, path: str) -> Version | None:
         """As the file is now, whatever was listed. None if it is gone."""
-        ...
 
     def name(self, path: str) -> str:
-        """For messages."""
-        ...
+        return self.prefix + path
 
     def resolve(self, entry: Entry) -> str:
         """The one path of a file, however it was reached."""
-        ...
+        return entry.path
 
 
-class LocalStore:
-    remote = False
-    secrets: tuple[str, ...] = ()
-
+class LocalStore(Store):
     def __init__(self) -> None:
         self._folders: dict[str, str] = {}
 
@@ -97,9 +90,6 @@ class LocalStore:
     def open(self, path: str) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(path))
 
-    def name(self, path: str) -> str:
-        return path
-
     def resolve(self, entry: Entry) -> str:
         """As os.path.realpath, which is too slow to call for each of many files."""
         folder, slash, name = entry.path.rpartition("/")
@@ -113,7 +103,7 @@ class LocalStore:
         return resolved
 
 
-class ArrowStore:
+class ArrowStore(Store):
     remote = True
 
     def __init__(self, filesystem: Any, prefix: str, secrets: tuple[str, ...] = ()) -> None:
@@ -129,19 +119,11 @@ class ArrowStore:
             return self._listed.get(path)
         return self._listed.get(path) or self._look_up(path)
 
-    def _look_up(self, path: str) -> Entry | None:
-        return _entry(path, self.filesystem.get_file_info(path))
-
     def children(self, folder: str) -> list[str]:
-        from pyarrow.fs import FileSelector
-
-        names = []
-        for info in self.filesystem.get_file_info(FileSelector(folder)):
-            if entry := _entry(child_path(folder, info.base_name), info):
-                self._listed[entry.path] = entry
-                names.append(info.base_name)
+        entries = {entry.path: entry for entry in self._list(folder)}
+        self._listed |= entries
         self._listed_folders.add(folder)
-        return names
+        return [path.rpartition("/")[2] for path in entries]
 
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(path)
@@ -155,31 +137,19 @@ class ArrowStore:
         # S3 keeps times to the second only.
         return Version(size, tag or self.filesystem.get_file_info(path).mtime_ns)
 
-    def name(self, path: str) -> str:
-        return self.prefix + path
+    def _look_up(self, path: str) -> Entry | None:
+        info = self.filesystem.get_file_info(path)
+        return None if info.type.name == "NotFound" else _arrow_entry(path, info)
 
-    def resolve(self, entry: Entry) -> str:
-        return entry.path
+    def _list(self, folder: str) -> Iterator[Entry]:
+        from pyarrow.fs import FileSelector
+
+        for info in self.filesystem.get_file_info(FileSelector(folder)):
+            yield _arrow_entry(child_path(folder, info.base_name), info)
 
 
 class FsspecStore(ArrowStore):
     """Arrow's own adapter would trust fsspec's cached listings, and miss most stores' times."""
-
-    def _look_up(self, path: str) -> Entry | None:
-        info = self._info(path)
-        return None if info is None else _fsspec_entry(path, info)
-
-    def children(self, folder: str) -> list[str]:
-        self.filesystem.invalidate_cache(folder)
-        names = []
-        for info in self.filesystem.ls(folder, detail=True):
-            path = info["name"].rstrip("/")
-            if path.lstrip("/") != folder.strip("/"):  # S3 lists a folder's own marker
-                names.append(path.rpartition("/")[2])
-                entry = _fsspec_entry(child_path(folder, names[-1]), info)
-                self._listed[entry.path] = entry
-        self._listed_folders.add(folder)
-        return names
 
     def open(self, path: str) -> pa.NativeFile:
         # By default each read would fetch the next 50 MB too.
@@ -190,12 +160,27 @@ class FsspecStore(ArrowStore):
             return None
         return Version(info["size"], str([info.get(key) for key in _TAG_KEYS + _TIME_KEYS]))
 
+    def _look_up(self, path: str) -> Entry | None:
+        info = self._info(path)
+        return None if info is None else _fsspec_entry(path, info)
+
+    def _list(self, folder: str) -> Iterator[Entry]:
+        self.filesystem.invalidate_cache(folder)
+        for info in self.filesystem.ls(folder, detail=True):
+            path = info["name"].strip("/")
+            if path != folder.strip("/"):  # S3 lists a folder's own marker
+                yield _fsspec_entry(child_path(folder, path.rpartition("/")[2]), info)
+
     def _info(self, path: str) -> dict[str, Any] | None:
         self.filesystem.invalidate_cache(path)
         try:
             return self.filesystem.info(path)
         except FileNotFoundError:
             return None
+
+
+def _arrow_entry(path: str, info: Any) -> Entry:
+    return Entry(path, info.type.name == "Directory", info.size or 0, info.mtime_ns or 0)
 
 
 def _fsspec_entry(path: str, info: dict[str, Any]) -> Entry:
@@ -207,29 +192,3 @@ def _fsspec_entry(path: str, info: dict[str, Any]) -> Entry:
 
 def child_path(folder: str, name: str) -> str:
     return folder + name if not folder or folder.endswith("/") else f"{folder}/{name}"
-
-
-@contextmanager
-def reading(name: str, secrets: tuple[str, ...] = ()) -> Iterator[None]:
-    """Turn a failure to read `name` into an InputError that shows no secret."""
-    try:
-        yield
-    except (OSError, pa.ArrowException, UnicodeError) as error:
-        raise InputError(f"Cannot read {name}: {_reason(error, secrets)}") from None
-
-
-def _reason(error: Exception, secrets: tuple[str, ...]) -> str:
-    if number := getattr(error, "errno", None):
-        return f"{os.strerror(number)}."
-    reason, from_server = _SERVER_ERROR.subn(r"\1", str(error).strip().rstrip("."))
-    for secret in secrets:
-        reason = reason.replace(secret, "***")
-    reason = "".join(c if c.isprintable() else " " for c in reason[:600])
-    hint = " The file may be truncated, corrupt or in another format."
-    return f"{reason}.{'' if from_server or 'AWS Error' in reason else hint}"
-
-
-def _entry(path: str, info: Any) -> Entry | None:
-    if info.type.name == "NotFound":
-        return None
-    return Entry(path, info.type.name == "Directory", info.size or 0, info.mtime_ns or 0)
