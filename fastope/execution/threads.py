@@ -1,22 +1,20 @@
 """The fold on this machine's cores."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, TypeVar
 
 from fastope.execution.bundles import Results
 from fastope.logs.batch import Batch, Request, Split, SplitWrapper
 from fastope.logs.files.copies import CountedFiles
 from fastope.logs.log import Log
-from fastope.parallel.pool import ReadAhead, map_in_order
-from fastope.parallel.window import accept, errors_last
+from fastope.parallel.pool import chain_in_order, map_in_order
 
 T = TypeVar("T")
+_BATCHES_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -56,24 +54,17 @@ def on_threads(
 
 
 def batches_in_order(log: Log, request: Request, threads: int) -> Generator[Batch, None, None]:
-    """A few splits are each read a few batches ahead, since a whole one may not fit in memory."""
-    if threads == 1 or not log.portable:  # a database's cursor must stay on its own thread
-        yield from log.batches(replace(request, threads=threads, scanning_threads=threads))
-        return
+    """As `log.batches`, with the first batches of each split read beside those of others."""
 
-    def read(split: Any) -> Iterator[Batch]:
-        running = RunningSplit(accept(split), log.weight, threads, threading.Event())
-        yield from running.batches(request)
+    def read(split: Split) -> Iterator[Batch | Split]:
+        yield from RunningSplit(split, log.weight, threads, threading.Event()).batches(request)
+        yield split
 
     counted = CountedFiles()
-    coming = ((split, ReadAhead(read(split))) for split in errors_last(log.splits()))
-    begun = deque(islice(coming, threads))
-    try:
-        while begun:
-            yield from begun[0][1]
-            split, _ = begun.popleft()
-            counted.add_each(accept(split).files())
-            begun.extend(islice(coming, 1))
-    finally:
-        for _, batches in begun:
-            batches.close()
+    readers = threads if log.portable else 1  # a database's cursor must stay on its own thread
+    with closing(chain_in_order(read, log.splits(), readers, _BATCHES_AHEAD)) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, Batch):
+                yield outcome
+            else:
+                counted.add_each(outcome.files())

@@ -11,7 +11,7 @@ from contextlib import closing
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from fastope.errors import whole_number
 from fastope.parallel.window import accept, errors_last, in_order
@@ -20,7 +20,6 @@ S = TypeVar("S")
 T = TypeVar("T")
 MAX_THREADS = 1024
 _THREAD_NAME = "fastope"
-_ITEMS_AHEAD = 2
 _STOP_SECONDS = 1
 
 
@@ -34,8 +33,7 @@ def map_in_order(
     """Each item with its result. Items are drawn on this thread, and a lone one is run here."""
     coming = errors_last(items)
     first = deque(islice(coming, 2 if threads > 1 else 0))
-    # Unlike a chain, this keeps no item alive once it has been given.
-    tasks = map(accept, chain((first.popleft() for _ in range(len(first))), coming))
+    tasks = map(accept, chain(_popped(first), coming))
     if len(first) < 2:
         yield from ((item, work(item)) for item in tasks)
         return
@@ -43,22 +41,18 @@ def map_in_order(
         yield from in_order(partial(pool.submit, work), tasks, lambda: 2 * threads + 1)
 
 
-class ReadAhead(Generic[T]):
-    """The items of an iterator, which one other thread starts to draw at once."""
+def chain_in_order(
+    produce: Callable[[S], Iterable[T]], items: Iterable[S], threads: int, ahead: int
+) -> Generator[T, None, None]:
+    """All that each item produces. Since that may not fit in memory, only so many are `ahead`."""
 
-    def __init__(self, items: Iterator[T]) -> None:
-        self._pool = _Pool(1)
-        self._draw = partial(self._pool.submit, next, items, None)
-        self._coming = deque(self._draw() for _ in range(_ITEMS_AHEAD))
+    def begin(item: S) -> Iterator[Any]:
+        outcomes = errors_last(produce(item))
+        return chain(_popped(deque(islice(outcomes, ahead))), outcomes)
 
-    def __iter__(self) -> Iterator[T]:
-        while (item := self._coming.popleft().result()) is not None:
-            self._coming.append(self._draw())
-            yield item
-        self.close()
-
-    def close(self) -> None:
-        self._pool.close()
+    with closing(map_in_order(begin, items, threads)) as begun:
+        for _, outcomes in begun:
+            yield from map(accept, outcomes)
 
 
 def write_behind(
@@ -79,6 +73,12 @@ def has_stragglers() -> bool:
     for thread in ours:
         thread.join(max(deadline - time.monotonic(), 0))
     return any(thread.is_alive() for thread in ours)
+
+
+def _popped(items: deque[T]) -> Iterator[T]:
+    """Unlike a list's iterator, it keeps no item alive once it has given it."""
+    while items:
+        yield items.popleft()
 
 
 class _Pool:

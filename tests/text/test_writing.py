@@ -1,5 +1,8 @@
+import gzip
 import io
 import json
+import os
+import threading
 from unittest.mock import patch
 
 import numpy as np
@@ -108,6 +111,14 @@ def test_a_pipe_gets_a_type_that_shows_late(tmp_path, monkeypatch):
     text = b"n,x\n" + b"1,7\n" * 50_000 + b"2,007\n"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(text))))
     assert converted("-", tmp_path)["x"].to_pylist() == ["7"] * 50_000 + ["007"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_compressed_pipe_is_known_by_its_text(tmp_path):
+    os.mkfifo(pipe := tmp_path / "log.gz")
+    text = gzip.compress(b'{"x": 7}\n' * 50_000 + b'{"x": "007"}\n')
+    threading.Thread(target=pipe.write_bytes, args=[text], daemon=True).start()
+    assert converted(pipe, tmp_path)["x"].to_pylist() == ["7"] * 50_000 + ["007"]
 
 
 @pytest.mark.parametrize("failing", [0, 1, 2])

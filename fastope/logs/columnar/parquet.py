@@ -54,7 +54,7 @@ class Parquet(Format):
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         if not isinstance(file, File):  # Parquet is read from its end
-            with file.open() as pipe, spooled(file.name, pipe) as copy:
+            with spooled(file) as copy:
                 yield from self.read(copy, None, request)
             return
         with file.open_stored() as stream:

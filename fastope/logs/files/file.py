@@ -160,7 +160,8 @@ class Pipe:
 
     @cached_property
     def _stream(self) -> Any:
-        return sys.stdin.buffer if self.path == "-" else open(self.path, "rb")
+        stream = sys.stdin.buffer if self.path == "-" else open(self.path, "rb")  # noqa: SIM115
+        return _decompress(stream, codec_of(self.name))
 
     def start(self, size: int = _START_BYTES) -> bytes:
         """The first bytes, which `open` gives again."""
@@ -173,7 +174,7 @@ class Pipe:
             raise InputError(f"{self.name} can be read only once. Save it to a file first.")
         self.start()
         raw, self._opened = _Replay(self._start, self._stream, closes=self.path != "-"), True
-        return _decompress(pa.PythonFile(io.BufferedReader(raw), "r"), codec_of(self.name))
+        return pa.PythonFile(io.BufferedReader(raw), "r")
 
 
 LogFile = File | Pipe
@@ -182,14 +183,14 @@ LogFile = File | Pipe
 class _Replay(io.RawIOBase):
     """The bytes that were read from a stream, and then the rest of it."""
 
-    def __init__(self, start: bytes, stream: io.BufferedReader, closes: bool) -> None:
+    def __init__(self, start: bytes, stream: Any, closes: bool) -> None:
         self._start, self._stream, self._closes = io.BytesIO(start), stream, closes
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._start.readinto(buffer) or self._stream.readinto1(buffer)
+        return self._start.readinto(buffer) or self._stream.readinto(buffer)
 
     def close(self) -> None:
         if self._closes:
@@ -198,14 +199,14 @@ class _Replay(io.RawIOBase):
 
 
 @contextmanager
-def spooled(name: str, stream: pa.NativeFile, start: bytes = b"") -> Iterator[File]:
-    """A temporary copy of a pipe, from which `start` has already been read."""
+def spooled(pipe: LogFile) -> Iterator[File]:
+    """A temporary copy, whose stored bytes are not compressed."""
     with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
         path = f"{folder}/input"
-        with open(path, "wb") as copy:  # closed before it is read: Windows opens no file twice
-            copy.write(start)
+        # The copy is closed before it is read: Windows opens no file twice.
+        with pipe.open() as stream, open(path, "wb") as copy:
             shutil.copyfileobj(stream, copy, 2**20)
-        yield File(LocalStore(), path, name, os.path.getsize(path), 0)
+        yield File(LocalStore(), path, pipe.name, os.path.getsize(path), 0)
 
 
 def codec_of(name: str) -> str | None:
@@ -214,7 +215,7 @@ def codec_of(name: str) -> str | None:
     return None if stem.endswith(".parquet") else CODECS.get(suffix)
 
 
-def _decompress(stream: pa.NativeFile, codec: str | None) -> pa.NativeFile:
+def _decompress(stream: Any, codec: str | None) -> Any:
     return pa.CompressedInputStream(stream, codec) if codec else stream
 
 

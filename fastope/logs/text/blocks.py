@@ -2,11 +2,13 @@
 
 import codecs
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import partial
+from itertools import pairwise
+from operator import attrgetter
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -78,83 +80,57 @@ class Block:
 
 
 class TextFile:
-    """An open file. `is_small` says that `head` gives all of it."""
+    """Each pass opens the file anew. `is_small` says that `head` gives all of it."""
 
-    def __init__(self, file: LogFile, stream: Any = None, block_bytes: int | None = None) -> None:
-        self.name, self._file = file.name, file
+    def __init__(self, file: LogFile, block_bytes: int | None = None) -> None:
+        self.name, self._file, self._open = file.name, file, file.open
         self._block_bytes = block_bytes or BLOCK_BYTES
-        self._resources = ExitStack()
-        self._stream = stream or self._resources.enter_context(file.open())
-        self._copy: File | None = None
-        self._start, self.is_small = b"", False
-        self._read_start(HEAD_BYTES)
+        self._copy = ExitStack()
+        self._look(HEAD_BYTES)
         self._mark = len(codecs.BOM_UTF8) if self._start.startswith(codecs.BOM_UTF8) else 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        self._copy.close()
 
     def head(self, lines: int = 16) -> Block:
-        """Whole lines from the start: at least this many, unless they are very long."""
+        """Whole lines from the start: at least this many, unless they are very long.
+
+        It leaves a pipe unread, and must come before any pass over one.
+        """
         while not self.is_small and len(self._start) < MAX_LINE_BYTES:
             if np.count_nonzero(_line_ends(self._start)) > lines + 1:
                 break
-            self._read_start(len(self._start))
+            self._look(min(4 * len(self._start), MAX_LINE_BYTES))
         end = len(self._start) if self.is_small else LINES.last_end(self._start)
         if not end and not self.is_small:
             raise _too_long(f"{self.name}, line 1", LINES)
         return Block(arrow_copy(self._start[self._mark : end]), BlockPosition(self.name))
 
-    def reopen(self) -> "TextFile":
-        """For a further pass. A pipe is first copied to a temporary file."""
-        if self.is_small:
-            return TextFile(self._file, pa.BufferReader(self._start))
-        if self._file.repeatable:
-            return TextFile(self._file)
-        keep = self._resources.enter_context
-        if self._copy is None:
-            self._copy = keep(spooled(self.name, self._stream, self._start))
-            self._stream = keep(self._copy.open_stored())
-            self._stream.seek(len(self._start))
-        return TextFile(self._file, keep(self._copy.open_stored()))
-
     def blocks(self, part: Part | None, framing: Framing, skip: int = 0) -> Iterator[Block]:
         """The records of a part, or of the file, that follow the first `skip` bytes of `head`."""
         first = self._mark + skip
-        if first > len(self._start):
-            self._read_start(first)
-        position = BlockPosition(
-            self.name, lines_within_part=len(self._start[self._mark : first].splitlines())
-        )
-        if part is None:
-            left = 0 if self.is_small else math.inf
-            return self._blocks(self._start[first:], left, framing, position)
-        start, stop = (
-            self._boundary(at, first, framing) for at in (part.span.start, part.span.stop)
-        )
-        if stop < start:
-            raise InputError(
-                f"{self.name}: cannot tell where rows start around byte {stop:,}. Compress the "
-                "file, so that it is read in one piece."
-            )
-
-        def lines_before() -> int:
-            return self.count_before(part, framing, skip, "lines", lambda b: b.line_count)
-
-        self._stream.seek(start)
-        position = position._replace(lines_before_part=lines_before)
-        return self._blocks(b"", stop - start, framing, position)
+        with pa.BufferReader(self._start) if self.is_small else self._open() as stream:
+            skipped = stream.read(first)
+            position = BlockPosition(self.name, int, len(skipped[self._mark :].splitlines()))
+            size = len(self._start) - first if self.is_small else math.inf
+            if part:
+                size = self._seek(stream, part.span, first, framing)
+                count = attrgetter("line_count")
+                before = partial(self.count_before, part, framing, skip, "lines", count)
+                position = position._replace(lines_before_part=before)
+            yield from self._blocks(stream, size, framing, position)
 
     def scan(
         self, work: Callable[[Block], T], threads: int, framing: Framing, skip: int = 0
     ) -> Generator[T, None, None]:
-        """A further pass over the whole file, with the result of each block."""
-        with self.reopen() as whole:
-            results = map_in_order(work, whole.blocks(None, framing, skip), threads)
-            with closing(results):
-                yield from (result for _, result in results)
+        """Each block's result, in the one pass that may come before the pass that reads."""
+        if not (self._file.repeatable or self.is_small):
+            self._open = self._copy.enter_context(spooled(self._file)).open_stored
+        with closing(map_in_order(work, self.blocks(None, framing, skip), threads)) as results:
+            yield from (result for _, result in results)
 
     def count_before(
         self, part: Part, framing: Framing, skip: int, what: str, count: Callable[[Block], int]
@@ -163,26 +139,26 @@ class TextFile:
         counts, stop = part.findings.once(what, lambda: {0: 0}), part.span.start
         if stop not in counts:
             start = max(offset for offset in list(counts) if offset < stop)
-            with self.reopen() as text:
-                blocks = text.blocks(replace(part, span=range(start, stop)), framing, skip)
-                counts[stop] = counts[start] + sum(map(count, blocks))
+            blocks = self.blocks(replace(part, span=range(start, stop)), framing, skip)
+            counts[stop] = counts[start] + sum(map(count, blocks))
         return counts[stop]
 
-    def _read_start(self, size: int) -> None:
-        more = self._stream.read(size)
-        self._start, self.is_small = self._start + more, len(more) < size
+    def _look(self, size: int) -> None:
+        self._start = self._file.start(size)
+        self.is_small = len(self._start) < size
 
     def _blocks(
-        self, data: Bytes, left: float, framing: Framing, position: BlockPosition
+        self, stream: pa.NativeFile, left: float, framing: Framing, position: BlockPosition
     ) -> Iterator[Block]:
-        """The records in `data` and in the stream's next `left` bytes."""
-        while data or left > 0:
+        """The records in the stream's next `left` bytes."""
+        data: Bytes = b""
+        while left > 0:
             # A long record doubles each read, so that searching it takes linear time in all.
             room = max(MAX_LINE_BYTES + 2 - len(data), 1)
             size = int(min(left, max(self._block_bytes, len(data)), room))
             buffer, filled = arrow_copy(data, spare=size), len(data)
             data = _view(buffer)
-            while filled < len(data) and (count := self._stream.readinto(data[filled:])):
+            while filled < len(data) and (count := stream.readinto(data[filled:])):
                 filled += count
             data, left = data[:filled], left - size if filled == len(data) else 0
             if end := framing.last_end(data) if left > 0 else len(data):
@@ -193,12 +169,23 @@ class TextFile:
             elif len(data) > MAX_LINE_BYTES + 1:
                 raise _too_long(position.where(0), framing)
 
-    def _boundary(self, offset: int, first: int, framing: Framing) -> int:
+    def _seek(self, stream: pa.NativeFile, span: range, first: int, framing: Framing) -> int:
+        """Go to the first record of a part, and give the size of its records."""
+        start, stop = (self._boundary(stream, at, first, framing) for at in (span.start, span.stop))
+        if stop < start:
+            raise InputError(
+                f"{self.name}: cannot tell where rows start around byte {stop:,}. Compress the "
+                "file, so that it is read in one piece."
+            )
+        stream.seek(start)
+        return stop - start
+
+    def _boundary(self, stream: pa.NativeFile, offset: int, first: int, framing: Framing) -> int:
         size = self._file.size or 0
         if offset <= first or offset >= size:
             return max(offset, first)
         wanted = HEAD_BYTES
-        while (found := framing.next_start(self._stream.read_at(wanted, offset))) is None:
+        while (found := framing.next_start(stream.read_at(wanted, offset))) is None:
             if offset + wanted >= size:
                 return size
             if wanted > MAX_LINE_BYTES:
@@ -207,31 +194,9 @@ class TextFile:
         return offset + found
 
 
-def first_lines(file: LogFile) -> Block:
-    """A look at a file, which leaves a pipe unread."""
-    for size in (2**18, MAX_LINE_BYTES):
-        data = file.start(size)
-        if end := len(data) if len(data) < size else LINES.last_end(data):
-            break
-    return Block(arrow_copy(data[:end].removeprefix(codecs.BOM_UTF8)), BlockPosition(file.name))
-
-
 def scanning_threads(part: Part | None, request: Request) -> int:
     """For `TextFile.scan`. The other parts of a file wait for it, and so lend it their cores."""
     return request.scanning_threads if part else request.threads
-
-
-def read_blocks(
-    read: Callable[[Block], Iterator[T]], blocks: Iterable[Block], threads: int
-) -> Iterator[T]:
-    """All that `read` gives, in order. Only its first item for each block is made ahead."""
-
-    def begin(block: Block) -> Iterator[T]:
-        items = read(block)
-        return chain(list(islice(items, 1)), items)
-
-    for _, items in map_in_order(begin, blocks, threads):
-        yield from items
 
 
 def arrow_copy(data: Bytes, spare: int = 0) -> pa.Buffer:

@@ -15,12 +15,13 @@ from fastope.logs.files.file import LogFile
 from fastope.logs.formats import Part, once_for_file
 from fastope.logs.projection import select_typed
 from fastope.logs.sizing import sliced
-from fastope.logs.text.blocks import Block, TextFile, TextFormat, read_blocks, scanning_threads
+from fastope.logs.text.blocks import Block, TextFile, TextFormat, scanning_threads
 from fastope.logs.text.cells import FLOAT, UNKNOWN, CellReader, untyped_columns
 from fastope.logs.text.framing import LINES
 from fastope.logs.text.json_objects import object_values, struct_lists
 from fastope.logs.text.json_rows import JsonRows, checked, json_rows
 from fastope.logs.text.json_schema import JsonSchema
+from fastope.parallel.pool import chain_in_order
 
 
 class JsonLines(TextFormat):
@@ -36,7 +37,7 @@ def read_objects(
     """Batches with a row for each line. Vowpal Wabbit's logs may also have lines of arrays."""
     find = partial(JsonSchema, text, request, is_vw, scanning_threads(part, request))
     read = partial(_read_block, once_for_file(part, request, find), request)
-    return read_blocks(read, text.blocks(part, LINES), request.threads)
+    return chain_in_order(read, text.blocks(part, LINES), request.threads, ahead=1)
 
 
 def with_damage(batch: Batch, is_damaged: np.ndarray, request: Request) -> Batch:

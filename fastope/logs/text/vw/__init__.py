@@ -9,10 +9,10 @@ from fastope.logs.batch import Batch, Request
 from fastope.logs.files.file import File, LogFile
 from fastope.logs.formats import Part, once_for_file
 from fastope.logs.sizing import sliced
-from fastope.logs.text.blocks import TextFile, TextFormat, first_lines
+from fastope.logs.text.blocks import TextFile, TextFormat
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect
 from fastope.logs.text.vw.json_logs import read_json
-from fastope.logs.text.vw.predictions import names_actions, reading_predictions
+from fastope.logs.text.vw.predictions import Predictions, names_actions
 from fastope.logs.text.vw.text_logs import read_text
 
 # Each action's hashed features take a kilobyte, however short its line.
@@ -29,7 +29,7 @@ class VowpalWabbit(TextFormat):
     def defaults(self, file: LogFile) -> Mapping[str, str]:
         dialect = Dialect("dsjson", True) if self.is_json else Dialect("cb", False)
         with suppress(InputError):  # raised again when the file is read
-            dialect = detect_dialect(first_lines(file), self.is_json)
+            dialect = detect_dialect(TextFile(file), self.is_json)
         if dialect.label == "ca" and self.predictions and names_actions(self.predictions):
             return dialect.defaults | {"target_action": "target_action"}
         return dialect.defaults
@@ -41,21 +41,22 @@ class VowpalWabbit(TextFormat):
         size = _CANDIDATE_BLOCK_BYTES if "candidates" in request.columns else None
         with TextFile(file, block_bytes=size) as text:
             dialect = once_for_file(part, "dialect", lambda: self._dialect(text))
-            with reading_predictions(self.predictions, file.name, dialect) as predictions:
-                read = read_json if dialect.is_json else read_text
-                for batch in read(text, part, request, dialect, predictions):
-                    yield from sliced(batch, request)
+            given = self.predictions
+            predictions = Predictions(given, file.name, dialect) if given else None
+            read = read_json if dialect.is_json else read_text
+            for batch in read(text, part, request, dialect, predictions):
+                yield from sliced(batch, request)
+            if predictions:
+                predictions.finish()
 
     def _dialect(self, text: TextFile) -> Dialect:
-        dialect = detect_dialect(text.head(lines=1), self.is_json)
-        if not dialect.is_json:
-            dialect = detect_dialect(text.head(lines=2000), self.is_json)
+        dialect = detect_dialect(text, self.is_json)
         is_blank = text.is_small and not bytes(text.head().data).strip()
         if not is_blank and any(
             dialect.defaults.get(key) != self.log_defaults.get(key) for key in _KINDS_OF_LOG
         ):
             raise InputError(
                 f"{text.name} holds {dialect.label} examples, and the log began as another kind. "
-                "Evaluate each kind by itself, from files or an uncompressed pipe."
+                "Evaluate each kind by itself."
             )
         return dialect

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastope.logs.text.blocks import Block
+from fastope.logs.text.blocks import TextFile
 from fastope.logs.text.json_rows import decoded
 from fastope.logs.text.vw.labels import Labels
 
+_TEXT_LINES = 2000
 _LABEL_WORD = re.compile(rb"^[ \t]*(ccb|slates|ca)\s", re.MULTILINE)
 _DEFAULTS = {
     "cb_adf": {"item_candidates": "candidates"},
@@ -34,11 +35,13 @@ class Dialect(NamedTuple):
         return self.label in ("ccb", "slates")
 
 
-def detect_dialect(head: Block, is_json: bool) -> Dialect:
-    data = bytes(head.data).lstrip()
+def detect_dialect(text: TextFile, is_json: bool) -> Dialect:
+    data = bytes(text.head().data).lstrip()
     if is_json or data.startswith((b"{", b"[")):
         labels = (json_label(decoded(line.decode(errors="replace"))) for line in data.splitlines())
         return Dialect(next(filter(None, labels), "dsjson" if is_json else "cb"), True)
+    head = text.head(lines=_TEXT_LINES)
+    data = bytes(head.data).lstrip()
     # A line of ca may lack its label, word and all.
     if (word := _LABEL_WORD.search(data)) and (word[1] == b"ca" or not word.start()):
         return Dialect(word[1].decode(), False)

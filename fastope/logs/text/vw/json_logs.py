@@ -22,7 +22,7 @@ from fastope.logs.text.jsonl import read_objects, with_damage
 from fastope.logs.text.vw.dialects import Dialect
 from fastope.logs.text.vw.hashing import HASHED, hashed_candidates, hashed_contexts, json_features
 from fastope.logs.text.vw.predictions import Logged, Predictions, in_place_order
-from fastope.logs.text.vw.records import Makers, Record, parse_json, parsed, record_columns
+from fastope.logs.text.vw.records import Makers, parse_json, parsed, record_columns
 
 # The keys from which each column of Decision Service JSON is made.
 _SOURCES = {
@@ -143,13 +143,10 @@ class _EventLines:
                 raise InputError(f"{where}: this is an example of {label}, and the first is not.")
 
     def _record_makers(self, rows: JsonRows, dialect: Dialect) -> Makers:
+        label, texts = dialect.label, rows.objects.take(to_arrow(self.rows)).to_pylist()
         records = [
-            Record()
-            if text is None
-            else parsed(
-                partial(parse_json, text, dialect), dialect.label, partial(self.locate, row)
-            )
-            for row, text in enumerate(rows.objects.take(to_arrow(self.rows)).to_pylist())
+            parsed(partial(parse_json, text or "{}", dialect), partial(self.locate, row), label)
+            for row, text in enumerate(texts)
         ]
         kept = np.array([r.action is not None for r in records], bool) | rows.is_damaged[self.rows]
         self._ignore("examples without a label", ~kept)

@@ -1,8 +1,7 @@
 """Vowpal Wabbit's predictions file, in each form that `vw -p` writes, read in step with its log."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from fastope.errors import InputError
 from fastope.logs.arrays import flags, list_lengths, to_arrow, to_lists, to_numpy
 from fastope.logs.batch import MAX_ACTIONS
 from fastope.logs.files.file import LogFile
-from fastope.logs.text.blocks import Block, TextFile, excerpt, first_lines
+from fastope.logs.text.blocks import Block, TextFile, excerpt
 from fastope.logs.text.framing import LINES, PARAGRAPHS
 from fastope.logs.text.vw.dialects import Dialect
 
@@ -49,8 +48,9 @@ class Logged(NamedTuple):
 
 
 class Predictions:
-    def __init__(self, text: TextFile, log: str, dialect: Dialect) -> None:
-        self._name, self._log, self._dialect = text.name, log, dialect
+    def __init__(self, file: LogFile, log: str, dialect: Dialect) -> None:
+        self._name, self._log, self._dialect = file.name, log, dialect
+        text = TextFile(file)
         head = text.head(lines=200)
         self._form = _form(head, dialect)
         # Only the legacy --cb counts from 1, and only it puts no blank line after a prediction.
@@ -147,22 +147,9 @@ class Predictions:
         return to_lists(sizes, to_arrow(numbers[::2].astype(np.int64)))
 
 
-@contextmanager
-def reading_predictions(
-    file: LogFile | None, log: str, dialect: Dialect
-) -> Iterator[Predictions | None]:
-    if file is None:
-        yield None
-        return
-    with TextFile(file) as text:
-        predictions = Predictions(text, log, dialect)
-        yield predictions
-        predictions.finish()
-
-
 def names_actions(file: LogFile) -> bool:
     """Whether the predictions for a log of continuous actions are actions, and not densities."""
-    return _form(first_lines(file), Dialect("ca", False)) == "number"
+    return _form(TextFile(file).head(), Dialect("ca", False)) == "number"
 
 
 def in_place_order(lengths: np.ndarray, places: np.ndarray, values: np.ndarray) -> pa.Array:

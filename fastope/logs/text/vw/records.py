@@ -245,7 +245,7 @@ def _inverse(counts: Any) -> Any:
     return list(map(_inverse, counts)) if isinstance(counts, list) else counts and 1 / counts
 
 
-def parsed(parse: Callable[[], Record], label: str, where: Callable[[], str]) -> Record:
+def parsed(parse: Callable[[], Record], where: Callable[[], str], label: str) -> Record:
     try:
         return parse()
     except KeyError as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -71,18 +70,16 @@ def _examples(dialect: Dialect, block: Block) -> Examples:
 
 def _record_examples(block: Block, dialect: Dialect) -> Examples:
     lines = block.lines().to_pylist()
-    filled = [number for number, line in enumerate(lines) if line.strip()]
+    is_filled = np.array([bool(line.strip()) for line in lines])
     if dialect.label == "ca":
-        parsers = {number: partial(parse_ca_line, lines[number]) for number in filled}
+        starts = np.flatnonzero(is_filled)
+        parsers = (partial(parse_ca_line, lines[start]) for start in starts)
     else:
-        runs = ([n for _, n in run] for _, run in groupby(enumerate(filled), lambda e: e[1] - e[0]))
-        parsers = {
-            run[0]: partial(parse_slot_lines, lines[run[0] : run[-1] + 1], dialect.label)
-            for run in runs
-        }
-    where = block.position.where
-    records = [parsed(parse, dialect.label, partial(where, n)) for n, parse in parsers.items()]
-    starts = np.array(list(parsers), np.int64)
+        edges = np.flatnonzero(np.diff(is_filled, prepend=False, append=False))
+        starts, paragraphs = edges[::2], edges.reshape(-1, 2)
+        parsers = (partial(parse_slot_lines, lines[a:b], dialect.label) for a, b in paragraphs)
+    places = (partial(block.position.where, start) for start in starts.tolist())
+    records = [parsed(*each, dialect.label) for each in zip(parsers, places, strict=True)]
     events = np.flatnonzero([record.action is not None for record in records])
     columns = record_columns([records[event] for event in events], dialect, vw_features)
     return Examples(starts, events, starts[events], columns)
