@@ -14,6 +14,8 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.arrow_types import decoded_type, field_without_views
+from fastope.logs.detection import TEXT_FORMATS, format_by_suffix
+from fastope.logs.files.file import codec_of
 from fastope.parallel.pool import write_behind
 from fastope.storage import FilePath, atomic_path, check_output
 
@@ -24,11 +26,10 @@ _SAMPLE_VALUES = 2**12
 # A spreadsheet runs a cell that starts like this, unless it is a plain number.
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _PLAIN_NUMBER = f"^{DECIMAL_PATTERN}$"
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
 Write = Callable[[pa.Table], object]
-# Opens a path for tables like the first, which it is shown and does not write.
-Writer = Callable[[str, pa.Table], AbstractContextManager[Write]]
+# Begins a stream of tables like the first, which it is shown and does not write.
+Writer = Callable[[pa.NativeFile, pa.Table], AbstractContextManager[Write]]
 
 
 def write_batches(
@@ -40,13 +41,15 @@ def write_batches(
     With `overlap`, another thread encodes while this one fetches the next batches.
     """
     check_output(path, "log")
-    writer, tables = _writer_for(path), _grouped(batches)
+    writer, codec = _writer_for(path)
+    tables = _grouped(batches)
     with atomic_path(path) as temporary:
         if (first := next(tables, None)) is None:
             raise InputError(f"There are no rows to write to {path}.")
         try:
             with (
-                writer(str(temporary), first) as write,
+                pa.output_stream(temporary, codec) as stream,
+                writer(stream, first) as write,
                 closing(write_behind(write, chain([first], tables), overlap)) as written,
             ):
                 return sum(table.num_rows for table in written)
@@ -54,13 +57,15 @@ def write_batches(
             raise InputError(f"Cannot write {path}: {error}") from error
 
 
-def _writer_for(path: FilePath) -> Writer:
-    name = Path(Path(path).name.lower())
-    is_compressed = name.suffix in _COMPRESSED
-    writer = _WRITERS.get(Path(name.stem).suffix if is_compressed else name.suffix, _parquet)
-    if is_compressed and writer is _arrow:
-        raise InputError(f"Cannot write {path}: only text formats take {name.suffix}.")
-    return writer
+def _writer_for(path: FilePath) -> tuple[Writer, str | None]:
+    """With the codec. Both go by the suffix, as they do when the file is read."""
+    name = Path(path).name
+    format, codec = format_by_suffix(name) or "parquet", codec_of(name)
+    if format not in _WRITERS:
+        raise InputError(f"Cannot write {path}: fastope writes {', '.join(_WRITERS)}.")
+    if codec and format not in TEXT_FORMATS:
+        raise InputError(f"Cannot write {path}: only text formats take {Path(path).suffix}.")
+    return _WRITERS[format], codec
 
 
 def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -79,12 +84,12 @@ def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 @contextmanager
-def _parquet(path: str, first: pa.Table) -> Iterator[Write]:
+def _parquet(stream: pa.NativeFile, first: pa.Table) -> Iterator[Write]:
     import pyarrow.parquet as pq
 
     schema = first.schema
     with pq.ParquetWriter(
-        path,
+        stream,
         schema,
         use_dictionary=[leaf for name in schema.names for leaf in _repetitive(name, first[name])],
         write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
@@ -113,15 +118,15 @@ def _repetitive(path: str, column: pa.ChunkedArray) -> Iterator[str]:
 
 
 @contextmanager
-def _arrow(path: str, first: pa.Table) -> Iterator[Write]:
+def _arrow(stream: pa.NativeFile, first: pa.Table) -> Iterator[Write]:
     # An IPC file holds one dictionary for each column, and batches may bring their own.
     plain = pa.schema([field.with_type(decoded_type(field.type)) for field in first.schema])
-    with pa.ipc.new_file(path, plain) as writer:
+    with pa.ipc.new_file(stream, plain) as writer:
         yield lambda table: writer.write_table(table.cast(plain))
 
 
 @contextmanager
-def _csv(path: str, first: pa.Table, delimiter: str = ",") -> Iterator[Write]:
+def _csv(stream: pa.NativeFile, first: pa.Table, delimiter: str = ",") -> Iterator[Write]:
     from pyarrow import csv
 
     def as_cells(table: pa.Table) -> pa.Table:
@@ -129,10 +134,7 @@ def _csv(path: str, first: pa.Table, delimiter: str = ",") -> Iterator[Write]:
 
     names, options = first.column_names, csv.WriteOptions(delimiter=delimiter)
     _refuse_formulas("The header", pa.chunked_array([names], pa.string()))
-    with (
-        pa.output_stream(path) as stream,
-        csv.CSVWriter(stream, as_cells(first[:0]).schema, write_options=options) as writer,
-    ):
+    with csv.CSVWriter(stream, as_cells(first[:0]).schema, write_options=options) as writer:
         yield lambda table: writer.write_table(as_cells(table))
 
 
@@ -159,13 +161,12 @@ def _refuse_formulas(where: str, texts: pa.ChunkedArray) -> None:
 
 
 @contextmanager
-def _jsonl(path: str, first: pa.Table) -> Iterator[Write]:
+def _jsonl(stream: pa.NativeFile, first: pa.Table) -> Iterator[Write]:
     def write(table: pa.Table) -> None:
         for batch in table.to_batches(max_chunksize=4096):
             stream.write("".join(f"{_json(row)}\n" for row in batch.to_pylist()).encode())
 
-    with pa.output_stream(path) as stream:
-        yield write
+    yield write
 
 
 def _json(value: Any) -> str:
@@ -185,8 +186,9 @@ def _finite(value: Any) -> Any:
 
 
 _WRITERS: dict[str, Writer] = {
-    ".csv": _csv,
-    ".tsv": partial(_csv, delimiter="\t"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _jsonl),
-    **dict.fromkeys((".arrow", ".feather", ".ipc"), _arrow),
+    "parquet": _parquet,
+    "arrow": _arrow,
+    "csv": _csv,
+    "tsv": partial(_csv, delimiter="\t"),
+    "jsonl": _jsonl,
 }

@@ -107,6 +107,19 @@ def test_a_type_that_shows_late_holds_for_all_rows(tmp_path, suffix, case):
     assert len(files) == 1
 
 
+@pytest.mark.parametrize("name", ["a.tab", "a.arrows", "a.csv.gzip", "a.JSON.ZSTD", "a.parquet.gz"])
+def test_every_suffix_is_written_as_it_is_read(name, tmp_path):
+    fastope.convert({"x": [1, 2], "y": [3, 4]}, tmp_path / name)
+    assert converted(tmp_path / name, tmp_path).to_pydict() == {"x": [1, 2], "y": [3, 4]}
+
+
+@pytest.mark.parametrize("name", ["a.vw", "a.dsjson", "a.gz"])
+def test_a_suffix_that_could_not_be_read_back_is_refused(name, tmp_path):
+    with pytest.raises(InputError, match="Cannot write"):
+        fastope.convert({"x": [1]}, tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_pipe_gets_a_type_that_shows_late(tmp_path, monkeypatch):
     text = b"n,x\n" + b"1,7\n" * 50_000 + b"2,007\n"
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(text))))
