@@ -91,19 +91,15 @@ class Estimates:
             return self._smoothed(name, absent)
         mean = estimator.mean(self._means)
         if not estimator.divides_by_weight:
-            return self.raw(name, mean, estimator.carrier, absent)
+            return self.with_ci(name, mean, estimator.carrier, absent)
         value, stderr = np.where(sums.overlaps, mean[:2], 0.0)
         mean = mean._replace(value=value, stderr=stderr)
-        found = results(
-            Estimate, **self._normal.with_ci(mean, estimator.carrier, absent, f"{name}.")
-        )
+        found = self.with_ci(name, mean, estimator.carrier, absent)
         undefined = first_reasons(sums.size, (~sums.overlaps, NO_OVERLAP))
         return absent.unless(name, undefined, found, "stderr", "ci")
 
-    def raw(self, name: str, mean: Mean, carrier: str | None, absent: Absent) -> Column:
-        """For a mean that is not divided by the mean weight."""
-        columns = self._normal.with_ci(mean, carrier, absent, f"{name}.", is_raw=True)
-        return results(Estimate, **columns)
+    def with_ci(self, name: str, mean: Mean, carrier: str | None, absent: Absent) -> Column:
+        return results(Estimate, **self._normal.with_ci(mean, carrier, absent, f"{name}."))
 
     def _smoothed(self, name: str, absent: Absent) -> Column:
         sums, options, term = self._sums, self._options, TERMS[name]

@@ -128,7 +128,7 @@ class TargetAnalysis:
             columns["lift"] = self._lifts()
             if sums.has_model and sums.settings.baseline is None:
                 robust = self.means.estimate("lift_dr")
-                columns["lift_dr"] = estimates.raw("lift_dr", robust, "dr", absent)
+                columns["lift_dr"] = estimates.with_ci("lift_dr", robust, "dr", absent)
             if not sums.metric.bounded:
                 columns["cap"] = self._caps()
             columns |= self._verdict_columns() | self._curve_columns(estimates)

@@ -222,12 +222,11 @@ def test_normal_intervals_are_given_and_cover(name):
 
 
 @pytest.mark.parametrize("name", ["high/very heavy", "ratings/very heavy"])
-def test_raw_means_allow_for_the_heavy_rows_that_most_logs_lack(name):
-    world = SOUND[name].but(rows=2000, predicted=0.0)
-    for estimator in ("ips", "dr"):
-        cis = [each["estimates"][estimator]["ci"] for each in world.targets(200)]
-        assert answers.share(cis) > 0.4
-        assert answers.share(answers.misses(ci, world.value) for ci in cis) <= 0.05
+def test_ips_allows_for_the_heavy_rows_that_most_logs_lack(name):
+    world = SOUND[name].but(rows=2000)
+    cis = [each["estimates"]["ips"]["ci"] for each in world.targets(200)]
+    assert answers.share(cis) > 0.4
+    assert answers.share(answers.misses(ci, world.value) for ci in cis) <= 0.05
 
 
 @pytest.mark.parametrize("world", UNSUPPORTED.values(), ids=UNSUPPORTED)

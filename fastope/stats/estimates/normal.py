@@ -80,29 +80,24 @@ class NormalIntervals:
         return {"value": numbers(mean.value), "stderr": stderrs}
 
     def with_ci(
-        self, mean: Mean, carrier: str | None, absent: Absent, prefix: str, is_raw: bool = False
+        self, mean: Mean, carrier: str | None, absent: Absent, prefix: str
     ) -> dict[str, Column]:
-        """`carrier` is the statistic that must rest on enough rows, or None for a biased mean.
-
-        A raw mean is one that is not divided by the mean weight.
-        """
+        """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
         columns = self.with_stderr(mean, absent, prefix)
-        ci = self.ci(mean, self._why_no_plain_ci(mean, carrier))
-        if is_raw and carrier and self._shortfall.any():
-            lost = self._shortfall * self._means.mean("error" if carrier == "dr" else "snips")
-            ci = ci._replace(ends=ci.ends + np.array([np.fmin(lost, 0), np.fmax(lost, 0)]))
+        widening = self._for_unseen_rows() if carrier == "ips" else None
+        ci = self.ci(mean, self._why_no_plain_ci(mean, carrier), widening)
         return columns | {"ci": ci.column(absent, f"{prefix}ci")}
 
-    @cached_property
-    def _shortfall(self) -> np.ndarray:
-        """The weight that is lacking, where weights are very heavy.
-
-        Most such logs lack their heaviest rows, and then a raw mean and its standard error are both
-        too small.
+    def _for_unseen_rows(self) -> Widening | None:
+        """With very heavy weights most logs lack their heaviest rows, and then IPS and its
+        standard error are both too small. So one end allows for the weight that is lacking.
         """
         weights = self._weights
         is_heavy = (weights.ess < _HEAVY_SHARE * self._sums.n) & (weights.heavy_rows < _HEAVY_ROWS)
-        return is_heavy * np.maximum(1 - weights.mean.value, 0.0)
+        if not is_heavy.any():
+            return None
+        lost = is_heavy * np.maximum(1 - weights.mean.value, 0.0) * self._means.mean("snips")
+        return Widening(0.0 * self._sums.n, np.array([np.fmin(lost, 0.0), np.fmax(lost, 0.0)]))
 
     def ci(self, mean: Mean, reasons: Reasons, widening: Widening | None = None) -> Interval:
         if all(reasons):
