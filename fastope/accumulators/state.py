@@ -146,9 +146,9 @@ def _regrouped(
     regrouping = Regrouping(places, len(segments))
     shared = frozenset.intersection(*(state.accumulators for state in states if state.segments))
     sums = {
-        name: store.merged([state.sums.get(name) for state in states], regrouping)
-        for name, store in STORES.items()
-        if store.accumulator in shared and any(name in state.sums for state in states)
+        name: STORES[name].merged([state.sums.get(name) for state in states], regrouping)
+        for name in sorted(set().union(*(state.sums for state in states)))
+        if STORES[name].accumulator in shared
     }
     total = State(segments, shared, sums, notes, is_merged=True)
     if total.rows > MAX_COUNT:

@@ -189,7 +189,9 @@ class Moments(_Dense[dict[str, Record]]):
     def merged(self, parts: Sequence[Any], regrouping: Regrouping) -> np.ndarray:
         """Move every record to its group's means as pivots, after which they simply add."""
         records = regrouping.stacked(parts)
-        weight, x_pivot, y_pivot, x_sum, y_sum, product = np.moveaxis(records, -1, 0)
+        weight, x_pivot, y_pivot, x_sum, y_sum, product = records.transpose(
+            -1, *range(records.ndim - 1)
+        )
         total = regrouping.total(weight)
         divisor = np.where(total > 0, total, 1.0)
         x_mean = regrouping.total(weight * x_pivot + x_sum) / divisor

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events import metrics
 from fastope.events.arrays import Lists, constant, frozen, is_list, number_lists, numbers, taken
+from fastope.events.caching import batch_property
 from fastope.events.faults import Faults
 from fastope.events.ids import hashed, id_codes, id_lists, ids, places_in
 from fastope.events.options import EventOptions
@@ -107,7 +107,7 @@ class Events:
             self._action = ids(self.options.action, self.faults)
         return self._action
 
-    @cached_property
+    @batch_property
     def known_action(self) -> np.ndarray | None:
         """As `action`, if anything has needed it, or else a named column with its nulls."""
         column = self.options.action

@@ -35,7 +35,7 @@ class Runs:
         self, keys: tuple[Key, ...], starts: np.ndarray, move: Any = None, rows: Any = None
     ) -> None:
         """`move(column, rows, out)` is the kernel that puts a column in that order, if any is."""
-        self.keys, self.starts, self._move, self._rows = keys, starts, move, rows
+        self.keys, self.starts, self.move, self._rows = keys, starts, move, rows
         self._arranged: dict[int, np.ndarray] = {}
 
     def arranged(self, column: np.ndarray) -> np.ndarray:
@@ -45,11 +45,9 @@ class Runs:
         return self._arranged[id(column)]
 
     def _moved(self, column: np.ndarray) -> np.ndarray:
-        if self._move is None:
-            return column
-        size = column.size if self._move is scatter else self.starts[-1]
+        size = column.size if self.move is scatter else self.starts[-1]
         out = pooled(size, column.dtype)
-        self._move(frozen(column, column.dtype), self._rows, out)
+        self.move(frozen(column, column.dtype), self._rows, out)
         return frozen(out[: self.starts[-1]], column.dtype)
 
 

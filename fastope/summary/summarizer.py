@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastope.accumulators.base import Accumulator
+from fastope.accumulators.base import Accumulator, Companion
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
 from fastope.errors import UncheckedValue
 from fastope.events.reading import Events
@@ -47,8 +47,9 @@ class Summarizer:
         self.kind = kind or _kind_of(settings)(settings, targets, items)
         accumulators = needed_accumulators(settings)
         self._names = frozenset(each.name for each in accumulators)
-        self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
-        self._of_skipped = [each for each in accumulators if each.takes_skipped_rows]
+        running = [each for each in accumulators if not isinstance(each, Companion)]
+        self._of_valid = [each for each in running if not each.takes_skipped_rows]
+        self._of_skipped = [each for each in running if each.takes_skipped_rows]
         self.request = self._request()
 
     @classmethod
@@ -123,8 +124,9 @@ class Summarizer:
     def _sum(
         self, accumulators: Sequence[Accumulator], layer: Layer, runs: Runs, trusted: bool
     ) -> State:
-        arranged = [[rows.rearranged(runs.arranged) for rows in targets] for targets in layer]
-        batch = BatchTerms(runs.starts, arranged, trusted=trusted)
+        if runs.move:
+            layer = [[rows.rearranged(runs.arranged) for rows in targets] for targets in layer]
+        batch = BatchTerms(runs.starts, layer, trusted=trusted)
         sums = {
             store.name: data
             for each in accumulators
