@@ -1,4 +1,4 @@
-"""Sums for the centred terms of `stats.centred`, and for a metric under any cap."""
+"""Sums for the centred terms of `stats.bounds.centred`, and for a metric under any cap."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple

@@ -5,8 +5,8 @@ Each end has δ/2. With an open range, the lift is that of the capped metric.
 
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fastope.stats.bounds.games import Game
 from fastope.stats.caching import cached_method
 from fastope.stats.columns import Absent, Column, Interval, counts
 from fastope.stats.estimates.caps import Capped
-from fastope.stats.estimates.comparisons import Comparison
+from fastope.stats.estimates.comparisons import Comparison, OnCappedMetric
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean
 from fastope.stats.reasons import (
@@ -46,52 +46,78 @@ _AFRESH = "If each row's action was drawn afresh, give --independent-draws."
 _LEAST_RADIUS_BY_BUCKETS = 7 / FINE_BUCKETS
 
 
+def why_no_guarantee(sums: Sums) -> Reasons:
+    """What keeps the rows from being bets with known limits, if anything."""
+    settings, by_cluster = sums.settings, sums.settings.events.bets_on_clusters
+    sampled = sums.any_downsampled or settings.events.sampling_limit is not None
+    return first_reasons(
+        sums.size,
+        (settings.estimators is not None, ESTIMATES_ONLY),
+        (settings.fits_propensities, FITTED),
+        (
+            sums.notes.skipped_for_metric,
+            "Rows were skipped for their metric or their count, which biases every result.",
+        ),
+        (
+            EXCLUDED_BY_OUTCOME in sums.notes.ignored,
+            "`where` chose rows by their action or reward, which biases every result.",
+        ),
+        (sampled and settings.events.sampling_limit is None, _WEIGHTED),
+        (
+            ((sums.skipped > 0) | (not sums.metric.bounded)) & (settings.traits.depth > 1),
+            "Additive weights can be negative, so it needs every row and a finite range.",
+        ),
+        (
+            sums.only_model_holds and not (sums.metric.bounded and sums.has(ModelProducts)),
+            "Among groups of items it must rest on the reward model, which needs a finite range, "
+            "a model fixed beforehand and, with clusters, --independent-draws.",
+        ),
+        (sampled and by_cluster, f"Downsampling hides the sizes of clusters. {_AFRESH}"),
+        (
+            (sums.skipped > 0) & by_cluster & (not (sums.is_whole_log and sums.has(FineBuckets))),
+            f"The clusters of these skipped rows are not known. {_AFRESH}",
+        ),
+    )
+
+
 def bettor_for(means: Means) -> Bettor:
     return (ClusterBets if means.sums.settings.events.bets_on_clusters else RowBets)(means)
 
 
-class _Bounds:
-    """Both ends of one quantity, at any δ. Each is its `start` moved inwards by a game's bound."""
+class _End(NamedTuple):
+    """One end of an interval: `start`, plus `unit` times a game's bound."""
 
-    def __init__(
-        self,
-        game: Callable[[str], Game],
-        metric: Metric,
-        lift_width: np.ndarray | float | None = None,
-        plain: Callable[[], Mean] | None = None,
-        rounding: dict[str, np.ndarray] | None = None,
-    ) -> None:
-        """`plain` gives the estimate without a reward model. `rounding` is by side."""
-        self._sides = SIDES if metric.higher_is_better else SIDES[::-1]  # low, high
-        self._plain, self._rounding = plain, rounding or {}
-        self.width: Any
-        self.limits: tuple[Any, Any]
-        if lift_width is None:
-            self.width, self._least = abs(metric.unit), 0.0
-            self._starts = self.limits = metric.low, metric.high
-        else:
-            self.width, self._least = lift_width, -1.0
-            self._starts, self.limits = (0.0, 0.0), (-lift_width, lift_width)
-        finite = (
-            side for side, at in zip(self._sides, self._starts, strict=True) if math.isfinite(at)
-        )
-        self.games = {side: game(side) for side in finite}
+    game: Game | None  # None where the range is open
+    start: float
+    unit: np.ndarray | float  # from there inwards
+    least: float  # of the bound
+    rounding: np.ndarray | float = 0.0  # what weights rounded in storage could add to the bound
+    plain: Mean | None = None  # the estimate without the reward model, if the game uses one
+
+    def at(self, delta: float) -> np.ndarray | float:
+        if not (game := self.game):
+            return self.start
+        bound = game.bound(delta / 2)
+        if game.without_model and self.plain:
+            # A model that has seen these rows may pass every test. So it moves no end further in
+            # than the normal one without it.
+            normal = ((self.plain.ends(delta) - self.start) / self.unit).min(0)
+            bound = np.fmin(bound, np.fmax(game.without_model.bound(delta / 2), normal))
+        return self.start + self.unit * np.maximum(bound - self.rounding, self.least)
+
+
+class _Bounds:
+    """Both ends of one quantity, at any δ."""
+
+    def __init__(self, metric: Metric, worst: _End, best: _End) -> None:
+        self.worst, self.best = worst, best
+        self._in_order = (worst, best) if metric.higher_is_better else (best, worst)
+        self.limits = [end.start + end.unit * end.least for end in self._in_order]
 
     @cached_method
     def ends(self, delta: float) -> np.ndarray:
-        return np.array(np.broadcast_arrays(self._end(0, delta), self._end(1, delta)))
-
-    def _end(self, at: int, delta: float) -> np.ndarray | float:
-        side, start, unit = self._sides[at], self._starts[at], (1, -1)[at] * self.width
-        if not (game := self.games.get(side)):
-            return start
-        bound = game.bound(delta / 2)
-        if game.without_model and self._plain:
-            # A model that has seen these rows may pass every test. So it moves no end further in
-            # than the normal one without it.
-            normal = (self._plain().ends(delta)[at] - start) / unit
-            bound = np.fmin(bound, np.fmax(game.without_model.bound(delta / 2), normal))
-        return start + unit * np.maximum(bound - self._rounding.get(side, 0.0), self._least)
+        """The low ones and the high ones, which may cross."""
+        return np.array(np.broadcast_arrays(*(end.at(delta) for end in self._in_order)))
 
 
 class Guarantee:
@@ -104,7 +130,8 @@ class Guarantee:
     def at(self, delta: float) -> Interval:
         if self._bounds is None or all(self._reasons):
             return Interval.withheld(self._reasons)
-        ends = self._bounds.ends(delta).clip(*self._bounds.limits) + 0.0  # so that no 0 has a sign
+        low, high = self._bounds.limits
+        ends = self._bounds.ends(delta).clip(low, high) + 0.0  # so that no 0 has a sign
         return Interval.unless(self._reasons, ends)
 
     def value_column(self, metric: Metric, absent: Absent) -> Column:
@@ -116,35 +143,30 @@ class Guarantee:
 
 def logger_guarantee(sums: Sums, bettor: Bettor, delta: float) -> Guarantee:
     """From the sums of a metric's first target."""
-    reasons = first_reasons(sums.size, why_no_guarantee(sums), _why_no_value(sums.metric))
+    metric = sums.metric
+    reasons = first_reasons(sums.size, why_no_guarantee(sums), _why_no_value(metric))
     if all(reasons):
         return Guarantee(None, reasons, delta)
-    bounds = _Bounds(partial(bettor.game, "logger"), sums.metric)
+    bounds = _Bounds(metric, *(_value_end(bettor, metric, "logger", side) for side in SIDES))
     crossed = np.greater(*bounds.ends(delta)), _LOGGER_CROSSED
     return Guarantee(bounds, first_reasons(sums.size, reasons, crossed), delta)
 
 
 class TargetGuarantees:
-    """For the `value` and the `lift`. `failed` is from the checks."""
+    """For the `value` and the `lift` of a comparison. `failed` is from the checks.
+
+    `broken` is from `why_no_guarantee`, and `doubts` are what the log says against the assumptions.
+    """
 
     def __init__(
-        self,
-        comparison: Comparison,
-        capped: Capped | None,
-        bettor: Bettor,
-        failed: Reasons,
-        delta: float,
+        self, comparison: Comparison, bettor: Bettor, failed: Reasons, delta: float
     ) -> None:
-        self._comparison, self._capped, self._bettor, self._delta = (
-            comparison,
-            capped,
-            bettor,
-            delta,
-        )
+        self._comparison, self._bettor, self._delta = comparison, bettor, delta
+        self._capped = comparison.capped if isinstance(comparison, OnCappedMetric) else None
         sums = self._sums = comparison.sums
         self.broken, why_no_value = why_no_guarantee(sums), _why_no_value(sums.metric)
-        value = None if all(self.broken) or why_no_value else self._value_bounds()
-        self._lift = None if all(self.broken) or self.why_no_lift else self._lift_bounds()
+        value = None if all(self.broken) or why_no_value else self._bounds(self._value_end)
+        self._lift = None if all(self.broken) or self.why_no_lift else self._bounds(self._lift_end)
         self.crossed = np.zeros(sums.size, bool)
         for bounds in filter(None, (value, self._lift)):
             self.crossed |= np.greater(*bounds.ends(delta))
@@ -191,75 +213,50 @@ class TargetGuarantees:
     def _growth_needed(self, bounds: _Bounds, lift: np.ndarray) -> np.ndarray:
         """How many times the rows would decide it, or inf if none would."""
         sums, weights = self._sums, self._comparison.headline.weights
-        gain, delta = np.abs(lift) / bounds.width, self._delta / sums.comparisons / 2
+        gain, delta = lift / bounds.worst.unit, self._delta / sums.comparisons / 2
         # Where the log may lack some of the target's weight, so would more rows.
         is_sound = ~weights.mean_is_off & (weights.unsupported_mass <= 1e-9)
-        mean = np.where(is_sound, gain, np.nan)
-        better, worse = (bounds.games[side].growth_needed(mean, delta) for side in SIDES)
+        mean = np.where(is_sound, np.abs(gain), np.nan)
+        assert bounds.worst.game
+        assert bounds.best.game
+        better = bounds.worst.game.growth_needed(mean, delta)
+        worse = bounds.best.game.growth_needed(mean, delta)
         least = _LEAST_RADIUS_BY_BUCKETS * sums.settings.events.bets_on_clusters
-        times = np.where(lift * sums.metric.unit > 0, better, worse)
-        return np.where((gain < least) | (gain == 0), np.inf, times)
+        return np.select([gain > least, gain < -least], [better, worse], np.inf)
 
-    def _value_bounds(self) -> _Bounds:
-        game, plain = partial(self._bettor.game, "value"), self._comparison.headline.of_form
-        return _Bounds(game, self._sums.metric, None, partial(plain, False), self._rounding(None))
+    def _bounds(self, end: Callable[[str], _End]) -> _Bounds:
+        return _Bounds(self._sums.metric, *map(end, SIDES))
 
-    def _lift_bounds(self) -> _Bounds:
-        metric, capped, bettor = self._sums.metric, self._capped, self._bettor
-        game, width = partial(bettor.game, "lift"), abs(metric.unit)
-        if capped and isinstance(bettor, RowBets):
-            game, width = partial(bettor.capped_game, capped), np.abs(capped.unit)
-        plain = partial(self._comparison.of_form, False)
-        return _Bounds(game, metric, width, plain, self._rounding(capped))
+    def _value_end(self, side: str) -> _End:
+        end = _value_end(self._bettor, self._sums.metric, "value", side)
+        plain = self._comparison.headline.of_form(False) if self._sums.has_model else None
+        return end._replace(rounding=self._rounding(side, None), plain=plain)
 
-    def _rounding(self, capped: Capped | None) -> dict[str, np.ndarray]:
-        """By side, what weights that were rounded in storage could add to a bound."""
+    def _lift_end(self, side: str) -> _End:
+        capped, sign = self._capped, 1 if side == "worst" else -1
+        if capped and isinstance(self._bettor, RowBets):
+            game = self._bettor.capped_game(capped, side)
+            return _End(game, 0.0, sign * capped.unit, -1.0, self._rounding(side, capped))
+        game, unit = self._bettor.game("lift", side), sign * self._sums.metric.unit
+        plain = self._comparison.of_form(False) if game.without_model else None
+        return _End(game, 0.0, unit, -1.0, self._rounding(side, None), plain)
+
+    def _rounding(self, side: str, capped: Capped | None) -> np.ndarray | float:
         weights, metric = self._comparison.headline.weights, self._sums.metric
         if not weights.rounding.any():
-            return {}
+            return 0.0
         if capped:
-            distances = capped.baseline_gain, capped.baseline_gain - 1
+            distance = capped.baseline_gain - (side == "best")
         else:
-            value = weights.means.mean("snips")
-            distances = (value - metric.worst) / metric.unit, (value - metric.best) / metric.unit
+            distance = (weights.means.mean("snips") - getattr(metric, side)) / metric.unit
         # A centred term lies about twice that far from its centre.
-        charges = 2 * weights.rounding * np.nan_to_num(np.abs(distances))
-        return dict(zip(SIDES, charges, strict=True))
+        return 2 * weights.rounding * np.nan_to_num(np.abs(distance))
+
+
+def _value_end(bettor: Bettor, metric: Metric, name: str, side: str) -> _End:
+    start, unit = getattr(metric, side), metric.unit if side == "worst" else -metric.unit
+    return _End(bettor.game(name, side) if math.isfinite(start) else None, start, unit, 0.0)
 
 
 def _why_no_value(metric: Metric) -> str | None:
     return _NO_RANGE if math.isinf(metric.low) and math.isinf(metric.high) else None
-
-
-def why_no_guarantee(sums: Sums) -> Reasons:
-    """What keeps the rows from being bets with known limits, if anything."""
-    settings, by_cluster = sums.settings, sums.settings.events.bets_on_clusters
-    sampled = sums.any_downsampled or settings.events.sampling_limit is not None
-    return first_reasons(
-        sums.size,
-        (settings.estimators is not None, ESTIMATES_ONLY),
-        (settings.fits_propensities, FITTED),
-        (
-            sums.notes.skipped_for_metric,
-            "Rows were skipped for their metric or their count, which biases every result.",
-        ),
-        (
-            EXCLUDED_BY_OUTCOME in sums.notes.ignored,
-            "`where` chose rows by their action or reward, which biases every result.",
-        ),
-        (sampled and settings.events.sampling_limit is None, _WEIGHTED),
-        (
-            ((sums.skipped > 0) | (not sums.metric.bounded)) & (settings.traits.depth > 1),
-            "Additive weights can be negative, so it needs every row and a finite range.",
-        ),
-        (
-            sums.only_model_holds and not (sums.metric.bounded and sums.has(ModelProducts)),
-            "Among groups of items it must rest on the reward model, which needs a finite range, "
-            "a model fixed beforehand and, with clusters, --independent-draws.",
-        ),
-        (sampled and by_cluster, f"Downsampling hides the sizes of clusters. {_AFRESH}"),
-        (
-            (sums.skipped > 0) & by_cluster & (not (sums.is_whole_log and sums.has(FineBuckets))),
-            f"The clusters of these skipped rows are not known. {_AFRESH}",
-        ),
-    )
