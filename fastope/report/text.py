@@ -19,9 +19,10 @@ from fastope.formatting import (
     percent,
     printable,
 )
-from fastope.report import scorecard
-from fastope.report.scorecard import NORMAL_MARK, change, either_interval
-from fastope.report.wording import cautions, parameters, reading_notes, segment_name
+from fastope.report import wording
+from fastope.report.conclusion import conclusion
+from fastope.report.notes import cap_notes, cautions, reading_notes
+from fastope.report.wording import NORMAL_MARK, change, either_interval, parameters, segment_name
 from fastope.stats.launch import closest
 from fastope.stats.results import (
     Ends,
@@ -67,27 +68,27 @@ def _write(console: Console, evaluation: Evaluation, details: bool) -> None:
 
 
 def _blocks(evaluation: Evaluation, details: bool) -> Blocks:
-    reports, is_compared = evaluation.reports, scorecard.has_lifts(evaluation.reports[0])
-    has_scorecard = is_compared and not scorecard.is_plain(evaluation)
+    reports, is_compared = evaluation.reports, wording.has_lifts(evaluation.reports[0])
+    has_scorecard = is_compared and not wording.is_plain(evaluation)
     every = closest(reports) if has_scorecard else reports[0].ranking
     names = every if details else every[: _SHOWN_SCORECARDS if has_scorecard else _SHOWN_TARGETS]
     if has_scorecard:
         yield from _scorecard(evaluation, names, details)
     for report in reports if details or not has_scorecard else ():
         shown = report.ranking[: None if details else _SHOWN_TARGETS]
-        answer = scorecard.decision(evaluation) if is_compared and not has_scorecard else []
+        answer = conclusion(evaluation) if is_compared and not has_scorecard else []
         yield from _metric(report, shown, answer, details)
     yield _lines(_notes(evaluation, names, len(every) - len(names), details))
 
 
 def _scorecard(evaluation: Evaluation, names: list[str], details: bool) -> Blocks:
     reports, first = evaluation.reports, evaluation.reports[0]
-    against = scorecard.baseline_name(first)
+    against = wording.baseline_name(first)
     yield _text(f"Scorecard against {against}, {counted(first.rows, 'row')}", "bold")
-    yield _lines(scorecard.decision(evaluation))
+    yield _lines(conclusion(evaluation))
     for name in names:
         heads = [name, "must", first.baseline, "value", "change", "lift, ", "verdict"]
-        yield _table(heads, map(list, scorecard.lines(evaluation, name)), first.delta, [5])
+        yield _table(heads, map(list, wording.scorecard(evaluation, name)), first.delta, [5])
     for kind in ("groups", "periods") if names and not details else ():
         if groups := getattr(first, kind):
             by_metric = [getattr(report, kind) for report in reports]
@@ -110,7 +111,7 @@ def _outcome(target: TargetResult) -> str:
 
 
 def _metric(report: MetricResult, names: list[str], answer: list[str], details: bool) -> Blocks:
-    is_compared = scorecard.has_lifts(report)
+    is_compared = wording.has_lifts(report)
     direction = "higher" if report.higher_is_better else "lower"
     yield _text(f"{report.metric} ({direction} is better), {counted(report.rows, 'row')}", "bold")
     if is_compared:
@@ -153,10 +154,13 @@ def _lift(target: TargetResult) -> list[str]:
     lift, judged = target.lift, target.judged_lift
     if not (lift and judged):
         return [MISSING] * 3
-    normal = judged.ci or lift.ci
-    size = amount(lift.value, digits_for(judged.interval or normal), signed=True)
+    normal, value, note = judged.ci or lift.ci, lift.value, change(target)
+    low, high = judged.ci or judged.interval or (None, None)
+    if target.cap and low is not None and high is not None and not low <= value <= high:
+        value, note = judged.value, "capped"  # as the interval beside it is
+    size = amount(value, digits_for(judged.interval or normal), signed=True)
     return [
-        f"{size} ({change(target)})" if lift.relative else size,
+        size if note == MISSING else f"{size} ({note})",
         either_interval(judged.interval, normal, signed=True),
         target.verdict or MISSING,
     ]
@@ -231,8 +235,8 @@ def _described(group: Group) -> list[str]:
 def _notes(evaluation: Evaluation, names: list[str], hidden: int, details: bool) -> Iterator[str]:
     first, found = evaluation.reports[0], cautions(evaluation, names, details)
     yield from reading_notes(first)
-    if details or not scorecard.is_plain(evaluation):
-        yield from scorecard.cap_notes(evaluation)
+    if details or not wording.is_plain(evaluation):
+        yield from cap_notes(evaluation)
     for caution in found[: None if details else _SHOWN_CAUTIONS]:
         yield f"{caution.label} ({caution.subjects}): {caution.text}"
     left = {

@@ -1,19 +1,43 @@
-"""Names, notes and warnings as plain text, for the terminal and the page alike."""
+"""Single results in words, and a scorecard's lines, for the terminal and the page alike."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fastope.formatting import amount, counted
-from fastope.report.scorecard import decision, has_lifts
-from fastope.stats.results import Evaluation, MetricResult
+from fastope.formatting import MISSING, amount, digits_for, interval, percent
+from fastope.stats.launch import criteria
+from fastope.stats.results import Difference, Ends, Evaluation, MetricResult, OpenEnds, TargetResult
 
+NORMAL_MARK = "~"
 _SYMBOLS = {"alpha": "α", "beta": "β", "tau": "τ", "gamma": "γ", "lam": "λ", "kl": "KL"}
 
 
-class Caution(NamedTuple):
-    label: str
-    subjects: str  # the targets, and the metrics unless it is true of all
-    text: str
+def has_lifts(report: MetricResult) -> bool:
+    """False where only the estimators that were named are reported."""
+    return any(target.lift for target in report.targets.values())
+
+
+def is_plain(evaluation: Evaluation) -> bool:
+    """One metric that is to improve."""
+    return len(evaluation.reports) == 1 and evaluation.reports[0].guardrail is None
+
+
+def baseline_name(report: MetricResult) -> str:
+    return report.baseline if report.baseline_is_target else "the logger"
+
+
+def decisive(target: TargetResult) -> Difference:
+    """The lift that the verdict is about: the capped metric's, unless only the other is clear."""
+    assert target.lift
+    if target.cap is None:
+        return target.lift
+    is_guaranteed = target.verdict in ("better", "worse")
+    if is_guaranteed or _excludes_zero(target.cap.lift) or not _excludes_zero(target.lift):
+        return target.cap.lift
+    return target.lift
+
+
+def _excludes_zero(lift: Difference) -> bool:
+    return lift.ci is not None and not lift.ci[0] <= 0 <= lift.ci[1]
 
 
 def segment_name(key: Mapping[str, Any]) -> str:
@@ -25,50 +49,56 @@ def parameters(result: object) -> str:
     return ", ".join(f"{sign}={amount(x)}" for sign, x in values.items() if x is not None)
 
 
-def reading_notes(report: MetricResult) -> Iterator[str]:
-    """What the kind of log assumes, and what was left out of the rows."""
-    opens_decision = report.fitted and has_lifts(report)
-    if report.assumption and not opens_decision:
-        yield report.assumption
-    if (fitted := report.fitted) and fitted.reward_model:
-        yield f"The reward model ({fitted.reward_model}) is cross-fitted, and enters no guarantee."
-    if report.skipped:
-        yield (
-            f"Skipped {counted(report.skipped, 'invalid row')}. Targets are estimated from the "
-            "rest, and their intervals allow for the worst of the skipped ones."
-        )
-    for reason, count in report.ignored.items():
-        yield f"Lines that are no events ({reason}): {count:,}."
+def change(target: TargetResult) -> str:
+    relative = target.lift and target.lift.relative
+    return f"{relative.value:+,.1%}" if relative else MISSING
 
 
-def cautions(evaluation: Evaluation, names: Sequence[str], details: bool) -> list[Caution]:
-    """Warnings, then why an interval is missing where a reader expects one. Each is said once."""
-    found: dict[str, tuple[str, dict[str, None], dict[str, None]]] = {}
-    told = " ".join(decision(evaluation)) if has_lifts(evaluation.reports[0]) else ""
-    for report in evaluation.reports:
-        for name in names:
-            for label, text in _cautions(report, name, details):
-                if text not in told:
-                    _, targets, metrics = found.setdefault(text, (label, {}, {}))
-                    targets[name] = metrics[report.metric] = None
-    listed = []
-    for text, (label, targets, metrics) in found.items():
-        subjects = ", ".join(targets)
-        if len(metrics) < len(evaluation.reports):
-            subjects += f"; {', '.join(metrics)}"
-        listed.append(Caution(label, subjects, text))
-    return sorted(listed, key=lambda caution: caution.label != "Warning")
+def either_interval(guaranteed: OpenEnds | None, normal: Ends | None, signed: bool = False) -> str:
+    is_normal = bool(normal and not guaranteed)
+    return NORMAL_MARK * is_normal + interval(guaranteed or normal, signed=signed)
 
 
-def _cautions(report: MetricResult, name: str, details: bool) -> Iterator[tuple[str, str]]:
+class Line(NamedTuple):
+    """One metric of one target."""
+
+    metric: str
+    goal: str
+    baseline: str
+    value: str
+    change: str
+    interval: str  # of the lift
+    verdict: str
+
+
+def scorecard(evaluation: Evaluation, name: str) -> list[Line]:
+    deciding = [report.metric for report in criteria(evaluation.reports)]
+    return [_line(report, name, report.metric in deciding) for report in evaluation.reports]
+
+
+def _line(report: MetricResult, name: str, decides: bool) -> Line:
     target = report.targets[name]
-    yield from (("Warning", text) for text in target.warnings)
-    lift = "cap.lift" if target.cap else "lift"
-    labels = {"interval": "guaranteed interval", f"{lift}.interval": "guaranteed lift"}
-    if target.verdict == "undecided" or details:
-        labels |= {f"{lift}.ci": "normal interval", "likely verdict": "likely verdict"}
-    if details:
-        labels["pac_bayes"] = "PAC-Bayes bound"
-    for path, label in labels.items() if target.lift and not report.is_baseline(name) else ():
-        if why := target.absent.get(path):
-            yield f"No {label}", why
+    goal = "rise" if report.higher_is_better else "fall"
+    if report.guardrail is not None:
+        harm = "fall" if report.higher_is_better else "rise"
+        goal = f"{harm} < {percent(report.guardrail)}" if report.guardrail else f"not {harm}"
+    digits = digits_for(target.ci or target.interval)
+    return Line(
+        report.metric,
+        goal if decides else MISSING,
+        amount(report.baseline_value(report), digits),
+        amount(target.value, digits),
+        change(target),
+        _lift_interval(target),
+        (target.guardrail.verdict if target.guardrail else target.verdict) or MISSING,
+    )
+
+
+def _lift_interval(target: TargetResult) -> str:
+    """The one that the verdict rests on."""
+    if target.lift is None:
+        return MISSING
+    lift = target.judged_lift if target.guardrail else decisive(target)
+    assert lift
+    is_likely = lift.ci and "likely" in ((target.guardrail or target).verdict or "")
+    return either_interval(None if is_likely else lift.interval, lift.ci, signed=True)

@@ -225,6 +225,10 @@ class Checks:
     mean_weight: Literal["passed", "failed"] | None
     action_counts: Literal["passed", "failed"] | None
 
+    @property
+    def failed(self) -> bool:
+        return "failed" in (self.mean_weight, self.action_counts)
+
 
 @dataclass
 class SharedBound:

@@ -56,7 +56,7 @@ def html(report):
 
 def test_the_page_shows_the_answer_and_every_chart(report, html):
     page = Page(html)
-    assert set(conclusion(report)) <= set(page.texts["p"])
+    assert set(conclusion(report._evaluation)) <= set(page.texts["p"])
     for target in report.targets.values():
         assert interval(target.interval) in page.texts["td"]
         assert interval(target.lift.interval, signed=True) in page.texts["td"]

@@ -9,7 +9,8 @@ from jinja2 import ChainableUndefined, Environment, PackageLoader
 from markupsafe import Markup
 
 from fastope import formatting
-from fastope.report import scorecard, wording
+from fastope.report import notes, wording
+from fastope.report.conclusion import conclusion
 from fastope.report.html import charts
 from fastope.report.html.charts import IntervalRow
 from fastope.stats.launch import closest
@@ -44,7 +45,8 @@ def environment() -> Environment:
         charts=charts,
         formatting=formatting,
         wording=wording,
-        scorecard=scorecard,
+        notes=notes,
+        conclusion=conclusion,
         closest=closest,
         time_chart=time_chart,
         verdict_counts=verdict_counts,
@@ -120,7 +122,7 @@ def time_chart(report: MetricResult, name: str) -> Markup:
 
 def _lift_label(report: MetricResult) -> str:
     capped = "capped " * bool(report.targets[report.ranking[0]].cap)
-    return f"{capped}lift over {scorecard.baseline_name(report)}"
+    return f"{capped}lift over {wording.baseline_name(report)}"
 
 
 def _color(report: MetricResult, name: str) -> str:
