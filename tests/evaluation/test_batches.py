@@ -1,4 +1,4 @@
-"""Segments are reported in batches, and none may feel the others."""
+"""Segments and targets are reported in batches, and none may feel the others."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import fastope
 from fastope.stats.bins import Atoms
 from fastope.stats.bounds.betting import SHARES_PRIOR, free_bets, lower_bound
-from tests.evaluation.oracle import assert_same, betting_bound, full_log, scalar_log, sliced
+from tests.evaluation.oracle import assert_same, betting_bound, full_log, logged, scalar_log, sliced
 
 SIZES = [1, 2, 5, 40, 300, 300, 300, 300, 3000]
 PART = np.repeat(np.arange(len(SIZES)), SIZES)
@@ -59,6 +59,23 @@ def test_a_segment_equals_its_rows_alone(kind, options, monkeypatch, unshared):
             group = report["groups"][part]
             assert group.pop("key") == {"part": part}
             assert_same(group, {key: expected[key] for key in group})
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"max_weight": 400}, {"baseline": "even", "predicted": "q"}]
+)
+def test_a_target_has_the_same_results_beside_others(options):
+    log = full_log(900) | {"part": np.arange(900) % 3, "even": np.full((900, 4), 0.25)}
+    log["near"] = (log["propensity"] + log["target"]) / 2
+    log["scalar"] = logged(log, "near")
+    names = ["target", *["scalar"] * ("predicted" not in options), "near"]
+    together = fastope.evaluate(log, target=[*names, "even"], by="part", **options).to_dict()
+    for name in names:
+        alone = fastope.evaluate(log, target=[name, "even"], by="part", **options).to_dict()
+        both = ([each, *each["groups"]] for each in (together, alone))
+        for one, other in zip(*both, strict=True):
+            for key in ("value", "ci", "interval", "lift", "estimates", "pac_bayes", "weights"):
+                assert_same(one["targets"][name][key], other["targets"][name][key])
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
