@@ -12,6 +12,9 @@ from fastope.policies.archive import Arrays, Saved, require
 from fastope.policies.items import ItemPolicy, item_parts
 from fastope.policies.linear import checked_weights
 
+# Entries for each item, from which they share its features. Else each has a copy, read in order.
+_SHARED_FROM = 4
+
 
 class BilinearPolicy(ItemPolicy):
     """An item's score is `context @ weights @ item`, plus its effect if its id is known."""
@@ -38,7 +41,7 @@ class BilinearPolicy(ItemPolicy):
         offered, catalogue = inputs.candidates, self.source.catalogue
         assert offered is not None
         entries = len(offered.codes)
-        if catalogue and not offered.fields and len(catalogue) < entries:
+        if catalogue and not offered.fields and entries > _SHARED_FROM * len(catalogue):
             item_rows = offered.item_rows
             items = self.item_encoding.sparse(catalogue.values, len(catalogue))
         else:
