@@ -11,7 +11,7 @@ from fastope.errors import InputError, require_choice
 from fastope.events.arrays import Lists, frozen, list_parts
 from fastope.events.entries import entries_from, rows_of
 from fastope.events.faults import SKIP_HINT, Faults
-from fastope.events.ids import NULL_CODE, id_codes, split_ids
+from fastope.events.ids import NULL_CODE, hashed, id_codes, split_ids
 from fastope.events.options import EventOptions
 from fastope.features.catalogue import Catalogue
 from fastope.features.columns import (
@@ -56,6 +56,11 @@ class Candidates(NamedTuple):
     def features(self) -> Contexts:
         """Of each entry."""
         return [*(_take(part, self.item_rows) for part in self.catalogue), *self.fields]
+
+    def set_hashes(self) -> np.ndarray:
+        """Of each row's ids, in any order."""
+        sums = np.append(0, hashed([self.codes], len(self.codes)).cumsum())
+        return np.diff(sums[self.offsets])
 
     def take(self, rows: Rows) -> "Candidates":
         if isinstance(rows, slice):

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastope.events.arrays import taken
 from fastope.events.faults import Faults
-from fastope.events.ids import Index, hashed
+from fastope.events.ids import Index
 from fastope.events.options import EventOptions
 from fastope.events.reading import Events, Outcomes, event_request
 from fastope.features.hashing import row_hashes
@@ -151,8 +151,5 @@ def decision_request(
 
 def context_hashes(inputs: Inputs) -> np.ndarray:
     """Of the context and the set of candidates, whose order may show the logged action."""
-    parts = inputs.contexts
-    if (offered := inputs.candidates) is not None:
-        sums = np.append(0, hashed([offered.codes], len(offered.codes)).cumsum())
-        parts = [*parts, np.diff(sums[offered.offsets])]
-    return row_hashes(parts, inputs.rows)
+    offered = [inputs.candidates.set_hashes()] if inputs.candidates else []
+    return row_hashes(inputs.contexts + offered, inputs.rows)

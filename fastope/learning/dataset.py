@@ -59,6 +59,7 @@ class DatasetStats:
     weighted: bool = False
     scalar: bool = False  # whether some rows lack the logger's whole distribution
     widths: set[int] = field(default_factory=set)  # the shortest and longest of the batches' lists
+    offers: set[int] = field(default_factory=set)  # likewise, of the candidates' `set_hashes`
     prior_saw_rows: bool = False
     row_sample: RowSample = field(default_factory=RowSample)
     repeats: Repeats = field(default_factory=Repeats)
@@ -170,9 +171,14 @@ def _note_rows(found: DatasetStats, assigned: AssignedBatch) -> None:
     found.weighted |= events.weight is not None and bool((events.weight != 1).any())
     found.scalar |= events.logger is None
     if events.widths is not None:
-        dropped = events.dropped()
-        widths = events.widths if dropped is None else np.delete(events.widths, dropped)
-        found.widths |= {int(widths.min()), int(widths.max())} if widths.size else set()
+        found.widths |= _extremes(events.widths, events.dropped())
+        if offered := assigned.inputs.candidates:
+            found.offers |= _extremes(offered.set_hashes(), events.dropped())
+
+
+def _extremes(values: np.ndarray, dropped: np.ndarray | None) -> set[int]:
+    values = values if dropped is None else np.delete(values, dropped)
+    return {int(values.min()), int(values.max())} if values.size else set()
 
 
 def _note_hashes(

@@ -93,7 +93,8 @@ class Setup:
 
     def as_served(self, policy: Policy) -> Policy:
         """It explores, and remembers the column of candidates if that made a difference."""
-        offers_all = self.actions and self.stats.widths == {len(self.actions)}
+        every = self.actions and self.source.every(policy.action_codes, 1)
+        offers_all = every and self.stats.offers == set(every.set_hashes().tolist())
         source = replace(self.source, column=None) if offers_all else self.source
         return policy.changed(explore=self.settings.explore, source=source)
 

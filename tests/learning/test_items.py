@@ -277,3 +277,15 @@ def test_items_that_can_be_read_only_once_give_the_same_policy():
     )
     assert one.digest == other.digest
     assert one.item_encoding.feature_names()[0] == "shape.x"
+
+
+@pytest.mark.parametrize("other", [[2, 1, 0], [0, 1, 9]])
+def test_a_policy_forgets_its_candidates_only_if_every_row_offered_its_actions(other):
+    """Action 9 is never logged, so there are as many actions as a row has candidates."""
+    random = np.random.default_rng(0)
+    action = random.integers([3, 2], size=(500, 2)).ravel()
+    log = {"action": action, "reward": action == 2, "offered": [[0, 1, 2], other] * 500}
+    log["propensity"] = np.tile([1 / 3, 1 / 2], 500)
+    policy = fastope.learn(log, context=[], candidates="offered").policy
+    assert policy.source.column == (None if 2 in other else "offered")
+    assert set(fastope.predict(policy, log)["action"].to_pylist()[1::2]) <= set(other)
