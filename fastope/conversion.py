@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.execution.threads import batches_in_order
 from fastope.logs.arrow_types import decoded_type
 from fastope.logs.batch import Batch, Request
 from fastope.logs.columnar.defaults import DEFAULTS_KEY
@@ -82,7 +81,7 @@ def _write(log: Log, out: FilePath, types: Types | None, threads: int) -> Conver
                 types = types or {name: array.type for name, array in batch.columns.items()}
                 yield _fitted(batch, types).replace_schema_metadata(metadata)
 
-    with closing(batches_in_order(log, _EVERYTHING, threads)) as batches:
+    with closing(log.batches(_EVERYTHING, threads)) as batches:
         rows = write_batches(out, fitted(batches), overlap=threads > 1)
     return Conversion(rows, list(types or ()), dict(ignored))
 
@@ -112,7 +111,7 @@ def _cast(batch: Batch, name: str, kind: pa.DataType) -> pa.Array:
 
 def _widest_types(log: Log, threads: int) -> Types:
     types: Types = {}
-    with closing(batches_in_order(log, _EVERYTHING, threads)) as batches:
+    with closing(log.batches(_EVERYTHING, threads)) as batches:
         for batch in batches:
             for name, array in batch.columns.items():
                 types[name] = _wider(name, types.get(name, pa.null()), _type_of(array))

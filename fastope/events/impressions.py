@@ -167,12 +167,11 @@ class ImpressionLog(Log):
 
 
 @dataclass(frozen=True)
-class _Split:
+class _Split(Split):
     index: int
     log: ImpressionLog
     file_ids: tuple[FileId, ...]
     weight = 1.0
-    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
         yield self.log.batch(self.index)

@@ -1,9 +1,10 @@
 """What readers are asked for, and what they hand back."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -43,6 +44,9 @@ class Request:
         default_factory=dict, init=False, repr=False, compare=False
     )
 
+    def on_threads(self, share: int, threads: int) -> "Request":
+        return replace(self, threads=share, scanning_threads=threads) if threads > 1 else self
+
 
 @dataclass(slots=True)
 class Batch:
@@ -63,48 +67,29 @@ class FileId(NamedTuple):
     digest: str  # of the footer or the ends
 
 
-class Split(Protocol):
+class Split:
     """A share of a log, whatever the number of threads. Splits of files can be pickled."""
 
-    @property
-    def index(self) -> int:
-        """Its place in the log, from 0: the same in every pass."""
-        ...
+    index: int  # its place in the log, from 0: the same in every pass
+    weight: float = 0  # its share of the work, or 0 where that is unknown
+    threads: int = 1  # its share of the cores in a running fold: more than one where splits are few
 
-    @property
-    def weight(self) -> float:
-        """Its share of the work, for a progress bar."""
-        ...
-
-    @property
-    def threads(self) -> int:
-        """Its share of the cores in a running fold: more than one where splits are few."""
-        ...
-
-    def batches(self, request: Request) -> Iterator[Batch]: ...
+    def batches(self, request: Request) -> Iterator[Batch]:
+        raise NotImplementedError
 
     def files(self) -> tuple[FileId, ...]:
         """The files that begin in this split. Cheap once `batches` has run."""
-        ...
+        return ()
 
 
 @dataclass(frozen=True)
-class SplitWrapper:
+class SplitWrapper(Split):
     """The base of a split that takes another's place, and gives its batches in some other way."""
 
     inner: Split
-
-    @property
-    def index(self) -> int:
-        return self.inner.index
-
-    @property
-    def weight(self) -> float:
-        return self.inner.weight
-
-    @property
-    def threads(self) -> int:
-        return self.inner.threads
+    index = property(attrgetter("inner.index"))
+    weight = property(attrgetter("inner.weight"))
+    threads = property(attrgetter("inner.threads"))
 
     def files(self) -> tuple[FileId, ...]:
         return self.inner.files()

@@ -1,6 +1,5 @@
 """The fields of a column that holds structs, maps or JSON objects, by dotted name."""
 
-import json
 import re
 from collections.abc import Sequence
 
@@ -8,9 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastope.errors import InputError
-from fastope.logs.arrays import strings
+from fastope.logs.arrays import flags, nulled, strings
 from fastope.logs.arrow_types import decoded_type, is_text, stored_type
-from fastope.logs.duck import QueryError, json_pointer, literal, query
+from fastope.logs.batch import Kind
+from fastope.logs.duck import QueryError, json_pointer, query
+from fastope.logs.text.cells import UNKNOWN, CellReader
 
 
 def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
@@ -98,22 +99,12 @@ def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
     pointers = dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))])  # keys hold dots
     value = ", ".join(f"json_extract(text, {pointer})" for pointer in pointers)
     try:
-        (values,) = query(f"SELECT coalesce({value}) FROM batch", {"text": array})
+        (values,) = query(f"SELECT coalesce({value})::TEXT FROM batch", {"text": array})
     except QueryError as error:
         raise InputError(
             f"Column {column!r} holds text that is not JSON, so it has no field {path!r}: {error}."
         ) from None
     if values.null_count == len(values):
         return pa.nulls(len(values))
-    table = {"value": values}
-    (structure,) = query("SELECT json_group_structure(value::JSON) FROM batch", table)
-    shape = (structure[0].as_py() or "{").replace('"JSON"', '"VARCHAR"')
-    if "{" not in shape and shape not in ('"VARCHAR"', '"NULL"'):
-        shape = json.dumps(json.loads(re.sub("UBIGINT|HUGEINT", "BIGINT", shape)))
-        try:
-            return query(
-                f"SELECT json_transform_strict(value, {literal(shape)}) FROM batch", table
-            )[0]
-        except QueryError:  # an id too long for 64 bits
-            pass
-    return query("SELECT json_extract_string(value, '$') FROM batch", table)[0]
+    cells, reader = nulled(values, flags(pc.starts_with(values, "null"))), CellReader(is_json=True)
+    return reader.read(cells, Kind.ANY, reader.infer(cells, UNKNOWN))

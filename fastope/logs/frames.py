@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeAlias
@@ -17,7 +17,6 @@ from fastope.logs.arrays import to_arrow
 from fastope.logs.arrow_types import is_nested
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.names import Selection, select_columns
-from fastope.logs.projection import has_lists, without_indexes
 from fastope.logs.sizing import cut, fitting_rows, row_locator, values_per_row
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
@@ -30,8 +29,7 @@ _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 class Frame:
     names: list[str]
     rows: int
-    # Takes a name, the kind of column that is wanted, and a slice of rows.
-    column: Callable[[str, Kind, slice], ArrowColumn]
+    values: Callable[[str], Any]  # a column, as its own library holds it
     # Roughly the values in a row of the widest column. Only for a frame with rows.
     width: Callable[[], float]
     slices_freely: bool = False  # a long slice costs no more than a short one
@@ -53,9 +51,9 @@ class Frame:
     def _needed(
         self, whole: Selection, request: Request, rows: range, name: str
     ) -> tuple[Selection, dict[str, ArrowColumn]]:
-        lean = without_indexes(whole, request)
+        lean = whole.without(request.indexes)
         columns = self._convert(lean.kinds, rows, name)
-        if lean is whole or not has_lists(lean, lambda column: is_nested(columns[column].type)):
+        if lean is whole or not lean.has_lists(lambda column: is_nested(columns[column].type)):
             return lean, columns
         indexes = {column: kind for column, kind in whole.kinds.items() if column not in columns}
         return whole, columns | self._convert(indexes, rows, name)
@@ -64,9 +62,7 @@ class Frame:
         columns = {}
         for column, kind in kinds.items():
             try:
-                columns[column] = self.column(column, kind, slice(rows.start, rows.stop))
-            except InputError:
-                raise
+                columns[column] = _convert(self.values(column), kind, slice(rows.start, rows.stop))
             except _CONVERSION_ERRORS as error:
                 raise InputError(
                     f"Column {column!r} of {name} must hold values of one type: {error}"
@@ -87,7 +83,8 @@ def _ancestry(kind: type) -> frozenset[str]:
 
 def as_frame(source: Any) -> Frame | None:
     if isinstance(source, (pa.Table, pa.RecordBatch)):
-        return _arrow_frame(source)
+        width = partial(_arrow_width, source)
+        return Frame(source.schema.names, len(source), source.column, width, slices_freely=True)
     if isinstance(source, Mapping):
         return _mapping_frame(source)
     if isinstance(source, np.ndarray) and source.dtype.names:
@@ -96,32 +93,17 @@ def as_frame(source: Any) -> Frame | None:
     if "pandas.DataFrame" in classes:
         return _pandas_frame(source)
     if "polars.DataFrame" in classes:
-        return _polars_frame(source)
+        width = partial(_polars_width, source)
+        return Frame(source.columns, len(source), source.get_column, width, slices_freely=True)
     return None
 
 
-def _polars_frame(frame: Any) -> Frame:
-    names = frame.columns
-
-    def width() -> float:
-        kinds = zip(names, frame.dtypes, strict=True)
-        return _longest(frame[name][0] for name, kind in kinds if kind.is_nested())
-
-    def column(name: str, _: Kind, rows: slice) -> ArrowColumn:
-        return _from_polars(frame.get_column(name), rows)
-
-    return Frame(names, frame.height, column, width, slices_freely=True)
+def _arrow_width(table: pa.Table | pa.RecordBatch) -> float:
+    return max(map(values_per_row, table.columns), default=1)
 
 
-def _arrow_frame(table: pa.Table | pa.RecordBatch) -> Frame:
-    def column(name: str, _: Kind, rows: slice) -> ArrowColumn:
-        whole, length = table.column(name), rows.stop - rows.start
-        return whole if length == len(whole) else whole.slice(rows.start, length)
-
-    def width() -> float:
-        return max(map(values_per_row, table.columns), default=1)
-
-    return Frame(table.schema.names, table.num_rows, column, width, slices_freely=True)
+def _polars_width(frame: Any) -> float:
+    return _longest(frame[name][0] for name, kind in frame.schema.items() if kind.is_nested())
 
 
 def _mapping_frame(source: Mapping[Any, Any]) -> Frame:
@@ -139,7 +121,7 @@ def _mapping_frame(source: Mapping[Any, Any]) -> Frame:
     return Frame(
         list(columns),
         next(iter(lengths.values()), 0),
-        lambda name, kind, rows: _convert(columns[name], kind, rows),
+        columns.__getitem__,
         lambda: max((math.prod(getattr(v, "shape", ())[1:]) for v in columns.values()), default=1),
     )
 
@@ -147,19 +129,17 @@ def _mapping_frame(source: Mapping[Any, Any]) -> Frame:
 def _pandas_frame(frame: Any) -> Frame:
     names = [str(name) for name in frame.columns]
     levels = [name for name in frame.index.names if isinstance(name, str) and name not in names]
-    held: dict[str, Any] = {}
 
-    def column(name: str, kind: Kind, rows: slice) -> ArrowColumn:
-        if name not in held:
-            is_level = name in levels
-            label = None if is_level else frame.columns[names.index(name)]
-            held[name] = _unwrap(frame.index.get_level_values(name) if is_level else frame[label])
-        return _convert(held[name], kind, rows)
+    @cache
+    def values(name: str) -> Any:
+        if name in levels:
+            return _unwrap(frame.index.get_level_values(name))
+        return _unwrap(frame[frame.columns[names.index(name)]])
 
     def width() -> float:
         return _longest(frame.iat[0, i] for i, kind in enumerate(frame.dtypes) if kind.kind == "O")
 
-    return Frame(names + levels, len(frame), column, width)
+    return Frame(names + levels, len(frame), values, width)
 
 
 def _longest(cells: Iterable[Any]) -> float:

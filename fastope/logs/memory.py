@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from fastope.errors import InputError
-from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.batch import Batch, Request, Split
 from fastope.logs.frames import Frame, as_frame
 from fastope.logs.log import Log
-from fastope.logs.sizing import join_small, split_count
+from fastope.logs.sizing import resized, split_count
 
 _SPLIT_VALUES = 2**18
 _FEWEST_SPLIT_ROWS, _MOST_SPLIT_ROWS = 2**12, 2**22
@@ -20,16 +20,12 @@ Scan = Callable[[Request], Iterable[Any]]
 
 
 @dataclass
-class FrameSplit:
+class FrameSplit(Split):
     index: int
     name: str
     # A frame, the rows to take from it, and the number of rows that the log has before it.
     pieces: Sequence[tuple[Frame, range, int]]
-    threads = 1
-
-    @property
-    def weight(self) -> float:
-        return sum(len(rows) for _, rows, _ in self.pieces)
+    weight: float = 0
 
     def batches(self, request: Request) -> Iterator[Batch]:
         batches: Iterator[Batch] = (
@@ -37,29 +33,21 @@ class FrameSplit:
             for frame, rows, offset in self.pieces
             for batch in frame.batches(request, self.name, rows, offset)
         )
-        return batches if len(self.pieces) == 1 else join_small(batches, request)
-
-    def files(self) -> tuple[FileId, ...]:
-        return ()
+        return batches if len(self.pieces) == 1 else resized(batches, request)
 
 
 @dataclass
-class StreamSplit:
+class StreamSplit(Split):
     """A whole stream. It is read on the thread that folds it, as database cursors require."""
 
     index: int
     name: str
     scan: Scan
     reuses_buffers: bool = False
-    weight = 0
-    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
         batches = self._read(request)
-        return join_small(map(_copy, batches) if self.reuses_buffers else batches, request)
-
-    def files(self) -> tuple[FileId, ...]:
-        return ()
+        return resized(map(_copy, batches) if self.reuses_buffers else batches, request)
 
     def _read(self, request: Request) -> Iterator[Batch]:
         offset = 0
@@ -83,13 +71,13 @@ class FrameLog(Log):
             for start in range(0, frame.rows, size):
                 rows = range(start, min(start + size, frame.rows))
                 if held >= size:
-                    yield FrameSplit(index, self.name, pieces)
+                    yield FrameSplit(index, self.name, pieces, held)
                     index, pieces, held = index + 1, [], 0
                 pieces.append((frame, rows, offset))
                 held += len(rows)
             offset += frame.rows
         if pieces:
-            yield FrameSplit(index, self.name, pieces)
+            yield FrameSplit(index, self.name, pieces, held)
 
 
 class StreamLog(Log):

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.arrays import take
-from fastope.logs.arrow_types import is_text
+from fastope.logs.arrow_types import is_nested, is_text
 from fastope.logs.batch import MAX_ACTIONS, Kind, Request
 from fastope.logs.fields import field_of, split_path
 
@@ -43,6 +42,25 @@ class Selection:
     def names(self) -> list[str]:
         return list(self.kinds)
 
+    @property
+    def ids(self) -> frozenset[str]:
+        """The request's names for the columns that a text format gives as they stand."""
+        sources = self.sources.items()
+        return frozenset(n for n, s in sources if isinstance(s, str) and self.kinds[s] is Kind.ID)
+
+    def without(self, unwanted: frozenset[str]) -> "Selection":
+        if unwanted.isdisjoint(self.sources):
+            return self
+        sources = {n: source for n, source in self.sources.items() if n not in unwanted}
+        used = {n for s in sources.values() for n in ([s] if isinstance(s, str) else s)}
+        kinds = {n: kind for n, kind in self.kinds.items() if n in used}
+        return Selection(sources, kinds, {n: p for n, p in self.paths.items() if n in sources})
+
+    def has_lists(self, is_list: Callable[[str], bool]) -> bool:
+        """A nested field may be one."""
+        sources = self.sources.values()
+        return bool(self.paths) or any(not isinstance(s, str) or is_list(s) for s in sources)
+
     def assemble(self, column: Callable[[str], pa.Array]) -> dict[str, pa.Array]:
         """The columns of a Batch. `column` takes a table's name, as RecordBatch.column does."""
         columns = {
@@ -61,6 +79,19 @@ def select_columns(request: Request, names: Sequence[str], where: str) -> Select
         request.matched.clear()
         request.matched[key] = selection
     return selection
+
+
+def select_typed(
+    request: Request, names: Sequence[str], where: str, is_list: Callable[[str], bool]
+) -> Selection:
+    """The same, without the columns that only index lists if the others hold none."""
+    selection = select_columns(request, names, where)
+    lean = selection.without(request.indexes)
+    return selection if lean is selection or lean.has_lists(is_list) else lean
+
+
+def select_in(request: Request, schema: pa.Schema, where: str) -> Selection:
+    return select_typed(request, schema.names, where, lambda n: is_nested(schema.field(n).type))
 
 
 def _selection(request: Request, names: Sequence[str], where: str) -> Selection:
@@ -181,14 +212,8 @@ def _stack(names: Sequence[str], column: Callable[[str], pa.Array]) -> pa.Array:
     if len({array.type for array in arrays}) > 1 or pa.types.is_dictionary(arrays[0].type):
         arrays = _one_type(names, arrays)
     rows, width = len(arrays[0]), len(arrays)
-    items = take(pa.concat_arrays(arrays), _row_by_row(rows, width))
-    return pa.FixedSizeListArray.from_arrays(items, width)
-
-
-@lru_cache(maxsize=2)  # it takes longer to make than to use, and batches mostly have one shape
-def _row_by_row(rows: int, width: int) -> np.ndarray:
-    """The places of a table's cells, among its columns laid end to end."""
-    return np.arange(rows * width, dtype=np.uint32).reshape(width, rows).T.ravel()
+    order = np.arange(rows * width, dtype=np.uint32).reshape(width, rows).T.ravel()
+    return pa.FixedSizeListArray.from_arrays(take(pa.concat_arrays(arrays), order), width)
 
 
 def _one_type(names: Sequence[str], arrays: Sequence[pa.Array]) -> list[pa.Array]:

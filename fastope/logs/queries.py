@@ -11,7 +11,7 @@ from fastope.logs.duck import arrow_reader, quoted
 from fastope.logs.files.failures import reading, reading_table
 from fastope.logs.frames import library_of
 from fastope.logs.memory import Scan
-from fastope.logs.projection import select_in, select_typed
+from fastope.logs.names import select_in, select_typed
 
 
 def as_scan(source: Any) -> tuple[str, Scan] | None:

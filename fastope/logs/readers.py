@@ -1,8 +1,7 @@
 """Choosing the reader for each file, and adding the columns that its folders name."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from fastope.logs.columnar.parquet import Parquet
 from fastope.logs.detection import TEXT_FORMATS, format_by_content, format_by_suffix
 from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, LogFile, Partitions, Pipe
-from fastope.logs.formats import Format, Part
+from fastope.logs.formats import Format
 from fastope.logs.names import plain_name
 
 
@@ -63,40 +62,26 @@ class ReadOptions:
         return replace(self, defaults=defaults)
 
 
-class FileReader:
-    def __init__(self, options: ReadOptions, request: Request) -> None:
-        self._options, self._request = options, request
-        self._reader = cache(options.reader)
-        self._names = {plain_name(name): name for name in request.columns}
-
-    def read(self, file: File, part: Part | None) -> Iterator[Batch]:
-        reader, values = self._reader(self._options.format_of(file)), self._wanted(file.partitions)
-        if not values:
-            return reader.read(file, part, self._request)
-        request = replace(self._request, optional=self._request.optional.union(values))
-        return (_with_partitions(batch, values) for batch in reader.read(file, part, request))
-
-    def _wanted(self, partitions: Partitions) -> dict[str, str | None]:
-        return {
-            self._names.get(plain_name(key), key): value
-            for key, value in partitions
-            if self._request.everything or plain_name(key) in self._names
-        }
-
-
-def _with_partitions(batch: Batch, values: dict[str, str | None]) -> Batch:
-    """A column in the file itself comes before a folder's."""
-    added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
-    return replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
+def with_partitions(
+    read: Callable[[Request], Iterator[Batch]], request: Request, partitions: Partitions
+) -> Iterator[Batch]:
+    """With the columns that a file's folders name. One in the file itself comes before those."""
+    names = {plain_name(name): name for name in request.columns}
+    values = {
+        names.get(plain_name(key), key): value
+        for key, value in partitions
+        if request.everything or plain_name(key) in names
+    }
+    if not values:
+        yield from read(request)
+        return
+    for batch in read(replace(request, optional=request.optional.union(values))):
+        added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
+        yield replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:
     if value is None:
         return pa.nulls(rows, pa.dictionary(pa.int32(), pa.string()))
     zeros = to_arrow(np.zeros(rows, np.int32))
-    return pa.DictionaryArray.from_arrays(zeros, _dictionary(value), safe=False)
-
-
-@lru_cache(maxsize=256)
-def _dictionary(value: str) -> pa.Array:
-    return strings([value])
+    return pa.DictionaryArray.from_arrays(zeros, strings([value]), safe=False)

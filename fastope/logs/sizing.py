@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -96,8 +96,8 @@ def cut(
 
 def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
     """Equal pieces of at most the requested rows."""
-    if not batch.rows:
-        yield from [batch] if batch.ignored else []
+    if batch.rows <= request.batch_rows:
+        yield from [batch] if batch.rows or batch.ignored else []
         return
     step = math.ceil(batch.rows / math.ceil(batch.rows / request.batch_rows))
     for start in range(0, batch.rows, step):
@@ -110,12 +110,12 @@ def sliced(batch: Batch, request: Request) -> Iterator[Batch]:
         )
 
 
-def join_small(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
-    """Join runs of small batches of equal types. The rows keep their order."""
+def resized(batches: Iterable[Batch], request: Request) -> Iterator[Batch]:
+    """Long batches are cut, and runs of short ones of equal types joined, in the same order."""
     waiting: list[Batch] = []
     types: object = None
     filled, full, is_flat = 0.0, 1, False
-    for batch in batches:
+    for batch in chain.from_iterable(sliced(each, request) for each in batches):
         if not waiting and batch.rows > _LARGE_SHARE * request.batch_rows:
             yield batch
             continue

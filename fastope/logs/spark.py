@@ -8,7 +8,7 @@ import pyarrow as pa
 from fastope.logs.batch import Request, Split
 from fastope.logs.log import Log
 from fastope.logs.memory import StreamSplit
-from fastope.logs.projection import select_typed
+from fastope.logs.names import select_typed
 
 
 class SparkLog(Log):

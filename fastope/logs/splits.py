@@ -4,15 +4,16 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
-from fastope.logs.batch import Batch, FileId, Request
+from fastope.logs.batch import Batch, FileId, Request, Split
 from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, Pipe
 from fastope.logs.files.identity import NO_ROWS
 from fastope.logs.formats import Part
-from fastope.logs.readers import FileReader, ReadOptions
-from fastope.logs.sizing import join_small, split_count
+from fastope.logs.readers import ReadOptions, with_partitions
+from fastope.logs.sizing import resized, split_count
 
 _UNIT_BYTES = 2**22
 _SPLIT_BYTES = range(2**19, 2**26)
@@ -31,18 +32,16 @@ class Piece(NamedTuple):
 
 
 @dataclass
-class FileSplit:
+class FileSplit(Split):
     index: int
     pieces: Sequence[Piece]
     options: ReadOptions
-    threads = 1
 
-    @property
-    def weight(self) -> float:
-        return sum(file_weight(piece.file) / piece.parts for piece in self.pieces)
+    def __post_init__(self) -> None:
+        self.weight = sum(file_weight(piece.file) / piece.parts for piece in self.pieces)
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        batches = join_small(self._read(request), request)
+        batches = resized(self._read(request), request)
         is_local = not any(piece.file.store.remote for piece in self.pieces)
         are_tiny = len(self.pieces) > 1 and self.weight < len(self.pieces) * _TINY_WEIGHT
         return _in_turns(batches) if is_local and are_tiny else batches
@@ -51,12 +50,13 @@ class FileSplit:
         return tuple(piece.file.identify() for piece in self.pieces if piece.number == 0)
 
     def _read(self, request: Request) -> Iterator[Batch]:
-        reader = FileReader(self.options, request)
+        reader = cache(self.options.reader)
         for file, part, number, _, _ in self.pieces:
             rows = 0
             if file.stored_bytes:
                 with file.one_version(is_whole=part is None, identify=number == 0) as source:
-                    for batch in reader.read(source, part):
+                    read = partial(reader(self.options.format_of(source)).read, source, part)
+                    for batch in with_partitions(read, request, file.partitions):
                         rows += batch.rows
                         yield batch
             if part is None and not rows:
@@ -82,18 +82,13 @@ def _in_turns(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 @dataclass
-class PipeSplit:
+class PipeSplit(Split):
     index: int
     pipe: Pipe
     options: ReadOptions
-    weight = 0
-    threads = 1
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        return join_small(self._read(request), request)
-
-    def files(self) -> tuple[FileId, ...]:
-        return ()
+        return resized(self._read(request), request)
 
     def _read(self, request: Request) -> Iterator[Batch]:
         with reading(self.pipe.name):

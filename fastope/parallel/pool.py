@@ -48,7 +48,7 @@ def chain_in_order(
 
     def begin(item: S) -> Iterator[Any]:
         outcomes = errors_last(produce(item))
-        return chain(_popped(deque(islice(outcomes, ahead))), outcomes)
+        return chain(_popped(deque(islice(outcomes, ahead if threads > 1 else 0))), outcomes)
 
     with closing(map_in_order(begin, items, threads)) as begun:
         for _, outcomes in begun:

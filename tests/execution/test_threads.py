@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastope
-from fastope.execution.threads import batches_in_order
 from fastope.logs.batch import Kind, Request
 from fastope.logs.sources import open_log
 from fastope.parallel.pool import has_stragglers
@@ -22,7 +21,7 @@ from tests.logs.reading import batches_of, numbers
 def test_batches_read_ahead_keep_their_order_and_raise_in_turn(own_log, threads):
     expected = pq.read_table(own_log)["target"].to_numpy()
     (own_log / "day=2/999.parquet").write_bytes(b"PAR1" * 300_000)
-    batches, found = batches_in_order(open_log(own_log), numbers("target"), threads), []
+    batches, found = open_log(own_log).batches(numbers("target"), threads), []
     with pytest.raises(fastope.InputError, match=r"999\.parquet"):
         found.extend(batch.columns["target"] for batch in batches)
     assert np.array_equal(np.concatenate(found), expected)

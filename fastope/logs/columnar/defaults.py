@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from fastope.errors import InputError
 from fastope.logs.batch import Request
-from fastope.logs.names import Selection
-from fastope.logs.projection import select_in
+from fastope.logs.names import Selection, select_in
 
 DEFAULTS_KEY = b"fastope.defaults"
 

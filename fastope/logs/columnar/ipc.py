@@ -1,8 +1,9 @@
 """Arrow IPC, as a file (Feather) or as a stream."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +12,6 @@ from fastope.logs.columnar.defaults import declared, select_with_weights
 from fastope.logs.files.failures import reading
 from fastope.logs.files.file import File, LogFile
 from fastope.logs.formats import Findings, Format, Part
-from fastope.logs.names import Selection
 from fastope.logs.sizing import Locate, cut, row_locator
 
 _FILE_START = b"ARROW1"
@@ -24,8 +24,7 @@ class ArrowIpc(Format):
 
     def defaults(self, file: LogFile) -> Mapping[str, str]:
         with file.open() as stream:
-            reader = pa.ipc.open_file(stream) if _is_indexed(file) else _open_stream(file, stream)
-            return declared(reader.schema)
+            return declared(_open(file, stream).schema)
 
     def parts(self, file: File, asked: int) -> list[Part]:
         """Runs of record batches. A stream has no index, and so no parts."""
@@ -40,43 +39,29 @@ class ArrowIpc(Format):
 
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with file.open() as stream:
+            reader, row = _open(file, stream), 0
+            selection = select_with_weights(request, reader.schema, file.name, self.log_defaults)
             if _is_indexed(file):
-                schema = pa.ipc.open_file(stream).schema
-                selection = select_with_weights(request, schema, file.name, self.log_defaults)
-                fields = [schema.get_field_index(name) for name in selection.names]
-                reader = _open_columns(stream, fields if len(fields) < len(schema) else [])
+                fields = list(map(reader.schema.get_field_index, selection.names))
+                reader = _open(file, stream, fields if len(fields) < len(reader.schema) else [])
                 span = part.span if part else range(reader.num_record_batches)
-                locator = partial(_late_locator, file, span.start)
-                yield from _batches(map(reader.get_batch, span), selection, request, locator)
-            else:
-                reader = _open_stream(file, stream)
-                selection = select_with_weights(
-                    request, reader.schema, file.name, self.log_defaults
-                )
-                yield from _batches(reader, selection, request, partial(row_locator, file.name))
-
-
-def _batches(
-    records: Iterable[pa.RecordBatch],
-    selection: Selection,
-    request: Request,
-    locator: Callable[[int], Locate],
-) -> Iterator[Batch]:
-    row = 0
-    for record in records:
-        record = record.select(selection.names)
-        record.validate(full=True)  # nothing else stands between a damaged offset and a crash
-        columns = dict(zip(selection.names, record.columns, strict=True))
-        yield from cut(columns, record.num_rows, selection, request, locator, row)
-        row += record.num_rows
+                reader = map(reader.get_batch, span)
+            locator = partial(_late_locator, file, part.span.start if part else 0)
+            for record in (each.select(selection.names) for each in reader):
+                record.validate(full=True)  # nothing else keeps a damaged offset from a crash
+                columns = dict(zip(selection.names, record.columns, strict=True))
+                yield from cut(columns, len(record), selection, request, locator, row)
+                row += len(record)
 
 
 def _late_locator(file: LogFile, batches_before: int, first: int) -> Locate:
     """The index holds no row counts, so the batches before a part are counted only on demand."""
+    if not batches_before:
+        return row_locator(file.name, first)
 
     def locate(row: int) -> str:
         with reading(file.name, file.secrets), file.open() as stream:
-            reader = _open_columns(stream, [0])
+            reader = _open(file, stream, [0])
             before = sum(reader.get_batch(i).num_rows for i in range(batches_before))
         return row_locator(file.name, before + first)(row)
 
@@ -87,11 +72,9 @@ def _is_indexed(file: LogFile) -> bool:
     return file.size is not None and file.start().startswith(_FILE_START)
 
 
-def _open_stream(file: LogFile, stream: pa.NativeFile) -> pa.ipc.RecordBatchStreamReader:
+def _open(file: LogFile, stream: pa.NativeFile, fields: list[int] | None = None) -> Any:
+    if _is_indexed(file):
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields or [])
+        return pa.ipc.open_file(stream, options=options)
     stream.read(8 * file.start().startswith(_FILE_START))  # after its magic, a file is a stream
     return pa.ipc.open_stream(stream)
-
-
-def _open_columns(stream: pa.NativeFile, fields: list[int]) -> pa.ipc.RecordBatchFileReader:
-    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-    return pa.ipc.open_file(stream, options=options)

@@ -25,7 +25,6 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _START_BYTES = 64
 # Smaller files are fetched in one read. Arrow fetches the second size anyway, to find a footer.
 _FETCH_BYTES, _REMOTE_FETCH_BYTES = 2**20, 2**16
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 Partitions = tuple[tuple[str, str | None], ...]
 
@@ -101,19 +100,11 @@ class File:
 
     def _fetched(self) -> "File | None":
         """With its bytes in memory. None if its size is no longer the listed one."""
-        if self.store.remote:
-            with self.open_stored() as stream:
-                content = stream.read(self.stored_bytes + 1)
-        else:  # with as few system calls as can be
-            descriptor = os.open(self.path, _OPEN_FLAGS)
-            try:
-                content = os.read(descriptor, self.stored_bytes + 1)
-            finally:
-                os.close(descriptor)
+        with self.open_stored() as stream:
+            content = stream.read(self.stored_bytes + 1)
         if len(content) != self.stored_bytes:
             return None
         fetched = File(self.store, self.path, self.name, len(content), self.modified, content)
-        fetched.table_values = self.table_values
         found = FileId(self.address, len(content), fetched._digest())
         if self.known_id and self.known_id.digest not in (found.digest, NO_ROWS):
             raise self._changed()

@@ -24,7 +24,6 @@ from fastope.logs.arrays import (
     with_items,
 )
 from fastope.logs.batch import MAX_ACTIONS, Kind
-from fastope.logs.names import Selection
 from fastope.logs.text.blocks import excerpt
 
 NULL_NUMBERS = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None", "\\N")
@@ -162,12 +161,6 @@ class CellReader(NamedTuple):
 
 def widen(types: dict[str, CellType], found: dict[str, CellType]) -> None:
     types.update({name: types.get(name, UNKNOWN).widened(each) for name, each in found.items()})
-
-
-def untyped_columns(selection: Selection) -> frozenset[str]:
-    """The columns that are text only because they were read as ids."""
-    sources = selection.sources.items()
-    return frozenset(n for n, s in sources if isinstance(s, str) and selection.kinds[s] is Kind.ID)
 
 
 def first_form(cells: pa.Array, forms: Iterable[tuple[str, str]]) -> str | None:

@@ -18,9 +18,7 @@ from fastope.logs.arrays import flags, strings
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.files.file import LogFile
 from fastope.logs.formats import Part, once_for_file
-from fastope.logs.names import select_columns
-from fastope.logs.projection import select_typed
-from fastope.logs.sizing import sliced
+from fastope.logs.names import select_columns, select_typed
 from fastope.logs.text.blocks import (
     Block,
     BlockPosition,
@@ -39,7 +37,6 @@ from fastope.logs.text.cells import (
     CellReader,
     CellType,
     any_match,
-    untyped_columns,
     widen,
 )
 from fastope.logs.text.framing import CsvFraming
@@ -66,8 +63,7 @@ class Delimited(TextFormat):
         with TextFile(file) as text:
             table = once_for_file(part, request, partial(self._open, text, part, request))
             if table is not None:
-                for batch in table.batches(text, part, request.threads):
-                    yield from sliced(batch, request)
+                yield from table.batches(text, part, request.threads)
 
     def _open(self, text: TextFile, part: Part | None, request: Request) -> "CsvTable | None":
         header = find_header(text, request, self.usual_delimiter)
@@ -107,7 +103,7 @@ class CsvTable:
                     inferred = self._types.get(name, UNKNOWN)
                     columns[name] = reader.read(cells, selection.kinds[name], inferred)
             assembled = selection.assemble(columns.__getitem__)
-            yield Batch(assembled, rows, locate, untyped_columns(selection))
+            yield Batch(assembled, rows, locate, selection.ids)
             seen += rows
 
     def _locate(

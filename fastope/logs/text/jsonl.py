@@ -13,10 +13,9 @@ from fastope.logs.arrays import flags, strings, to_arrow
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.files.file import LogFile
 from fastope.logs.formats import Part, once_for_file
-from fastope.logs.projection import select_typed
-from fastope.logs.sizing import sliced
+from fastope.logs.names import select_typed
 from fastope.logs.text.blocks import Block, TextFile, TextFormat, scanning_threads
-from fastope.logs.text.cells import FLOAT, UNKNOWN, CellReader, untyped_columns
+from fastope.logs.text.cells import FLOAT, UNKNOWN, CellReader
 from fastope.logs.text.framing import LINES
 from fastope.logs.text.json_objects import object_values, struct_lists
 from fastope.logs.text.json_rows import JsonRows, checked, json_rows
@@ -28,7 +27,7 @@ class JsonLines(TextFormat):
     def read(self, file: LogFile, part: Part | None, request: Request) -> Iterator[Batch]:
         with TextFile(file) as text:
             for batch, rows in read_objects(text, part, request, is_vw=False):
-                yield from sliced(with_damage(batch, rows.is_damaged, request), request)
+                yield with_damage(batch, rows.is_damaged, request)
 
 
 def read_objects(
@@ -118,7 +117,7 @@ class _Columns:
                 reader = CellReader(key, locate, is_json=True)
                 values[key] = reader.read(cells, kind, self._types.get(key, UNKNOWN))
         columns = selection.assemble(values.__getitem__)
-        return Batch(columns, len(rows.objects), locate, untyped_columns(selection))
+        return Batch(columns, len(rows.objects), locate, selection.ids)
 
 
 def _has_null_numbers(array: pa.Array, expected: int) -> bool:

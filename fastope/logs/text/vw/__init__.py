@@ -8,7 +8,6 @@ from fastope.errors import InputError
 from fastope.logs.batch import Batch, Request
 from fastope.logs.files.file import File, LogFile
 from fastope.logs.formats import Part, once_for_file
-from fastope.logs.sizing import sliced
 from fastope.logs.text.blocks import TextFile, TextFormat
 from fastope.logs.text.vw.dialects import Dialect, detect_dialect
 from fastope.logs.text.vw.json_logs import read_json
@@ -44,8 +43,7 @@ class VowpalWabbit(TextFormat):
             given = self.predictions
             predictions = Predictions(given, file.name, dialect) if given else None
             read = read_json if dialect.is_json else read_text
-            for batch in read(text, part, request, dialect, predictions):
-                yield from sliced(batch, request)
+            yield from read(text, part, request, dialect, predictions)
             if predictions:
                 predictions.finish()
 
