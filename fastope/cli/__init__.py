@@ -42,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for command, summary in _COMMANDS.items():
         app.command(f"fastope.cli.{command}:{command}", name=command, help=summary)
-    # Collecting Numba's objects as Python exits would take a sixth of a small job's time.
+    # Searching Numba's objects for garbage would take a tenth of its start, and more at the exit.
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     spell_out_on(sys.stdout, sys.stderr)
     try:

@@ -13,6 +13,7 @@ from fastope.kernels.lanes import LANES, load, load_until, positive_bits, spread
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row, if_given
+from fastope.kernels.scalars import lesser
 from fastope.kernels.scratch import COPIES, Scratch, add_copies, area_of, harvest, has_room, locate
 
 _ACTIONS = 512
@@ -65,7 +66,7 @@ def sum_actions(
                 if row_weights is not None:
                     store(at, _COUNT, spread(count))
                     store(at, _SHARE, spread(share))
-                size += min(length - k, LANES)
+                size += lesser(length - k, LANES)
                 if size >= _ACTIONS:
                     size = _add_packed(table, area, *packed, size, clips, out)
         _add_packed(table, area, *packed, size, clips, out)

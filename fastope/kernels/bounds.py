@@ -8,6 +8,7 @@ from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import entry, from_row
+from fastope.kernels.scalars import lesser
 from fastope.kernels.scratch import (
     BLOCK,
     FLOOR,
@@ -42,7 +43,7 @@ def sketch_distances(
     work, offsets, bins = area
     while has_room(scratch, starts, run):
         for begin in range(starts[run], starts[run + 1], BLOCK):
-            rows = min(BLOCK, starts[run + 1] - begin)
+            rows = lesser(BLOCK, starts[run + 1] - begin)
             (x, x_end, v, x_factor), (y, y_end, w, y_factor), shift = from_row(term, begin)
             share, counts = from_row((shares, row_weights), begin)
             for k in range(rows):
@@ -66,7 +67,7 @@ def add_to_buckets(
 ) -> None:
     """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
     for i in range(hashes.size):
-        prefetch((totals,), 4 * (hashes[min(i + 32, hashes.size - 1)] & len(totals) - 1))
+        prefetch((totals,), 4 * (hashes[lesser(i + 32, hashes.size - 1)] & len(totals) - 1))
         bucket, count = np.uint64(hashes[i] & len(totals) - 1), weigh_row(row_weights, i)[0]
         totals[bucket, 0] += count
         totals[bucket, 1] += count * logged[i]

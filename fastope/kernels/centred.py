@@ -8,6 +8,7 @@ from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import entry, from_row
+from fastope.kernels.scalars import bits_of, greater, lesser
 from fastope.kernels.scratch import (
     BLOCK,
     COLUMN,
@@ -28,8 +29,8 @@ _RHO, _U, _DIRECT = range(0, 3 * COLUMN, COLUMN)
 @helper(forceinline=True)
 def _with_digit(number: int, value: float, grid: Grid) -> int:
     split, lowest, highest = grid
-    step = ((np.float64(value).view(np.int64) & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT - split) + 1
-    digit = 2 * (min(max(step, lowest), highest) - lowest) + (value < 0)
+    step = ((bits_of(value) & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT - split) + 1
+    digit = 2 * (lesser(greater(step, lowest), highest) - lowest) + (value < 0)
     return number * 2 * (highest - lowest + 1) + digit
 
 
@@ -56,7 +57,7 @@ def sketch_products(
     while has_room(scratch, starts, run):
         first, last = 2**32, 0
         for begin in range(starts[run], starts[run + 1], BLOCK):
-            rows = min(BLOCK, starts[run + 1] - begin)
+            rows = lesser(BLOCK, starts[run + 1] - begin)
             (t, p, other), (values, origin, unit) = from_row((rho, u), begin)
             model, hashed, weights = from_row((direct, buckets, row_weights), begin)
             for k in range(rows):
@@ -70,7 +71,7 @@ def sketch_products(
                 if direct is not None:
                     work[_DIRECT + k] = (model[0][k] - entry(model[1], k)) / model[2]
                 work[_RHO + k], work[_U + k], offsets[k] = excess, gain, number * LANES
-                first, last = min(first, number), max(last, number)
+                first, last = lesser(first, number), greater(last, number)
             for k in range(rows):
                 if not k & 7:
                     prefetch((t, p, values), k + BLOCK)

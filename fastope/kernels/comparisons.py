@@ -8,6 +8,7 @@ from fastope.kernels.layout import ACTION_BITS
 from fastope.kernels.lists import Distribution
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import from_row
+from fastope.kernels.scalars import bits_of, float_of, greater
 from fastope.kernels.scratch import COPIES
 
 _NULL, _BUCKETS = -(2**63), 2**ACTION_BITS
@@ -48,14 +49,15 @@ def count_actions(
             continue
         (_, first, second), bucket = weigh_row(weights, row), _bucket(ids[row])
         cell, own = from_row(cells, bucket * LANES), ids[row] & codes - 1
-        used = max(used, bucket + 1)
+        used = greater(used, bucket + 1)
         if own > cell[_LAST] or codes - own > cell[_FIRST]:
-            cell[_LAST], cell[_FIRST] = max(cell[_LAST], own), max(cell[_FIRST], codes - own)
+            cell[_LAST] = greater(cell[_LAST], own)
+            cell[_FIRST] = greater(cell[_FIRST], codes - own)
         if logger is None:
             inverse = 1.0 / (p[row] + rounding)
             cell[_INVERSE] += first * inverse
             cell[_ROWS] += first
-            cell[_INVERSE_VARIANCE] += second * inverse * max(inverse - 1.0, 0.0)
+            cell[_INVERSE_VARIANCE] += second * inverse * greater(inverse - 1.0, 0.0)
         else:
             cell[_OBSERVED] += first
             cell[_VARIANCE] += second * (1.0 - p[row])
@@ -65,13 +67,13 @@ def count_actions(
                 for k in range(0, size, LANES):
                     some = load_until(chances, k, size, spread(0.0))
                     store(copy, k, load(copy, k) + some * spread(scale))
-                used = max(used, first_id + size)
+                used = greater(used, first_id + size)
                 continue
             for k in range(size):
                 code = first_id + k if candidates is None else offered[0][offered[1][row] + k]
                 other = _bucket(code)
                 cells[other * LANES + _EXPECTED] += scale * chances[k]
-                used = max(used, other + 1)
+                used = greater(used, other + 1)
     for start in range(0, COPIES * _PLACES, _PLACES):
         for bucket in range(first_id, used):
             cells[bucket * LANES + _EXPECTED] += places[start + bucket - first_id]
@@ -97,16 +99,16 @@ def multiply_differences(
             _, f, g = weigh_row(row_weights, i)
             w, other, y = own[0][i], baseline[0][i], robust[i]
             d, v = w - other, other - 1.0
-            above = max(above, np.float64(d).view(np.int64))
-            below = max(below, np.float64(other - w).view(np.int64))
+            above = greater(above, bits_of(d))
+            below = greater(below, bits_of(other - w))
             x = d * (own[1][i] - origin) + other * (own[1][i] - baseline[1][i])
             size_d, size_x = size_d + f * abs(d), size_x + f * abs(x)
             d1, v1, x1, y1 = d1 + g * d, v1 + g * v, x1 + g * x, y1 + g * y
             dd, dv, dx, dy = dd + g * d * d, dv + g * d * v, dx + g * d * x, dy + g * d * y
             vv, vx, vy = vv + g * v * v, vx + g * v * x, vy + g * v * y
             xx, yy = xx + g * x * x, yy + g * y * y
-        maxima[run, 0] = np.int64(above).view(np.float64)
-        maxima[run, 1] = np.int64(below).view(np.float64)
+        maxima[run, 0] = float_of(above)
+        maxima[run, 1] = float_of(below)
         sums = size_d, size_x, d1, v1, x1, y1, dd, dv, dx, dy, vv, vx, vy, xx, yy
         for field in range(len(sums)):
             out[run, field] = sums[field]

@@ -11,6 +11,7 @@ from fastope.kernels.lanes import prefetch, spread, store
 from fastope.kernels.layout import CROSS, FIRST, PAIRED, QUARTER_SHIFT, SECOND
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row
+from fastope.kernels.scalars import lesser
 from fastope.kernels.scratch import (
     BLOCK,
     COLUMN,
@@ -54,16 +55,14 @@ def sum_errors(
     while has_room(scratch, starts, run):
         store(pivots, 0, spread(0.0))
         for begin in range(starts[run], starts[run + 1], _CHUNK):
-            chunk, size = (
-                from_row((columns, row_weights), begin),
-                min(_CHUNK, starts[run + 1] - begin),
-            )
+            chunk = from_row((columns, row_weights), begin)
+            size = lesser(_CHUNK, starts[run + 1] - begin)
             moments.add_errors(*chunk, size, pivots, from_row(records[run], 0))
             for predictions in chunk[0][3:5]:
                 if largest < np.inf and not within(predictions, size, -largest, largest):
                     raise UncheckedValue
             for first in range(0, size if sketched else 0, BLOCK):
-                _sketch(table, area, *from_row(chunk, first), min(BLOCK, size - first))
+                _sketch(table, area, *from_row(chunk, first), lesser(BLOCK, size - first))
         run = harvest(scratch, run)
     return run
 

@@ -10,6 +10,7 @@ from fastope.kernels.jit import helper
 from fastope.kernels.layout import CROSS, FIRST, OCTAVE_SHIFT, PAIRED, QUARTER_SHIFT, SECOND
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row
+from fastope.kernels.scalars import greater
 from fastope.kernels.scratch import COLUMN, FLOOR, locate, squeeze_tiny_weights
 
 Scale = tuple[float, float, float, float]  # a metric's origin, worst end, best end and unit
@@ -65,7 +66,7 @@ def add_gains(
         work[_GAIN + k], work[_LIFT_GAIN + k] = w * u, excess * u
         work[_MISS + k], work[_LIFT_MISS + k] = w * v, excess * v
         nearer_best = has_best & ((v < u) | (not has_worst))
-        distance = max(v if nearer_best else u, 2 * layout.FLOOR) * (value != best)
+        distance = greater(v if nearer_best else u, 2 * layout.FLOOR) * (value != best)
         work[_LOGGER + k] = -distance if nearer_best else distance
     by_p, by_w = wanted >> _BY_P & 1, wanted >> _BY_W & 1
     by_gain, by_step = wanted >> _BY_GAIN & 1, wanted >> _BY_STEP & 1

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from fastope.kernels.jit import kernel
-from fastope.kernels.lanes import prefetch
+from fastope.kernels.jit import helper, kernel
+from fastope.kernels.lanes import LANES, load_until, prefetch, spread, total
+from fastope.kernels.pointers import Pointer, from_row
+from fastope.kernels.scalars import greater, lesser
 
 # Values, and each row's start and stop; a distribution adds each row's total.
 Lists = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -14,7 +16,7 @@ Distribution = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 def longest(starts: np.ndarray, stops: np.ndarray) -> int:
     most = 0
     for row in range(starts.size):
-        most = max(most, stops[row] - starts[row])
+        most = greater(most, stops[row] - starts[row])
     return most
 
 
@@ -28,7 +30,7 @@ def pick(
     out: np.ndarray,
 ) -> None:
     for row in range(out.size):
-        ahead = np.uint64(min(row + 64, out.size - 1))
+        ahead = np.uint64(lesser(row + 64, out.size - 1))
         prefetch((values,), starts[ahead] + places[ahead])
         inside = np.uint64(places[row]) < np.uint64(stops[row] - starts[row])
         value = values[np.uint64(starts[row] + places[row])] if inside else 0.0
@@ -50,22 +52,26 @@ def below_maximum(scores: Lists, out: np.ndarray) -> None:
             k, place = k + np.uint64(1), place + np.uint64(1)
 
 
+@helper(forceinline=True)
+def _list_at(lists: Lists | Distribution, row: int) -> tuple[Pointer, int]:
+    return from_row(lists[0], lists[1][row]), lists[2][row] - lists[1][row]
+
+
 @kernel(_nrt=False)
 def expectations(target: Distribution, lists: Lists, out: np.ndarray) -> None:
+    zeros = spread(0.0)
     for row in range(out.size):
-        total = 0.0
-        t_start, start = np.uint64(target[1][row]), np.uint64(lists[1][row])
-        for k in range(min(np.uint64(target[2][row]) - t_start, np.uint64(lists[2][row]) - start)):
-            total += target[0][t_start + k] * lists[0][start + k]
-        out[row] = total / target[3][row]
+        (t, t_size), (values, size), sums = _list_at(target, row), _list_at(lists, row), zeros
+        for k in range(0, lesser(t_size, size), LANES):
+            sums = sums + load_until(t, k, t_size, zeros) * load_until(values, k, size, zeros)
+        out[row] = total(sums) / target[3][row]
 
 
 @kernel(_nrt=False)
 def largest_ratios(target: Distribution, logger: Distribution, out: np.ndarray) -> None:
     for row in range(out.size):
-        largest = 0.0
-        for k in range(min(target[2][row] - target[1][row], logger[2][row] - logger[1][row])):
-            t, p = target[0][target[1][row] + k], abs(logger[0][logger[1][row] + k])
-            if t > largest * p:
-                largest = t / p
+        (t, t_size), (p, size), largest = _list_at(target, row), _list_at(logger, row), 0.0
+        for k in range(lesser(t_size, size)):
+            if t[k] > largest * abs(p[k]):
+                largest = t[k] / abs(p[k])
         out[row] = largest * logger[3][row] / target[3][row]

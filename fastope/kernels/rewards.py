@@ -16,6 +16,7 @@ from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.lanes import LANES, load, nonzero_bits, prefetch, spread, store
 from fastope.kernels.moments import RowWeights, added, counted, weigh_row
 from fastope.kernels.pointers import Pointer, from_row, if_given
+from fastope.kernels.scalars import bits_of, float_of, greater, lesser
 from fastope.kernels.scratch import (
     BLOCK,
     FLOOR,
@@ -75,7 +76,8 @@ def sum_rewards(
         size, stop = np.int64(0), starts[run + 1]
         store(pivots, 0, spread(0.0))
         for begin in range(starts[run], stop, _ROWS):
-            block, rows = from_row((columns, logged, row_weights), begin), min(_ROWS, stop - begin)
+            block = from_row((columns, logged, row_weights), begin)
+            rows = lesser(_ROWS, stop - begin)
             valid = _add_unrewarded(*block, rows, origin, limits, work, records, tallies, maxima)
             size, before = _gather_rewarded(*block, rows, origin, work, size), size
             if size - before < rows and wanted >> _ZERO_REWARD & 1:
@@ -89,18 +91,12 @@ def sum_rewards(
                 moments.add_rewarded(*chunk, size, (origin, scale[2]), pivots, records, tallies)
                 for first in range(0, size if wanted else 0, BLOCK):
                     rewarded, _, weights = from_row(chunk, first)
-                    rows = min(BLOCK, size - first)
+                    rows = lesser(BLOCK, size - first)
                     add_gains(table, area, rewarded, weights, rows, scale, wanted)
                 size = np.int64(0)
         add_copies(zero_rewards, from_row(area[2], 2 * _ZERO_REWARD))
         run = harvest(scratch, run)
     return run
-
-
-@helper(forceinline=True)
-def _bits(value: float) -> int:
-    """Sorts as floats ≥ 0 do, and NaN falls outside. Unlike a float's, its min vectorises."""
-    return np.float64(value).view(np.int64)
 
 
 @helper(forceinline=True)
@@ -129,12 +125,12 @@ def _add_unrewarded(
     for _ in range(moments.ATTEMPTS):
         pivot, sums, first, second = work[_W_PIVOT], (0.0, 0.0, 0.0), 0.0, 0.0
         events = overlapping = downsampled = at_origin = np.int64(0)
-        largest, least_p, most, most_unsigned = _bits(maxima[1]), _ONE, 0, np.uint64(0)
+        largest, least_p, most, most_unsigned = bits_of(maxima[1]), _ONE, 0, np.uint64(0)
         for i in range(rows):
-            w, least_p = t[i] / p[i], min(least_p, _bits(p[i]))
-            most = max(most, _bits(p[i]), _bits(t[i]))
-            most_unsigned = max(most_unsigned, np.uint64(_bits(t[i])))
-            largest = max(largest, _bits(w))
+            w, least_p = t[i] / p[i], lesser(least_p, bits_of(p[i]))
+            most = greater(most, greater(bits_of(p[i]), bits_of(t[i])))
+            most_unsigned = greater(most_unsigned, np.uint64(bits_of(t[i])))
+            largest = greater(largest, bits_of(w))
             (_, f, g), is_own = weigh_row(row_weights, i), _is_unrewarded(r, logged, i, origin)
             sums = added(sums, w - pivot if is_own else 0.0, f, g)
             at_origin += counted(row_weights, i, is_own)
@@ -160,7 +156,7 @@ def _add_unrewarded(
     tallies[moments.EVENTS] += events
     tallies[moments.OVERLAPPING] += overlapping
     tallies[moments.DOWNSAMPLED] += downsampled
-    maxima[0], maxima[1] = max(maxima[0], least_p < _ONE), np.int64(largest).view(np.float64)
+    maxima[0], maxima[1] = 1.0 if least_p < _ONE else maxima[0], float_of(largest)
     are_probabilities = least_p >= _LEAST and most <= _ONE and most_unsigned <= _MINUS_ZERO
     return are_probabilities and (not at_origin or limits[0] <= origin <= limits[1])
 
@@ -178,13 +174,13 @@ def _gather_rewarded(
     """Returns the chunk's new size. A bit for each row spares a branch that is hard to guess."""
     p, t, r = columns
     for word in range(0, rows, 64):
-        rewarded, whole = 0, min(64, rows - word & -LANES)
+        rewarded, whole = 0, lesser(64, rows - word & -LANES)
         for k in range(0, whole, LANES):
             prefetch(columns, word + k + _ROWS)
             rewarded |= nonzero_bits(load(r, word + k) - spread(origin)) << k
             if logged is not None:
                 rewarded |= nonzero_bits(load(logged, word + k) - spread(origin)) << k
-        for k in range(whole, min(64, rows - word)):
+        for k in range(whole, lesser(64, rows - word)):
             rewarded |= np.int64(not _is_unrewarded(r, logged, word + k, origin)) << k
         while rewarded:
             i, rewarded = word + trailing_zeros(rewarded), rewarded & rewarded - 1

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastope.kernels.jit import kernel
 from fastope.kernels.lanes import prefetch
+from fastope.kernels.scalars import greater, lesser
 
 _PREFETCHED = 16  # places ahead
 
@@ -50,7 +51,7 @@ def split_trials(
 def extremes(values: np.ndarray) -> tuple[int, int]:
     low = high = values[0]
     for row in range(values.size):
-        low, high = min(low, values[row]), max(high, values[row])
+        low, high = lesser(low, values[row]), greater(high, values[row])
     return low, high
 
 

@@ -16,6 +16,7 @@ from fastope.kernels.lanes import load, nonzero_bits, spread, store
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
 from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row
+from fastope.kernels.scalars import bits_of, float_of, greater, lesser
 
 MAX_CHANNELS = 24  # for one kernel
 TABLE_SIZE = MAX_CHANNELS * STRIDE
@@ -76,22 +77,22 @@ def locate(area: Pointer, rows: int, key: Pointer) -> None:
     stretch = float(1 << OCTAVE_SHIFT - shift)
     below, last = np.uint64(2**32), 0
     for i in range(rows):
-        bits = np.float64(work[i]).view(np.int64)
+        bits = bits_of(work[i])
         if shift == layout.STEP_SHIFT:
             octave, fine = bits - 1 - _ONE >> OCTAVE_SHIFT, bits - 1 - _ONE >> layout.STEP_SHIFT
-            number = 1 + min(max(octave + _COARSE_BELOW + 1, 0), _COARSE_BELOW + 1)
-            number += min(max(fine, 0), _FINE_OCTAVES * 64)
-            number += min(max(octave - _FINE_OCTAVES, 0), _COARSE_ABOVE)
+            number = 1 + lesser(greater(octave + _COARSE_BELOW + 1, 0), _COARSE_BELOW + 1)
+            number += lesser(greater(fine, 0), _FINE_OCTAVES * 64)
+            number += lesser(greater(octave - _FINE_OCTAVES, 0), _COARSE_ABOVE)
         else:
             size = bits & ~(signed << 63)
             under = size - 1  # since bins are closed on the right
             number = (under >> shift << signed) - (bits >> 63) if size > floor else 0
-            work[i] = (np.int64(under & within | _ONE).view(np.float64) - (1 - 2.0**-52)) * stretch
+            work[i] = (float_of(under & within | _ONE) - (1 - 2.0**-52)) * stretch
         offsets[i] = number * LANES
-        below, last = min(below, np.uint64(number - 1)), max(last, number)
+        below, last = lesser(below, np.uint64(number - 1)), greater(last, number)
     for each in range(2 * channel, 2 * (channel + channels * (last > 0)), 2):
-        ranges[each] = min(np.int64(below) + 1, ranges[each] or last)
-        ranges[each + 1] = max(ranges[each + 1], last)
+        ranges[each] = lesser(np.int64(below) + 1, ranges[each] or last)
+        ranges[each + 1] = greater(ranges[each + 1], last)
 
 
 @helper()
@@ -125,7 +126,7 @@ def harvest(scratch: Scratch, run: int) -> int:
     used, slot = scratch.cursor[0], run * scratch.cursor[1] + scratch.cursor[2]
     for channel in range(MAX_CHANNELS):
         cells, bins = from_row(table, channel * STRIDE), from_row(scratch.ranges, 2 * channel)
-        for number in range(max(bins[0], 1), bins[1] + 1):
+        for number in range(greater(bins[0], 1), bins[1] + 1):
             sums = load(cells, number * LANES)
             store(moments, used * LANES, sums)
             store(cells, number * LANES, spread(0.0))

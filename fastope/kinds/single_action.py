@@ -31,6 +31,8 @@ class SingleAction(LogKind):
         or are dear to get twice.
         """
         events, costly = self.settings.events, any(target.is_costly for target in self.targets)
+        if self.settings.estimators and any(self.settings.models):  # its kernel may not run
+            return False
         mended = any(each.cap is not None or each.missing is not None for each in events.metrics)
         return not (costly or mended or events.on_invalid == "skip")
 

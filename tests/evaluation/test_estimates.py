@@ -75,6 +75,37 @@ def test_sampling_weights_match_the_delta_method():
     assert_matches_the_formulas(result(log, weight="s", params=GIVEN, **MODEL), log, s=log["s"])
 
 
+@pytest.mark.parametrize("weight", [None, "s"])
+@pytest.mark.parametrize("worst", [0.0, -3.0, 1e6])
+def test_a_long_batch_whose_rows_drift_matches_direct_summation(weight, worst):
+    log, rng = scalar_log(20_011), np.random.default_rng(1)
+    drift = np.linspace(0, 1, 20_011)  # from no rewarded row to no other
+    log["reward"] = worst + log["reward"] * (rng.random(20_011) < 2 * drift - 0.5)
+    log["target"] *= 1e-6**drift
+    log["s"] = 1 + 9 * rng.random(20_011)
+    options = {"range": (worst, worst + 1), "weight": weight, "params": GIVEN}
+    extra = {"worst": worst} | ({"s": log["s"]} if weight else {})
+    assert_matches_the_formulas(result(log, **options, **MODEL), log, **extra)
+
+
+def test_a_steady_weight_keeps_its_tiny_error_where_no_row_is_rewarded():
+    w = 0.3 + 1e-9 * np.random.default_rng(0).random(5000)
+    log = {"propensity": np.ones(5000), "target": w, "reward": np.full(5000, 2.0)}
+    found = result(log, range=(2, 3))["estimates"]["ips"]["stderr"]
+    assert found == pytest.approx(2 * w.std(ddof=1) / 5000**0.5, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"estimator": "ips", "cluster": "user"}])
+@pytest.mark.parametrize("column", ["reward", "propensity", "target", "q", "m"])
+def test_a_bad_value_deep_in_a_batch_is_named_and_leaves_no_trace(column, options):
+    log = scalar_log(9000) | {"user": np.arange(9000)}
+    clean = result(log, **MODEL, **options)
+    broken = np.where(np.arange(9000) == 7000, np.nan, log[column])
+    with pytest.raises(fastope.InputError, match=f"row 7001: column '{column}' is nan"):
+        result(log | {column: broken}, **MODEL, **options)
+    assert result(log, **MODEL, **options) == clean
+
+
 def test_unsmoothed_results_survive_a_large_offset():
     log = scalar_log()
     small = np.round(2 * log["reward"] - 1, 3) + 1e9 - 1e9

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import fastope
+from fastope.kernels.scratch import LIST_CELLS
 
 
 def log(rows, segments):
@@ -27,6 +28,16 @@ def test_each_segment_keeps_its_own_sketch_through_a_file(tmp_path):
     expected = (r * t / np.sqrt(p)).reshape(-1, 1200).mean(0)
     found = [group.targets["b"].estimates["smoothed"].value for group in groups]
     assert found == pytest.approx(expected, rel=1e-9)
+
+
+def test_cells_that_overflow_one_list_are_all_kept():
+    table = log(60_000, 1500)
+    whole = fastope.summarize(table, **OPTIONS)
+    assert whole._state.sums["reward_sketch/cells"].keys.size > 2 * LIST_CELLS
+    groups = whole.report(alpha=0.5).metrics["x"].groups
+    p, t, r = (table[name].to_numpy() for name in ("propensity", "b", "x"))
+    found = [group.targets["b"].estimates["smoothed"].value for group in groups]
+    assert found == pytest.approx((r * t / np.sqrt(p)).reshape(-1, 1500).mean(0), rel=1e-9)
 
 
 def test_too_many_results_are_refused_from_the_first_batch(monkeypatch):
