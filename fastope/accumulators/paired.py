@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.stores import Maxima, Totals
-from fastope.events.arrays import constant, frozen
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms
@@ -35,12 +34,10 @@ class PairedProducts(Accumulator):
         for pair, (rows, other) in enumerate(batch.comparisons(self.settings.baseline)):
             if other is None or rows is other:
                 continue
-            robust = constant(0.0, rows.reward.size)
-            if rows.error is not None and rows.expected is not None:
-                robust = rows.weight * rows.error - other.weight * other.error
-                robust = frozen(robust + (rows.expected - other.expected))
-            policies = (rows.weight, rows.reward), (other.weight, other.reward)
-            arguments = *policies, robust, rows.metric.origin, rows.row_weights
+            policies = [(each.propensity, each.probability, each.reward) for each in (rows, other)]
+            models = tuple((each.predicted, each.expected) for each in (rows, other))
+            given = None if rows.predicted is None else models
+            arguments = *policies, given, rows.metric.origin, rows.row_weights
             kernels.comparisons.multiply_differences(
                 batch.starts, *arguments, totals[:, pair], maxima[:, pair]
             )

@@ -90,10 +90,9 @@ def marked(kernel: Callable[..., bool], values: np.ndarray, *others: Any) -> np.
 
 
 def replaced(values: np.ndarray, bad: np.ndarray, value: float) -> np.ndarray:
-    """A float64 copy with `value` in the bad places (a mask, or indices), usually few."""
+    """A float64 copy with `value` in the bad places."""
     copy = pooled(values.size)
-    copy[:] = values
-    copy[bad.nonzero() if bad.dtype == bool else bad] = value
+    kernels.rows.replace_where(frozen(values), frozen(bad, bool), float(value), copy)
     return frozen(copy)
 
 

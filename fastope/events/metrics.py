@@ -20,10 +20,10 @@ def metric_values(metric: Metric, faults: Faults) -> np.ndarray:
     if faults.trusting or all_within(values, low, high):
         return values
     values = _filled(values, metric, faults)
+    if metric.cap is not None:
+        values = replaced(values, (values > metric.cap) & (values < math.inf), metric.cap)
     if all_within(values, low, high):
         return values
-    if metric.cap is not None:
-        values = np.where(values == math.inf, values, np.minimum(values, metric.cap))
     inside = np.clip(values, low, high)
     outside = inside != values
     if faults.batch.columns[metric.name].type == pa.float32():
@@ -88,7 +88,8 @@ def _without(
 
 
 def _filled(values: np.ndarray, metric: Metric, faults: Faults) -> np.ndarray:
-    missing = np.isnan(values)
+    if not (missing := np.isnan(values)).any():
+        return values
     if metric.missing is not None:
         return replaced(values, missing, metric.missing)
     cause = "If a missing value means no click, as it often does after a join, use "

@@ -42,10 +42,10 @@ def probabilities(
     """Values in [least, 1]; a bad row holds 1."""
     if faults.trusting or (outside := marked(mark_outside, values, least, 1.0)) is None:
         return values
-    rows = np.flatnonzero(outside)
+    rows, mended = np.flatnonzero(outside), replaced(values, outside, 1.0)
     outside[rows[_is_nearly_one(values[rows])]] = False
     faults.flag(outside, column, lambda row: _why_no_probability(values[row], column))
-    return replaced(values, rows, 1.0)
+    return mended
 
 
 def distribution(lists: Lists, column: str, faults: Faults) -> Distribution:

@@ -38,6 +38,13 @@ def copy_except(values: np.ndarray, dropped: np.ndarray, out: np.ndarray) -> Non
 
 
 @kernel(_nrt=False)
+def replace_where(values: np.ndarray, mask: np.ndarray, value: float, out: np.ndarray) -> None:
+    for row in range(out.size):
+        own = values[row]
+        out[row] = value if mask[row] else own
+
+
+@kernel(_nrt=False)
 def split_trials(
     successes: np.ndarray, trials: np.ndarray, values: np.ndarray, failures: np.ndarray
 ) -> None:

@@ -71,5 +71,3 @@ def _cautions(report: MetricResult, name: str, details: bool) -> Iterator[tuple[
     for path, label in labels.items() if target.lift and not report.is_baseline(name) else ():
         if why := target.absent.get(path):
             yield f"No {label}", why
-
-

@@ -91,7 +91,9 @@ class Segments:
 def _joint_codes(arrays: Sequence[pa.Array], names: Sequence[str]) -> _Codes:
     joint = _codes(arrays[0], names[0])
     for more in map(_codes, arrays[1:], names[1:]):
-        values = joint.from_zero() * more.span + more.from_zero()
+        values = joint.from_zero()
+        values *= more.span
+        values += more.from_zero()
         joint = _Codes(values, 0, joint.span * more.span)
         if joint.span > MAX_SEGMENTS:
             joint = _encoded(to_arrow(values))
