@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import expit, softmax
 
 import fastope
-from fastope.folds.draws import draw
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 ETAS = np.linspace(0, 1, 10)
@@ -110,7 +109,7 @@ def _logged(
 ) -> Task:
     """The first rows are logged, and the others test. Rewards are 0 or 1 unless they have noise."""
     logger, each = softmax(logits, axis=1), np.arange(rows)
-    action = draw(logger[:rows], random.random(rows))
+    action = (logger[:rows].cumsum(axis=1)[:, :-1] <= random.random((rows, 1))).sum(axis=1)
     mean = rewards[each, action]
     reward = mean + random.uniform(-2, 2, rows) * noise if noise else random.random(rows) < mean
     log = {name: values[:rows] for name, values in columns.items()}

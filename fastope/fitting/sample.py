@@ -14,7 +14,7 @@ from fastope.events.entries import entries_of
 from fastope.events.faults import SKIP_HINT
 from fastope.events.ids import Index
 from fastope.events.reading import Events
-from fastope.features.columns import Contexts
+from fastope.features.columns import Contexts, join_contexts
 from fastope.features.inputs import CandidateSource, Inputs
 from fastope.folds.assignment import AssignedBatch, FoldAssigner
 from fastope.folds.draws import Purpose, uniforms
@@ -140,9 +140,5 @@ def _rows(assigned: AssignedBatch, rows: np.ndarray, logged: Contexts | None) ->
 
 
 def _joined(samples: Sequence[Sample]) -> Sample:
-    def joined(parts: Sequence[np.ndarray] | Sequence[Contexts]) -> np.ndarray | Contexts:
-        if isinstance(parts[0], list):
-            return [np.concatenate(each) for each in zip(*parts, strict=True)]
-        return np.concatenate(parts)
-
-    return Sample(*map(joined, zip(*samples, strict=True)))  # type: ignore[arg-type]
+    contexts, entries, *arrays = zip(*samples, strict=True)
+    return Sample(join_contexts(contexts), join_contexts(entries), *map(np.concatenate, arrays))

@@ -30,14 +30,8 @@ def uniforms(purpose: Purpose, seed: int, *keys: np.ndarray) -> np.ndarray:
     return np.multiply(top, 2.0**-53, pooled(bits.size))
 
 
-def draw(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Each row's place of an action, for draws in [0, 1). It is never one without a chance."""
-    offsets = np.arange(len(draws) + 1) * probabilities.shape[1]
-    return draw_from_lists(probabilities.ravel(), offsets, draws) - offsets[:-1]
-
-
 def draw_from_lists(values: np.ndarray, offsets: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """As `draw`, for lists laid end to end: an index into `values`, or −1 for a list of zeros."""
+    """For draws in [0, 1), an entry of each list that has a chance; −1 for a list of zeros."""
     entries = pooled(len(draws), np.int64)
     draw_entries(frozen(values), frozen(offsets, np.int64), frozen(draws), entries)
     return entries

@@ -31,7 +31,6 @@ T = TypeVar("T")
 class NumberedSplit(SplitWrapper):
     first: int = 0  # the number of rows before it
     rows: int = 0
-    events: float = 0.0
     file_ids: tuple[FileId, ...] = ()
     alias: str | None = None  # the name of the log, if the split is of a copy
     threads: int = 1  # the cores that work on it may use
@@ -64,7 +63,8 @@ class NumberedLog(Log):
         self.threads, self.executor = threads, executor
         self.numbered = [NumberedSplit(split) for split in log.splits()]
         self.ignored: Counter[str] = Counter()  # lines that were not events, by reason
-        self.passes = 0  # so far
+        self.files: list[FileId] = []
+        self.rows, self.events, self.passes = 0, 0.0, 0
 
     def splits(self) -> Iterable[Any]:
         return self.numbered
@@ -83,17 +83,18 @@ class NumberedLog(Log):
         assert total is not None
         return total
 
-    @property
-    def rows(self) -> int:
-        return sum(split.rows for split in self.numbered)
-
-    @property
-    def events(self) -> float:
-        return sum(split.events for split in self.numbered)
-
-    @property
-    def files(self) -> tuple[FileId, ...]:
-        return tuple(file for split in self.numbered for file in split.file_ids)
+    def count(self, options: EventOptions, alias: str | None = None) -> "NumberedLog":
+        """The first pass. A copy of a log has that log's name as its `alias`."""
+        sizes = self.fold(partial(_size, options), iadd, "Counting") if self.numbered else []
+        for i, (rows, events, files, ignored) in enumerate(sizes):
+            split, files = self.numbered[i].inner, () if alias else files
+            self.numbered[i] = NumberedSplit(split, self.rows, rows, files, alias)
+            self.rows, self.events = self.rows + rows, self.events + events
+            self.files += files
+            self.ignored += ignored
+        if not self.rows:
+            raise _no_rows(self.name)
+        return self
 
     def first_batch(self, request: Request) -> Batch:
         for split in self.numbered:
@@ -116,14 +117,14 @@ def open_numbered(
 ) -> Iterator[NumberedLog]:
     """A log that cannot be read twice is first copied to a temporary file, as far as requested."""
     if log.repeatable:
-        yield _counted(NumberedLog(log, threads, executor), options, None)
+        yield NumberedLog(log, threads, executor).count(options)
         return
     with tempfile.TemporaryDirectory(prefix="fastope-") as folder:
         path, ignored = Path(folder, "log.parquet"), Counter[str]()
         write_batches(path, _records(log, request, ignored))
         copy = NumberedLog(open_log(path), threads, None)
         copy.name, copy.ignored = log.name, ignored
-        yield _counted(copy, options, log.name)
+        yield copy.count(options, log.name)
 
 
 def _records(log: Log, request: Request, ignored: Counter[str]) -> Iterator[pa.RecordBatch]:
@@ -135,19 +136,6 @@ def _records(log: Log, request: Request, ignored: Counter[str]) -> Iterator[pa.R
             yield pa.record_batch(dict(batch.columns))
     if empty:
         raise _no_rows(log.name)
-
-
-def _counted(log: NumberedLog, options: EventOptions, alias: str | None) -> NumberedLog:
-    sizes = log.fold(partial(_size, options), iadd, "Counting") if log.numbered else []
-    first = 0
-    for i, (rows, events, files, ignored) in enumerate(sizes):
-        split = log.numbered[i].inner
-        log.numbered[i] = NumberedSplit(split, first, rows, events, () if alias else files, alias)
-        log.ignored += ignored
-        first += rows
-    if not first:
-        raise _no_rows(log.name)
-    return log
 
 
 def _size(

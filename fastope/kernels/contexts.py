@@ -102,24 +102,3 @@ def hash_runs(hashes: np.ndarray, length: int, least_changes: int, out: np.ndarr
             out[found] = np.int64(rolling)
             found += 1
     return found
-
-
-@kernel(_nrt=False)
-def sift(hashes: np.ndarray, sieve: np.ndarray, out: np.ndarray) -> int:
-    """Keep the hashes whose lowest bits number a set bit of the sieve. Return their number."""
-    kept, mask = np.uint64(0), np.uint64(8 * sieve.size - 1)
-    for row in range(hashes.size):
-        bit = np.uint64(hashes[row]) & mask
-        out[kept] = hashes[row]
-        kept += np.uint64(sieve[bit >> np.uint64(3)]) >> (bit & np.uint64(7)) & np.uint64(1)
-    return np.int64(kept)
-
-
-@kernel(_nrt=False)
-def up_to(hashes: np.ndarray, ceiling: int, out: np.ndarray) -> int:
-    """Keep the hashes that do not pass the ceiling, with no branch. Return their number."""
-    kept = np.uint64(0)
-    for row in range(hashes.size):
-        out[kept] = hashes[row]
-        kept += np.uint64(hashes[row] <= ceiling)
-    return np.int64(kept)

@@ -47,11 +47,6 @@ class Examples(NamedTuple):
         logged = offered.take_entries(offered.offsets[:-1] + self.action)
         return self._replace(inputs=self.inputs._replace(candidates=logged), action=0 * self.action)
 
-    def chance(self, policy: Policy) -> np.ndarray:
-        """The policy's, of the logged action."""
-        entries = policy.offsets(self.inputs)[:-1] + self.action
-        return policy.batch_probabilities(self.inputs)[entries]
-
     def block(self, encoded: Any) -> "Block":
         weights, arrays = self.events * self.weight, (self.action, self.propensity, self.gain)
         return Block(self.role, encoded, *arrays, weights, self.logger)

@@ -19,13 +19,13 @@ from fastope.events.entries import repeated
 from fastope.events.probabilities import softmax
 from fastope.execution.progress import progress_bar
 from fastope.kernels.scores import add_item_slopes, score_items
-from fastope.learning.baseline import deviations, fit_advantage
 from fastope.learning.blocks import Block, Examples
 from fastope.learning.dataset import TRAINING, Role
 from fastope.learning.fit import Training
 from fastope.learning.objectives import REWARD_MODEL, Advantage, Hyperparameters, Validation
 from fastope.learning.passes import Passes
 from fastope.learning.setup import Setup
+from fastope.learning.tuning import deviations, fit_advantage
 from fastope.policies.bilinear import BilinearPolicy
 from fastope.policies.linear import require_size
 
@@ -55,11 +55,13 @@ def fit_items(setup: Setup) -> Training:
         centre = model.parameters * (_SOFT / _spread(tuning, model.parameters))
         refinement = _Refinement(advantage, centre, model.moments, math.prod(shape))
         penalty, parameters = refinement.best(tuning, listed.only(Role.VALIDATION), advance)
+        listed.cache.clear()  # the budget is for one set of rows at a time
+        whole = Passes(setup, blank, *TRAINING, select=logged_only if penalty is None else None)
         if penalty is None:
-            whole = Passes(setup, blank, *TRAINING, select=logged_only)
             parameters = model.refitted(whole).parameters
         else:
-            parameters = refinement.fit(Passes(setup, blank, *TRAINING), penalty, parameters)
+            parameters = refinement.fit(whole, penalty, parameters)
+        whole.cache.clear()
         advance(2)
     parameters *= (_SHARP if setup.settings.sharpen else _SOFT) / _spread(tuning, parameters)
     policy = blank.with_parameters(*_unpacked(parameters.clip(-1e12, 1e12), shape))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastope.errors import InputError
-from fastope.folds.draws import Purpose, checked_seed, draw, uniforms
+from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
 from fastope.policies.base import Policy, action_ids
 from fastope.policies.linear import SoftmaxPolicy
 from fastope.policies.loading import as_policy
@@ -34,7 +34,8 @@ def bandit_log(
         raise InputError(f"The label {strangers.pop()!r} is none of the logger's actions.")
     chances, actions = logger.probabilities(contexts), np.array(logger.actions)
     draws = uniforms(Purpose.LOGGING, checked_seed(seed), np.arange(len(labels)))
-    action = actions[draw(chances, draws)]
+    offsets = np.arange(len(labels) + 1) * len(actions)
+    action = actions[draw_from_lists(chances.ravel(), offsets, draws) % len(actions)]
     log = {"context": contexts, "action": action, "reward": (action == labels).astype(float)}
     log["propensity"] = chances
     if logger.actions != tuple(range(len(actions))):

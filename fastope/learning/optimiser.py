@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,13 @@ from scipy.optimize import minimize
 from fastope.kernels.choice import Grid, Payoffs
 from fastope.kernels.sweeps import sweep_actions, sweep_candidates
 from fastope.learning.blocks import Block
-from fastope.learning.objectives import Hyperparameters, Objective
+from fastope.learning.objectives import Hyperparameters, Imitation, Objective
 from fastope.learning.passes import Passes
-from fastope.policies.linear import LinearPolicy
+from fastope.learning.setup import Setup
+from fastope.policies.linear import FAMILIES, LinearPolicy, require_size
 from fastope.stats.pac_bayes import LAMBDAS
 
+IMITATION_PASSES = 20
 _WHITENED_FEATURES = 2048  # beyond which features are only scaled
 _TINY = 1e-30
 
@@ -60,6 +62,9 @@ class Problem:
     moments: np.ndarray  # the features' `second_moments`
     penalty: float = 1.0  # the weight on KL
 
+    def start(self) -> Point:
+        return Point(self.prior.mean, self.prior.sigma, self.objective.start())
+
     def measure(self, point: Point) -> tuple[np.ndarray, np.ndarray]:
         """One pass: the means of the objective's `Form` and of the Laplacian, and the gradient."""
         grid, unit = self.prior.integration(len(point.mean), point.sigma, fine=False)
@@ -93,6 +98,24 @@ class Problem:
             mean + steps[0], self.penalty * (kl + steps[1]), lam * (1 + steps[2])
         )
         return (float(values[0].real), *(values.imag / _TINY))
+
+
+def linear_start(setup: Setup) -> tuple[LinearPolicy, np.ndarray]:
+    """The given prior or one of zeros, in the form of the policy to be; and sampled features."""
+    assert setup.actions is not None
+    given, encoding, rows = setup.settings.prior, setup.encoding, setup.sample.rows
+    require_size(len(setup.actions), encoding.width)
+    mean = given.mean if given else np.zeros((len(setup.actions), encoding.width))
+    family, sigma = FAMILIES[setup.settings.family], given.sigma if given else 1.0
+    kept = np.arange(0, rows, max(1, rows * encoding.width // 2**21))
+    sample = encoding.features(setup.sample.contexts, kept, np.float32)
+    return family(mean, sigma, actions=setup.actions, encoding=encoding), sample
+
+
+def imitate_logger(problem: Problem, advance: Callable[[float], None]) -> LinearPolicy:
+    problem = replace(problem, objective=Imitation(problem.passes.events), penalty=0.1)
+    point = maximise(problem, problem.start(), IMITATION_PASSES, advance, 5e-3)
+    return problem.prior.with_mean(point.mean)
 
 
 def maximise(
@@ -147,35 +170,12 @@ def _tamed(loss: float, gradient: np.ndarray) -> tuple[float, np.ndarray]:
     return 2 + math.log(loss - 1), gradient / (loss - 1)
 
 
-class _Bounded(NamedTuple):
-    """A scalar kept within its range, as low + (high − low) sin²(x/scale).
+class _Space:
+    """Coordinates around a start in which the objective's curvature is roughly 1 everywhere.
 
+    Those of ln σ, α and ln λ that are free come first, each kept in range as low + span · sin²(θ).
     L-BFGS-B's own bounds would cost time in Python for each of the weights, which have none.
     """
-
-    low: float
-    high: float
-    start: float
-    curvature: float
-
-    @property
-    def angle(self) -> float:
-        share = (self.start - self.low) / (self.high - self.low)
-        return math.asin(math.sqrt(min(max(share, 0.01), 0.99)))
-
-    @property
-    def scale(self) -> float:
-        return math.sqrt(self.curvature) * (self.high - self.low) * math.sin(2 * self.angle)
-
-    def value(self, x: float) -> float:
-        return self.low + (self.high - self.low) * math.sin(self.angle + x / self.scale) ** 2
-
-    def slope(self, x: float) -> float:
-        return (self.high - self.low) * math.sin(2 * (self.angle + x / self.scale)) / self.scale
-
-
-class _Space:
-    """Coordinates around a start in which the objective's curvature is roughly 1 everywhere."""
 
     def __init__(self, problem: Problem, start: Point, fit_sigma: bool) -> None:
         self.start, prior, moments = start, problem.prior, problem.moments
@@ -188,31 +188,33 @@ class _Space:
         else:
             curvature[np.diag_indices_from(curvature)] += pull / prior.sigma**2
             self.root = cholesky(curvature, lower=True, check_finite=False)
-        log_sigma, widest = math.log(prior.sigma), min(3 * prior.sigma, prior.max_sigma)
-        stiffness = 2 * pull * start.mean.size + 0.1
-        scalars = {
-            "sigma": _Bounded(log_sigma - 5, math.log(widest), math.log(start.sigma), stiffness),
-            "alpha": _Bounded(0.0, 1.0, start.hyper.alpha, 1.0),
-            "lam": _Bounded(math.log(min(LAMBDAS)), 0.0, math.log(start.hyper.lam), 0.05),
-        }
-        free = (*problem.objective.free_hyper(), *["sigma"] * fit_sigma)
-        self.scalars = {name: scalars[name] for name in free}
-        self.origin = np.zeros(len(free) + start.mean.size)
+        widest = min(3 * prior.sigma, prior.max_sigma)
+        sigmas = math.log(prior.sigma) - 5, math.log(widest), math.log(start.sigma)
+        ranges = [  # each with its start and its curvature
+            (*sigmas, 2 * pull * start.mean.size + 0.1),
+            (0.0, 1.0, start.hyper.alpha, 1.0),
+            (math.log(min(LAMBDAS)), 0.0, math.log(start.hyper.lam), 0.05),
+        ]
+        free_hyper = problem.objective.free_hyper()
+        self.free = np.array([fit_sigma, "alpha" in free_hyper, "lam" in free_hyper])
+        self.low, high, first, stiffness = np.array(ranges)[self.free].T
+        self.span = high - self.low
+        self.angle = np.arcsin(np.sqrt(np.clip((first - self.low) / self.span, 0.01, 0.99)))
+        self.scale = np.sqrt(stiffness) * self.span * np.sin(2 * self.angle)
+        self.origin = np.zeros(self.low.size + start.mean.size)
 
     def point(self, x: np.ndarray) -> Point:
-        set_to = {name: scalar.value(x[i]) for i, (name, scalar) in enumerate(self.scalars.items())}
-        step = self._solve(x[len(self.scalars) :].reshape(self.start.mean.shape), "T")
-        sigma = math.exp(set_to["sigma"]) if "sigma" in set_to else self.start.sigma
-        lam = math.exp(set_to["lam"]) if "lam" in set_to else self.start.hyper.lam
-        hyper = Hyperparameters(set_to.get("alpha", self.start.hyper.alpha), lam)
-        return Point(self.start.mean + step, sigma, hyper)
+        start, (turns, step), scalars = self.start, np.split(x, [self.low.size]), np.zeros(3)
+        scalars[self.free] = self.low + self.span * np.sin(self.angle + turns / self.scale) ** 2
+        found = math.exp(scalars[0]), scalars[1], math.exp(scalars[2])
+        sigma, alpha, lam = np.where(self.free, found, (start.sigma, *start.hyper)).tolist()
+        mean = start.mean + self._solve(step.reshape(start.mean.shape), "T")
+        return Point(mean, sigma, Hyperparameters(alpha, lam))
 
     def gradient(self, x: np.ndarray, slopes: Slopes) -> np.ndarray:
-        by = {"sigma": slopes.log_sigma, "alpha": slopes.alpha, "lam": slopes.log_lam}
-        turns = [
-            by[name] * scalar.slope(x[i]) for i, (name, scalar) in enumerate(self.scalars.items())
-        ]
-        return np.concatenate([turns, self._solve(slopes.mean, "N").ravel()])
+        angles = self.angle + x[: self.low.size] / self.scale
+        turns = np.array(slopes[1:])[self.free] * self.span * np.sin(2 * angles) / self.scale
+        return np.append(turns, self._solve(slopes.mean, "N"))
 
     def _solve(self, rows: np.ndarray, transpose: str) -> Any:
         if self.root.ndim == 1:

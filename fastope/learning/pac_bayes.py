@@ -6,13 +6,13 @@ import numpy as np
 
 from fastope.events.arrays import matrix_lists
 from fastope.execution.progress import progress_bar
+from fastope.learning import optimiser
 from fastope.learning.blocks import Examples, padded
 from fastope.learning.dataset import Role
 from fastope.learning.fit import Certificate, Training
 from fastope.learning.holdout import judge_in_sample
-from fastope.learning.linear import IMITATION_PASSES, LinearStart
 from fastope.learning.objectives import Bound, Hyperparameters, Terms
-from fastope.learning.optimiser import Point, Problem, divergence, maximise
+from fastope.learning.optimiser import Problem, divergence, maximise
 from fastope.learning.passes import Passes
 from fastope.learning.setup import Setup
 from fastope.policies.base import Policy
@@ -27,16 +27,18 @@ _IMPOSSIBLE = (
 
 
 def train_and_certify(setup: Setup) -> tuple[Training, Certificate]:
-    start, bound = LinearStart.of(setup), setup.settings.bound(setup.events(Role.REST))
-    prior, imitates = start.prior, not setup.settings.prior
+    prior, sample = optimiser.linear_start(setup)
+    bound, imitates = setup.settings.bound(setup.events(Role.REST)), not setup.settings.prior
     select = _rewarded if bound.rewarded_only else None
     passes = Passes(setup, prior, Role.REST, select=select, with_logger=bound.needs_logger)
-    with progress_bar("Training", _PASSES + imitates * IMITATION_PASSES) as advance:
+    problem = Problem(bound, prior, passes, optimiser.second_moments(sample))
+    with progress_bar("Training", _PASSES + imitates * optimiser.IMITATION_PASSES) as advance:
         if imitates:
-            prior = start.imitate_logger(Passes(setup, prior, Role.HOLDOUT), advance)
-        problem = Problem(bound, prior, passes, start.moments)
-        point = Point(prior.mean, prior.sigma, bound.start())
-        point = maximise(problem, point, _PASSES, advance, _TOLERANCE, fit_sigma=True)
+            left_out = Passes(setup, prior, Role.HOLDOUT)
+            prior = optimiser.imitate_logger(replace(problem, passes=left_out), advance)
+            left_out.cache.clear()
+        problem = replace(problem, prior=prior)
+        point = maximise(problem, problem.start(), _PASSES, advance, _TOLERANCE, fit_sigma=True)
     passes.cache.clear()
     policy = setup.as_served(prior.with_mean(point.mean, point.sigma))
     kl = divergence(point.mean, point.sigma, prior)

@@ -13,7 +13,6 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.events.faults import Faults
 from fastope.execution.progress import progress_bar
-from fastope.features.encoding import runs
 from fastope.features.hashing import row_hashes
 from fastope.features.inputs import InputColumns, Inputs
 from fastope.folds.draws import Purpose, checked_seed, draw_from_lists, uniforms
@@ -21,6 +20,7 @@ from fastope.logs.arrays import strings, take, to_arrow, to_lists
 from fastope.logs.batch import Batch, Kind, Request
 from fastope.logs.log import Log
 from fastope.logs.outputs import refuse_own_source
+from fastope.logs.sizing import sliced
 from fastope.logs.sources import open_log
 from fastope.logs.sql.rewrite import Rewrite
 from fastope.logs.writing import write_batches
@@ -89,18 +89,13 @@ def _numbered(
     with progress_bar("Predicting", log.weight) as advance:
         for split in log.splits():
             for batch in split.batches(request):
-                for rows in runs(batch.rows, most_rows(batch)) if batch.rows else ():
-                    yield first + rows.start, _part(batch, rows)
-                first += batch.rows
+                for part in sliced(batch, Request({}, batch_rows=most_rows(batch))):
+                    if part.rows:
+                        yield first, part
+                    first += part.rows
             advance(split.weight)
     if not first:
         raise InputError(f"There are no rows in {log.name}.")
-
-
-def _part(batch: Batch, rows: slice) -> Batch:
-    columns = {name: column[rows] for name, column in batch.columns.items()}
-    count = rows.stop - rows.start
-    return Batch(columns, count, lambda row: batch.locate(rows.start + row), batch.untyped)
 
 
 @dataclass(frozen=True)
@@ -114,8 +109,8 @@ class _Predictor:
 
     def most_rows(self, batch: Batch) -> int:
         """Without candidates, a row has a probability for every action."""
-        if self.columns.source.column in batch.columns:
-            return batch.rows
+        if self.columns.source.column in batch.columns or not batch.rows:
+            return _BATCH_ROWS
         return max(96, _BATCH_VALUES // len(self.policy.offered_by_default))
 
     def __call__(self, numbered: tuple[int, Batch]) -> pa.RecordBatch:

@@ -101,7 +101,7 @@ class Setup:
     @cached_property
     def history(self) -> TrainingHistory:
         columns = hashed_columns(self.settings.events)
-        latest = fingerprint_of(self.stats.row_sample, self.log.files, columns)
+        latest = fingerprint_of(self.stats.row_sample, tuple(self.log.files), columns)
         return self.settings.history.extended(latest)
 
     @cached_property

@@ -71,5 +71,7 @@ def _beats(
 def _lift(
     judge: SmoothedAdvantage, rival: TreePolicy, policy: TreePolicy, examples: Examples
 ) -> tuple[float, float]:
-    gaps = (examples.chance(rival) - examples.chance(policy)) * judge(examples) * examples.weight
+    logged = policy.offsets(examples.inputs)[:-1] + examples.action
+    theirs, ours = (each.batch_probabilities(examples.inputs)[logged] for each in (rival, policy))
+    gaps = (theirs - ours) * judge(examples) * examples.weight
     return examples.events @ gaps, examples.events @ (gaps * gaps)

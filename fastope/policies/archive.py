@@ -160,17 +160,11 @@ def _saved_history(history: TrainingHistory) -> Saved:
 
 
 def _history(entries: Sequence[Mapping[str, Any]], arrays: Arrays) -> TrainingHistory:
-    return TrainingHistory(
-        tuple(
-            _fingerprint(entry, arrays[f"runs{i}"], arrays[f"cells{i}"])
-            for i, entry in enumerate(entries)
-        )
-    )
+    return TrainingHistory(tuple(_fingerprint(each, i, arrays) for i, each in enumerate(entries)))
 
 
-def _fingerprint(
-    entry: Mapping[str, Any], runs: np.ndarray, cells: np.ndarray
-) -> TrainingFingerprint:
+def _fingerprint(entry: Mapping[str, Any], number: int, arrays: Arrays) -> TrainingFingerprint:
+    runs, cells = arrays[f"runs{number}"], arrays[f"cells{number}"]
     action, counts, metric = entry["hashed_columns"]
     fingerprint = TrainingFingerprint(
         tuple(FileId(str(path), int(size), str(digest)) for path, size, digest in entry["files"]),

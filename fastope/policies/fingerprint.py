@@ -7,7 +7,7 @@ Where contexts are few, single rows tell nothing, but a sum over all rows knows 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from fastope.events.arrays import floats, is_list, list_parts
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, id_codes
 from fastope.features.hashing import LARGEST_HASH, row_hashes
-from fastope.kernels.contexts import hash_runs, sift, up_to
+from fastope.kernels.contexts import hash_runs
 from fastope.logs.arrays import pooled, take
 from fastope.logs.batch import Batch, FileId
 from fastope.logs.files.copies import shared_files
@@ -27,7 +27,6 @@ from fastope.logs.files.copies import shared_files
 _RUN, _RUN_CHANGES = 64, 24  # a run that varies less could recur by chance
 _KEPT = 2**13
 CELLS = 8 * _KEPT
-_SIEVE_BITS = 32 * _KEPT
 _FALSE_ALARM = 1e-10  # for a batch
 DIGEST_MODULUS = 2**64
 _REMEMBERED_LOGS = 64
@@ -39,9 +38,8 @@ def _run_hashes(hashes: np.ndarray) -> np.ndarray:
     return np.bitwise_and(runs, LARGEST_HASH, runs)
 
 
-def _kept(choose: Callable[..., int], hashes: np.ndarray, by: object) -> np.ndarray:
-    out = pooled(hashes.size, np.int64)
-    return out[: choose(hashes, by, out)]
+def _up_to(ceiling: int, hashes: np.ndarray) -> np.ndarray:
+    return hashes.compress(hashes <= ceiling)
 
 
 class LowestHashes(NamedTuple):
@@ -55,9 +53,8 @@ class LowestHashes(NamedTuple):
         return int(self.hashes[-1]) if len(self.hashes) == _KEPT else LARGEST_HASH
 
     def seeing(self, hashes: np.ndarray) -> "LowestHashes":
-        return self.merge(
-            LowestHashes(*np.unique(hashes[hashes <= self.ceiling], return_counts=True))
-        )
+        found = np.unique(_up_to(self.ceiling, hashes), return_counts=True)
+        return self.merge(LowestHashes(*found))
 
     def merge(self, other: "LowestHashes") -> "LowestHashes":
         both = np.concatenate([self.hashes, other.hashes[:_KEPT]])
@@ -114,11 +111,9 @@ class TrainingFingerprint:
     distinct: bool  # whether nearly all rows were distinct, so that a reordered part would show
 
     def found_in(self, hashes: np.ndarray) -> bool:
-        sieve, runs = self._run_finders
-        if (runs.find(_kept(sift, _run_hashes(hashes), sieve)) >= 0).any():
-            return True
-        sampled = _kept(up_to, hashes, self.ceiling)
-        return self._in_excess(sampled, sampled.size)
+        runs = _up_to(self.runs.max(initial=0), _run_hashes(hashes))
+        sampled = _up_to(self.ceiling, hashes)
+        return bool((self._runs.find(runs) >= 0).any()) or self._in_excess(sampled, sampled.size)
 
     def found_in_whole(self, seen: RowSample) -> bool:
         """A batch of a large log holds too few of the sampled rows to tell by."""
@@ -135,11 +130,8 @@ class TrainingFingerprint:
         return matches > 0 and bool(pdtrc(matches - 1, self.chance * rows) < _FALSE_ALARM)
 
     @cached_property
-    def _run_finders(self) -> tuple[np.ndarray, Index]:
-        """A sieve, which fits in cache and rules out nearly all other runs, and an exact index."""
-        sieve = np.zeros(_SIEVE_BITS, bool)
-        sieve[self.runs % _SIEVE_BITS] = True
-        return np.packbits(sieve, bitorder="little"), Index(self.runs)
+    def _runs(self) -> Index:
+        return Index(self.runs)
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,8 @@ import numpy as np
 from fastope.events.ids import Index
 from fastope.features.encoding import Encoding
 from fastope.features.inputs import Inputs
-from fastope.policies.archive import (
-    Arrays,
-    Saved,
-    is_codes,
-    read_encoding,
-    require,
-    saved_encoding,
-    under,
-    within,
-)
+from fastope.policies import archive
+from fastope.policies.archive import Arrays, Saved, is_codes, require
 from fastope.policies.base import Policy
 
 
@@ -36,9 +28,9 @@ class ItemPolicy(Policy):
         return self._index.find(inputs.candidates.codes)
 
     def model(self) -> Saved:
-        items, tables = saved_encoding(self.item_encoding)
+        items, tables = archive.saved_encoding(self.item_encoding)
         ids = {"known_ids": self.known_ids, "effects": self.effects}
-        return {"items": items}, ids | under("items", tables)
+        return {"items": items}, ids | archive.under("items", tables)
 
     @cached_property
     def _index(self) -> Index:
@@ -47,7 +39,7 @@ class ItemPolicy(Policy):
 
 def item_parts(header: dict[str, Any], arrays: Arrays, common: dict[str, Any]) -> dict[str, Any]:
     """Undoes `ItemPolicy.model`, and gives all the arguments of that class."""
-    items = read_encoding(header["items"], within("items", arrays))
+    items = archive.read_encoding(header["items"], archive.within("items", arrays))
     known_ids, effects = arrays["known_ids"], arrays["effects"]
     require(items.tables is not None and items.columns == common["source"].item_columns)
     require(is_codes(known_ids) and effects.shape == known_ids.shape)
