@@ -337,10 +337,11 @@ def _distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     It overwrites `keys`.
     """
     order = np.argsort(keys, kind="stable")
-    ordered, first = keys.take(order), np.ones(keys.size, bool)
+    ordered = keys.take(order, 0, pooled(keys.size, np.int64), "clip")
+    first = np.ones(keys.size, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-    distinct = ordered[first]
+    distinct = ordered.compress(first)
     # The two arrays of keys are reused, since they can take gigabytes.
-    first[:1] = False
-    keys[order] = np.cumsum(first, out=ordered)
+    ordered[:1], ordered[1:] = 0, first[1:]
+    keys[order] = np.cumsum(ordered, out=ordered)
     return distinct, keys
