@@ -66,18 +66,21 @@ def with_partitions(
     read: Callable[[Request], Iterator[Batch]], request: Request, partitions: Partitions
 ) -> Iterator[Batch]:
     """With the columns that a file's folders name. One in the file itself comes before those."""
+    if not partitions:
+        return read(request)
     names = {plain_name(name): name for name in request.columns}
     values = {
         names.get(plain_name(key), key): value
         for key, value in partitions
         if request.everything or plain_name(key) in names
     }
-    if not values:
-        yield from read(request)
-        return
-    for batch in read(replace(request, optional=request.optional.union(values))):
-        added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
-        yield replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
+    batches = read(replace(request, optional=request.optional.union(values)) if values else request)
+    return (_with_constants(batch, values) for batch in batches)
+
+
+def _with_constants(batch: Batch, values: Mapping[str, str | None]) -> Batch:
+    added = {n: _constant(v, batch.rows) for n, v in values.items() if n not in batch.columns}
+    return replace(batch, columns={**batch.columns, **added}, untyped=batch.untyped | set(added))
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:

@@ -40,10 +40,9 @@ class Parquet(Format):
         """Cut a file between row groups, into about so many parts of a sensible size."""
         findings = Findings()
         with file.open_stored() as stream:
-            footer = findings.once("footer", lambda: _open(file, stream).metadata)
-        starts = findings.once("starts", partial(_starts, file, footer))
+            footer, starts = findings.once("footer", partial(_footer, file, stream))
         rows, groups = starts[-1], footer.num_row_groups
-        if not rows:
+        if rows <= 0:
             return []
         # A few wide rows are as much work as many narrow ones.
         fewest = min(_PART_ROWS.start, rows * _WIDE_PART_BYTES / file.stored_bytes)
@@ -59,11 +58,8 @@ class Parquet(Format):
                 yield from self.read(copy, None, request)
             return
         with file.open_stored() as stream:
-            known = part and part.findings.once("footer", lambda: _open(file, stream).metadata)
-            reader = _open(file, stream, known)
-            starts = once_for_file(part, "starts", partial(_starts, file, reader.metadata))
-            groups = part.span if part else range(len(starts) - 1)
-            if not (rows := range(starts[groups.start], starts[groups.stop])):
+            reader, groups, rows = _open_part(file, stream, part)
+            if not rows:
                 return
             planning = partial(self._plan, reader, request, file.name)
             plan, (batch_rows, as_dictionaries) = once_for_file(part, request, planning)
@@ -89,12 +85,28 @@ class Parquet(Format):
         return plan, plan.decoding(reader, name)
 
 
-def _starts(file: File, footer: pq.FileMetaData) -> list[int]:
-    """The row at which each group starts, and then the number of rows."""
+def _footer(file: File, stream: pa.NativeFile) -> tuple[pq.FileMetaData, list[int]]:
+    """With the row at which each group starts, and then the number of rows."""
+    footer = _open(file, stream).metadata
     sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
     starts = list(accumulate(sizes, initial=0))
-    _check_rows(file, max(starts[-1], 0), footer.num_rows)
-    return starts
+    _check_rows(file, starts[-1], footer.num_rows)
+    return footer, starts
+
+
+def _open_part(
+    file: File, stream: pa.NativeFile, part: Part | None
+) -> tuple[pq.ParquetFile, range, range]:
+    """A reader, with the row groups and the rows that it is to read."""
+    if part:
+        footer, starts = part.findings.once("footer", partial(_footer, file, stream))
+        rows = range(starts[part.span.start], starts[part.span.stop])
+        return _open(file, stream, footer), part.span, rows
+    reader = _open(file, stream)
+    footer = reader.metadata
+    if footer.num_rows < 0 or not footer.num_row_groups:
+        _check_rows(file, 0, footer.num_rows)
+    return reader, range(footer.num_row_groups), range(footer.num_rows)
 
 
 def _open(

@@ -100,7 +100,8 @@ class File:
 
     def _fetched(self) -> "File | None":
         """With its bytes in memory. None if its size is no longer the listed one."""
-        with self.open_stored() as stream:
+        # Python's own files open in a third of the time of Arrow's.
+        with self.open_stored() if self.store.remote else open(self.path, "rb", 0) as stream:
             content = stream.read(self.stored_bytes + 1)
         if len(content) != self.stored_bytes:
             return None

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -56,7 +57,8 @@ class JsonSchema:
     def _scan(self, text: TextFile, threads: int) -> None:
         needs_mending = False
         with closing(text.scan(self._look_at, threads, LINES)) as scan:
-            for found in scan:
+            # The first lines mostly settle it, before any thread has looked further.
+            for found in chain([] if text.is_small else [self._look_at(text.head())], scan):
                 self.keys = self.keys_with(found.keys)
                 self._fields = self._fields | found.fields
                 widen(self.types, found.types)
