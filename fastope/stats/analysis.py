@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from fastope.stats.estimates.weights import Weights
 from fastope.stats.guardrails import check_guardrails, set_guardrails
 from fastope.stats.launch import best, ranked, veto
 from fastope.stats.ratios import LoggerRatio, TargetRatio
-from fastope.stats.results import Evaluation, MetricResult, RatioResult, results
+from fastope.stats.results import Evaluation, Group, MetricResult, Period, RatioResult, results
 from fastope.stats.sums import Batch, Sums
 from fastope.stats.target import LoggerAnalysis, TargetAnalysis
 
@@ -32,8 +32,6 @@ _ENTRIES_AT_ONCE = 256
 @np.errstate(all="ignore")  # statistics compute for all entries, and then keep what is defined
 def analyse(settings: Settings, state: State, options: ReportOptions) -> Evaluation:
     check_guardrails(settings, options.guardrail)
-    if options.fresh:
-        settings = replace(settings, targets=tuple(t | {"fresh": True} for t in settings.targets))
     return _Analysis(settings, state, options).evaluation()
 
 
@@ -67,137 +65,102 @@ class _Outcomes(NamedTuple):
 class _Metric:
     """One metric in a batch of segments. Its checks come first, since other batches heed them."""
 
-    def __init__(
-        self,
-        batch: Batch,
-        metric: int,
-        groups: list[tuple[int, ...]],
-        whole: Findings | None = None,
-    ) -> None:
+    def __init__(self, batch: Batch, metric: int, whole: Findings | None = None) -> None:
         self._weights = cache(lambda targets: Weights(Means(Sums(batch, metric, targets))))
-        self._groups = list(map(self._weights, groups))
+        self._groups = list(map(self._weights, batch.like_targets()))
         self.findings = Findings(self._groups, whole)
 
-    def outcomes(self, options: ReportOptions) -> _Outcomes:
+    def outcomes(self) -> _Outcomes:
         first, bettor = self._weights((0,)), cache(bettor_for)  # it has the logger's sums too
-        long_tail = np.zeros(first.means.sums.size, bool)
-        if not first.means.sums.settings.estimators:
-            long_tail = has_long_tail(first.means.sums.by_slot)
-        found = _Outcomes(LoggerAnalysis(first, bettor(first.means), long_tail, options.delta), [])
+        long_tail = has_long_tail(first.means.sums.by_slot)
+        found = _Outcomes(LoggerAnalysis(first, bettor(first.means), long_tail), [])
         for weights in self._groups:
-            sums = weights.means.sums
+            means, sums = weights.means, weights.means.sums
             doubts = self.findings.of(sums), sums.for_each_target(long_tail)
-            analysis = TargetAnalysis(
-                weights, bettor(weights.means), found.baseline, *doubts, options
-            )
-            found.groups.append(analysis)
+            found.groups.append(TargetAnalysis(weights, bettor(means), found.baseline, *doubts))
         return found
-
-
-def _ratio(name: str, above: _Outcomes, below: _Outcomes, delta: float) -> _Outcomes:
-    found = _Outcomes(LoggerRatio(name, above.logger, below.logger, delta), [])
-    for parts in zip(above.groups, below.groups, strict=True):
-        found.groups.append(TargetRatio(name, *parts, found.baseline, delta))
-    return found
 
 
 class _Analysis:
     """Its dicts are by the name of a metric or a ratio."""
 
     def __init__(self, settings: Settings, state: State, options: ReportOptions) -> None:
-        self._settings, self._options = settings, options
-        self._total = overall(state) if settings.key_columns else state
-        batch = Batch.of_whole_log(settings, self._total)
-        self._like_targets = batch.like_targets()
-        self._metrics = {
-            _plain(name): _Metric(batch, at, self._like_targets)
-            for at, name in enumerate(settings.metric_names)
-        }
-        self._groups, in_groups = self._breakdown(segments_of(settings, state))
-        self._periods, in_periods = self._breakdown(periods_of(settings, state))
+        total = overall(state) if settings.key_columns else state
+        self._settings, self._whole = settings, Batch(settings, options, total, np.arange(1), total)
+        names = map(_plain, settings.metric_names)
+        self._metrics = {name: _Metric(self._whole, at) for at, name in enumerate(names)}
+        self._findings: dict[tuple[str, type[Group]], list[Findings]] = defaultdict(list)
+        self._groups = self._breakdown(segments_of(settings, state))
+        self._periods = self._breakdown(periods_of(settings, state))
         for name, metric in self._metrics.items():
-            metric.findings.heed(in_periods[name], are_periods=True)
-            metric.findings.heed(in_groups[name], are_periods=False)
+            metric.findings.heed(self._findings[name, Period], are_periods=True)
+            metric.findings.heed(self._findings[name, Group], are_periods=False)
 
     def evaluation(self) -> Evaluation:
-        metrics, ratios = {}, {}
-        for name, outcomes in self._outcomes(self._metrics).items():
-            if name in self._metrics:
-                metrics[name] = self._metric_result(name, outcomes)
-            else:
-                ratios[name] = self._ratio_result(name, outcomes)
-        reports = [*metrics.values(), *ratios.values()]
-        for report in reports:
-            report.baseline_is_target = self._settings.baseline is not None
-            report.recommended, report.likely_best = best([report])
-        return Evaluation(metrics, ratios, *best(reports))
+        outcomes = self._outcomes(self._metrics)
+        reports = {name: self._result(name, each) for name, each in outcomes.items()}
+        metrics = {name: reports[name] for name in self._metrics}
+        ratios = {name: each for name, each in reports.items() if isinstance(each, RatioResult)}
+        return Evaluation(metrics, ratios, *best(list(reports.values())))
 
-    def _breakdown(
-        self, breakdown: Breakdown
-    ) -> tuple[dict[str, Column], dict[str, list[Findings]]]:
-        """Its results, and the checks' findings in each batch."""
-        groups, findings = defaultdict[str, Column](list), defaultdict(list)
-        size = max(_ENTRIES_AT_ONCE // max(map(len, self._like_targets)), 1)
+    def _breakdown(self, breakdown: Breakdown) -> dict[str, Column]:
+        groups: dict[str, Column] = defaultdict(list)
+        every = self._whole._replace(state=breakdown.state, sharing=len(breakdown.order))
+        size = max(_ENTRIES_AT_ONCE // len(self._settings.targets), 1)
         for segments, columns in breakdown.batches(size):
-            batch = Batch(
-                self._settings, breakdown.state, segments, self._total, len(breakdown.order)
-            )
             metrics = {}
             for at, (name, whole) in enumerate(self._metrics.items()):
-                metrics[name] = _Metric(batch, at, self._like_targets, whole.findings)
-                findings[name].append(metrics[name].findings)
+                metrics[name] = _Metric(every._replace(segments=segments), at, whole.findings)
+                self._findings[name, breakdown.kind].append(metrics[name].findings)
             for name, outcomes in self._outcomes(metrics).items():
                 groups[name] += results(breakdown.kind, **columns, **outcomes.columns)
-        return groups, findings
+        return groups
 
     def _outcomes(self, metrics: dict[str, _Metric]) -> dict[str, _Outcomes]:
-        found = {name: metric.outcomes(self._options) for name, metric in metrics.items()}
-        for name, (above, below) in self._settings.ratio.items():
-            found[_plain(name)] = _ratio(name, found[above], found[below], self._options.delta)
+        found = {name: metric.outcomes() for name, metric in metrics.items()}
+        for name, parts in self._settings.ratio.items():
+            above, below = (found[part] for part in parts)
+            ratio = _Outcomes(LoggerRatio(name, above.logger, below.logger), [])
+            for both in zip(above.groups, below.groups, strict=True):
+                ratio.groups.append(TargetRatio(name, *both, ratio.baseline))
+            found[_plain(name)] = ratio
         return found
 
-    def _metric_result(self, name: str, outcomes: _Outcomes) -> MetricResult:
-        (bounds,) = outcomes.by_name([group.shared_bounds() for group in outcomes.groups])
-        metric = outcomes.logger.sums.metric
-        return MetricResult(
-            **self._common(name, outcomes, bounds),
-            range=[end if math.isfinite(end) else None for end in (metric.low, metric.high)],
-        )
-
-    def _ratio_result(self, name: str, outcomes: _Outcomes) -> RatioResult:
-        numerator, denominator = map(_plain, self._settings.ratio[name])
-        common = self._common(name, outcomes, {})
-        return RatioResult(
-            **common, range=[None, None], numerator=numerator, denominator=denominator
-        )
-
-    def _common(self, name: str, outcomes: _Outcomes, bounds: dict[str, Any]) -> dict[str, Any]:
-        """The fields of a metric's result that a ratio's has in the same way."""
-        settings, delta, notes = self._settings, self._options.delta, self._total.notes
-        metric, margin = outcomes.logger.sums.metric, (self._options.guardrail or {}).get(name)
+    def _result(self, name: str, outcomes: _Outcomes) -> MetricResult:
+        (settings, options, total, *_), metric = self._whole, outcomes.logger.sums.metric
         (logging,), (targets,) = outcomes.columns.values()
-        if margin is not None:
+        if (margin := (options.guardrail or {}).get(name)) is not None:
             for group in outcomes.groups:
-                set_guardrails(group, margin, delta)
+                set_guardrails(group, margin)
         baseline = None if settings.baseline is None else list(targets)[settings.baseline]
-        higher_is_better = bool(metric.higher_is_better)
-        veto(targets, self._periods[name], higher_is_better, baseline, margin or 0.0)
-        return {
-            "rows": self._total.rows,
-            "skipped": notes.skipped,
-            "ignored": dict(sorted(notes.ignored.items())),
-            "metric": name,
-            "higher_is_better": higher_is_better,
-            "delta": delta,
-            "baseline": baseline or "logger",
-            "guardrail": margin,
-            "assumption": settings.traits.assumption,
-            "fitted": settings.fitted,
-            "checks": self._metrics[metric.name].findings.checks,
-            "logging": logging,
-            "targets": targets,
-            "ranking": ranked(targets, bounds, higher_is_better),
-            "shared_bounds": bounds,
-            "groups": self._groups[name],
-            "periods": self._periods[name],
-        }
+        veto(targets, self._periods[name], metric.higher_is_better, baseline, margin or 0.0)
+        kind: Callable[..., MetricResult] = MetricResult
+        if parts := settings.ratio.get(name):
+            kind = partial(RatioResult, numerator=_plain(parts[0]), denominator=_plain(parts[1]))
+            bounds, ends = {}, [math.inf, math.inf]
+        else:
+            (bounds,) = outcomes.by_name([group.shared_bounds() for group in outcomes.groups])
+            ends = [metric.low, metric.high]
+        report = kind(
+            rows=total.rows,
+            skipped=total.notes.skipped,
+            ignored=dict(sorted(total.notes.ignored.items())),
+            metric=name,
+            higher_is_better=bool(metric.higher_is_better),
+            range=[end if math.isfinite(end) else None for end in ends],
+            delta=options.delta,
+            baseline=baseline or "logger",
+            guardrail=margin,
+            assumption=settings.traits.assumption,
+            fitted=settings.fitted,
+            checks=self._metrics[metric.name].findings.checks,
+            logging=logging,
+            targets=targets,
+            ranking=ranked(targets, bounds, metric.higher_is_better),
+            shared_bounds=bounds,
+            groups=self._groups[name],
+            periods=self._periods[name],
+        )
+        report.baseline_is_target = baseline is not None
+        report.recommended, report.likely_best = best([report])
+        return report

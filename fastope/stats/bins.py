@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from fastope.accumulators.stores import Channel
 from fastope.kernels import layout
@@ -16,7 +15,7 @@ _TO_CHEBYSHEV[0, 0], _TO_CHEBYSHEV[:2, 1] = 1, (-1, 2)
 for _k in range(2, layout.LANES):  # T_k = 2 (2x − 1) T_(k−1) − T_(k−2), in powers of x
     _last = _TO_CHEBYSHEV[:, _k - 1]
     _TO_CHEBYSHEV[:, _k] = 4 * np.roll(_last, 1) - 2 * _last - _TO_CHEBYSHEV[:, _k - 2]
-_TO_NODES = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, layout.LANES - 1))
+_TO_NODES = np.linalg.inv(np.cos(np.outer(np.arccos(2 * _NODES - 1), range(layout.LANES))))
 # Beyond twice so many multiplications BLAS starts threads, which go on spinning beside ours.
 _SMALL_PRODUCT = 2**17
 _POWERS = np.arange(4)[:, None]

@@ -48,11 +48,8 @@ def periods_of(settings: Settings, state: State) -> Breakdown:
     if not settings.time:
         return Breakdown(Period, state, [], [])
     state = marginal(state, slice(-1, None)) if settings.by else state
-    # Only skipped rows lack a period.
-    numbers, length = (
-        [int(key[0] or 0) for key in state.segments],
-        PeriodLength.parse(settings.every),
-    )
+    numbers = [int(key[0] or 0) for key in state.segments]  # only skipped rows lack a period
+    length = PeriodLength.parse(settings.every)
     keys = [{"start": length.start(number)} for number in numbers]
     return Breakdown(Period, state, sorted(_with_rows(state), key=numbers.__getitem__), keys)
 

@@ -47,11 +47,8 @@ class Findings:
     def __init__(self, groups: Sequence[Weights], whole: "Findings | None" = None) -> None:
         means, sums = groups[0].means, groups[0].means.sums
         self._failed = _check_mean_weights(groups)
-        self._lacking = {
-            target
-            for each in groups
-            for target in each.means.sums.target_of_entry[each.falls_short].tolist()
-        }
+        lacking = [each.means.sums.target_of_entry[each.falls_short] for each in groups]
+        self._lacking = set(np.concatenate(lacking).tolist())
         self.checks = Checks(mean_weight=None, action_counts=None)
         if whole:
             self._overrule({target: why for target, (why,) in whole._failed.items()})
@@ -67,11 +64,8 @@ class Findings:
     def of(self, sums: Sums) -> Reasons:
         """The targets' failures, and those of the baseline that they are measured against."""
         own = [why for target in sums.targets for why in self._failed[target]]
-        if sums.settings.baseline is None:
-            return own
-        return first_reasons(
-            sums.size, own, self._failed[sums.settings.baseline] * len(sums.targets)
-        )
+        of_baseline = [] if (at := sums.settings.baseline) is None else self._failed[at]
+        return first_reasons(sums.size, own, of_baseline * len(sums.targets))
 
     def heed(self, parts: Sequence["Findings"], are_periods: bool) -> None:
         """Fail the whole log with its segments.

@@ -1,17 +1,14 @@
 """From arrays to results. A column is a list with a value for each entry."""
 
 import math
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastope.errors import InputError
 from fastope.stats.reasons import Reasons, unopposed
-from fastope.stats.results import Rows
 
 Column = list[Any]
-Result = TypeVar("Result")
 _NOT_FINITE = (
     "The sums give no finite result. Either a saved summary is damaged, or the weights and values "
     "together are too large for 64-bit floats."
@@ -42,11 +39,6 @@ def counts(values: np.ndarray) -> Column:
 def by_name(columns: dict[str, Column]) -> Column:
     """A dict for each entry."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def cut(kind: type[Result], array: np.ndarray, sizes: np.ndarray) -> list[Rows[Result]]:
-    """Into lists of these sizes."""
-    return [Rows(kind, array[a:b]) for a, b in pairwise([0, *sizes.cumsum().tolist()])]
 
 
 class Absent:

@@ -1,6 +1,7 @@
 """What a report shows of the weights, and what it warns of."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fastope.formatting import amount, counted, percent
 from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.stats.bins import STEP_EDGES, edges
 from fastope.stats.checks import TREATED
-from fastope.stats.columns import counts, cut, finite, numbers
+from fastope.stats.columns import Column, counts, finite, numbers
 from fastope.stats.estimates.weights import MIN_EFFECTIVE_SIZE, Weights
 from fastope.stats.mean import effective_count
 from fastope.stats.results import Diagnostics, Position, Rows, WeightBin, results
@@ -62,7 +63,7 @@ def histograms(sums: Sums) -> list[Rows[WeightBin]]:
     shown = (rows != 0) | (_BIN_HIGHS == 0)
     bins = shown.nonzero()[1]
     table = np.column_stack([_BIN_LOWS[bins], _BIN_HIGHS[bins], rows[shown], weight[shown]])
-    return cut(WeightBin, finite(table), shown.sum(1))
+    return _cut(WeightBin, finite(table), shown.sum(1))
 
 
 def positions(sums: Sums) -> list[Rows[Position]]:
@@ -72,7 +73,12 @@ def positions(sums: Sums) -> list[Rows[Position]]:
     has_values = sums.metric.name in sums.settings.metrics_by_slot
     values = finite(np.array([ips, logged]) / sums.weighted_n[owners], has_values)
     table = [places, rows, *values, finite(effective_count(weight, squares))]
-    return cut(Position, np.column_stack(table), np.bincount(owners, minlength=sums.size))
+    return _cut(Position, np.column_stack(table), np.bincount(owners, minlength=sums.size))
+
+
+def _cut(kind: type, table: np.ndarray, sizes: np.ndarray) -> Column:
+    """Into lists of these sizes."""
+    return [Rows(kind, table[a:b]) for a, b in pairwise([0, *sizes.cumsum().tolist()])]
 
 
 def warnings_for(weights: Weights, shown: list[Diagnostics]) -> Iterator[Iterator[str]]:

@@ -13,14 +13,14 @@ from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ModelSketch, RewardSketch
 from fastope.accumulators.smoothing_terms import TERMS
 from fastope.kinds.settings import Settings
-from fastope.options.reporting import ReportOptions
-from fastope.stats.columns import Absent, Column, by_name, numbers
+from fastope.stats.columns import Column, by_name, numbers
 from fastope.stats.estimates.normal import NormalIntervals
-from fastope.stats.estimates.smoothing import SlotSmoothing, Smoothing
+from fastope.stats.estimates.smoothing import Smoothing
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean
 from fastope.stats.reasons import NO_OVERLAP, NOT_SUMMED, OPEN_RANGE, first_reasons
 from fastope.stats.results import Estimate, results
+from fastope.stats.sums import Sums
 
 # For the diagnostics and standard errors that every report has.
 _ALWAYS = RewardMoments, SkippedRows, ClusterBuckets, LowOverlap
@@ -39,21 +39,19 @@ class Estimator(NamedTuple):
         return ModelMoments in self.needs
 
 
-def _exact(statistic: str) -> Callable[[Means], Mean]:
-    return methodcaller("estimate", statistic)
-
-
 def _smoothed(*needs: type[Accumulator]) -> dict[str, Estimator]:
     names = (name for name, term in TERMS.items() if term.uses_model == (ModelSketch in needs))
     return dict.fromkeys(names, Estimator(needs, None))
 
 
 ESTIMATORS = {
-    "ips": Estimator((RewardMoments,), _exact("ips"), "ips"),
-    "snips": Estimator((RewardMoments,), _exact("snips"), "snips", divides_by_weight=True),
+    "ips": Estimator((RewardMoments,), methodcaller("estimate", "ips"), "ips"),
+    "snips": Estimator(
+        (RewardMoments,), methodcaller("estimate", "snips"), "snips", divides_by_weight=True
+    ),
     **_smoothed(RewardSketch),
-    "dm": Estimator((ModelMoments,), _exact("dm")),
-    "dr": Estimator((ModelMoments,), _exact("dr"), "dr"),
+    "dm": Estimator((ModelMoments,), methodcaller("estimate", "dm")),
+    "dr": Estimator((ModelMoments,), methodcaller("estimate", "dr"), "dr"),
     "sndr": Estimator((ModelMoments,), Means.sndr, "dr", divides_by_weight=True),
     **_smoothed(ModelMoments, ModelSketch),
 }
@@ -68,55 +66,55 @@ def needed_accumulators(settings: Settings) -> list[Accumulator]:
     return [each for each in (kind(settings) for kind in kinds) if each.applies()]
 
 
-class Estimates:
-    """The `estimates` of each entry."""
+def estimates(means: Means, smoothing: Smoothing, normal: NormalIntervals) -> Column:
+    """Those that were named, or all that apply."""
+    names = means.sums.settings.estimators or [
+        name for name, each in ESTIMATORS.items() if means.sums.has_model or not each.uses_model
+    ]
+    columns = {}
+    for name in names:
+        if why := _why_not(name, means.sums):
+            columns[name] = normal.absent.everywhere(name, why)
+        elif mean := ESTIMATORS[name].mean:
+            columns[name] = _exact(name, mean(means), means.sums, normal)
+        else:
+            columns[name] = _with_parameter(name, smoothing, means.sums, normal)
+    return by_name(columns)
 
-    def __init__(self, means: Means, normal: NormalIntervals, options: ReportOptions) -> None:
-        self._means, self._sums, self._normal, self._options = means, means.sums, normal, options
-        by_slot = means.sums.settings.traits.by_slot
-        self.smoothing = SlotSmoothing(means) if by_slot else Smoothing(means)
 
-    def all(self, absent: Absent) -> Column:
-        sums = self._sums
-        names = sums.settings.estimators or [
-            name for name, each in ESTIMATORS.items() if sums.has_model or not each.uses_model
-        ]
-        return by_name({name: self._named(name, absent) for name in names})
+def _why_not(name: str, sums: Sums) -> str | None:
+    estimator, term, settings = ESTIMATORS[name], TERMS.get(name), sums.settings
+    if not (sums.by_slot if term else sums).has(*estimator.needs):
+        return NOT_SUMMED
+    if not term:
+        return None
+    if term.key == "gain" and not sums.metric.bounded:
+        return OPEN_RANGE
+    if term.key == "propensity" and settings.traits.why_no_propensities:
+        return settings.traits.why_no_propensities
+    if settings.slate == "position" and sums.by_slot.metric.origin:
+        return "Under the position model, the worst end must be 0."
+    if term.uses_model and settings.slate == "additive":
+        return "It needs a prediction for each slot."
+    return None
 
-    def _named(self, name: str, absent: Absent) -> Column:
-        sums, estimator = self._sums, ESTIMATORS[name]
-        if not (sums if estimator.mean else sums.by_slot).has(*estimator.needs):
-            return absent.everywhere(name, NOT_SUMMED)
-        if estimator.mean is None:
-            return self._smoothed(name, absent)
-        mean = estimator.mean(self._means)
-        if not estimator.divides_by_weight:
-            return self.with_ci(name, mean, estimator.carrier, absent)
+
+def _exact(name: str, mean: Mean, sums: Sums, normal: NormalIntervals) -> Column:
+    estimator, undefined = ESTIMATORS[name], first_reasons(sums.size)
+    if estimator.divides_by_weight:
+        undefined = first_reasons(sums.size, (~sums.overlaps, NO_OVERLAP))
         value, stderr = np.where(sums.overlaps, mean[:2], 0.0)
         mean = mean._replace(value=value, stderr=stderr)
-        found = self.with_ci(name, mean, estimator.carrier, absent)
-        undefined = first_reasons(sums.size, (~sums.overlaps, NO_OVERLAP))
-        return absent.unless(name, undefined, found, "stderr", "ci")
+    found = results(Estimate, **normal.with_ci(mean, estimator.carrier, f"{name}."))
+    return normal.absent.unless(name, undefined, found, "stderr", "ci")
 
-    def with_ci(self, name: str, mean: Mean, carrier: str | None, absent: Absent) -> Column:
-        return results(Estimate, **self._normal.with_ci(mean, carrier, absent, f"{name}."))
 
-    def _smoothed(self, name: str, absent: Absent) -> Column:
-        sums, options, term = self._sums, self._options, TERMS[name]
-        if term.key == "gain" and not sums.metric.bounded:
-            return absent.everywhere(name, OPEN_RANGE)
-        if term.key == "propensity" and (why := sums.settings.traits.why_no_propensities):
-            return absent.everywhere(name, why)
-        if sums.settings.slate == "position" and sums.by_slot.metric.origin:
-            return absent.everywhere(name, "Under the position model, the worst end must be 0.")
-        if term.uses_model and sums.settings.slate == "additive":
-            return absent.everywhere(name, "It needs a prediction for each slot.")
-        given = options.parameters.get(name)
-        parameter, mean = self.smoothing.estimate(name, given, options.selection, options.delta)
-        why = "Its terms vary too little for the summary to measure."
-        if sums.clustered and name not in sums.settings.fixed:
-            why = "Under clusters, its parameter must be given before the log is read."
-        if sums.settings.traits.by_slot:
-            why = "It is summed slot by slot, and the slots of one list are not independent."
-        columns = self._normal.with_stderr(mean, absent, f"{name}.", why)
-        return results(Estimate, **columns, **{term.parameter: numbers(parameter)})
+def _with_parameter(name: str, smoothing: Smoothing, sums: Sums, normal: NormalIntervals) -> Column:
+    parameters, mean = smoothing.estimate(name)
+    why = "Its terms vary too little for the summary to measure."
+    if sums.clustered and name not in sums.settings.fixed:
+        why = "Under clusters, its parameter must be given before the log is read."
+    if sums.settings.traits.by_slot:
+        why = "It is summed slot by slot, and the slots of one list are not independent."
+    columns = normal.with_stderr(mean, f"{name}.", why)
+    return results(Estimate, **columns, **{TERMS[name].parameter: numbers(parameters)})

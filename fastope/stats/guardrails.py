@@ -6,6 +6,7 @@ one end of each, so the chance that one is said to hold wrongly, for any target,
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import get_args
 
 import numpy as np
 
@@ -16,35 +17,25 @@ from fastope.stats.results import Guardrail, GuardrailVerdict
 from fastope.stats.target import TargetAnalysis
 from fastope.stats.verdicts import VERDICTS, sides
 
-_VERDICTS: tuple[GuardrailVerdict, ...] = (
-    "fails",
-    "likely fails",
-    "undecided",
-    "likely holds",
-    "holds",
-)
+_VERDICTS: tuple[GuardrailVerdict, ...] = get_args(GuardrailVerdict)[::-1]  # the worst first
 
 
 def check_guardrails(settings: Settings, margins: Mapping[str, float] | None) -> None:
+    names = [*settings.metric_names, *settings.ratio]
     for name in margins or ():
-        require_choice(
-            "metric or ratio in guardrail:", name, [*settings.metric_names, *settings.ratio]
-        )
+        require_choice("metric or ratio in guardrail:", name, names)
     if margins and settings.estimators:
         raise InputError("--guardrail needs the lift, which --estimator leaves out.")
 
 
-def set_guardrails(targets: TargetAnalysis | TargetRatio, margin: float, delta: float) -> None:
+def set_guardrails(targets: TargetAnalysis | TargetRatio, margin: float) -> None:
     """In the results for the whole log. A baseline gets none."""
     if not (baseline := targets.baseline):
         return
-    higher_is_better, shared = (
-        targets.sums.metric.higher_is_better,
-        delta / targets.sums.comparisons,
-    )
+    metric, shared = targets.sums.metric, targets.sums.shared_delta
     # If the baseline's value may have either sign, both ends of its interval limit its size.
-    ends_used = 2 if targets.sums.metric.low < 0 < targets.sums.metric.high else 1
-    lift = targets.lift_interval(shared)
+    ends_used = 2 if metric.low < 0 < metric.high else 1
+    lift, higher_is_better = targets.lift_interval(shared), metric.higher_is_better
     sizes = _sizes(baseline.value_interval(shared / ends_used)[:, 0])
 
     def judge(side: Callable[[float], np.ndarray], least: float, greatest: float) -> np.ndarray:

@@ -11,10 +11,9 @@ import numpy as np
 from fastope.accumulators.sketches import ActionSketch
 from fastope.accumulators.smoothing_terms import HUNDREDTHS
 from fastope.kernels.layout import FIRST, PAIRED
-from fastope.options.reporting import ReportOptions
 from fastope.stats.bins import integrals, node_weights, nodes
 from fastope.stats.columns import Absent, Column, Interval, finite, numbers
-from fastope.stats.estimates.smoothing import Curve
+from fastope.stats.estimates.smoothing import Smoothing
 from fastope.stats.reasons import OPEN_RANGE, Reasons, first_reasons, unopposed
 from fastope.stats.results import CurvePoint, PacBayes, Rows, results
 from fastope.stats.sums import Sums
@@ -47,30 +46,27 @@ def deviation(variance: Any, lam: Any, kl: Any, n: Any, delta: float, choices: i
 
 
 def curve_and_bound(
-    sums: Sums,
-    grid: Curve,
-    broken: Reasons,
-    doubts: Reasons,
-    options: ReportOptions,
-    absent: Absent,
+    sums: Sums, smoothing: Smoothing, broken: Reasons, doubts: Reasons, absent: Absent
 ) -> dict[str, Column]:
-    """From the grid of "smoothed". `broken` rules out the bound, and `doubts` its interval."""
+    """`broken` rules out the bound, and `doubts` its interval."""
+    if why := sums.settings.traits.why_no_propensities:
+        return {name: absent.everywhere(name, why) for name in ("pac_bayes", "curve")}
     reasons = first_reasons(
         sums.size,
-        None if options.kl else sums.why_seen,
+        None if sums.batch.options.kl else sums.why_seen,
         (not sums.metric.bounded, OPEN_RANGE),
         (~sums.full, _NOT_FULL),
         (sums.clustered or sums.any_downsampled, _NOT_INDEPENDENT),
         broken,
         sums.plain_is_biased,
     )
-    alphas, values, stderrs, known = (part[::-1] for part in grid)
-    columns = [alphas, finite(values), finite(stderrs, known & (not sums.clustered))]
+    alphas, values, stderrs, known = (part[::-1] for part in smoothing.curve("smoothed"))
+    columns = [alphas, finite(values), finite(stderrs, known)]
     bounds: Column = [None] * sums.size
     if not all(reasons):
         terms, given = _terms(sums, ALPHAS), unopposed(reasons)
         columns += [finite(terms.bias, given), finite(terms.variance, given)]
-        bounds = _best_bounds(sums, terms, doubts, options, absent)
+        bounds = _best_bounds(sums, terms, doubts, absent)
     return {
         "pac_bayes": absent.unless("pac_bayes", reasons, bounds, "interval"),
         "curve": [Rows(CurvePoint, table) for table in np.array(columns).T],
@@ -92,11 +88,10 @@ def _terms(sums: Sums, alphas: np.ndarray) -> _Terms:
     )
 
 
-def _best_bounds(
-    sums: Sums, terms: _Terms, doubts: Reasons, options: ReportOptions, absent: Absent
-) -> list[PacBayes]:
+def _best_bounds(sums: Sums, terms: _Terms, doubts: Reasons, absent: Absent) -> list[PacBayes]:
     """At the α and λ, unless they are given, with the highest estimate − ρ − bias."""
-    metric, alphas, kl, delta = sums.metric, ALPHAS, options.kl, options.delta
+    metric, options = sums.metric, sums.batch.options
+    alphas, kl, delta = ALPHAS, options.kl, options.delta
     if "smoothed" in options.parameters:
         alphas = np.array([options.parameters["smoothed"]])
         terms = _terms(sums, alphas)
@@ -109,9 +104,8 @@ def _best_bounds(
     scores = (terms.estimate - terms.bias - deviations)[::-1]  # ties go to the largest α
     best = scores.max(0)
     chosen = alphas.size - 1 - (scores >= best - 1e-12 * (1 + abs(best))).argmax(0)
-    estimate, bias, variance, lam, rho = (
-        each[chosen, np.arange(sums.size)] for each in (*terms, lams, deviations)
-    )
+    at = chosen, np.arange(sums.size)
+    estimate, bias, variance, lam, rho = (each[at] for each in (*terms, lams, deviations))
     radius = rho * (1 + _VARIANCE_ERROR) + estimate * _ERROR
     gains = np.array([estimate - radius, estimate + radius + bias + _ERROR])
     ends = np.sort(metric.origin + metric.unit * gains, 0).clip(metric.low, metric.high) + 0.0

@@ -3,18 +3,21 @@
 Guaranteed intervals come from those of the two metrics, by interval arithmetic.
 """
 
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from fastope.accumulators.ratios import TERMS, RatioMoments, ratio_place
+from fastope.accumulators.ratios import RatioMoments, ratio_place
 from fastope.accumulators.stores import Place
 from fastope.stats.columns import Absent, Column, Interval, numbers
+from fastope.stats.estimates.normal import normal_interval
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.estimates.weights import MIN_EFFECTIVE_SIZE
 from fastope.stats.mean import Mean, normal_quantile
 from fastope.stats.reasons import NO_SPREAD, ZERO_BASELINE, Reasons, first_reasons, unopposed
 from fastope.stats.results import Estimate, Lift, LoggerResult, Relative, TargetResult, results
+from fastope.stats.sums import symmetric
 from fastope.stats.target import LoggerAnalysis, TargetAnalysis
 from fastope.stats.verdicts import (
     MISSING_SHARE,
@@ -38,11 +41,12 @@ class _Ratio(Generic[Part]):
 
     ci_path: str  # of the interval that each metric must have
 
-    def __init__(self, name: str, above: Part, below: Part, delta: float) -> None:
+    def __init__(self, name: str, above: Part, below: Part) -> None:
         self._parts: tuple[Part, Part] = above, below
-        self.sums, self._delta, self._absent = above.sums, delta, Absent(above.sums.size)
+        self.sums, self._delta, self._absent = above.sums, above.sums.delta, Absent(above.sums.size)
         policy: Place = None if isinstance(above, LoggerAnalysis) else self.sums.target_of_entry
-        self._errors = _Errors(above.means, ratio_place(self.sums.settings, name, policy))
+        place = ratio_place(self.sums.settings, name, policy)
+        self._value, self._lift, self._relative = _estimates(above.means, place)
 
     def value_interval(self, delta: float) -> np.ndarray:
         return _quotient(*(part.value_interval(delta / 2) for part in self._parts))
@@ -53,16 +57,14 @@ class _Ratio(Generic[Part]):
         return first_reasons(self.sums.size, *rules)
 
     def _value_columns(self) -> dict[str, Column]:
-        mean, interval = self._errors.value(), self.value_interval(self._delta)
+        mean, interval = self._value, self.value_interval(self._delta)
         self._absent.note("value", _undefined(mean))
         ci = self._ci(mean, self.withheld(self.ci_path))
         return self._columns(mean, ci, interval, self.withheld("interval"), "")
 
     def _ci(self, mean: Mean, reasons: Reasons) -> Interval:
         reasons = first_reasons(self.sums.size, _undefined(mean), (~mean.known, NO_SPREAD), reasons)
-        if all(reasons):
-            return Interval.withheld(reasons)
-        return Interval.unless(reasons, mean.ends(self._delta))
+        return normal_interval(mean, self._delta, reasons)
 
     def _columns(
         self, mean: Mean, ci: Interval, interval: np.ndarray, no_interval: Reasons, prefix: str
@@ -83,10 +85,8 @@ class _Ratio(Generic[Part]):
 class LoggerRatio(_Ratio[LoggerAnalysis]):
     ci_path = "ci"
 
-    def __init__(
-        self, name: str, above: LoggerAnalysis, below: LoggerAnalysis, delta: float
-    ) -> None:
-        super().__init__(name, above, below, delta)
+    def __init__(self, name: str, above: LoggerAnalysis, below: LoggerAnalysis) -> None:
+        super().__init__(name, above, below)
         self.results = results(LoggerResult, **self._value_columns(), absent=self._absent.column)
 
 
@@ -101,22 +101,19 @@ class TargetRatio(_Ratio[TargetAnalysis]):
         above: TargetAnalysis,
         below: TargetAnalysis,
         baseline: "LoggerRatio | TargetRatio | None",
-        delta: float,
     ) -> None:
-        super().__init__(name, above, below, delta)
+        super().__init__(name, above, below)
         self.baseline, absent, size = baseline, self._absent, self.sums.size
         self._is_bounded = above.sums.metric.bounded and below.sums.metric.bounded
         base, times = baseline or self, len(self.sums.targets)
         no_ci = self.withheld(self.ci_path), base.withheld(base.ci_path) * times
         self._no_ci = first_reasons(size, *no_ci, self.withheld("lift.ci"))
-        self._lift = self._errors.lift()
         self._lift_ci = self._ci(self._lift, self._no_ci)
         columns = self._value_columns()
         estimates, lifts = results(Estimate, **columns), self._lifts()
         for key in ("pac_bayes", "curve", "rows_needed"):
             absent.everywhere(key, _NOT_FOR_RATIOS)
-        shared = self.lift_interval(delta / self.sums.comparisons)
-        sure = sides(shared, self.sums.metric.higher_is_better)
+        sure = sides(self.lift_interval(self.sums.shared_delta), self.sums.metric.higher_is_better)
         sure *= [bool(lift and lift.interval) for lift in lifts]
         self.results = results(
             TargetResult,
@@ -137,15 +134,14 @@ class TargetRatio(_Ratio[TargetAnalysis]):
         above, below = (part.lift_interval(_LIFT_SHARE * delta) for part in self._parts)
         base = (self.baseline or self).value_interval(2 * _SCALE_SHARE * delta)
         expected = _extremes(below[:, None] * self.sums.for_each_target(base))
-        return _quotient(
-            above - expected[::-1], self._parts[1].value_interval(_SCALE_SHARE * delta)
-        )
+        scale = self._parts[1].value_interval(_SCALE_SHARE * delta)
+        return _quotient(above - expected[::-1], scale)
 
     def likely(self, threshold: float) -> np.ndarray:
         """From the normal interval, stretched from δ to its share."""
         above, ci, sums = self._parts[0], self._lift_ci.ends, self.sums
         unit = above.comparison.lift._replace(stderr=np.ones(sums.size))
-        shared = OWN_SHARE * self._delta / sums.comparisons
+        shared = OWN_SHARE * sums.shared_delta
         stretch, middle = unit.half_width(shared) / unit.half_width(self._delta), ci.mean(0)
         found, with_missing = (
             sides(ends, sums.metric.higher_is_better, threshold)
@@ -169,7 +165,7 @@ class TargetRatio(_Ratio[TargetAnalysis]):
         return np.array([np.fmax(estimated[0], limited[0]), np.fmin(estimated[1], limited[1])])
 
     def _lifts(self) -> Column:
-        size, absent, share = self.sums.size, self._absent, self._errors.relative()
+        size, absent, share = self.sums.size, self._absent, self._relative
         no_interval = first_reasons(
             size,
             self.withheld("interval"),
@@ -186,47 +182,34 @@ class TargetRatio(_Ratio[TargetAnalysis]):
         return absent.unless("lift", _undefined(self._lift), results(Lift, **columns))
 
 
-class _Errors:
-    """Estimates that are smooth functions of the four totals in `TERMS`."""
+def _estimates(means: Means, place: Place) -> tuple[Mean, Mean, Mean]:
+    """The value, the lift and the relative lift, from the totals of the four `TERMS`."""
+    above, below, base_above, base_below = means.sums.at(RatioMoments.totals, place).values()
+    own, base, zero = above / below, base_above / base_below, np.zeros_like(below)
+    of_own = np.array([1 / below, -own / below, zero, zero])
+    of_base = np.array([zero, zero, 1 / base_below, -base / base_below])
+    estimate = partial(_by_delta_method, means, place, own)
+    relative = estimate((own - base) / abs(base), (of_own - own / base * of_base) / abs(base))
+    return estimate(own, of_own), estimate(own - base, of_own - of_base), relative
 
-    def __init__(self, means: Means, place: Place) -> None:
-        self._means, self._sums, self._place = means, means.sums, place
-        above, below, base_above, base_below = self._at(RatioMoments.totals).values()
-        self._own, self._base, zero = above / below, base_above / base_below, np.zeros_like(below)
-        self._own_gradient = np.array([1 / below, -self._own / below, zero, zero])
-        self._base_gradient = np.array([zero, zero, 1 / base_below, -self._base / base_below])
 
-    def value(self) -> Mean:
-        return self._mean(self._own, self._own_gradient)
-
-    def lift(self) -> Mean:
-        return self._mean(self._own - self._base, self._own_gradient - self._base_gradient)
-
-    def relative(self) -> Mean:
-        gradient = self._own_gradient - self._own / self._base * self._base_gradient
-        return self._mean((self._own - self._base) / abs(self._base), gradient / abs(self._base))
-
-    def _mean(self, value: np.ndarray, gradient: np.ndarray) -> Mean:
-        """Scaling all totals changes no estimate, so the rows' influences sum to 0."""
-        if buckets := self._means.buckets:
-            totals = buckets.aligned(self._at(RatioMoments.buckets).channel("terms"))
-            influence: Any = sum(
-                buckets.spread(each) * totals[:, at] for at, each in enumerate(gradient)
-            )
-            mean = buckets.estimate(value, influence)
-            return mean._replace(known=mean.known & (mean.stderr > 1e-12 * abs(self._own)))
-        parts, upper = np.zeros((len(TERMS), len(TERMS), value.size)), np.triu_indices(len(TERMS))
-        parts[upper] = parts[upper[::-1]] = list(self._at(RatioMoments.products).values())
-        parts *= gradient * gradient[:, None]
-        squares = parts.sum((0, 1))
-        if self._sums.settings.events.trials:
-            # Totals do not show which trials succeeded in both metrics, so take the worst case.
-            squares = sum(np.sqrt(np.abs(parts[at::2, at::2].sum((0, 1)))) for at in (0, 1)) ** 2
-        known = self._means.has_stderr & (squares > 1e-12 * np.abs(parts).sum((0, 1)))
-        return Mean(value, self._means.stderr(squares) * self._sums.weighted_n, known)
-
-    def _at(self, store: Any) -> Any:
-        return self._sums.at(store, self._place)
+def _by_delta_method(
+    means: Means, place: Place, ratio: np.ndarray, value: np.ndarray, gradient: np.ndarray
+) -> Mean:
+    """Scaling all totals changes no estimate, so the rows' influences sum to 0."""
+    sums = means.sums
+    if buckets := means.buckets:
+        totals = buckets.aligned(sums.at(RatioMoments.buckets, place).channel("terms"))
+        parts = [buckets.spread(each) * totals[:, at] for at, each in enumerate(gradient)]
+        mean = buckets.estimate(value, np.sum(parts, 0))
+        return mean._replace(known=mean.known & (mean.stderr > 1e-12 * abs(ratio)))
+    products = symmetric(sums.at(RatioMoments.products, place)) * (gradient * gradient[:, None])
+    squares = products.sum((0, 1))
+    if sums.settings.events.trials:
+        # Totals do not show which trials succeeded in both metrics, so take the worst case.
+        squares = sum(np.sqrt(np.abs(products[at::2, at::2].sum((0, 1)))) for at in (0, 1)) ** 2
+    known = means.has_stderr & (squares > 1e-12 * np.abs(products).sum((0, 1)))
+    return Mean(value, means.stderr(squares) * sums.weighted_n, known)
 
 
 def _quotient(above: np.ndarray, below: np.ndarray) -> np.ndarray:

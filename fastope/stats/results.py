@@ -76,12 +76,6 @@ class Estimate:
     gamma: float | None = field(default=None, metadata=OPTIONAL)
     lam: float | None = field(default=None, metadata=OPTIONAL)
 
-    @property
-    def parameter(self) -> tuple[str, float] | None:
-        """Its name and value."""
-        given = ((name, getattr(self, name)) for name in _layout(Estimate).optional)
-        return next(((name, value) for name, value in given if value is not None), None)
-
 
 @dataclass
 class Difference:

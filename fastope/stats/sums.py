@@ -12,10 +12,10 @@ from fastope.accumulators.overlap import LowOverlap
 from fastope.accumulators.sketches import ActionSketch, RewardSketch
 from fastope.accumulators.state import State
 from fastope.accumulators.stores import Sketch, Store, View
-from fastope.events.options import Metric
 from fastope.kernels.layout import OCTAVE_SHIFT
 from fastope.kinds.settings import Settings
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
+from fastope.options.reporting import ReportOptions
 from fastope.stats.bins import Atoms, pessimistic_atoms
 from fastope.stats.caching import cached_method
 from fastope.stats.reasons import FITTED, MAYBE_TRAINED, ONLY_MODEL, TRAINED
@@ -27,21 +27,19 @@ class Batch(NamedTuple):
     """Segments whose results are computed together."""
 
     settings: Settings
+    options: ReportOptions
     state: State
     segments: np.ndarray  # their places in `state`
     total: State  # all the log's segments as one
     sharing: int = 1  # how many segments share δ
-
-    @classmethod
-    def of_whole_log(cls, settings: Settings, total: State) -> "Batch":
-        return cls(settings, total, np.arange(1), total)
 
     def why_seen(self, target: int) -> str | None:
         """If the target is a policy that was, or may have been, fitted to these rows."""
         identity = self.settings.targets[target]
         if identity["name"] in self.state.notes.trained_on:
             return TRAINED
-        return MAYBE_TRAINED if identity.get("wary") and not identity.get("fresh") else None
+        is_fresh = self.options.fresh or identity.get("fresh")
+        return MAYBE_TRAINED if identity.get("wary") and not is_fresh else None
 
     def like_targets(self) -> list[tuple[int, ...]]:
         """Groups of targets to which the same methods apply. A baseline is the first, alone."""
@@ -66,16 +64,17 @@ class Sums:
     def __init__(self, batch: Batch, metric: int, targets: tuple[int, ...]) -> None:
         self.batch, self._metric, self.targets = batch, metric, targets
         settings = self.settings = batch.settings
-        self.metric, self.notes = self._metrics(settings)[metric], batch.state.notes
+        self.metric, self.notes = settings.metrics[metric], batch.state.notes
         self.target_of_entry = np.array(targets).repeat(batch.segments.size)
         self._segments, self.size = self.for_each_target(batch.segments), self.target_of_entry.size
         self.has_model = settings.models[metric] is not None
         # Among groups of items, the assumption is then on the model's error, not on the reward.
         self.only_model_holds = self.has_model and bool(settings.item_group)
-        self.is_baseline, self.why_seen = (
-            targets[0] == settings.baseline,
-            batch.why_seen(targets[0]),
-        )
+        self.is_baseline = targets[0] == settings.baseline
+        self.why_seen, self.is_whole_log = batch.why_seen(targets[0]), batch.state is batch.total
+        rivals = max(len(settings.targets) - (settings.baseline is not None), 1)
+        self.comparisons = rivals * batch.sharing  # how many verdicts share δ
+        self.delta, self.shared_delta = batch.options.delta, batch.options.delta / self.comparisons
         self.clustered = settings.events.cluster is not None
         self.tallies, self.maxima = self[RewardMoments.tallies], self[RewardMoments.maxima]
         records = self[RewardMoments.records]
@@ -84,6 +83,10 @@ class Sums:
         self.weighted_n, self.squared_n = records["logger"].total, records["logger variance"].total
         self.overlaps = records["snips"].total > 0.0
         self.downsampled = self.tallies["downsampled"] > 0
+        # Where every row held both distributions, and the target's mass where the logger had none.
+        self.full = self[ActionSketch.totals]["events"] == self.n
+        self.unsupported = self[ActionSketch.totals]["unsupported"]
+        self.skipped = self[SkippedRows.totals]["events"]
 
     @cached_method
     def __getitem__(self, store: Store[View]) -> View:
@@ -107,14 +110,11 @@ class Sums:
         assert self.settings.baseline is not None
         return Sums(self.batch, self._metric, (self.settings.baseline,) * len(self.targets))
 
-    @property
+    @cached_property
     def of_whole_log(self) -> "Sums":
         """With an entry for each target."""
-        return self if self.is_whole_log else self._of_total
-
-    @cached_property
-    def _of_total(self) -> "Sums":
-        return Sums(Batch.of_whole_log(self.settings, self.batch.total), self._metric, self.targets)
+        batch = self.batch._replace(state=self.batch.total, segments=np.arange(1), sharing=1)
+        return Sums(batch, self._metric, self.targets)
 
     @property
     def by_slot(self) -> "Sums":
@@ -123,16 +123,14 @@ class Sums:
 
     @cached_property
     def _of_slots(self) -> "Sums":
-        return _SlotSums(self.batch, self._metric, self.targets)
-
-    @property
-    def comparisons(self) -> int:
-        """How many verdicts share δ."""
-        rivals = len(self.settings.targets) - (self.settings.baseline is not None)
-        return max(rivals, 1) * self.batch.sharing
-
-    def _metrics(self, settings: Settings) -> tuple[Metric, ...]:
-        return settings.metrics
+        """From `accumulators.slots`, whose names are those of a row's sums after a prefix."""
+        prefix, state = "slot_", self.batch.state
+        sums = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
+        names = {name.removeprefix(prefix) for name in state.accumulators if prefix in name}
+        state = State(state.segments, frozenset(names), sums, state.notes)
+        slots = Sums(self.batch._replace(state=state), self._metric, self.targets)
+        slots.metric, slots.clustered = self.settings.events.metrics[self._metric], False
+        return slots
 
     @property
     def plain_is_biased(self) -> tuple[bool, str]:
@@ -141,13 +139,9 @@ class Sums:
         return is_fitted or self.only_model_holds, FITTED if is_fitted else ONLY_MODEL
 
     @property
-    def is_whole_log(self) -> bool:
-        return self.batch.state is self.batch.total
-
-    @property
     def any_downsampled(self) -> bool:
         """In any segment, since one may happen to have kept only rows of weight 1."""
-        return bool(self.of_whole_log.downsampled[0])
+        return bool((self if self.is_whole_log else self.of_whole_log).downsampled[0])
 
     @property
     def inflation(self) -> float:
@@ -165,19 +159,6 @@ class Sums:
     @property
     def sketch(self) -> Sketch:
         return self[RewardSketch.cells]
-
-    @cached_property
-    def full(self) -> np.ndarray:
-        """Where every row held both distributions."""
-        return self[ActionSketch.totals]["events"] == self.n
-
-    @property
-    def unsupported(self) -> np.ndarray:
-        return self[ActionSketch.totals]["unsupported"]
-
-    @property
-    def skipped(self) -> np.ndarray:
-        return self[SkippedRows.totals]["events"]
 
     @property
     def is_biased(self) -> bool:
@@ -207,18 +188,7 @@ class Sums:
         }
 
 
-class _SlotSums(Sums):
-    """Reads `accumulators.slots`, in which each row is a slot, in place of the lists' own sums."""
-
-    def __init__(self, batch: Batch, metric: int, targets: tuple[int, ...]) -> None:
-        prefix, state = "slot_", batch.state
-        sums = {name.removeprefix(prefix): x for name, x in state.sums.items() if prefix in name}
-        names = frozenset(
-            each.removeprefix(prefix) for each in state.accumulators if prefix in each
-        )
-        slots = State(state.segments, names, sums, state.notes)
-        super().__init__(batch._replace(state=slots), metric, targets)
-        self.clustered = False
-
-    def _metrics(self, settings: Settings) -> tuple[Metric, ...]:
-        return settings.events.metrics
+def symmetric(products: dict[str, np.ndarray]) -> np.ndarray:
+    """From the sums of the ten products of four terms, a matrix for each entry."""
+    places = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
+    return np.array(list(products.values()))[places]

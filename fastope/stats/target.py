@@ -6,27 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fastope.accumulators.centred import CapProducts
-from fastope.options.reporting import ReportOptions
 from fastope.stats.bounds.guarantees import Bettor, TargetGuarantees, logger_guarantee
 from fastope.stats.columns import Absent, Column, Interval, numbers
 from fastope.stats.diagnostics import diagnostics, histograms, positions, warnings_for
-from fastope.stats.estimates.comparisons import Comparison, OnCappedMetric, OverLogger, OverTarget
+from fastope.stats.estimates.caps import Capped
+from fastope.stats.estimates.comparisons import Comparison, OverLogger, OverTarget
 from fastope.stats.estimates.headline import Headline
-from fastope.stats.estimates.normal import NormalIntervals, Widening
+from fastope.stats.estimates.normal import NormalIntervals, Widening, normal_interval
+from fastope.stats.estimates.smoothing import Smoothing
 from fastope.stats.estimates.weights import Weights
-from fastope.stats.estimators import Estimates
+from fastope.stats.estimators import estimates
 from fastope.stats.mean import Mean
 from fastope.stats.pac_bayes import curve_and_bound
-from fastope.stats.reasons import (
-    ESTIMATES_ONLY,
-    OPEN_RANGE,
-    ZERO_BASELINE,
-    Reasons,
-    first_reasons,
-)
+from fastope.stats.reasons import ESTIMATES_ONLY, OPEN_RANGE, ZERO_BASELINE, Reasons, first_reasons
 from fastope.stats.results import (
     Cap,
     Difference,
+    Estimate,
     Lift,
     LoggerResult,
     Relative,
@@ -48,18 +44,13 @@ _CLEAR_OF_ZERO = 5
 class LoggerAnalysis:
     """From the sums of the metric's first target."""
 
-    def __init__(
-        self, weights: Weights, bettor: Bettor, long_tail: np.ndarray, delta: float
-    ) -> None:
+    def __init__(self, weights: Weights, bettor: Bettor, long_tail: np.ndarray) -> None:
         self.means, self.sums = weights.means, weights.means.sums
-        self._guarantee, absent = logger_guarantee(self.sums, bettor, delta), Absent(self.sums.size)
-        normal = NormalIntervals(weights, delta, [], long_tail)
-        self.results = results(
-            LoggerResult,
-            **normal.with_ci(self.means.logger(), "logger", absent, ""),
-            interval=self._guarantee.value_column(self.sums.metric, absent),
-            absent=absent.column,
-        )
+        self._guarantee = logger_guarantee(self.sums, bettor)
+        normal = NormalIntervals(weights, [], long_tail)
+        columns = normal.with_ci(self.means.logger(), "logger", "")
+        columns["interval"] = self._guarantee.value_column(self.sums.metric, normal.absent)
+        self.results = results(LoggerResult, **columns, absent=normal.absent.column)
 
     def value_interval(self, delta: float) -> np.ndarray:
         return self._guarantee.at(delta).ends
@@ -84,18 +75,15 @@ class TargetAnalysis:
         baseline: "LoggerAnalysis | TargetAnalysis | None",
         failed: Reasons,
         long_tail: np.ndarray,
-        options: ReportOptions,
     ) -> None:
         self.means, self.sums, sums = weights.means, weights.means.sums, weights.means.sums
-        self.baseline, self._failed, self._delta = baseline, failed, options.delta
-        self._normal = NormalIntervals(weights, options.delta, failed, long_tail)
-        self._absent = Absent(sums.size)
-        self.comparison = judged = _comparison(weights)
-        if not sums.metric.bounded and sums.has(CapProducts):
-            judged = OnCappedMetric(self.comparison)
-        self._judged = judged  # what the verdict is about
-        self.guarantees = TargetGuarantees(judged, bettor, failed, options.delta)
-        self.results = self._results(weights, options)
+        self.baseline, self._failed = baseline, failed
+        self._normal = NormalIntervals(weights, failed, long_tail)
+        self._absent, self.comparison = self._normal.absent, _comparison(weights)
+        is_capped = not sums.metric.bounded and sums.has(CapProducts)
+        self._judged = Capped(self.comparison) if is_capped else self.comparison  # by the verdict
+        self.guarantees = TargetGuarantees(self._judged, bettor, failed)
+        self.results = self._results(weights)
 
     def value_interval(self, delta: float) -> np.ndarray:
         return self.guarantees.value.at(delta).ends
@@ -105,8 +93,7 @@ class TargetAnalysis:
         return self.guarantees.lift.at(delta).ends
 
     def shared_bounds(self) -> list[SharedBound]:
-        delta = self._delta / self.sums.comparisons
-        worst = 0 if self.sums.metric.higher_is_better else 1
+        delta, worst = self.sums.shared_delta, 0 if self.sums.metric.higher_is_better else 1
         ends = self.value_interval(delta)[worst], self.lift_interval(delta)[worst]
         return list(map(SharedBound, *(numbers(each, np.isfinite(each)) for each in ends)))
 
@@ -115,7 +102,7 @@ class TargetAnalysis:
     ) -> np.ndarray:
         """1 where the lift is likely better than `threshold`, −1 where likely worse, or 0."""
         wanted = wanted & ~self.guarantees.crossed & (not self.sums.is_biased)
-        rule, judged = (self._delta, absent or Absent(self.sums.size), threshold), self._judged_lift
+        rule, judged = (absent or Absent(self.sums.size), threshold), self._judged_lift
         likely = likely_sides(judged.comparison, judged.ci.ends, wanted, *rule)
         if judged is self._lift:
             return likely
@@ -153,7 +140,7 @@ class TargetAnalysis:
         value = mean.value + (self.value.value - own.value.value) - (self._base.value - uncut)
         mean = mean._replace(value=interval.cut(value))
         reasons = self._normal.why_no_widened_ci(mean, comparison.carrying_rows, comparison.weights)
-        ci = self._normal.ci(mean, reasons, comparison.widening(self._delta))
+        ci = normal_interval(mean, self.sums.delta, reasons, comparison.widening)
         return _Lift(comparison, mean, ci, interval)
 
     @cached_property
@@ -164,19 +151,24 @@ class TargetAnalysis:
         mean = comparison.lift._replace(value=interval.cut(comparison.lift.value))
         reasons = self._normal.why_no_ci(mean, comparison.carrying_rows, comparison.weights, 0.0)
         reasons = first_reasons(self.sums.size, self.sums.plain_is_biased, reasons)
-        ci = self._normal.ci(mean, reasons, comparison.widening(self._delta))
+        ci = normal_interval(mean, self.sums.delta, reasons, comparison.widening)
         return _Lift(comparison, mean, ci, interval)
 
-    def _results(self, weights: Weights, options: ReportOptions) -> list[TargetResult]:
+    def _results(self, weights: Weights) -> list[TargetResult]:
         sums, absent, shown = self.sums, self._absent, diagnostics(weights)
-        estimates = Estimates(self.means, self._normal, options)
-        columns = {"estimates": estimates.all(absent), "diagnostics": shown}
+        smoothing, guarantees = Smoothing(self.means), self.guarantees
+        columns = {
+            "estimates": estimates(self.means, smoothing, self._normal),
+            "diagnostics": shown,
+        }
         if sums.settings.estimators:
             for key in _NOT_ESTIMATES:
                 absent.everywhere(key, ESTIMATES_ONLY)
         else:
-            columns |= self._value_columns() | self._lift_columns(estimates)
-            columns |= self._verdict_columns() | self._curve_columns(estimates, options)
+            columns |= self._value_columns() | self._lift_columns() | self._verdict_columns()
+            columns |= curve_and_bound(
+                sums, smoothing, guarantees.broken, guarantees.doubts, absent
+            )
             columns["weights"] = histograms(sums.by_slot)
             if sums.settings.slate:
                 columns["positions"] = positions(sums)
@@ -189,26 +181,27 @@ class TargetAnalysis:
         rows = self.means.carrying_rows("snips")
         reasons = normal.why_no_widened_ci(self.value, rows, [headline.weights])
         event = self.comparison.events * sums.by_slot.maxima["weight"]
-        slack = headline.slack + OverLogger([headline]).leak_slack(self._delta)
-        ci = normal.ci(self.value, reasons, Widening(event, slack))
+        over_logger = self.comparison if sums.settings.baseline is None else OverLogger(headline)
+        slack = headline.slack + over_logger.leak_slack()
+        ci = normal_interval(self.value, sums.delta, reasons, Widening(event, slack))
         ci = ci._replace(ends=ci.ends.clip(sums.metric.low, sums.metric.high))
         return {
-            **normal.with_stderr(self.value, self._absent, ""),
+            **normal.with_stderr(self.value, ""),
             "estimator": [_METHODS[robust] for robust in headline.uses_model.tolist()],
             "ci": ci.column(self._absent, "ci"),
             "interval": self.guarantees.value.value_column(sums.metric, self._absent),
         }
 
-    def _lift_columns(self, estimates: Estimates) -> dict[str, Column]:
+    def _lift_columns(self) -> dict[str, Column]:
         sums, absent = self.sums, self._absent
         difference = self._difference(self._lift, "lift.")
         columns: dict[str, Column] = {}
         columns["lift"] = results(Lift, **difference, relative=self._relative_lifts())
         if sums.has_model and sums.settings.baseline is None:
-            robust = self.means.estimate("lift_dr")
-            columns["lift_dr"] = estimates.with_ci("lift_dr", robust, "dr", absent)
-        if isinstance(self._judged, OnCappedMetric):
-            capped, why = self._judged.capped, "There is no spread to measure."
+            robust = self._normal.with_ci(self.means.estimate("lift_dr"), "dr", "lift_dr.")
+            columns["lift_dr"] = results(Estimate, **robust)
+        if isinstance(capped := self._judged, Capped):
+            why = "There is no spread to measure."
             lifts = results(Difference, **self._difference(self._judged_lift, "cap.lift.", why))
             value, share = numbers(capped.cap), numbers(capped.share)
             columns["cap"] = results(Cap, value=value, share=share, lift=lifts)
@@ -218,7 +211,7 @@ class TargetAnalysis:
 
     def _difference(self, lift: _Lift, prefix: str, *why_no_stderr: str) -> dict[str, Column]:
         return {
-            **self._normal.with_stderr(lift.mean, self._absent, prefix, *why_no_stderr),
+            **self._normal.with_stderr(lift.mean, prefix, *why_no_stderr),
             "ci": lift.ci.column(self._absent, f"{prefix}ci"),
             "interval": lift.interval.column(self._absent, f"{prefix}interval"),
         }
@@ -233,8 +226,8 @@ class TargetAnalysis:
         share = lift._replace(value=lift.value / size, stderr=stderr / size)
         unclear = ~(size > _CLEAR_OF_ZERO * base.stderr), "The baseline's value is too near 0."
         reasons = first_reasons(size.size, self._lift.ci.reasons, unclear)
-        event, slack = self.comparison.widening(self._delta)
-        ci = self._normal.ci(share, reasons, Widening(event / size, slack / size))
+        event, slack = self.comparison.widening
+        ci = normal_interval(share, self.sums.delta, reasons, Widening(event / size, slack / size))
         cis = ci.column(absent, "lift.relative.ci")
         found = results(Relative, value=numbers(share.value, ~is_zero), ci=cis)
         undefined = first_reasons(size.size, (is_zero, ZERO_BASELINE))
@@ -244,8 +237,7 @@ class TargetAnalysis:
         sums, absent, (_, lift, ci, interval) = self.sums, self._absent, self._judged_lift
         sure = sides(interval.ends, sums.metric.higher_is_better)
         if sure.any():  # else the wider interval at the shared δ cannot exclude 0 either
-            shared = self.lift_interval(self._delta / sums.comparisons)
-            sure = sides(shared, sums.metric.higher_is_better)
+            sure = sides(self.lift_interval(sums.shared_delta), sums.metric.higher_is_better)
         undecided = sure == 0
         likely = self.likely(0.0, undecided, absent)
         too_wide = why_not_guaranteed(sums, lift.value, interval.ends, ci.ends, undecided)
@@ -256,17 +248,11 @@ class TargetAnalysis:
             "rows_needed": self.guarantees.rows_needed(lift.value, undecided, absent),
         }
 
-    def _curve_columns(self, estimates: Estimates, options: ReportOptions) -> dict[str, Column]:
-        if why := self.sums.settings.traits.why_no_propensities:
-            return {name: self._absent.everywhere(name, why) for name in ("pac_bayes", "curve")}
-        grid, found = estimates.smoothing.grid("smoothed"), self.guarantees
-        return curve_and_bound(self.sums, grid, found.broken, found.doubts, options, self._absent)
-
 
 def _comparison(weights: Weights) -> Comparison:
     if weights.means.sums.settings.baseline is None:
-        return OverLogger([Headline(weights)])
+        return OverLogger(Headline(weights))
     if weights.means.sums.is_baseline:
-        return OverTarget([Headline(weights)] * 2)
+        return OverTarget(*[Headline(weights)] * 2)
     baseline = Headline(Weights(weights.means.of_baseline))
-    return OverTarget([Headline(weights, baseline), baseline])
+    return OverTarget(Headline(weights, baseline), baseline)

@@ -51,18 +51,13 @@ def verdicts(sure: np.ndarray, likely: np.ndarray) -> list[Verdict]:
 
 
 def likely_sides(
-    comparison: Comparison,
-    ci: np.ndarray,
-    wanted: np.ndarray,
-    delta: float,
-    absent: Absent,
-    threshold: float,
+    comparison: Comparison, ci: np.ndarray, wanted: np.ndarray, absent: Absent, threshold: float
 ) -> np.ndarray:
     """1 for likely better than a lift of `threshold`, −1 for likely worse, or 0."""
     likely = sides(ci, comparison.sums.metric.higher_is_better, threshold) * wanted
     if not likely.any():
         return likely
-    reasons = _why_not_likely(comparison, ci, threshold, delta)
+    reasons = _why_not_likely(comparison, ci, threshold)
     reasons = [why if asked else None for why, asked in zip(reasons, likely, strict=True)]
     absent.note("likely verdict", reasons)
     return likely * unopposed(reasons)
@@ -79,18 +74,16 @@ def why_not_guaranteed(
     return first_reasons(sums.size, (useless & ~sums.full & could_limit, why))
 
 
-def _why_not_likely(
-    comparison: Comparison, ci: np.ndarray, threshold: float, delta: float
-) -> Reasons:
+def _why_not_likely(comparison: Comparison, ci: np.ndarray, threshold: float) -> Reasons:
     """What speaks against a lift whose normal interval excludes the threshold."""
     sums, lift, rewards = comparison.sums, comparison.lift, comparison.rewards
     ess, among = comparison.ess, sums.comparisons
     events = ess * comparison.informative_share
     # The lift's size, less what its interval was widened by and what rounding could fake.
     sign = np.sign(lift.value - threshold)
-    margin = np.abs(ci - threshold).min(0) + lift.half_width(delta)
+    margin = np.abs(ci - threshold).min(0) + lift.half_width(sums.delta)
     margin -= DIGIT_ROUNDING * np.sqrt(rewards.variance)
-    radius = _radius(comparison, lift, 0.0, OWN_SHARE * delta / among)
+    radius = _radius(comparison, lift, 0.0, OWN_SHARE * sums.shared_delta)
     leans = -comparison.skewness * sign * np.sign(sums.metric.unit) > _MAX_SKEWNESS
     shared = f" once δ is shared among {among:,} comparisons" * (among > 1)
     return first_reasons(
@@ -105,7 +98,7 @@ def _why_not_likely(
             "A few large values, too rare for this log to weigh, pull against the lift.",
         ),
         (
-            ~_survives_missing_weight(comparison, margin, threshold, delta),
+            ~_survives_missing_weight(comparison, margin, threshold),
             "Actions too rare to show in this log could reverse so small a lift."
             + f" {_LIMIT_WEIGHTS}" * (not sums.settings.traits.by_slot),
         ),
@@ -125,11 +118,11 @@ def _radius(
 
 
 def _survives_missing_weight(
-    comparison: Comparison, margin: np.ndarray, threshold: float, delta: float
+    comparison: Comparison, margin: np.ndarray, threshold: float
 ) -> np.ndarray:
     """Either estimate the missing weight, which adds noise, or use what is known to limit it."""
     lift, sign = comparison.lift, np.sign(comparison.lift.value - threshold)
-    down, up = missing_gaps(comparison)
+    (down, up), delta = missing_gaps(comparison), comparison.sums.delta
     # The target's missing weight earns what suits the verdict least, and so does a baseline's.
     gaps = np.where(sign > 0, down, up), np.where(sign > 0, up, down)
     estimated, at_stake = np.ones(sign.size, bool), np.zeros(sign.size)
@@ -158,8 +151,6 @@ def missing_gaps(comparison: Comparison) -> tuple[np.ndarray, np.ndarray]:
     room = rewards.room
     (gain, miss), deviation = room if higher_is_better else room[::-1], np.sqrt(rewards.variance)
     farthest = np.where(np.isfinite(gain), _DEVIATIONS, _OPEN_DEVIATIONS) * deviation
-    worse, better = (
-        np.minimum(gain, farthest),
-        np.min([miss, (_GAIN_MULTIPLE - 1) * gain, farthest], 0),
-    )
+    worse = np.minimum(gain, farthest)
+    better = np.min([miss, (_GAIN_MULTIPLE - 1) * gain, farthest], 0)
     return (-worse, better) if higher_is_better else (-better, worse)

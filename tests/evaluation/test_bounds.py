@@ -8,6 +8,7 @@ import pytest
 import fastope
 from bench import decisions, guarantees
 from fastope.accumulators.state import overall
+from fastope.options.reporting import ReportOptions
 from fastope.stats.bounds.by_cluster import ClusterBets
 from fastope.stats.bounds.by_row import RowBets
 from fastope.stats.estimates.unsmoothed import Means
@@ -75,7 +76,8 @@ class TinyWorld:
 
 @np.errstate(all="ignore")
 def means_of(summary, segments):
-    batch = Batch(summary._settings, summary._state, segments, overall(summary._state))
+    state = summary._state
+    batch = Batch(summary._settings, ReportOptions(), state, segments, overall(state))
     return Means(Sums(batch, 0, (0,)))
 
 

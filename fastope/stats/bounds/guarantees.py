@@ -21,7 +21,7 @@ from fastope.stats.bounds.games import Game
 from fastope.stats.caching import cached_method
 from fastope.stats.columns import Absent, Column, Interval, counts
 from fastope.stats.estimates.caps import Capped
-from fastope.stats.estimates.comparisons import Comparison, OnCappedMetric
+from fastope.stats.estimates.comparisons import Comparison
 from fastope.stats.estimates.unsmoothed import Means
 from fastope.stats.mean import Mean
 from fastope.stats.reasons import (
@@ -141,9 +141,9 @@ class Guarantee:
         return self.reported.column(absent, "interval")
 
 
-def logger_guarantee(sums: Sums, bettor: Bettor, delta: float) -> Guarantee:
+def logger_guarantee(sums: Sums, bettor: Bettor) -> Guarantee:
     """From the sums of a metric's first target."""
-    metric = sums.metric
+    metric, delta = sums.metric, sums.delta
     reasons = first_reasons(sums.size, why_no_guarantee(sums), _why_no_value(metric))
     if all(reasons):
         return Guarantee(None, reasons, delta)
@@ -158,12 +158,10 @@ class TargetGuarantees:
     `broken` is from `why_no_guarantee`, and `doubts` are what the log says against the assumptions.
     """
 
-    def __init__(
-        self, comparison: Comparison, bettor: Bettor, failed: Reasons, delta: float
-    ) -> None:
-        self._comparison, self._bettor, self._delta = comparison, bettor, delta
-        self._capped = comparison.capped if isinstance(comparison, OnCappedMetric) else None
-        sums = self._sums = comparison.sums
+    def __init__(self, comparison: Comparison, bettor: Bettor, failed: Reasons) -> None:
+        self._comparison, self._bettor, self._sums = comparison, bettor, comparison.sums
+        self._capped = comparison if isinstance(comparison, Capped) else None
+        sums, delta = self._sums, self._sums.delta
         self.broken, why_no_value = why_no_guarantee(sums), _why_no_value(sums.metric)
         value = None if all(self.broken) or why_no_value else self._bounds(self._value_end)
         self._lift = None if all(self.broken) or self.why_no_lift else self._bounds(self._lift_end)
@@ -213,14 +211,12 @@ class TargetGuarantees:
     def _growth_needed(self, bounds: _Bounds, lift: np.ndarray) -> np.ndarray:
         """How many times the rows would decide it, or inf if none would."""
         sums, weights = self._sums, self._comparison.headline.weights
-        gain, delta = lift / bounds.worst.unit, self._delta / sums.comparisons / 2
+        gain, delta = lift / bounds.worst.unit, sums.shared_delta / 2
         # Where the log may lack some of the target's weight, so would more rows.
         is_sound = ~weights.mean_is_off & (weights.unsupported_mass <= 1e-9)
         mean = np.where(is_sound, np.abs(gain), np.nan)
-        assert bounds.worst.game
-        assert bounds.best.game
-        better = bounds.worst.game.growth_needed(mean, delta)
-        worse = bounds.best.game.growth_needed(mean, delta)
+        games = filter(None, (bounds.worst.game, bounds.best.game))
+        better, worse = (game.growth_needed(mean, delta) for game in games)
         least = _LEAST_RADIUS_BY_BUCKETS * sums.settings.events.bets_on_clusters
         return np.select([gain > least, gain < -least], [better, worse], np.inf)
 

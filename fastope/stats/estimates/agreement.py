@@ -5,10 +5,9 @@ import numpy as np
 from fastope.accumulators.agreement import ModelAgreement
 from fastope.kernels.layout import ROUNDING
 from fastope.stats.estimates.unsmoothed import Means
+from fastope.stats.sums import symmetric
 
 _GAP_ERRORS, _LEAK_ERRORS = 3, 2.5
-# The places in the store of the products of its four terms.
-_PRODUCTS = np.array([[0, 1, 2, 3], [1, 4, 5, 6], [2, 5, 7, 8], [3, 6, 8, 9]])
 
 
 def model_agrees(means: Means, lacks_weight: np.ndarray | bool = False) -> np.ndarray:
@@ -33,7 +32,7 @@ def possible_leak(means: Means) -> np.ndarray:
     is no test.
     """
     sums = means.sums
-    if not (sums.has_model and sums.has(ModelAgreement)):
+    if not sums.has(ModelAgreement):
         return np.zeros(sums.size)
     together, errors = means.covariation("dm with error", "dm", "error"), means.squares("error")
     noise = np.sqrt(errors * means.squares("dm") / sums.squared_n)
@@ -45,7 +44,7 @@ def possible_leak(means: Means) -> np.ndarray:
 def _failures(means: Means) -> tuple[np.ndarray, np.ndarray]:
     sums, origin = means.sums, means.sums.metric.origin
     totals = np.array(list(sums[ModelAgreement.totals].values()))
-    products = np.array(list(sums[ModelAgreement.products].values()))[_PRODUCTS]
+    products = symmetric(sums[ModelAgreement.products])
     centre, one, zero = means.mean("dm") - origin, np.ones(sums.size), np.zeros(sums.size)
     factors = np.array([[one, -centre, zero, zero], [-centre, centre**2, one, -centre]])
     parts = factors[:, :, None] * products * factors[:, None]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastope.accumulators.bounds import FineBuckets
 from fastope.accumulators.clusters import BUCKET_BITS, BUCKET_TERMS, ClusterBuckets
 from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import BIN_BITS, LANES
@@ -15,18 +16,17 @@ class Buckets:
     An array over buckets holds those of one entry after those of another.
     """
 
-    def __init__(self, sums: Sums) -> None:
-        self._sketch, self._sums = sums[ClusterBuckets.cells], sums
-        owners, bins, totals = self._sketch.channel("terms")
-        self._totals = dict(zip(BUCKET_TERMS, totals.T.copy(), strict=False))
-        self._keys = owners << BIN_BITS | bins
-        self.counts = np.bincount(owners, minlength=sums.size)
+    def __init__(self, sums: Sums, finest: bool = False) -> None:
+        """The `finest` buckets are many more, and have only the terms that a guarantee needs."""
+        self._sums = sums
+        if finest and sums.is_whole_log and sums.has(FineBuckets):
+            self._totals = sums[FineBuckets.totals]
+            self.counts = np.array([self["size"].size])
+        else:
+            self._cells = sums[ClusterBuckets.cells].channel("terms")
+            self._totals = dict(zip(BUCKET_TERMS, self._cells.moments.T.copy(), strict=False))
+            self.counts = np.bincount(self._cells.owners, minlength=sums.size)
         self._starts = self.counts.cumsum() - self.counts
-        size = self._totals["size"]
-        total = self.sum(size)
-        self._by_size = total**2 / self.sum(size**2) - 1
-        # A bucket pulls the mean towards itself by its share of the size (Bell and McCaffrey).
-        self._rest = np.maximum(1 - size / self.spread(total), 1e-16)
 
     def __getitem__(self, term: str) -> np.ndarray:
         return self._totals[term]
@@ -49,24 +49,18 @@ class Buckets:
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """From entries to their buckets."""
-        return values.repeat(self.counts)
-
-    def degrees_of_freedom(self, influence: np.ndarray) -> np.ndarray:
-        """Satterthwaite's: the fewer of those by the buckets' sizes and by their errors."""
-        largest = np.maximum.reduceat(np.abs(influence), self._starts)
-        shares = (influence / self.spread(largest)) ** 2
-        total = self.sum(shares)
-        unevenness = self.sum((shares - self.spread(total / self.counts)) ** 2)
-        return np.maximum(np.fmin(self._by_size, 2 * total**2 / unevenness), 1.0)
+        return values.repeat(self.counts) if values.size > 1 else values
 
     def smoothed(self, estimator: str) -> np.ndarray:
         channel, lane = divmod(list(self._sums.settings.fixed).index(estimator), LANES)
-        return self.aligned(self._sketch.channel(f"smoothed {channel + 1}"))[:, lane]
+        cells = self._sums[ClusterBuckets.cells].channel(f"smoothed {channel + 1}")
+        return self.aligned(cells)[:, lane]
 
     def aligned(self, cells: Channel) -> np.ndarray:
         """Other sums over the same buckets, by bucket and lane."""
-        totals = np.zeros((self._keys.size, LANES))
-        totals[self._keys.searchsorted(cells.owners << BIN_BITS | cells.bins)] = cells.moments
+        keys, others = (each.owners << BIN_BITS | each.bins for each in (self._cells, cells))
+        totals = np.zeros((keys.size, LANES))
+        totals[keys.searchsorted(others)] = cells.moments
         return totals
 
     def influence(self, totals: np.ndarray, per: str = "size") -> np.ndarray:
@@ -77,5 +71,13 @@ class Buckets:
         return np.where(beyond_rounding, residuals / self.spread(below), 0.0)
 
     def estimate(self, value: np.ndarray, influence: np.ndarray) -> Mean:
-        stderr = np.sqrt(self._sums.inflation * self.sum(influence**2 / self._rest))
-        return Mean(value, stderr, self.counts >= 2, self.degrees_of_freedom(influence))
+        size, total = self["size"], self.sum(self["size"])
+        # A bucket pulls the mean towards itself by its share of the size (Bell and McCaffrey).
+        rest = np.maximum(1 - size / self.spread(total), 1e-16)
+        stderr = np.sqrt(self._sums.inflation * self.sum(influence**2 / rest))
+        # Satterthwaite's degrees of freedom: the fewer of those by the sizes and by the errors.
+        largest = np.maximum.reduceat(np.abs(influence), self._starts)
+        shares = (influence / self.spread(largest)) ** 2
+        unevenness = self.sum((shares - self.spread(self.sum(shares) / self.counts)) ** 2)
+        degrees = np.fmin(total**2 / self.sum(size**2) - 1, 2 * self.sum(shares) ** 2 / unevenness)
+        return Mean(value, stderr, self.counts >= 2, np.maximum(degrees, 1.0))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from fastope.stats.caching import cached_method
-from fastope.stats.estimates.agreement import model_agrees, possible_leak
+from fastope.stats.estimates.agreement import model_agrees
 from fastope.stats.estimates.weights import Weights
 from fastope.stats.mean import Mean
 
@@ -88,10 +88,6 @@ class Headline:
         credit = np.where(self.uses_model, limits[::-1], self.credit(False))
         skipped = sums.skipped_share * (limits - self.value.value.clip(*limits))
         return self.weights.missing * (limits - credit) + skipped
-
-    @cached_property
-    def possible_leak(self) -> np.ndarray:
-        return np.where(self.uses_model, possible_leak(self.means), 0.0)
 
     def influence(self, statistic: str, credit: np.ndarray) -> np.ndarray:
         """Each bucket's share of the error, under clusters."""

@@ -1,7 +1,6 @@
 """Standard errors and normal intervals as results, and when such an interval can be believed."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ _NEGLIGIBLE_EVENT, _DECISIVE_EVENT = 0.55, 1.5
 # Weights are very heavy if the effective sample is under this share of the rows, and their squares
 # add up to under so many rows of the largest.
 _HEAVY_SHARE, _HEAVY_ROWS = 0.2, 100
+_ONE_CLUSTER = "It needs two clusters or more."
 _LONG_TAIL = "The metric has a long tail, so larger values than these are likely to be missing."
 
 
@@ -61,32 +61,38 @@ class Widening(NamedTuple):
     slack: np.ndarray  # then moves the end
 
 
+def normal_interval(
+    mean: Mean, delta: float, reasons: Reasons, widening: Widening | None = None
+) -> Interval:
+    if all(reasons):
+        return Interval.withheld(reasons)
+    if widening is None:
+        return Interval.unless(reasons, mean.ends(delta))
+    event = widening.event * (widening.event > _NEGLIGIBLE_EVENT * mean.stderr)
+    ends = mean._replace(stderr=np.hypot(mean.stderr, event)).ends(delta)
+    return Interval.unless(reasons, ends + widening.slack)
+
+
 class NormalIntervals:
     """Some methods give columns by key. A `prefix` starts their paths in `absent`."""
 
-    def __init__(
-        self, weights: Weights, delta: float, failed: Reasons, long_tail: np.ndarray | bool
-    ) -> None:
+    def __init__(self, weights: Weights, failed: Reasons, long_tail: np.ndarray) -> None:
         self._weights, self._means, self._sums = weights, weights.means, weights.means.sums
-        self._delta, self._failed, self._tail = delta, failed, (long_tail, _LONG_TAIL)
+        self._failed, self._tail = failed, (long_tail, _LONG_TAIL)
+        self.absent = Absent(self._sums.size)
 
-    def with_stderr(
-        self, mean: Mean, absent: Absent, prefix: str, why: str = "It needs two clusters or more."
-    ) -> dict[str, Column]:
+    def with_stderr(self, mean: Mean, prefix: str, why: str = _ONE_CLUSTER) -> dict[str, Column]:
         stderrs = numbers(mean.stderr, mean.known)
         if None in stderrs:
-            too_few = (~self._means.has_stderr, "It needs two rows or more.")
-            absent.note(f"{prefix}stderr", first_reasons(len(stderrs), too_few, (~mean.known, why)))
+            rules = (~self._means.has_stderr, "It needs two rows or more."), (~mean.known, why)
+            self.absent.note(f"{prefix}stderr", first_reasons(len(stderrs), *rules))
         return {"value": numbers(mean.value), "stderr": stderrs}
 
-    def with_ci(
-        self, mean: Mean, carrier: str | None, absent: Absent, prefix: str
-    ) -> dict[str, Column]:
+    def with_ci(self, mean: Mean, carrier: str | None, prefix: str) -> dict[str, Column]:
         """`carrier` is the statistic that must rest on enough rows, or None for a biased mean."""
-        columns = self.with_stderr(mean, absent, prefix)
         widening = self._for_unseen_rows() if carrier == "ips" else None
-        ci = self.ci(mean, self._why_no_plain_ci(mean, carrier), widening)
-        return columns | {"ci": ci.column(absent, f"{prefix}ci")}
+        ci = normal_interval(mean, self._sums.delta, self._why_no_plain_ci(mean, carrier), widening)
+        return self.with_stderr(mean, prefix) | {"ci": ci.column(self.absent, f"{prefix}ci")}
 
     def _for_unseen_rows(self) -> Widening | None:
         """With very heavy weights most logs lack their heaviest rows, and then IPS and its
@@ -99,18 +105,7 @@ class NormalIntervals:
         lost = is_heavy * np.maximum(1 - weights.mean.value, 0.0) * self._means.mean("snips")
         return Widening(0.0 * self._sums.n, np.array([np.fmin(lost, 0.0), np.fmax(lost, 0.0)]))
 
-    def ci(self, mean: Mean, reasons: Reasons, widening: Widening | None = None) -> Interval:
-        if all(reasons):
-            return Interval.withheld(reasons)
-        if widening is None:
-            return Interval.unless(reasons, mean.ends(self._delta))
-        event = widening.event * (widening.event > _NEGLIGIBLE_EVENT * mean.stderr)
-        ends = mean._replace(stderr=np.hypot(mean.stderr, event)).ends(self._delta)
-        return Interval.unless(reasons, ends + widening.slack)
-
-    def why_no_widened_ci(
-        self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights]
-    ) -> Reasons:
+    def why_no_widened_ci(self, mean: Mean, rows: np.ndarray, policies: list[Weights]) -> Reasons:
         """For an interval that a bounded range widens by what the log lacks."""
         sums = self._sums
         lacking = sum(each.missing for each in policies) + sums.skipped_share
@@ -152,7 +147,7 @@ class NormalIntervals:
         return np.maximum(typical, abs(sums.metric.unit) * sums.metric.bounded)
 
     def why_no_ci(
-        self, mean: Mean, rows: np.ndarray, policies: Sequence[Weights], lacking: np.ndarray | float
+        self, mean: Mean, rows: np.ndarray, policies: list[Weights], lacking: np.ndarray | float
     ) -> Reasons:
         """Whatever the tail. `policies` is empty for the logger, and `lacking` is weight that the
         interval ignores.

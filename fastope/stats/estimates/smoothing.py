@@ -28,36 +28,51 @@ class Curve(NamedTuple):
 
 
 class Smoothing:
-    def __init__(self, means: Means) -> None:
-        self._means, self._sums = means, means.sums
-        self._per_root = means.stderr(np.ones(means.sums.size))  # of a sum of squares
-        self._downsampled = bool(means.sums.downsampled.any())
+    """Where a list's slots are weighted one by one, they are smoothed one by one too."""
 
-    def estimate(
-        self, name: str, given: float | None, selection: str, delta: float
-    ) -> tuple[np.ndarray, Mean]:
-        """The parameters used, and the estimates there."""
+    def __init__(self, means: Means) -> None:
+        self._of_rows, self._sums = means, means.sums.by_slot
+        self._means = means if self._sums is means.sums else Means(self._sums)
+        self._per_root = self._means.stderr(np.ones(means.sums.size))  # of a sum of squares
+        self._downsampled = bool(self._sums.downsampled.any())
+
+    def estimate(self, name: str) -> tuple[np.ndarray, Mean]:
+        """The parameters that are given or chosen, and the estimates there."""
         term, sums = TERMS[name], self._sums
+        given = sums.batch.options.parameters.get(name)
         if given is not None and given == sums.settings.fixed.get(name):
             return np.full(sums.size, given), self._from_buckets(name)
         if given is None and isinstance(term.default, np.ndarray):
-            curve = self.grid(name)
-            at: Any = self._chosen(term, curve, selection, delta), np.arange(sums.size)
+            curve = self._grid(name)
+            at: Any = self._chosen(term, curve), np.arange(sums.size)
         else:
             rule = term.default if given is None and callable(term.default) else lambda _: given
             curve = self._curve(term, np.array([list(map(rule, sums.n.tolist()))], np.float64))
             at = 0
-        parameter, value, stderr, known = [part[at] for part in curve]
-        return parameter, Mean(value, stderr, known & (not sums.clustered))
+        parameters, *mean = self._as_reported(Curve(*(part[at] for part in curve)))
+        return parameters, Mean(*mean)
+
+    def curve(self, name: str) -> Curve:
+        """Over the values that the parameter is chosen from, the least smoothing first."""
+        return self._as_reported(self._grid(name))
+
+    def _as_reported(self, curve: Curve) -> Curve:
+        """The rows of a cluster are not independent, nor are the slots of a list."""
+        rows, slots = self._of_rows, self._means
+        if rows is slots:
+            return curve._replace(known=curve.known & (not rows.sums.clustered))
+        # A list's lift is the sum of its slots' lifts, under every model.
+        length = slots.sums.weighted_n / rows.sums.weighted_n
+        values = rows.mean("logger") + length * (curve.values - slots.mean("logger"))
+        return curve._replace(values=values, known=curve.known & False)
 
     @cached_method
-    def grid(self, name: str) -> Curve:
-        """Over the values that the parameter is chosen from, the least smoothing first."""
+    def _grid(self, name: str) -> Curve:
         return self._curve(TERMS[name], np.asarray(TERMS[name].default)[:, None])
 
-    def _chosen(self, term: Term, curve: Curve, selection: str, delta: float) -> np.ndarray:
-        if selection == "slope":
-            at = _by_slope(curve, normal_quantile(delta))
+    def _chosen(self, term: Term, curve: Curve) -> np.ndarray:
+        if self._sums.batch.options.selection == "slope":
+            at = _by_slope(curve, normal_quantile(self._sums.delta))
         else:
             at = _by_mse(curve, self._means.mean("dr") if term.uses_model else curve.values[0])
         return at * self._means.has_stderr
@@ -132,9 +147,8 @@ class Smoothing:
         if not term.uses_model:  # the first lane counts rows
             below, above = below[1:], above[1:]
         beyond = term.beyond(taus)
-        return taus, list(
-            below + above * np.array([beyond, beyond**2, beyond, beyond])[: len(above)]
-        )
+        factors = np.array([beyond, beyond**2, beyond, beyond])[: len(above)]
+        return taus, list(below + above * factors)
 
     def _from_buckets(self, name: str) -> Mean:
         buckets = self._means.buckets
@@ -144,32 +158,6 @@ class Smoothing:
         if TERMS[name].uses_model:
             totals = totals + buckets["dm"]
         return buckets.estimate(value, unit * buckets.influence(totals))
-
-
-class SlotSmoothing:
-    """As `Smoothing`, for lists whose slots are weighted one by one.
-
-    A list's lift is the sum of its slots' lifts, under every model. The slots of one list are not
-    independent, so there is no standard error.
-    """
-
-    def __init__(self, means: Means) -> None:
-        self._lists, self._slots = means, Means(means.sums.by_slot)
-        self._smoothing = Smoothing(self._slots)
-
-    def estimate(
-        self, name: str, given: float | None, selection: str, delta: float
-    ) -> tuple[np.ndarray, Mean]:
-        parameter, mean = self._smoothing.estimate(name, given, selection, delta)
-        return parameter, Mean(self._of_list(mean.value), mean.stderr, mean.known & False)
-
-    def grid(self, name: str) -> Curve:
-        curve = self._smoothing.grid(name)
-        return curve._replace(values=self._of_list(curve.values), known=curve.known & False)
-
-    def _of_list(self, value: np.ndarray) -> np.ndarray:
-        length = self._slots.sums.weighted_n / self._lists.sums.weighted_n
-        return self._lists.mean("logger") + length * (value - self._slots.mean("logger"))
 
 
 def _pieces(moments: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -21,6 +21,8 @@ def has_long_tail(sums: Sums) -> np.ndarray:
     metric's first target.
     """
     metric = sums.metric
+    if sums.settings.estimators:  # nothing was sketched, and no `ci` is given
+        return np.zeros(sums.size, bool)
     if math.isinf(metric.low) and math.isinf(metric.high):  # only this sketch has both signs
         atoms = sums.octaves["lift gain"]
         return _few_carry_the_variance(atoms, sums.n, atoms.total(1.0, sums.size), *_BOUNDED)
