@@ -102,3 +102,13 @@ def hash_runs(hashes: np.ndarray, length: int, least_changes: int, out: np.ndarr
             out[found] = np.int64(rolling)
             found += 1
     return found
+
+
+@kernel(_nrt=False)
+def up_to(hashes: np.ndarray, ceiling: int, out: np.ndarray) -> int:
+    """Keep the hashes that do not pass the ceiling, with no branch. Return their number."""
+    kept = np.uint64(0)
+    for row in range(hashes.size):
+        out[kept] = hashes[row]
+        kept += np.uint64(hashes[row] <= ceiling)
+    return np.int64(kept)

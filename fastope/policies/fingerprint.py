@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastope.events.arrays import floats, is_list, list_parts
+from fastope.events.arrays import floats, frozen, is_list, list_parts
 from fastope.events.faults import Faults
 from fastope.events.ids import Index, id_codes
 from fastope.features.hashing import LARGEST_HASH, row_hashes
-from fastope.kernels.contexts import hash_runs
+from fastope.kernels.contexts import hash_runs, up_to
 from fastope.logs.arrays import pooled, take
 from fastope.logs.batch import Batch, FileId
 from fastope.logs.files.copies import shared_files
@@ -39,7 +39,8 @@ def _run_hashes(hashes: np.ndarray) -> np.ndarray:
 
 
 def _up_to(ceiling: int, hashes: np.ndarray) -> np.ndarray:
-    return hashes.compress(hashes <= ceiling)
+    out = pooled(hashes.size, np.int64)
+    return out[: up_to(frozen(hashes, np.int64), int(ceiling), out)]
 
 
 class LowestHashes(NamedTuple):
