@@ -33,6 +33,8 @@ class Request:
     everything: bool = False
     # A damaged line of text becomes an invalid row, instead of an error.
     skip_invalid: bool = False
+    # A nested field whose key no row of a batch has comes with the null type.
+    marks_absent: bool = False
     # Rows wanted in a batch. Readers give fewer where lists are long, and join small pieces.
     batch_rows: int = 2**18
     # Cores that a reader may use for a split: more than one where a log has few splits.

@@ -14,18 +14,21 @@ from fastope.logs.duck import QueryError, json_pointer, query
 from fastope.logs.text.cells import UNKNOWN, CellReader
 
 
-def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
+def field_of(array: pa.Array, column: str, path: str, marks_absent: bool = False) -> pa.Array:
     """The field that a dotted `path` names. It is null where its parent or its key is missing.
 
-    If no row has the key of a map or a JSON object, not even with a null, the field `is_absent`.
+    With `marks_absent`, a key that no row has, not even with a null, gives the null type.
     """
     kind = decoded_type(stored_type(array.type))
     if pa.types.is_null(kind):
         return array
     if is_text(kind):
-        return _json_field(array, column, path)
+        return _json_field(array, column, path, marks_absent)
     if pa.types.is_map(kind) and is_text(kind.key_type):
-        return _map_field(array, strings([path]).cast(kind.key_type)[0])
+        key = strings([path]).cast(kind.key_type)[0]
+        if marks_absent and pc.map_lookup(array, key, "all").null_count == len(array):
+            return pa.nulls(len(array))
+        return pc.map_lookup(array, key, "last")
     if not pa.types.is_struct(kind):
         raise InputError(f"Column {column!r} holds {kind}, so it has no field {path!r}.")
     names = [field.name for field in kind]
@@ -34,11 +37,7 @@ def field_of(array: pa.Array, column: str, path: str) -> pa.Array:
         raise InputError(f"Column {column!r} has no field {path!r}. Its fields are {listed}.")
     name, rest = found
     child = pc.struct_field(array, [names.index(name)])
-    return field_of(child, f"{column}.{name}", rest) if rest else child
-
-
-def is_absent(field: pa.Array) -> bool:
-    return pa.types.is_null(field.type)
+    return field_of(child, f"{column}.{name}", rest, marks_absent) if rest else child
 
 
 def split_path(path: str, names: Sequence[str]) -> tuple[str, str] | None:
@@ -77,12 +76,6 @@ def leaves(column: str, array: pa.Array) -> dict[str, pa.Array]:
     return found or {column: array}
 
 
-def _map_field(array: pa.Array, key: pa.Scalar) -> pa.Array:
-    values, rows = pc.map_lookup(array, key, "last"), len(array)
-    is_unknown = values.null_count == rows and pc.map_lookup(array, key, "all").null_count == rows
-    return pa.nulls(rows) if is_unknown else values
-
-
 def _json_keys(array: pa.Array) -> list[str]:
     first = array.drop_null()[:1].to_pylist() if array.null_count else array[:1].to_pylist()
     if not first or not re.match(r'\s*\{\s*["}]', first[0]):
@@ -94,7 +87,7 @@ def _json_keys(array: pa.Array) -> list[str]:
     return sorted(keys.to_pylist())
 
 
-def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
+def _json_field(array: pa.Array, column: str, path: str, marks_absent: bool) -> pa.Array:
     """With the type that the values have in JSON, and as text if they have several."""
     pointers = dict.fromkeys([json_pointer(path), json_pointer(*path.split("."))])  # keys hold dots
     value = ", ".join(f"json_extract(text, {pointer})" for pointer in pointers)
@@ -104,7 +97,7 @@ def _json_field(array: pa.Array, column: str, path: str) -> pa.Array:
         raise InputError(
             f"Column {column!r} holds text that is not JSON, so it has no field {path!r}: {error}."
         ) from None
-    if values.null_count == len(values):
+    if marks_absent and values.null_count == len(values):
         return pa.nulls(len(values))
     cells, reader = nulled(values, flags(pc.starts_with(values, "null"))), CellReader(is_json=True)
     return reader.read(cells, Kind.ANY, reader.infer(cells, UNKNOWN))

@@ -37,6 +37,7 @@ class Selection:
     kinds: Mapping[str, Kind]
     # For each name that is a nested field, its dotted path inside the table's column.
     paths: Mapping[str, str] = field(default_factory=dict)
+    marks_absent: bool = False  # as in the request
 
     @property
     def names(self) -> list[str]:
@@ -68,7 +69,9 @@ class Selection:
             for name, source in self.sources.items()
         }
         for name, path in self.paths.items():
-            columns[name] = field_of(columns[name], str(self.sources[name]), path)
+            columns[name] = field_of(
+                columns[name], str(self.sources[name]), path, self.marks_absent
+            )
         return columns
 
 
@@ -114,7 +117,8 @@ def _selection(request: Request, names: Sequence[str], where: str) -> Selection:
         sources |= {name: name for name in others if name not in sources}
         kinds |= dict.fromkeys(others, Kind.ANY)
     _refuse_repeats(kinds, names, where)
-    return Selection(sources, {name: kinds[name] for name in names if name in kinds}, paths)
+    in_order = {name: kinds[name] for name in names if name in kinds}
+    return Selection(sources, in_order, paths, request.marks_absent)
 
 
 def find_column(

@@ -5,33 +5,34 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+import pyarrow as pa
+
 from fastope.errors import InputError
 from fastope.formatting import DECIMAL_PATTERN
 from fastope.logs.batch import Batch, Kind, Request, Split, SplitWrapper
-from fastope.logs.fields import is_absent
 from fastope.logs.log import Log
 
 _FIELD_BATCH_ROWS = 2**14
 
 
-def require_fields(log: Log, request: Request) -> None:
+def require_fields(log: Log, request: Request, derived: Iterable[str]) -> None:
     """Refuse a key that no map or JSON cell has, which would pass for a column of nulls.
 
     It reads on until each is seen, which is mostly in the first batch.
     """
-    dotted = (name for name in request.columns.keys() - request.optional if "." in name)
-    unseen = {name for name in dotted if not re.fullmatch(DECIMAL_PATTERN, name)}
+    required = request.columns.keys() - request.optional - set(derived)
+    unseen = {name for name in required if "." in name and not re.fullmatch(DECIMAL_PATTERN, name)}
     if not unseen or not log.repeatable:
         return
-    columns, rows = dict.fromkeys(unseen, Kind.ID), 0
-    look = Request(columns, skip_invalid=request.skip_invalid, batch_rows=_FIELD_BATCH_ROWS)
+    look = Request(dict.fromkeys(unseen, Kind.ID), marks_absent=True, batch_rows=_FIELD_BATCH_ROWS)
+    rows = 0
     try:
         for batch in filter(lambda batch: batch.rows, log.batches(look)):
-            unseen = {name for name in unseen if is_absent(batch.columns[name])}
+            unseen = {name for name in unseen if batch.columns[name].type == pa.null()}
             rows += batch.rows
             if not unseen:
                 return
-    except InputError:  # a derived column, or a fault that the pass itself will name
+    except InputError:  # the pass itself will name it, in its turn
         return
     if rows:
         raise InputError(

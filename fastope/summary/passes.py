@@ -51,7 +51,8 @@ def sum_first_log(
     """Its format and its lists complete the settings."""
     log = open_log(source, **options.values(PredictedSourceOptions))
     summarizer = make_summarizer(log.defaults, options, parameters)
-    require_fields(log, summarizer.request)
+    if log is not source:  # a hold-out is only some of a log's rows
+        require_fields(log, summarizer.request, dict(options.derive or ()))
     if summarizer.settings.fitted:
         from fastope.summary.fitted import sum_with_models
 

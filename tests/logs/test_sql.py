@@ -274,10 +274,27 @@ def test_a_key_may_come_late_but_a_misspelt_one_is_refused(kind, tmp_path):
     options = {"propensity": 0.5, "target_uniform": 2, "missing_reward": 0}
     assert ips(tmp_path, reward="event.click", **options) == (5, pytest.approx(0.2))
     assert ips(tmp_path, reward="event.gone", by="event.click", **options) == (5, 0)
-    assert ips(tmp_path, reward="r", derive={"r": "event.clik"}, **options) == (5, 0)
+    derive = {"event.rare": "event.rare"}
+    assert ips(tmp_path, reward="event.rare", derive=derive, **options) == (5, 0)
     for misspelt in ({"reward": "event.clik"}, {"reward": "event.click", "by": "event.clik"}):
         with pytest.raises(InputError, match=r"No row of .* has the field 'event\.clik'"):
             ips(tmp_path, **misspelt, **options)
+
+
+def test_a_hold_out_need_not_have_a_rare_key():
+    events = pa.array([{"click": 1.0}] + [{}] * 199, pa.map_(pa.string(), pa.float64()))
+    log = pa.table({"event": events, "action": [0, 1] * 100, "x": np.arange(200.0)})
+    options = {"reward": "event.click", "missing_reward": 0, "propensity": 0.5, "context": "x"}
+    for seed in range(3):
+        assert len(fastope.learn(log, seed=seed, **options).policy.actions) == 2
+
+
+def test_a_key_that_the_first_rows_lack_keeps_its_type():
+    kind = pa.map_(pa.string(), pa.string())
+    rows = {"action": [0, 1] * 100, "reward": [1, 0] * 100}
+    log = [pa.table(rows | {"u": pa.array([u] * 200, kind)}) for u in ({}, {"tier": "gold"})]
+    policy = fastope.learn(log, context="u.tier", propensity=0.5).policy
+    assert len(fastope.predict(policy, log)) == 400
 
 
 def test_a_missing_field_is_named():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastope.errors import InputError
 from fastope.logs.arrays import strings
 from fastope.logs.batch import Kind, Request
-from fastope.logs.fields import field_of, is_absent
+from fastope.logs.fields import field_of
 from fastope.logs.names import Selection, find_column, missing_column, select_columns
 from fastope.logs.text.blocks import Block, TextFile
 from fastope.logs.text.cells import TEXT, UNKNOWN, CellReader, CellType, widen
@@ -115,4 +115,4 @@ class JsonSchema:
 def _has_field(objects: pa.Array, selection: Selection, name: str) -> bool:
     key = str(selection.sources[name])
     cells = CellReader(is_json=True).read(object_values(objects, {key: "JSON"})[key], Kind.ANY)
-    return not is_absent(field_of(cells, key, selection.paths[name]))
+    return field_of(cells, key, selection.paths[name], marks_absent=True).type != pa.null()
