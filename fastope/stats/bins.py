@@ -156,6 +156,10 @@ class Products(NamedTuple):
         ends = offset + slope * self.least, offset + slope * self.most
         return Products(self.owners, self.edge, np.minimum(*ends), np.maximum(*ends), first, second)
 
+    def totals(self, values: np.ndarray, size: int) -> np.ndarray:
+        """From cells to their `size` owners."""
+        return np.add.reduceat(values, self.owners.searchsorted(np.arange(size)), -1)
+
     def joined(self, other: "Products") -> "Products":
         order = np.concatenate([self.owners, other.owners]).argsort(kind="stable")
         return Products(*(np.hstack(both)[..., order] for both in zip(self, other, strict=True)))

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from functools import cache
 from itertools import repeat
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ Verdict = Literal["better", "likely better", "undecided", "likely worse", "worse
 GuardrailVerdict = Literal["holds", "likely holds", "undecided", "likely fails", "fails"]
 # For a field that the JSON leaves out when it is None.
 OPTIONAL = {"optional": True}
+_fields: Callable[[Any], tuple[Field[Any], ...]] = cache(fields)
 _SCALARS = float, type(None), str, int
 
 
@@ -45,19 +46,15 @@ class Rows(Sequence[Row]):
         return repr(list(self))
 
     def to_json(self) -> list[dict[str, Any]]:
-        layout = _layout(self._kind)
-        columns: dict[str, Any] = dict(zip(layout.names, self.array.T.tolist(), strict=False))
-        for name, values in list(columns.items()):
-            if name in layout.integers:
-                columns[name] = map(int, values)
+        rows: list[dict[str, Any]] = [{} for _ in range(len(self))]
+        for kind, values in zip(_fields(self._kind), self.array.T.tolist(), strict=False):
+            if kind.type is int:
+                values = map(int, values)
             elif math.isnan(sum(values)):
-                columns[name] = [None if math.isnan(value) else value for value in values]
-                if name in layout.optional:
-                    del columns[name]
-        # Every kind has three fields or more, and a display builds a dict twice as fast as a loop.
-        (a, b, c, *names), (xs, ys, zs, *others) = columns, columns.values()
-        rows = [{a: x, b: y, c: z} for x, y, z in zip(xs, ys, zs, strict=True)]
-        for name, values in zip(names, others, strict=True):
+                if kind.metadata:
+                    continue
+                values = [None if math.isnan(value) else value for value in values]
+            name = kind.name
             for row, value in zip(rows, values, strict=True):
                 row[name] = value
         return rows
@@ -301,7 +298,7 @@ class Evaluation:
 
 def results(kind: Callable[..., Row], **columns: list[Any]) -> list[Row]:
     """A result for each entry of the columns. A field without a column is None."""
-    return list(map(kind, *(columns.get(name, repeat(None)) for name in _layout(kind).names)))
+    return list(map(kind, *(columns.get(each.name, repeat(None)) for each in _fields(kind))))
 
 
 def json_members(result: Any) -> Any:
@@ -309,7 +306,7 @@ def json_members(result: Any) -> Any:
     if type(result) is Rows:
         return result.to_json()
     members = vars(result).copy()
-    for name in _layout(result.__class__).optional:
+    for name in _optional(result.__class__):
         if members[name] is None:
             del members[name]
     members.pop("baseline_is_target", None)
@@ -322,8 +319,6 @@ def to_json(result: Any) -> Any:
     """A copy made of dicts and lists."""
     if type(result) is Rows:
         return result.to_json()
-    if isinstance(result, _SCALARS):
-        return result
     if type(result) is list:
         return [each if isinstance(each, _SCALARS) else to_json(each) for each in result]
     members = result.copy() if type(result) is dict else json_members(result)
@@ -333,17 +328,6 @@ def to_json(result: Any) -> Any:
     return members
 
 
-class _Layout(NamedTuple):
-    """The names of a kind of result's fields."""
-
-    names: list[str]
-    optional: set[str]
-    integers: set[str]
-
-
 @cache
-def _layout(kind: Any) -> _Layout:
-    names = [each.name for each in fields(kind)]
-    optional = {each.name for each in fields(kind) if each.metadata}
-    integers = {each.name for each in fields(kind) if each.type is int}
-    return _Layout(names, optional, integers)
+def _optional(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind) if each.metadata]

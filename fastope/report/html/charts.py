@@ -5,7 +5,7 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import wraps
@@ -17,7 +17,7 @@ from matplotlib import dates, style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-Entry = Mapping[str, Any]
+from fastope.stats.results import CurvePoint, PacBayes, WeightBin
 
 BLUE, ORANGE, GREY, RED = "#1f5fa8", "#c8601a", "#6b7280", "#b3261e"
 _STYLE = {
@@ -82,8 +82,8 @@ def _axes(width: float, height: float, left: float, top: float = 0.35) -> tuple[
 
 
 def _legend(axes: Axes) -> None:
-    place: Entry = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
-    axes.legend(**place, ncols=3, handlelength=1.4, columnspacing=1, handletextpad=0.4)
+    spacing: Any = {"handlelength": 1.4, "columnspacing": 1, "handletextpad": 0.4}
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0, ncols=3, **spacing)
 
 
 def _short(text: str) -> str:
@@ -141,7 +141,7 @@ def _draw_row(axes: Axes, place: int, row: IntervalRow, low: float, high: float)
             axes.plot(x, place, marker=marker, color=row.color, markersize=6, clip_on=False)
         axes.plot([max(start, low), min(end, high)], [place] * 2, color=row.color, linewidth=1)
     if row.ci:
-        thick: Entry = {"linewidth": 7, "alpha": 0.35, "solid_capstyle": "butt"}
+        thick: Any = {"linewidth": 7, "alpha": 0.35, "solid_capstyle": "butt"}
         axes.plot(_floats(row.ci), [place] * 2, color=row.color, **thick)
     if row.value is not None:
         axes.plot(row.value, place, marker="o", color=row.color, markersize=4.5)
@@ -185,13 +185,13 @@ def _floats(values: Sequence[Any]) -> np.ndarray:
     return np.array(values, dtype=float)
 
 
-def _along(curve: Sequence[Entry], *keys: str) -> list[np.ndarray]:
-    return [_floats([point.get(key) for point in curve]) for key in keys]
+def _along(curve: Sequence[object], *keys: str) -> list[np.ndarray]:
+    return [_floats([getattr(point, key) for point in curve]) for key in keys]
 
 
 @_chart
 def alpha_curve(
-    curve: Sequence[Entry], chosen: float | None, logger: float | None
+    curve: Sequence[CurvePoint], chosen: float | None, logger: float | None
 ) -> Figure | None:
     alpha, value, stderr = _along(curve, "alpha", "value", "stderr")
     if np.isnan(value).all():
@@ -206,34 +206,34 @@ def alpha_curve(
 
 
 @_chart
-def bound_terms(curve: Sequence[Entry], bound: Entry) -> Figure | None:
+def bound_terms(curve: Sequence[CurvePoint], bound: PacBayes | None) -> Figure | None:
     """The two parts of the PAC-Bayes radius that trade off in α."""
     alpha, bias, variance = _along(curve, "alpha", "bias", "variance")
-    if bound.get("lam") is None or not (variance > 0).any():
+    if bound is None or not (variance > 0).any():
         return None
     figure, axes = _axes(4.1, 2.8, 0.75)
     # Under 1e-12, the bias is rounding error.
     axes.plot(alpha, np.where(bias > 1e-12, bias, np.nan), color=ORANGE, label="bias B")
-    axes.plot(alpha, bound["lam"] * variance / 2, color=BLUE, label="variance λS/2")
+    axes.plot(alpha, bound.lam * variance / 2, color=BLUE, label="variance λS/2")
     axes.set_yscale("log", nonpositive="mask")
     low, high = axes.get_ylim()
     axes.set_ylim(10.0 ** math.floor(math.log10(low)), max(high, 1))
     axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.yaxis.set_minor_locator(ticker.NullLocator())
-    _finish_alpha_axes(axes, bound.get("alpha"))
+    _finish_alpha_axes(axes, bound.alpha)
     return figure
 
 
 def _finish_alpha_axes(axes: Axes, chosen: float | None) -> None:
     if chosen is not None:
-        dotted: Entry = {"linewidth": 1.2, "linestyle": ":", "clip_on": False}
+        dotted: Any = {"linewidth": 1.2, "linestyle": ":", "clip_on": False}
         axes.axvline(chosen, color="black", label=f"α = {chosen:g}", **dotted)
     axes.set(xlim=(0, 1.01), xlabel="α (1 is no smoothing)")
     _legend(axes)
 
 
 @_chart
-def weight_shares(octaves: Sequence[Entry]) -> Figure | None:
+def weight_shares(octaves: Sequence[WeightBin]) -> Figure | None:
     """The share of rows and of all weight in each octave of the importance weight."""
     high, rows, weight = np.nan_to_num(_along(octaves, "high", "rows", "weight"))
     if not rows.sum():

@@ -14,7 +14,7 @@ from fastope.report.conclusion import conclusion
 from fastope.report.html import charts
 from fastope.report.html.charts import IntervalRow
 from fastope.stats.launch import closest
-from fastope.stats.results import Group, MetricResult, to_json
+from fastope.stats.results import Group, MetricResult
 
 CHARTED_SEGMENTS = 12
 OPEN_TARGETS = 3
@@ -38,9 +38,7 @@ def environment() -> Environment:
         # What a report lacks, or holds as null, shows as a dash.
         undefined=ChainableUndefined,
     )
-    jinja.filters.update(
-        number=number, span=span, count="{:,}".format, in_words=path_in_words, plain=to_json
-    )
+    jinja.filters.update(number=number, span=span, count="{:,}".format, in_words=path_in_words)
     jinja.globals.update(
         charts=charts,
         formatting=formatting,

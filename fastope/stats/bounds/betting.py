@@ -10,10 +10,12 @@ always safe, and so is leaving out any bets, even by looking at the data.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from fastope.kernels.layout import FLOOR
 from fastope.stats.bins import Atoms
 
 # Bets are half an octave apart. Above a floor they start just under the largest that is allowed.
@@ -32,6 +34,9 @@ _PROBES = np.array([2, 4, 7, 11, 16, 21])[:, None]
 _CELLS_AT_ONCE = 2**14  # to stay in the processor's cache
 # Newton's last step is from this far off in log wealth, and ends about its square away.
 _MAX_STEPS, _LAST_STEP = 30, 1e-3
+# More events than any log has. The wealth of a given total only falls as their number grows.
+UNCOUNTED = 2.0**100
+_COUNTING_SHARE = 0.05  # of δ, for each bound on the number of events
 
 
 def _log_shares(weights: np.ndarray) -> np.ndarray:
@@ -55,6 +60,50 @@ class Bets(NamedTuple):
     def given(self, share: float | np.ndarray) -> "Bets":
         """With this share of a mixture's prior."""
         return self._replace(log_prior=self.log_prior + np.log(share))
+
+
+@dataclass(frozen=True)
+class Game:
+    """The mean by row is `scale` times the mean of n terms, plus `offset`."""
+
+    bets: Bets
+    n: np.ndarray
+    scale: np.ndarray | float = 1.0
+    offset: np.ndarray | float = 0.0
+    without_model: "Game | None" = None  # the bets on no reward model, if others are on one
+
+    def bound(self, delta: float) -> np.ndarray:
+        # The sketches take terms under FLOOR for 0.
+        return self.scale * (lower_bound(self.bets, self.n, delta) - 2 * FLOOR) + self.offset
+
+    def growth_needed(self, mean: np.ndarray, delta: float) -> np.ndarray:
+        """How many times as many rows would put the bound above 0, if their mean were this.
+
+        The answer may be inf. Where the mean is NaN, the terms keep the mean that they have.
+        """
+        surplus = np.nan_to_num(self.bets.total - self.n * mean / self.scale)
+        surplus -= self.n * self.offset / self.scale
+        growth = self.bets.growth - self.bets.size * surplus
+        goal = -np.log(delta) - self.bets.log_prior
+        start = np.where(growth > 0, goal / growth, np.inf).min(0)
+        reached = np.isfinite(start)
+        found = _root(lambda times: (times * growth - goal, growth), np.where(reached, start, 0.0))
+        return np.where(reached, found, np.inf)
+
+
+@dataclass(frozen=True)
+class DownsampledGame(Game):
+    """A dropped event's term is 0, so the bets bound a total. Others bound the number of events,
+    which `n` estimates.
+    """
+
+    events: tuple[Bets, ...] = ()  # on each row's weight, and on its negative
+
+    def bound(self, delta: float) -> np.ndarray:
+        total = lower_bound(self.bets, UNCOUNTED, delta * (1 - 2 * _COUNTING_SHARE))
+        fewest, most = (lower_bound(b, UNCOUNTED, delta * _COUNTING_SHARE) for b in self.events)
+        events = np.where(total > 0, -most, np.maximum(fewest, 1e-300))
+        return total / events - 2 * FLOOR + self.offset
 
 
 def bets_of(size: np.ndarray, log_prior: np.ndarray, growth: np.ndarray, total: np.ndarray) -> Bets:
@@ -97,11 +146,11 @@ def free_bets(atoms: Atoms, n: np.ndarray, log_prior: np.ndarray) -> Bets:
     """
     terms = _Terms(atoms, n.size)
     mean = terms.total / n
-    squares = np.maximum(terms.squares - terms.total * mean, 0.0)
+    squares = np.maximum(terms.sum(np.square, np.ones((1, n.size)))[0] - terms.total * mean, 0.0)
     small = np.fmin(np.sqrt(2 * _LOG_WEALTH / squares), _MOST_STAKED / (1 - _MOST_STAKED) / mean)
     start = _FREE_BETS.searchsorted(small) - 1
     bets = _FREE_BETS.take(start + _PROBES, mode="clip")
-    staked = terms.sum(_staked_share, bets) / n
+    staked = terms.sum(lambda stakes: stakes / (1.0 + stakes), bets) / n
     divergence = terms.sum(np.log1p, bets) + n * np.log1p(-staked)
     best = start + (_PROBES * ((divergence < _LOG_WEALTH) & (staked < _MOST_STAKED))).max(0)
     window = np.minimum(np.maximum(best - _BELOW_BEST, 0), _FREE_BETS.size - _WINDOW.size) + _WINDOW
@@ -126,7 +175,7 @@ def least_growth(
     return count * (at_floor * np.log1p(bet * floor) + (1 - at_floor) * other)
 
 
-def lower_bound(bets: Bets, n: np.ndarray | float, delta: np.ndarray | float) -> np.ndarray:
+def lower_bound(bets: Bets, n: np.ndarray | float, delta: float) -> np.ndarray:
     """The mean of n terms at which wealth is 1/δ.
 
     The search starts from the best single bet, which is below the root. Log wealth is convex, so
@@ -145,19 +194,9 @@ def lower_bound(bets: Bets, n: np.ndarray | float, delta: np.ndarray | float) ->
     return np.where(found > least, found, -np.inf)
 
 
-def growth_needed(bets: Bets, delta: np.ndarray | float) -> np.ndarray:
-    """How many times as many such terms would show that their mean is above 0. It may be inf."""
-    goal = -np.log(delta) - bets.log_prior
-    start = np.where(bets.growth > 0, goal / bets.growth, np.inf).min(0)
-    reached = np.isfinite(start)
-    found = _root(lambda k: (k * bets.growth - goal, bets.growth), np.where(reached, start, 0.0))
-    return np.where(reached, found, np.inf)
-
-
 def _root(
     logs_and_slopes: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
     start: np.ndarray,
-    *,
     falling: bool = False,
 ) -> np.ndarray:
     """Where Σ exp(logs) is 1, from a start where it is more. Each entry stops by itself."""
@@ -176,10 +215,6 @@ def _root(
     return start
 
 
-def _staked_share(stakes: np.ndarray) -> np.ndarray:
-    return stakes / (1.0 + stakes)
-
-
 class _Terms:
     """Atoms in a row for each owner, padded with zeros."""
 
@@ -191,10 +226,6 @@ class _Terms:
         self._values, self._masses = np.zeros((2, *used.shape))
         self._values[used], self._masses[used] = atoms.values[present], atoms.masses[present]
         self.total = np.vecdot(self._values, self._masses)
-
-    @property
-    def squares(self) -> np.ndarray:
-        return np.vecdot(np.square(self._values), self._masses)
 
     def sum(self, function: Callable[[np.ndarray], np.ndarray], bets: np.ndarray) -> np.ndarray:
         """Σ function(θ x), by bet and entry."""

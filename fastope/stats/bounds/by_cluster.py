@@ -11,9 +11,8 @@ from fastope.accumulators.stores import Channel
 from fastope.kernels.layout import FLOOR, OCTAVE_SHIFT, ROUNDING
 from fastope.logs.arrays import pooled
 from fastope.stats.bins import Atoms, pessimistic_atoms
-from fastope.stats.bounds.betting import Bets, mixture, placed, plain_bets
+from fastope.stats.bounds.betting import Bets, Game, mixture, placed, plain_bets
 from fastope.stats.bounds.centred import CLIP_PRIOR, Clipping, clipping_for, declared_limit
-from fastope.stats.bounds.games import Game
 from fastope.stats.caching import cached_method
 from fastope.stats.estimates.clusters import Buckets
 from fastope.stats.estimates.unsmoothed import Means

@@ -18,15 +18,16 @@ from fastope.accumulators.moments import SkippedRows
 from fastope.accumulators.stores import Cells
 from fastope.kernels.layout import OCTAVE_SHIFT, QUARTER_SHIFT, ROUNDING
 from fastope.stats.bins import Atoms, Products, joined, pessimistic_atoms, point
-from fastope.stats.bounds.betting import Bets, bets_above, mixture, plain_bets
-from fastope.stats.bounds.centred import (
-    CentredTerms,
-    Clipping,
-    clipping_for,
-    declared_limit,
-    weight_limit,
+from fastope.stats.bounds.betting import (
+    UNCOUNTED,
+    Bets,
+    DownsampledGame,
+    Game,
+    bets_above,
+    mixture,
+    plain_bets,
 )
-from fastope.stats.bounds.games import UNCOUNTED, DownsampledGame, Game
+from fastope.stats.bounds.centred import CentredTerms, clipping_for, declared_limit, weight_limit
 from fastope.stats.caching import cached_method
 from fastope.stats.estimates.agreement import model_agrees
 from fastope.stats.estimates.caps import Capped
@@ -66,19 +67,12 @@ class RowBets:
             return self._game([plain], shift)
         if not sums.has(CentredProducts):
             return self._game([plain, *self._below_limit(name, side)], shift)
-        if not (clipping := self._clipping(name)):
+        if not (clipping := clipping_for(sums, name)):
             return self._game([plain], shift)
-        cells = self._products(CentredProducts.cells, name)
+        cells = _facing(side, self._products(CentredProducts.cells, name))
         skipped = np.array([sums.skipped - self._skipped[side], self._skipped[side]])
-        terms = CentredTerms(
-            _facing(side, cells),
-            clipping,
-            float(name == "value"),
-            sums.n,
-            skipped,
-            self._sampled,
-            shift,
-        )
+        level = float(name == "value")
+        terms = CentredTerms(cells, clipping, level, sums.n, skipped, self._sampled, shift)
         centred = [(_ZERO_SHARE, terms.about(0.0))] if between_targets else []
         centred += _centred(terms)
         if not (sums.has_model and sums.has(ModelProducts)):
@@ -97,7 +91,7 @@ class RowBets:
         """For the lift of a metric with an open range."""
         sums, members = self._sums, []
         cells, skipped = _facing(side, capped.products), _facing(side, capped.skipped)
-        if clipping := self._clipping("lift"):
+        if clipping := clipping_for(sums, "lift"):
             gain = np.bincount(skipped.owners, skipped.first[1], sums.size)
             ends = np.array([sums.skipped - gain, gain])
             terms = CentredTerms(cells, clipping.coarse(), 0.0, sums.n, ends, self._sampled)
@@ -129,10 +123,6 @@ class RowBets:
         n = np.full(self._n.size, UNCOUNTED) if self._sampled else self._n
         floor = -depth if name == "lift" or depth > 1 else -shift
         return plain_bets(atoms, floor, n, self._metric.bounded)
-
-    @cached_method
-    def _clipping(self, name: str) -> Clipping | None:
-        return clipping_for(self._sums, name)
 
     @cached_property
     def _model_is_sound(self) -> np.ndarray:

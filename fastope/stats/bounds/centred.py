@@ -21,7 +21,6 @@ from fastope.events.options import MAX_WEIGHT_TOLERANCE
 from fastope.kernels.layout import ROUNDING
 from fastope.stats.bins import Products
 from fastope.stats.bounds.betting import LOG_PRIOR, STAKES, Bets, bets_of, least_growth
-from fastope.stats.caching import cached_method
 from fastope.stats.sums import Sums
 
 Array = np.ndarray | float
@@ -114,9 +113,7 @@ class CentredTerms:
         half = np.maximum(np.sqrt(3 / curvature) / stakes, 1e-9)
         low, high = np.maximum(best - half, 0.0), np.minimum(best + half, 1.0)
         middle, variance = (low + high) / 2, np.square(high - low) / 12
-        q, spread, *ends = (
-            each.take(self.cells.owners, 1) for each in (middle, variance, low, high)
-        )
+        q, spread, *ends = np.take([middle, variance, low, high], self.cells.owners, -1)
         squares = aa - q * (2 * ab - q * bb) + spread * bb
         growth = self._growth(bets, a - q * b, squares, self._cell_floors(*ends))
         found = self._charged(bets, rate, growth, low, high).given(high - low)
@@ -188,11 +185,8 @@ class CentredTerms:
         return bets, bets / (1 - bets)
 
     def _cell_floors(self, *centres: Array) -> np.ndarray:
-        return self._floor(self._clipped[0], self._worst_gains, centres)
-
-    @cached_property
-    def _worst_gains(self) -> np.ndarray:
-        return np.where(self.cells.edge > 0, self.cells.least, self.cells.most)
+        worst = np.where(self.cells.edge > 0, self.cells.least, self.cells.most)
+        return self._floor(self._clipped[0], worst, centres)
 
     def _floor(self, edge: np.ndarray, u: Array, centres: Sequence[Array]) -> np.ndarray:
         """For ρ from 0 to `edge`, and q between the centres."""
@@ -226,15 +220,10 @@ class CentredTerms:
         stakes = bets * np.minimum(floors, 0.0)
         return (self.skipped[:, None] * np.log1p(stakes)).sum(0)
 
-    @cached_method
     def _other_charges(self, most: float) -> np.ndarray:
         """For rounded weights, and the most that clipping could take from skipped rows."""
         unknown = 0.0 if self.clipping.declared else most * self.skipped.sum(0)
         return 2 * ROUNDING * self._totals(self.cells.first[0]) + unknown
 
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return self.cells.owners.searchsorted(np.arange(self.rows.size))
-
     def _totals(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self._starts, -1)
+        return self.cells.totals(values, self.rows.size)

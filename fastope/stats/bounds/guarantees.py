@@ -14,10 +14,10 @@ from fastope.accumulators.bounds import FINE_BUCKETS, SIDES, FineBuckets
 from fastope.accumulators.centred import ModelProducts
 from fastope.events.options import MAX_COUNT, Metric
 from fastope.logs.batch import EXCLUDED_BY_OUTCOME
+from fastope.stats.bounds.betting import Game
 from fastope.stats.bounds.by_cluster import ClusterBets
 from fastope.stats.bounds.by_row import RowBets
 from fastope.stats.bounds.centred import clipping_for
-from fastope.stats.bounds.games import Game
 from fastope.stats.caching import cached_method
 from fastope.stats.columns import Absent, Column, Interval, counts
 from fastope.stats.estimates.caps import Capped

@@ -130,8 +130,7 @@ class Capped(Comparison):
         return cells if self.sums.metric.higher_is_better else cells.mapped(1.0, -1.0)
 
     def _total(self, values: np.ndarray) -> np.ndarray:
-        starts = self.products.owners.searchsorted(np.arange(self.sums.size))
-        return np.add.reduceat(values, starts, -1)
+        return self.products.totals(values, self.sums.size)
 
 
 def _chosen_caps(sums: Sums, first: Channel, second: Channel) -> tuple[np.ndarray, ...]:
