@@ -1,4 +1,4 @@
-"""Eight doubles in a register, with +, −, × and /, for loops too short for LLVM to vectorise.
+"""Eight doubles in a register, with +, −, × and /, for loops that LLVM cannot vectorise.
 
 `load` and `store` count from the start of a contiguous array or a pointer, and check no bounds.
 """
@@ -110,6 +110,14 @@ def nan_if_negative(_: Any, value: Any) -> Any:
     return _lanes(_lanes), build
 
 
+@_intrinsic
+def where_zero(_: Any, test: Any, value: Any, otherwise: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", args[0], _VECTOR(None)), *args[1:])
+
+    return _lanes(_lanes, _lanes, _lanes), build
+
+
 def _test(comparison: str) -> Any:
     """A function whose bit k is set if lane k so compares with 0, or is NaN."""
 
@@ -136,13 +144,34 @@ def spread(_: Any, value: Any) -> Any:
     return _lanes(types.float64), lambda _, builder, __, args: _spread(builder, args[0])
 
 
-@_intrinsic
-def total(_: Any, value: Any) -> Any:
+def _add(builder: Any, first: Any, second: Any) -> Any:
+    return builder.fadd(first, second)
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", second, first), second, first)
+
+
+def _smaller(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", second, first), second, first)
+
+
+def _by_lane(join: Any) -> Any:
+    return _intrinsic(
+        lambda _, a, b: (_lanes(_lanes, _lanes), lambda _, builder, __, args: join(builder, *args))
+    )
+
+
+def _over_lanes(join: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
         for width in (4, 2, 1):
             swap = ir.VectorType(cgutils.int32_t, LANES)([lane ^ width for lane in range(LANES)])
-            vector = builder.fadd(vector, builder.shuffle_vector(vector, vector, swap))
+            vector = join(builder, vector, builder.shuffle_vector(vector, vector, swap))
         return builder.extract_element(vector, cgutils.int32_t(0))
 
-    return types.float64(_lanes), build
+    return _intrinsic(lambda _, value: (types.float64(_lanes), build))
+
+
+maximum, minimum = map(_by_lane, (_larger, _smaller))  # both pass over NaN in their second
+total, largest, least = map(_over_lanes, (_add, _larger, _smaller))

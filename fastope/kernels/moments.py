@@ -42,13 +42,13 @@ def weigh_row(row_weights: RowWeights, row: int) -> tuple[float, float, float]:
 
 
 @helper(forceinline=True)
-def counted(row_weights: RowWeights, row: int, test: bool) -> int:
+def _counted(row_weights: RowWeights, row: int, test: bool) -> int:
     """As an integer, which spares the floating-point adders."""
     return (1 if row_weights is None else np.int64(row_weights[0][row])) * test
 
 
 @helper(fastmath=REORDER, forceinline=True)
-def added(sums: Spread, distance: float, first: float, second: float) -> Spread:
+def _added(sums: Spread, distance: float, first: float, second: float) -> Spread:
     weighted = second * distance
     return sums[0] + first * distance, sums[1] + weighted, sums[2] + weighted * distance
 
@@ -108,15 +108,15 @@ def add_rewarded(
             gained = (w - 1.0) * value if logged is None else w * value - earned
             first, second = first + f, second + g
             w_first, w_second = w_first + f * w, w_second + g * w * w
-            of_logger = added(of_logger, earned - logger, f, g)
-            of_ips = added(of_ips, w * value - ips, f, g)
-            of_lift = added(of_lift, gained - lift, f, g)
-            of_weight = added(of_weight, w - weight, f, g)
-            of_snips = added(of_snips, value - snips, f * w, g * w * w)
+            of_logger = _added(of_logger, earned - logger, f, g)
+            of_ips = _added(of_ips, w * value - ips, f, g)
+            of_lift = _added(of_lift, gained - lift, f, g)
+            of_weight = _added(of_weight, w - weight, f, g)
+            of_snips = _added(of_snips, value - snips, f * w, g * w * w)
             together += g * (gained - lift) * (w - weight)
-            rewarded += counted(row_weights, i, (w != 0.0) & (value != origin))
-            at_origin += counted(row_weights, i, value == origin)
-            at_best += counted(row_weights, i, value == best)
+            rewarded += _counted(row_weights, i, (w != 0.0) & (value != origin))
+            at_origin += _counted(row_weights, i, value == origin)
+            at_best += _counted(row_weights, i, value == best)
             size_logger += f * abs(earned)
             size_ips += f * abs(w * value)
             size_lift += f * abs(gained)
@@ -174,10 +174,10 @@ def add_errors(
             (_, f, g), w, e = weigh_row(row_weights, i), t[i] / p[i], r[i] - q[i]
             first, second = first + f, second + g
             w_first, w_second = w_first + f * w, w_second + g * w * w
-            of_dm = added(of_dm, m[i] - dm, f, g)
-            of_dr = added(of_dr, w * e + (m[i] - dr), f, g)
-            of_lift = added(of_lift, w * e + (m[i] - logged[i]) - lift, f, g)
-            of_error = added(of_error, e - error, f * w, g * w * w)
+            of_dm = _added(of_dm, m[i] - dm, f, g)
+            of_dr = _added(of_dr, w * e + (m[i] - dr), f, g)
+            of_lift = _added(of_lift, w * e + (m[i] - logged[i]) - lift, f, g)
+            of_error = _added(of_error, e - error, f * w, g * w * w)
             h = g * w
             pair_total, pair_model = pair_total + h, pair_model + h * (m[i] - dm)
             pair_error += h * (e - error)

@@ -4,6 +4,8 @@ Most clicks are 0, and a row whose reward is the metric's origin adds only to su
 block of rows gives those sums, and the other rows, the rewarded ones, are gathered into chunks.
 """
 
+import math
+
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
@@ -13,10 +15,22 @@ from fastope.kernels.adders import STRIDE
 from fastope.kernels.checks import within
 from fastope.kernels.gains import WORK_END, Scale, add_gains
 from fastope.kernels.jit import REORDER, helper, kernel
-from fastope.kernels.lanes import LANES, load, nonzero_bits, prefetch, spread, store
-from fastope.kernels.moments import RowWeights, added, counted, weigh_row
+from fastope.kernels.lanes import (
+    LANES,
+    largest,
+    least,
+    load_until,
+    maximum,
+    minimum,
+    nonzero_bits,
+    spread,
+    store,
+    total,
+    where_zero,
+)
+from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row, if_given
-from fastope.kernels.scalars import bits_of, float_of, greater, lesser
+from fastope.kernels.scalars import greater, lesser
 from fastope.kernels.scratch import (
     BLOCK,
     FLOOR,
@@ -39,8 +53,6 @@ _KEPT_P, _KEPT_T, _KEPT_R, _KEPT_LOGGED, _KEPT_C, _KEPT_S = (
 )
 _ZERO_REWARD = layout.REWARD_CHANNELS.index("zero reward")  # the last, so its copies can follow
 _ZERO_REWARD_KEY = np.array([_W, layout.OCTAVE_SHIFT, FLOOR, _ZERO_REWARD, 1])
-_LEAST, _ONE = np.array([layout.MIN_PROPENSITY, 1.0]).view(np.int64)
-_MINUS_ZERO = np.uint64(2**63)
 
 
 @kernel(_nrt=False)
@@ -72,18 +84,21 @@ def sum_rewards(
         if_given(row_weights, (from_row(work, _KEPT_C), from_row(work, _KEPT_S))),
     )
     while has_room(scratch, starts, run):
-        records, tallies, maxima = from_row((out[0][run], out[1][run], out[2][run]), 0)
+        records, tallies, _ = sums = from_row((out[0][run], out[1][run], out[2][run]), 0)
         size, stop = np.int64(0), starts[run + 1]
         store(pivots, 0, spread(0.0))
         for begin in range(starts[run], stop, _ROWS):
             block = from_row((columns, logged, row_weights), begin)
             rows = lesser(_ROWS, stop - begin)
-            valid = _add_unrewarded(*block, rows, origin, limits, work, records, tallies, maxima)
-            size, before = _gather_rewarded(*block, rows, origin, work, size), size
-            if size - before < rows and wanted >> _ZERO_REWARD & 1:
-                locate(area, rows, from_row(_ZERO_REWARD_KEY, 0))
-                x, offsets, _ = from_row(area, _W)
-                add_octaves(zero_rewards, offsets, x, rows, block[2])
+            (size, valid), before = _separate(*block, rows, origin, work, size, sums), size
+            if size - before < rows:
+                valid &= limits[0] <= origin <= limits[1]
+                if origin:
+                    _add_sizes(*block, rows, origin, tallies)
+                if wanted >> _ZERO_REWARD & 1:
+                    locate(area, rows, from_row(_ZERO_REWARD_KEY, 0))
+                    x, offsets, _ = from_row(area, _W)
+                    add_octaves(zero_rewards, offsets, x, rows, block[2])
             is_full = size >= _CHUNK or begin + rows == stop
             if trusted and not (valid and within(chunk[0][2], size * is_full, *limits)):
                 raise UncheckedValue
@@ -99,70 +114,8 @@ def sum_rewards(
     return run
 
 
-@helper(forceinline=True)
-def _is_unrewarded(r: Pointer, logged: Pointer | None, row: int, origin: float) -> bool:
-    return (r[row] == origin) & (True if logged is None else logged[row] == origin)
-
-
-@helper(fastmath=REORDER)
-def _add_unrewarded(
-    columns: Pointer,
-    logged: Pointer | None,
-    row_weights: RowWeights,
-    rows: int,
-    origin: float,
-    limits: Limits,
-    work: Pointer,
-    records: Pointer,
-    tallies: Pointer,
-    maxima: Pointer,
-) -> bool:
-    """Sum the unrewarded rows, and store their weights, with 0 for the others. Count all rows.
-
-    Returns whether each p and t is within its limits, and the origin too if it occurs.
-    """
-    (p, t, r), weights = columns, from_row(work, _W)
-    for _ in range(moments.ATTEMPTS):
-        pivot, sums, first, second = work[_W_PIVOT], (0.0, 0.0, 0.0), 0.0, 0.0
-        events = overlapping = downsampled = at_origin = np.int64(0)
-        largest, least_p, most, most_unsigned = bits_of(maxima[1]), _ONE, 0, np.uint64(0)
-        for i in range(rows):
-            w, least_p = t[i] / p[i], lesser(least_p, bits_of(p[i]))
-            most = greater(most, greater(bits_of(p[i]), bits_of(t[i])))
-            most_unsigned = greater(most_unsigned, np.uint64(bits_of(t[i])))
-            largest = greater(largest, bits_of(w))
-            (_, f, g), is_own = weigh_row(row_weights, i), _is_unrewarded(r, logged, i, origin)
-            sums = added(sums, w - pivot if is_own else 0.0, f, g)
-            at_origin += counted(row_weights, i, is_own)
-            overlapping += counted(row_weights, i, w != 0.0)
-            if row_weights is not None:
-                first, second = first + f * is_own, second + g * is_own
-                events += counted(row_weights, i, True)
-                downsampled += counted(row_weights, i, row_weights[1][i] != 1.0)
-            weights[i] = w if is_own else 0.0
-        if row_weights is None:
-            events, first, second = rows, float(at_origin), float(at_origin)
-        if moments.recentre(work, np.int64(_W_PIVOT), second, sums):
-            break
-    moments.add_unrewarded((first, second), pivot, sums, origin, records)
-    size_ips = size_lift = 0.0
-    for i in range(rows if origin else 0):
-        f = weigh_row(row_weights, i)[1] * _is_unrewarded(r, logged, i, origin)
-        size_ips, size_lift = size_ips + f * abs(weights[i]), size_lift + f * abs(weights[i] - 1.0)
-    tallies[moments.SIZE_LOGGER] += abs(origin) * first
-    tallies[moments.SIZE_IPS] += abs(origin) * size_ips
-    tallies[moments.SIZE_LIFT] += abs(origin) * size_lift
-    tallies[moments.AT_ORIGIN] += at_origin
-    tallies[moments.EVENTS] += events
-    tallies[moments.OVERLAPPING] += overlapping
-    tallies[moments.DOWNSAMPLED] += downsampled
-    maxima[0], maxima[1] = 1.0 if least_p < _ONE else maxima[0], float_of(largest)
-    are_probabilities = least_p >= _LEAST and most <= _ONE and most_unsigned <= _MINUS_ZERO
-    return are_probabilities and (not at_origin or limits[0] <= origin <= limits[1])
-
-
 @helper()
-def _gather_rewarded(
+def _separate(
     columns: Pointer,
     logged: Pointer | None,
     row_weights: RowWeights,
@@ -170,24 +123,96 @@ def _gather_rewarded(
     origin: float,
     work: Pointer,
     size: int,
+    out: Pointer,
+) -> tuple[int, bool]:
+    """Count a block's rows, sum the unrewarded ones, and add the others to the chunk.
+
+    It stores the unrewarded rows' w, with 0 for the others. Returns the chunk's new size, and
+    whether each p and t is a probability, with no p under the least.
+    """
+    (p, t, r), (records, tallies, maxima), before = columns, out, size
+    zeros, ones = spread(0.0), spread(1.0)
+    for _ in range(moments.ATTEMPTS):
+        pivot, size = work[_W_PIVOT], before
+        least_p, least_t, most, most_w, all_w = ones, zeros, ones, zeros, zeros
+        events = overlapping = downsampled = at_origin = zeros
+        first = second = first_sum = second_sum = squares = zeros
+        for word in range(0, rows, 64):
+            rewarded, stop = 0, lesser(word + 64, rows)
+            for k in range(word, stop, LANES):
+                chance, target = load_until(p, k, rows, ones), load_until(t, k, rows, zeros)
+                w, c, s = target / chance, ones, ones
+                gain = load_until(r, k, rows, spread(np.nan)) - spread(origin)
+                if logged is not None:
+                    earned = load_until(logged, k, rows, zeros)
+                    gain = where_zero(gain, earned - spread(origin), gain)
+                if row_weights is not None:
+                    c = load_until(row_weights[0], k, rows, zeros)
+                    s = load_until(row_weights[1], k, rows, ones)
+                    events, downsampled = events + c, downsampled + where_zero(s - ones, zeros, c)
+                least_p, least_t = minimum(least_p, chance), minimum(least_t, target)
+                most, most_w = maximum(most, maximum(chance, target)), maximum(most_w, w)
+                all_w, overlapping = all_w + w, overlapping + where_zero(w, zeros, c)
+                own, d = where_zero(gain, c, zeros), where_zero(gain, w - spread(pivot), zeros)
+                at_origin, first, second = at_origin + own, first + own * s, second + own * s * s
+                first_sum, second_sum = first_sum + c * s * d, second_sum + c * s * s * d
+                squares = squares + c * s * s * d * d
+                store(work, _W + k, where_zero(gain, w, zeros))
+                rewarded |= nonzero_bits(gain) << k - word
+            rewarded &= -1 if stop - word == 64 else (1 << stop - word) - 1
+            size = _keep(*from_row((columns, logged, row_weights), word), rewarded, work, size)
+        sums = total(first_sum), total(second_sum), total(squares)
+        if moments.recentre(work, np.int64(_W_PIVOT), total(second), sums):
+            break
+    moments.add_unrewarded((total(first), total(second)), pivot, sums, origin, records)
+    tallies[moments.EVENTS] += rows if row_weights is None else total(events)
+    tallies[moments.OVERLAPPING] += total(overlapping)
+    tallies[moments.DOWNSAMPLED] += total(downsampled)
+    tallies[moments.AT_ORIGIN] += total(at_origin)
+    maxima[0] = 1.0 if least(least_p) < 1.0 else maxima[0]
+    maxima[1] = greater(maxima[1], largest(most_w))
+    has_nan, in_range = math.isnan(total(all_w)), least(least_t) >= 0.0 and largest(most) <= 1.0
+    return size, in_range and least(least_p) >= layout.MIN_PROPENSITY and not has_nan
+
+
+@helper(forceinline=True)
+def _keep(
+    columns: Pointer,
+    logged: Pointer | None,
+    row_weights: RowWeights,
+    chosen: int,
+    work: Pointer,
+    size: int,
 ) -> int:
-    """Returns the chunk's new size. A bit for each row spares a branch that is hard to guess."""
+    """Add rows to the chunk. A bit for each spares a branch that the processor cannot guess."""
     p, t, r = columns
-    for word in range(0, rows, 64):
-        rewarded, whole = 0, lesser(64, rows - word & -LANES)
-        for k in range(0, whole, LANES):
-            prefetch(columns, word + k + _ROWS)
-            rewarded |= nonzero_bits(load(r, word + k) - spread(origin)) << k
-            if logged is not None:
-                rewarded |= nonzero_bits(load(logged, word + k) - spread(origin)) << k
-        for k in range(whole, lesser(64, rows - word)):
-            rewarded |= np.int64(not _is_unrewarded(r, logged, word + k, origin)) << k
-        while rewarded:
-            i, rewarded = word + trailing_zeros(rewarded), rewarded & rewarded - 1
-            at, size = from_row(work, size), size + 1
-            at[_KEPT_P], at[_KEPT_T], at[_KEPT_R] = p[i], t[i], r[i]
-            if logged is not None:
-                at[_KEPT_LOGGED] = logged[i]
-            if row_weights is not None:
-                at[_KEPT_C], at[_KEPT_S] = row_weights[0][i], row_weights[1][i]
+    while chosen:
+        i, chosen = trailing_zeros(chosen), chosen & chosen - 1
+        at, size = from_row(work, size), size + 1
+        at[_KEPT_P], at[_KEPT_T], at[_KEPT_R] = p[i], t[i], r[i]
+        if logged is not None:
+            at[_KEPT_LOGGED] = logged[i]
+        if row_weights is not None:
+            at[_KEPT_C], at[_KEPT_S] = row_weights[0][i], row_weights[1][i]
     return size
+
+
+@helper(fastmath=REORDER)
+def _add_sizes(
+    columns: Pointer,
+    logged: Pointer | None,
+    row_weights: RowWeights,
+    rows: int,
+    origin: float,
+    tallies: Pointer,
+) -> None:
+    """The absolute terms of unrewarded rows, which are 0 if the origin is."""
+    (p, t, r), size_logger, size_ips, size_lift = columns, 0.0, 0.0, 0.0
+    for i in range(rows):
+        is_own = (r[i] == origin) & (True if logged is None else logged[i] == origin)
+        f, w = weigh_row(row_weights, i)[1] * abs(origin) * is_own, t[i] / p[i]
+        size_logger, size_ips = size_logger + f, size_ips + f * abs(w)
+        size_lift += f * abs(w - 1.0)
+    tallies[moments.SIZE_LOGGER] += size_logger
+    tallies[moments.SIZE_IPS] += size_ips
+    tallies[moments.SIZE_LIFT] += size_lift
