@@ -65,10 +65,11 @@ def extremes(values: np.ndarray) -> tuple[int, int]:
 @kernel(_nrt=False)
 def place_by_group(
     groups: np.ndarray, low: int, starts: np.ndarray, examples: np.ndarray, places: np.ndarray
-) -> None:
+) -> bool:
     """A stable counting sort of groups numbered from `low`, which also finds a row of each.
 
-    `starts` comes as zeros, two more than there are groups, and `examples` as −1s.
+    `starts` comes as zeros, two more than there are groups, and `examples` as −1s. Returns whether
+    any row moves.
     """
     for row in range(groups.size):
         starts[np.uint64(np.int64(groups[row]) - low + 2)] += 1
@@ -82,7 +83,10 @@ def place_by_group(
             examples[group], missing = row, missing - 1
             if not missing:
                 break
+    moved = 0
     for row in range(groups.size):
         following = np.uint64(np.int64(groups[row]) - low + 1)
         place = starts[following]
         places[row], starts[following] = place, place + 1
+        moved |= place ^ row
+    return moved != 0

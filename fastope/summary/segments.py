@@ -69,10 +69,10 @@ class Segments:
             groups[dropped] = count
         starts, examples = np.zeros(count + 3, np.int64), np.full(count + 1, -1)
         places = pooled(groups.size, np.int32)
-        place_by_group(frozen(groups, groups.dtype), low, starts, examples, places)
+        moves = place_by_group(frozen(groups, groups.dtype), low, starts, examples, places)
         present = np.flatnonzero(starts[1 : count + 1] - starts[:count])
         require_few_segments(present.size)
-        move = None if present.size == 1 and dropped is None else scatter
+        move = scatter if moves or dropped is not None else None
         keys = self._keys_at(examples[present])
         return Runs(keys, np.append(starts[present], size), move, places)
 
