@@ -64,8 +64,8 @@ class ActionCounts(Accumulator):
         rows = batch.pairs[0]
         if rows.action is None:
             return {}
-        table = pooled((kernels.comparisons.TABLE_ROWS, len(self.table.fields)))
-        used = kernels.comparisons.count_actions(
+        table = pooled((kernels.counts.TABLE_ROWS, len(self.table.fields)))
+        used = kernels.counts.count_actions(
             rows.action,
             rows.propensity,
             rows.row_weights,

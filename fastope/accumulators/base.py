@@ -27,6 +27,9 @@ class Accumulator(ABC):
     takes_skipped_rows: ClassVar[bool] = False
     # It is given a row for each slot of a ranked list, in place of one for the list.
     takes_slots: ClassVar[bool] = False
+    # It fills that one's stores too, if `with_companion` says that they are needed.
+    companion: ClassVar[type["Companion"] | None] = None
+    with_companion = False
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

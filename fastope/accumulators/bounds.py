@@ -105,7 +105,7 @@ class FineBuckets(Accumulator):
         for pair, rows in enumerate(batch.pairs):
             weight = constant(0.0, rows.reward.size) if self.takes_skipped_rows else rows.weight
             terms = rows.logged_reward, weight, rows.reward
-            kernels.bounds.add_to_buckets(rows.cluster, rows.row_weights, *terms, totals[pair])
+            kernels.clusters.add_to_buckets(rows.cluster, rows.row_weights, *terms, totals[pair])
         return {self.totals: totals}
 
 

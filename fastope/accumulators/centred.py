@@ -16,7 +16,7 @@ from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kernels.centred import Scaled
-    from fastope.kernels.moments import RowWeights
+    from fastope.kernels.weights import RowWeights
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 
@@ -113,7 +113,7 @@ class ClippedMass(Accumulator):
     the logger, and from what it plays more and less than a baseline target.
     """
 
-    name = "clipped_mass"
+    name, companion = "clipped_mass", ActionSketch
     totals = Totals(
         *(f"{part} {clip}" for part in ("played", "gained", "lost") for clip in range(CLIPS.size)),
         "events",

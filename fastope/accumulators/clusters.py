@@ -35,10 +35,10 @@ class ClusterBuckets(Accumulator):
             columns = rows.logged_reward, rows.weight, rows.reward
             model = None if rows.error is None else (rows.expected, rows.error)
             arguments = rows.cluster, rows.row_weights, columns, model, BUCKET_BITS
-            sketcher.run(kernels.bounds.sketch_bucket_terms, pair, *arguments)
+            sketcher.run(kernels.clusters.sketch_bucket_terms, pair, *arguments)
             for channel, terms in zip(self.cells.fields[1:], self._smoothed(rows), strict=False):
                 smoothed = rows.cluster, terms, BUCKET_BITS
-                sketcher.run(kernels.bounds.sketch_buckets, pair, *smoothed, channel=channel)
+                sketcher.run(kernels.clusters.sketch_buckets, pair, *smoothed, channel=channel)
         return sketcher.sums()
 
     def _smoothed(self, rows: "RowTerms") -> np.ndarray:

@@ -1,7 +1,7 @@
 """Exact sums: what the unsmoothed estimates and the diagnostics need."""
 
-import math
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.sketches import ModelSketch, RewardSketch
 from fastope.accumulators.sketching import Sketcher
+from fastope.accumulators.smoothing_terms import TERMS
 from fastope.accumulators.stores import EACH_METRIC, Maxima, Moments, Totals
 from fastope.errors import UncheckedValue
 from fastope.events.options import MAX_MAGNITUDE, MAX_WEIGHT_TOLERANCE
 from fastope.kernels import layout
-from fastope.kinds.settings import Settings
 
 if TYPE_CHECKING:
     from fastope.kinds.terms import BatchTerms, RowTerms
@@ -24,19 +24,24 @@ _LOGGER, _PAC_BAYES = (
 
 
 class RewardMoments(Accumulator):
-    name, sketch = "reward_moments", RewardSketch
+    name = "reward_moments"
+    companion: ClassVar[type[RewardSketch]] = RewardSketch
     records = Moments(*layout.REWARD_RECORDS)
     tallies = Totals(*layout.REWARD_TALLIES)
     maxima = Maxima(*layout.REWARD_MAXIMA)
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._wanted = self.sketch(settings).wanted()
+    @cached_property
+    def _channels(self) -> int:
+        """A bit for each of the sketch's channels that the named estimators need."""
+        fields = self.companion.cells.fields
+        named = [TERMS[name] for name in self.settings.estimators or () if name in TERMS]
+        channels = {term.key for term in named if not term.uses_model} or fields
+        return sum(1 << fields.index(name) for name in channels) if self.with_companion else 0
 
     def add(self, batch: "BatchTerms") -> BatchSums:
-        sketcher, sums = Sketcher(self.sketch.cells, batch, len(batch.pairs)), self._zeros(batch)
+        sketcher, sums = Sketcher(self.companion.cells, batch, len(batch.pairs)), self._zeros(batch)
         for pair, rows in enumerate(batch.pairs):
-            wanted, logged = self._wanted, None
+            wanted, logged = self._channels, None
             if pair % len(self.settings.targets):  # the first target keeps the logger's sums
                 wanted &= ~_LOGGER
             if not (rows.distributions and rows.metric.bounded):
@@ -77,25 +82,22 @@ def _sum_rewards(
 
 
 class ModelMoments(Accumulator):
-    name, sketch = "model_moments", ModelSketch
+    name = "model_moments"
+    companion: ClassVar[type[ModelSketch]] = ModelSketch
     records = Moments(*layout.MODEL_RECORDS)
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._wanted = self.sketch(settings).wanted()
 
     def applies(self) -> bool:
         return any(self.settings.models)
 
     def add(self, batch: "BatchTerms") -> BatchSums:
-        sketcher = Sketcher(self.sketch.cells, batch, len(batch.pairs))
+        sketcher = Sketcher(self.companion.cells, batch, len(batch.pairs))
         records = self.records.zeros(batch.segments, len(batch.pairs))
-        largest = MAX_MAGNITUDE if batch.trusted else math.inf
         for pair, rows in enumerate(batch.pairs):
             if rows.predicted is not None:
                 columns = rows.propensity, rows.probability, rows.reward
                 model = rows.predicted, rows.expected, rows.logged_reward
-                arguments = columns + model, rows.row_weights, largest, self._wanted
+                checks = MAX_MAGNITUDE, batch.trusted
+                arguments = columns + model, rows.row_weights, *checks, self.with_companion
                 sketcher.run(kernels.errors.sum_errors, pair, *arguments, records[:, pair])
         return {self.records: records} | sketcher.sums()
 

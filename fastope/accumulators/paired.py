@@ -38,7 +38,7 @@ class PairedProducts(Accumulator):
             models = tuple((each.predicted, each.expected) for each in (rows, other))
             given = None if rows.predicted is None else models
             arguments = *policies, given, rows.metric.origin, rows.row_weights
-            kernels.comparisons.multiply_differences(
+            kernels.products.multiply_differences(
                 batch.starts, *arguments, totals[:, pair], maxima[:, pair]
             )
         return {self.totals: totals, self.maxima: maxima}

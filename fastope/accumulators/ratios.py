@@ -56,7 +56,9 @@ class RatioMoments(Accumulator):
                 kernels.products.sum_products(batch.starts, terms, None, *weights, *outputs)
                 if cluster is not None:
                     lanes = _weighted(terms, weights * 2)
-                    sketcher.run(kernels.bounds.sketch_buckets, place, cluster, lanes, BUCKET_BITS)
+                    sketcher.run(
+                        kernels.clusters.sketch_buckets, place, cluster, lanes, BUCKET_BITS
+                    )
         return {self.totals: totals, self.products: products} | sketcher.sums()
 
 

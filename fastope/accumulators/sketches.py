@@ -1,7 +1,6 @@
 """Sketches, from which one pass answers every smoothing parameter and every bet."""
 
 from fastope.accumulators.base import Companion
-from fastope.accumulators.smoothing_terms import TERMS
 from fastope.accumulators.stores import EACH_TARGET, Cells, Totals
 from fastope.kernels import layout
 
@@ -13,42 +12,23 @@ def _bins(channel: str) -> int:
 
 
 class RewardSketch(Companion):
-    """Filled by `RewardMoments`."""
-
     name = "reward_sketch"
     cells = Cells(*layout.REWARD_CHANNELS, bins=_bins)
 
     def applies(self) -> bool:
         return self.takes_slots == self.settings.traits.by_slot
 
-    def wanted(self) -> int:
-        """A bit for each channel that this pass needs."""
-        channels = set(self.cells.fields)
-        if estimators := self.settings.estimators:
-            named = [TERMS[name] for name in estimators if name in TERMS]
-            channels = {term.key for term in named if not term.uses_model}
-        return sum(1 << self.cells.fields.index(name) for name in channels) * self.applies()
-
 
 class ModelSketch(Companion):
-    """Filled by `ModelMoments`."""
-
     name = "model_sketch"
     cells = Cells(*layout.MODEL_CHANNELS, bins=_bins)
 
     def applies(self) -> bool:
         return any(self.settings.models) and self.takes_slots == self.settings.traits.by_slot
 
-    def wanted(self) -> bool:
-        named = self.settings.estimators or TERMS
-        return self.applies() and any(TERMS[name].uses_model for name in named if name in TERMS)
-
 
 class ActionSketch(Companion):
-    """Over all actions k of a full log: the key is p_k, and its weight c t_k.
-
-    Filled by `ClippedMass`.
-    """
+    """Over all actions k of a full log: the key is p_k, and its weight c t_k."""
 
     name = "action_sketch"
     cells = Cells("propensity", scope=EACH_TARGET)

@@ -33,10 +33,8 @@ class Sketcher:
         """A kernel's channels count from `channel`, or from the store's first."""
         scratch, run = self._scratch, 0
         first = self._store.fields.index(channel) << BIN_BITS if channel else 0
-        scratch.cursor[1], scratch.cursor[2] = (
-            self._places << SLOT_SHIFT,
-            place << SLOT_SHIFT | first,
-        )
+        scratch.cursor[kernels.scratch.RUN_STEP] = self._places << SLOT_SHIFT
+        scratch.cursor[kernels.scratch.FIRST_KEY] = place << SLOT_SHIFT | first
         while (run := kernel(scratch, self._starts, run, *arguments)) < self._starts.size - 1:
             self._drain()
 
@@ -57,8 +55,8 @@ class Sketcher:
 
     def _listed(self) -> tuple[np.ndarray, np.ndarray]:
         """Empties the scratch's list."""
-        scratch = self._scratch
-        used, scratch.cursor[0] = scratch.cursor.item(0), 0
+        scratch, at = self._scratch, kernels.scratch.USED
+        used, scratch.cursor[at] = scratch.cursor.item(at), 0
         return scratch.keys[:used], scratch.moments[:used]
 
     def _drain(self) -> None:

@@ -48,7 +48,7 @@ class SlotModelSketch(ModelSketch):
 
 
 class SlotMoments(RewardMoments):
-    name, takes_slots, sketch = "slot_reward_moments", True, SlotSketch
+    name, takes_slots, companion = "slot_reward_moments", True, SlotSketch
     records, tallies = copy(RewardMoments.records), copy(RewardMoments.tallies)
     maxima = copy(RewardMoments.maxima)
 
@@ -57,7 +57,7 @@ class SlotMoments(RewardMoments):
 
 
 class SlotModelMoments(ModelMoments):
-    name, takes_slots, sketch = "slot_model_moments", True, SlotModelSketch
+    name, takes_slots, companion = "slot_model_moments", True, SlotModelSketch
     records = copy(ModelMoments.records)
 
     def applies(self) -> bool:

@@ -9,20 +9,29 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from fastope.kernels import layout
 from fastope.kernels.adders import STRIDE, add_smooth
 from fastope.kernels.jit import REORDER, helper, kernel
-from fastope.kernels.lanes import LANES, load, load_until, positive_bits, spread, store
+from fastope.kernels.lanes import load, load_until, positive_bits, spread, store
+from fastope.kernels.layout import LANES
 from fastope.kernels.lists import Distribution
-from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import Pointer, from_row, if_given
 from fastope.kernels.scalars import lesser
-from fastope.kernels.scratch import COPIES, Scratch, add_copies, area_of, harvest, has_room, locate
+from fastope.kernels.scratch import (
+    COPIES,
+    Scratch,
+    add_copies,
+    area_of,
+    columns,
+    harvest,
+    has_room,
+    key,
+    locate,
+)
+from fastope.kernels.weights import RowWeights, weigh_row
 
 _ACTIONS = 512
-_COLUMN = _ACTIONS + 64 + LANES
 # The logger's, target's and baseline's probabilities; the row's count and its share; and the
 # actions that a clip reaches.
-_P, _T, _B, _COUNT, _SHARE, _CLIPPED_P, _CLIPPED_D = range(0, 7 * _COLUMN, _COLUMN)
-_FLOOR = int(np.float64(layout.MIN_PROPENSITY).view(np.int64)) - 1
-_KEY = np.array([_P, layout.QUARTER_SHIFT, _FLOOR, 0, 1])
+_P, _T, _B, _COUNT, _SHARE, _CLIPPED_P, _CLIPPED_D = columns(7, _ACTIONS + 64 + LANES)
+_KEY = key(_P, layout.QUARTER_SHIFT, 0, floor=np.nextafter(layout.MIN_PROPENSITY, 0))
 
 
 @kernel(_nrt=False)
@@ -38,7 +47,7 @@ def sum_actions(
     tallies: np.ndarray,
     masses: np.ndarray,
 ) -> int:
-    """Fills the stores of `ActionSketch` and `ClippedMass`. The `clips` increase."""
+    """`tallies` and `masses` are the totals of `ActionSketch` and `ClippedMass`. `clips` rise."""
     area, table = area_of(scratch), from_row(scratch.table, 0)
     work, zeros = area[0], spread(0.0)
     (p, p_starts, p_stops, p_totals), (t, t_starts, _, t_totals) = from_row((logger, target), 0)
@@ -57,20 +66,17 @@ def sum_actions(
                 store(at, _P, load_until(p, p_start + k, p_start + length, zeros) * p_scale)
                 store(at, _T, load_until(t, t_start + k, t_start + length, zeros) * t_scale)
                 if baseline is not None:
-                    b_start, b_scale = baseline[1][i], spread(1.0 / baseline[3][i])
-                    store(
-                        at,
-                        _B,
-                        load_until(baseline[0], b_start + k, b_start + length, zeros) * b_scale,
-                    )
+                    b = load_until(from_row(baseline[0], baseline[1][i]), k, length, zeros)
+                    store(at, _B, b * spread(1.0 / baseline[3][i]))
                 if row_weights is not None:
                     store(at, _COUNT, spread(count))
                     store(at, _SHARE, spread(share))
                 size += lesser(length - k, LANES)
                 if size >= _ACTIONS:
-                    size = _add_packed(table, area, *packed, size, clips, out)
+                    _add_packed(table, area, *packed, size, clips, out)
+                    size = np.int64(0)
         _add_packed(table, area, *packed, size, clips, out)
-        tallies[run, 0] = out[3 * clips.size] = events
+        tallies[run, 0] = masses[run, -1] = events
         for copy in range(COPIES):
             tallies[run, 1] += table[copy * STRIDE]
         add_copies(table, area[2])
@@ -87,8 +93,7 @@ def _add_packed(
     size: int,
     clips: np.ndarray,
     masses: Pointer,
-) -> int:
-    """Returns 0, the size that is left."""
+) -> None:
     (work, offsets, _), target = area, from_row(area[0], _T)
     shares = if_given(counts, from_row(work, _SHARE))
     _add_clipped(work, target, from_row(work, _P), shares, size, clips, masses)
@@ -98,8 +103,7 @@ def _add_packed(
     locate(area, size, from_row(_KEY, 0))
     for k in range(size):
         weight = target[k] if counts is None else target[k] * counts[k]
-        add_smooth(table, k & COPIES - 1, offsets[_P + k], (work[_P + k], weight))
-    return 0
+        add_smooth(table, k & (COPIES - 1), offsets[_P + k], (work[_P + k], weight))
 
 
 @helper(fastmath=REORDER)
@@ -118,17 +122,16 @@ def _add_clipped(
         reached = 0
         for k in range(word, word + 64, LANES):
             excess = load(more, k) - load(less, k) - spread(clips[0]) * load(p, k)
-            reached |= positive_bits(excess) << k - word
-        reached &= -1 if size - word >= 64 else (1 << size - word) - 1
+            reached |= positive_bits(excess) << (k - word)
+        if size - word < 64:
+            reached &= (1 << (size - word)) - 1
         while reached:
-            k, reached = word + trailing_zeros(reached), reached & reached - 1
+            k, reached = word + trailing_zeros(reached), reached & (reached - 1)
             share = 1.0 if shares is None else shares[k]
-            work[_CLIPPED_P + kept], work[_CLIPPED_D + kept] = (
-                share * p[k],
-                share * (more[k] - less[k]),
-            )
+            work[_CLIPPED_P + kept] = share * p[k]
+            work[_CLIPPED_D + kept] = share * (more[k] - less[k])
             kept += 1
-    whole = kept + 4 * LANES - 1 & -4 * LANES  # zeros spare the loops below a scalar end
+    whole = (kept + 31) // 32 * 32  # zeros up to there spare the loops below a scalar end
     for k in range(kept, whole):
         work[_CLIPPED_P + k] = work[_CLIPPED_D + k] = 0.0
     for level, clip in enumerate(clips):

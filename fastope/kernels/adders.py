@@ -5,8 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
+from fastope.kernels.jit import intrinsic
 from fastope.kernels.layout import LANES, SKETCH_BINS
 
 # Between channels. An odd number of cells keeps one bin's from sharing a cache set.

@@ -1,29 +1,27 @@
-"""Loops for the terms of bounds, and for buckets of clusters."""
+"""The loop for the terms of bounds that the reward sketch lacks."""
 
 import numpy as np
 
-from fastope.kernels.adders import add_each
 from fastope.kernels.jit import kernel
-from fastope.kernels.lanes import prefetch
-from fastope.kernels.layout import LANES, OCTAVE_SHIFT
-from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.layout import FLOOR, OCTAVE_SHIFT
 from fastope.kernels.pointers import entry, from_row
 from fastope.kernels.scalars import lesser
 from fastope.kernels.scratch import (
     BLOCK,
-    FLOOR,
     Scratch,
     add_copies,
     add_octaves,
     area_of,
     harvest,
     has_room,
+    key,
     locate,
 )
+from fastope.kernels.weights import RowWeights
 
 # Values, where they count from, and each row's weight and a common factor for that distance.
 Distance = tuple[np.ndarray, float, np.ndarray, float]
-_KEY = np.array([0, OCTAVE_SHIFT, FLOOR, 0, 1])
+_KEY = key(0, OCTAVE_SHIFT, 0, floor=FLOOR)
 
 
 @kernel(_nrt=False)
@@ -40,7 +38,7 @@ def sketch_distances(
     count. Terms that are 0 are left out.
     """
     table, area = from_row(scratch.table, 0), area_of(scratch)
-    work, offsets, bins = area
+    work, _, bins = area
     while has_room(scratch, starts, run):
         for begin in range(starts[run], starts[run + 1], BLOCK):
             rows = lesser(BLOCK, starts[run + 1] - begin)
@@ -50,73 +48,7 @@ def sketch_distances(
                 value = (x[k] - x_end) * v[k] * x_factor + (y[k] - y_end) * w[k] * y_factor - shift
                 work[k] = value * entry(share, k) / depth
             locate(area, rows, from_row(_KEY, 0))
-            add_octaves(table, offsets, work, rows, counts)
+            add_octaves(table, area, rows, counts)
         add_copies(table, bins)
-        run = harvest(scratch, run)
-    return run
-
-
-@kernel(_nrt=False)
-def add_to_buckets(
-    hashes: np.ndarray,
-    row_weights: RowWeights,
-    logged: np.ndarray,
-    w: np.ndarray,
-    r: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """Counts, the logger's reward, w and w r. The number of buckets is a power of two."""
-    for i in range(hashes.size):
-        prefetch((totals,), 4 * (hashes[lesser(i + 32, hashes.size - 1)] & len(totals) - 1))
-        bucket, count = np.uint64(hashes[i] & len(totals) - 1), weigh_row(row_weights, i)[0]
-        totals[bucket, 0] += count
-        totals[bucket, 1] += count * logged[i]
-        totals[bucket, 2] += count * w[i]
-        totals[bucket, 3] += count * w[i] * r[i]
-
-
-@kernel(_nrt=False)
-def sketch_bucket_terms(
-    scratch: Scratch,
-    starts: np.ndarray,
-    run: int,
-    hashes: np.ndarray,
-    row_weights: RowWeights,
-    columns: tuple[np.ndarray, np.ndarray, np.ndarray],
-    model: tuple[np.ndarray, np.ndarray] | None,
-    bits: int,
-) -> int:
-    """`BUCKET_TERMS`, from the logger's reward, w and r, and the model's mean and error."""
-    (logged, w, r), table = columns, from_row(scratch.table, 0)
-    while has_room(scratch, starts, run):
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            f, ips, dm, correction = weigh_row(row_weights, i)[1], w[i] * r[i], 0.0, 0.0
-            if model is not None:
-                dm, correction = model[0][i], w[i] * model[1][i]
-            plain = f, f * logged[i], f * w[i], f * ips, f * (ips - logged[i])
-            cell = (1 + (hashes[i] & (1 << bits) - 1)) * LANES
-            add_each(table, 0, cell, (*plain, f * dm, f * correction, 0.0))
-        scratch.ranges[0, 1] = 1 << bits
-        run = harvest(scratch, run)
-    return run
-
-
-@kernel(_nrt=False)
-def sketch_buckets(
-    scratch: Scratch,
-    starts: np.ndarray,
-    run: int,
-    hashes: np.ndarray,
-    terms: np.ndarray,
-    bits: int,
-) -> int:
-    """Sum eight `terms`, the rows of that array, by bucket of clusters."""
-    while has_room(scratch, starts, run):
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            bucket = 1 + (hashes[i] & (1 << bits) - 1)
-            low = (terms[0, i], terms[1, i], terms[2, i], terms[3, i])
-            high = (terms[4, i], terms[5, i], terms[6, i], terms[7, i])
-            add_each(from_row(scratch.table, 0), 0, bucket * LANES, low + high)
-        scratch.ranges[0, 1] = 1 << bits
         run = harvest(scratch, run)
     return run

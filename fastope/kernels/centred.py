@@ -6,30 +6,30 @@ from fastope.kernels.adders import add_model_products, add_products
 from fastope.kernels.jit import helper, kernel
 from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES, OCTAVE_SHIFT
-from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import entry, from_row
-from fastope.kernels.scalars import bits_of, greater, lesser
+from fastope.kernels.scalars import ONE_BITS, bits_of, greater, lesser
 from fastope.kernels.scratch import (
     BLOCK,
-    COLUMN,
     COPIES,
     Scratch,
     add_copies,
     area_of,
+    columns,
     harvest,
     has_room,
 )
+from fastope.kernels.weights import RowWeights, weigh_row
 
 Grid = tuple[int, int, int]  # as `accumulators.centred.Grid` describes it
 Scaled = tuple[np.ndarray, np.ndarray | float, float]  # (x − y) / z
-_ONE = int(np.float64(1.0).view(np.int64))
-_RHO, _U, _DIRECT = range(0, 3 * COLUMN, COLUMN)
+_RHO, _U, _DIRECT = columns(3)
 
 
 @helper(forceinline=True)
 def _with_digit(number: int, value: float, grid: Grid) -> int:
     split, lowest, highest = grid
-    step = ((bits_of(value) & 2**63 - 1) - 1 - _ONE >> OCTAVE_SHIFT - split) + 1
+    under = (bits_of(value) & (2**63 - 1)) - 1  # since bins are closed on the right
+    step = ((under - ONE_BITS) >> (OCTAVE_SHIFT - split)) + 1
     digit = 2 * (lesser(greater(step, lowest), highest) - lowest) + (value < 0)
     return number * 2 * (highest - lowest + 1) + digit
 
@@ -67,15 +67,19 @@ def sketch_products(
                 if buckets is None:
                     number = 1 + _with_digit(number, excess - rho_grid[1], rho_grid[0])
                 else:
-                    number = 1 + number * hashed[1] + (hashed[0][k] & hashed[1] - 1)
+                    number = 1 + number * hashed[1] + (hashed[0][k] & (hashed[1] - 1))
                 if direct is not None:
                     work[_DIRECT + k] = (model[0][k] - entry(model[1], k)) / model[2]
                 work[_RHO + k], work[_U + k], offsets[k] = excess, gain, number * LANES
                 first, last = lesser(first, number), greater(last, number)
             for k in range(rows):
-                if not k & 7:
+                if not k & (LANES - 1):
                     prefetch((t, p, values), k + BLOCK)
-                at, copy, weight = from_row(work, k), k & COPIES - 1, weigh_row(weights, k)[moment]
+                at, copy, weight = (
+                    from_row(work, k),
+                    k & (COPIES - 1),
+                    weigh_row(weights, k)[moment],
+                )
                 if direct is None:
                     add_products(table, copy, offsets[k], (at[_RHO], at[_U], weight))
                 else:

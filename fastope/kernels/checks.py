@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastope.kernels.jit import helper, kernel
-from fastope.kernels.lanes import LANES, load_until, nan_if_negative, spread, total
+from fastope.kernels.lanes import load_until, nan_if_negative, spread, total
+from fastope.kernels.layout import LANES
 from fastope.kernels.pointers import Pointer, from_row
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastope.kernels import lanes
 from fastope.kernels.jit import helper, kernel
-from fastope.kernels.lanes import LANES
+from fastope.kernels.layout import LANES
 
 CDF, HAZARD, SLOPE = range(3)
 CELLS = 8  # in a step of the grid

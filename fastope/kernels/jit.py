@@ -1,19 +1,19 @@
 """How every kernel is compiled."""
 
-import inspect
-import sys
 import zlib
 from collections.abc import Callable
 from functools import cache, update_wrapper
-from types import FunctionType, ModuleType
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import typeof_impl
+from numba import extending
 
 # Lets sums vectorise, and keeps NaN and infinity meaningful, unlike fastmath=True.
 REORDER = {"reassoc", "contract", "nsz"}
+intrinsic: Any = extending.intrinsic  # whose callers do not pass the first argument
 _DEFAULTS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -40,7 +40,7 @@ class Kernel:
     def _dispatcher(self, arguments: tuple[Any, ...]) -> Any:
         function = self.py_func
         signature = zlib.crc32(repr([numba.typeof(each) for each in arguments]).encode())
-        name = f"{function.__name__}_{_stamp_of_imports(function.__globals__):x}_{signature:x}"
+        name = f"{function.__name__}_{_stamp():x}_{signature:x}"
         copy = FunctionType(function.__code__, function.__globals__, name, function.__defaults__)
         copy.__qualname__ = name
         try:
@@ -50,9 +50,9 @@ class Kernel:
         return self._by_name.setdefault(name, compiled)
 
 
-@typeof_impl.register(Kernel)
+@extending.typeof_impl.register(Kernel)
 def _type_of_kernel(value: Kernel, context: Any) -> Any:
-    return typeof_impl(value.within_kernels, context)
+    return extending.typeof_impl(value.within_kernels, context)
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -82,16 +82,7 @@ def _form(values: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def _stamp_of_imports(names: dict[str, Any]) -> int:
-    """Numba's cache watches only a kernel's own file, so the others go into its name."""
-    homes = {
-        value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        for value in names.values()
-    }
-    ours = (home for home in homes - {names["__name__"]} if str(home).startswith(__package__))
-    return sum(map(_checksum, ours))
-
-
 @cache
-def _checksum(module: str) -> int:
-    return zlib.crc32(inspect.getsource(sys.modules[module]).encode())
+def _stamp() -> int:
+    """Numba's cache watches only a kernel's own file, so the others go into its name."""
+    return sum(zlib.crc32(path.read_bytes()) for path in Path(__file__).parent.glob("*.py"))

@@ -9,16 +9,14 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from fastope.kernels.jit import intrinsic
+from fastope.kernels.layout import LANES
 from fastope.kernels.pointers import data_of
 
-LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_AHEAD = cgutils.int32_t(
-    int(__import__("os").environ.get("AH", 32))
-)  # vectors; processors do not fetch ahead of masked loads
-_intrinsic: Any = intrinsic  # whose callers do not pass the first argument
+_AHEAD = cgutils.int32_t(128)  # vectors; processors do not fetch ahead of masked loads
 
 
 class _Lanes(types.Type):
@@ -66,7 +64,7 @@ def _prefetch(builder: Any, address: Any) -> None:
     builder.call(function, [byte, flag(0), flag(3), flag(1)])  # to read; keep; data
 
 
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, arrays: Any, at: Any) -> Any:
     """A hint to fetch that place in each of a tuple of arrays. It is harmless past their ends."""
 
@@ -77,7 +75,7 @@ def prefetch(_: Any, arrays: Any, at: Any) -> Any:
     return types.void(arrays, types.intp), build
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_address(context, builder, signature, args), align=8, typ=_VECTOR)
@@ -85,7 +83,7 @@ def load(_: Any, array: Any, at: Any) -> Any:
     return _lanes(array, types.intp), build
 
 
-@_intrinsic
+@intrinsic
 def load_until(_: Any, array: Any, at: Any, stop: Any, others: Any) -> Any:
     """Memory from `stop` on is not touched, and those lanes come from `others`."""
 
@@ -101,7 +99,7 @@ def load_until(_: Any, array: Any, at: Any, stop: Any, others: Any) -> Any:
     return _lanes(array, types.intp, types.intp, _lanes), build
 
 
-@_intrinsic
+@intrinsic
 def nan_if_negative(_: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         negative = builder.fcmp_ordered("<", args[0], _VECTOR(None))
@@ -110,7 +108,7 @@ def nan_if_negative(_: Any, value: Any) -> Any:
     return _lanes(_lanes), build
 
 
-@_intrinsic
+@intrinsic
 def where_zero(_: Any, test: Any, value: Any, otherwise: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("==", args[0], _VECTOR(None)), *args[1:])
@@ -125,13 +123,13 @@ def _test(comparison: str) -> Any:
         bits = builder.fcmp_unordered(comparison, args[0], _VECTOR(None))
         return builder.zext(builder.bitcast(bits, ir.IntType(LANES)), cgutils.intp_t)
 
-    return _intrinsic(lambda _, value: (types.intp(_lanes), build))
+    return intrinsic(lambda _, value: (types.intp(_lanes), build))
 
 
 nonzero_bits, positive_bits = _test("!="), _test(">")
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=8)
@@ -139,7 +137,7 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.intp, _lanes), build
 
 
-@_intrinsic
+@intrinsic
 def spread(_: Any, value: Any) -> Any:
     return _lanes(types.float64), lambda _, builder, __, args: _spread(builder, args[0])
 
@@ -157,7 +155,7 @@ def _smaller(builder: Any, first: Any, second: Any) -> Any:
 
 
 def _by_lane(join: Any) -> Any:
-    return _intrinsic(
+    return intrinsic(
         lambda _, a, b: (_lanes(_lanes, _lanes), lambda _, builder, __, args: join(builder, *args))
     )
 
@@ -170,7 +168,7 @@ def _over_lanes(join: Any) -> Any:
             vector = join(builder, vector, builder.shuffle_vector(vector, vector, swap))
         return builder.extract_element(vector, cgutils.int32_t(0))
 
-    return _intrinsic(lambda _, value: (types.float64(_lanes), build))
+    return intrinsic(lambda _, value: (types.float64(_lanes), build))
 
 
 maximum, minimum = map(_by_lane, (_larger, _smaller))  # both pass over NaN in their second

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastope.kernels.jit import helper, kernel
-from fastope.kernels.lanes import LANES, load_until, prefetch, spread, total
+from fastope.kernels.lanes import load_until, prefetch, spread, total
+from fastope.kernels.layout import LANES
 from fastope.kernels.pointers import Pointer, from_row
 from fastope.kernels.scalars import greater, lesser
 

@@ -1,7 +1,6 @@
 """Exact centred sums for the unsmoothed estimates, added to `layout`'s records a chunk at a time.
 
 Sums are of distances from pivots near the means, so a large offset costs no precision.
-`row_weights` is None, or holds each row's c and s as two arrays. A count may be 0.
 """
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from fastope.kernels import layout
 from fastope.kernels.jit import REORDER, helper
 from fastope.kernels.pointers import Pointer, from_row
+from fastope.kernels.weights import RowWeights, weigh_row
 
-RowWeights = tuple[np.ndarray, np.ndarray] | None
-Spread = tuple[float, float, float]  # of distances d from a pivot: Σ c s d, Σ c s² d and Σ c s² d²
-Totals = tuple[float, float]  # Σ c s and Σ c s²
+Distances = tuple[float, float, float]  # d from a pivot: Σ c s d, Σ c s² d and Σ c s² d²
+Masses = tuple[float, float]  # Σ c s and Σ c s²
 # A chunk takes the pivots of the last one, and is summed again if it proves unlike that.
 ATTEMPTS = 4
 _LOGGER, _IPS, _LIFT, _MEAN_WEIGHT, _SNIPS, _LIFT_WITH_WEIGHT = np.arange(
@@ -30,15 +29,7 @@ _DM, _DR, _LIFT_DR, _ERROR, _DM_WITH_ERROR = np.arange(0, len(layout.MODEL_RECOR
     AT_ORIGIN,
     AT_BEST,
 ) = range(len(layout.REWARD_TALLIES))
-
-
-@helper(forceinline=True)
-def weigh_row(row_weights: RowWeights, row: int) -> tuple[float, float, float]:
-    """c, c s and c s²."""
-    if row_weights is None:
-        return 1.0, 1.0, 1.0
-    count, weight = row_weights[0][row], row_weights[1][row]
-    return count, count * weight, count * weight * weight
+RANDOMISED, LARGEST_WEIGHT = range(len(layout.REWARD_MAXIMA))
 
 
 @helper(forceinline=True)
@@ -48,33 +39,47 @@ def _counted(row_weights: RowWeights, row: int, test: bool) -> int:
 
 
 @helper(fastmath=REORDER, forceinline=True)
-def _added(sums: Spread, distance: float, first: float, second: float) -> Spread:
+def _added(sums: Distances, distance: float, first: float, second: float) -> Distances:
     weighted = second * distance
     return sums[0] + first * distance, sums[1] + weighted, sums[2] + weighted * distance
 
 
-@helper()
+@helper(fastmath=False)
 def _add_record(records: Pointer, at: int, other: tuple[float, ...]) -> None:
-    """The sum keeps the pivots of the heavier of the two, which lie near its means."""
+    """Both are first moved to their joint means, after which they simply add."""
     record = from_row(records, at * layout.RECORD_SIZE)
     own = record[0], record[1], record[2], record[3], record[4], record[5]
     heavy, light = (own, other) if abs(own[0]) >= abs(other[0]) else (other, own)
-    x_shift, y_shift = light[1] - heavy[1], light[2] - heavy[2]
-    x_sum, y_sum = light[3] + light[0] * x_shift, light[4] + light[0] * y_shift
-    record[0], record[1], record[2] = heavy[0] + light[0], heavy[1], heavy[2]
-    record[3], record[4] = heavy[3] + x_sum, heavy[4] + y_sum
-    record[5] = heavy[5] + light[5] + x_shift * light[4] + y_shift * x_sum
+    total, x, y = own[0] + other[0], heavy[1], heavy[2]
+    if total > 0.0:
+        x += (heavy[3] + light[3] + light[0] * (light[1] - x)) / total
+        y += (heavy[4] + light[4] + light[0] * (light[2] - y)) / total
+    x_total = y_total = products = 0.0
+    for weight, x_pivot, y_pivot, x_sum, y_sum, product in (heavy, light):
+        x_moved = x_sum + weight * (x_pivot - x)
+        products += product + (x_pivot - x) * y_sum + (y_pivot - y) * x_moved
+        x_total, y_total = x_total + x_moved, y_total + y_sum + weight * (y_pivot - y)
+    record[0], record[1], record[2] = total, x, y
+    record[3], record[4], record[5] = x_total, y_total, products
 
 
 @helper()
-def _add_statistic(records: Pointer, at: int, totals: Totals, pivot: float, sums: Spread) -> None:
+def _add_statistic(
+    records: Pointer, at: int, totals: Masses, pivot: float, sums: Distances
+) -> None:
     """To two records: that for a mean, and that for a variance."""
     _add_record(records, at, (totals[0], pivot, 0.0, sums[0], 0.0, 0.0))
     _add_record(records, at + 1, (totals[1], pivot, pivot, sums[1], sums[1], sums[2]))
 
 
+@helper(fastmath=False, forceinline=True)
+def _less(value: float, other: float) -> float:
+    """A difference that no sum around it may regroup, which would lose a large offset's digits."""
+    return value - other
+
+
 @helper()
-def recentre(pivots: Pointer, at: int, total: float, sums: Spread) -> bool:
+def recentre(pivots: Pointer, at: int, total: float, sums: Distances) -> bool:
     """Move a pivot to the mean, and tell whether it was near enough to cost at most one digit."""
     offset = sums[1] / total if total else 0.0
     pivots[at] += offset
@@ -140,22 +145,19 @@ def add_rewarded(
     tallies[SIZE_LIFT] += size_lift
 
 
-@helper()
+@helper(fastmath=False)
 def add_unrewarded(
-    totals: Totals, weight: float, sums: Spread, origin: float, records: Pointer
+    totals: Masses, pivot: float, sums: Distances, origin: float, records: Pointer
 ) -> None:
-    """Where the reward is the origin, every term is a line in w, so the sums of w give them all.
-
-    These are about the pivot `weight`.
-    """
+    """Where the reward is the origin, every term is a line in w, so the sums of w give them all."""
     level, scaled = (0.0, 0.0, 0.0), (origin * sums[0], origin * sums[1], origin**2 * sums[2])
-    lift, squares = origin * (weight - 1.0), sums[2] + weight * (2 * sums[1] + weight * totals[1])
+    lift, squares = origin * (pivot - 1.0), sums[2] + pivot * (2 * sums[1] + pivot * totals[1])
     _add_statistic(records, _LOGGER, totals, origin, level)
-    _add_statistic(records, _IPS, totals, origin * weight, scaled)
+    _add_statistic(records, _IPS, totals, origin * pivot, scaled)
     _add_statistic(records, _LIFT, totals, lift, scaled)
-    _add_statistic(records, _MEAN_WEIGHT, totals, weight, sums)
-    _add_statistic(records, _SNIPS, (weight * totals[0] + sums[0], squares), origin, level)
-    pair = totals[1], lift, weight, scaled[1], sums[1], origin * sums[2]
+    _add_statistic(records, _MEAN_WEIGHT, totals, pivot, sums)
+    _add_statistic(records, _SNIPS, (pivot * totals[0] + sums[0], squares), origin, level)
+    pair = totals[1], lift, pivot, scaled[1], sums[1], origin * sums[2]
     _add_record(records, _LIFT_WITH_WEIGHT, pair)
 
 
@@ -171,12 +173,12 @@ def add_errors(
         first = second = w_first = w_second = 0.0
         pair_total = pair_model = pair_error = together = 0.0
         for i in range(rows):
-            (_, f, g), w, e = weigh_row(row_weights, i), t[i] / p[i], r[i] - q[i]
+            (_, f, g), w, e = weigh_row(row_weights, i), t[i] / p[i], _less(r[i], q[i])
             first, second = first + f, second + g
             w_first, w_second = w_first + f * w, w_second + g * w * w
             of_dm = _added(of_dm, m[i] - dm, f, g)
-            of_dr = _added(of_dr, w * e + (m[i] - dr), f, g)
-            of_lift = _added(of_lift, w * e + (m[i] - logged[i]) - lift, f, g)
+            of_dr = _added(of_dr, w * e + _less(m[i], dr), f, g)
+            of_lift = _added(of_lift, w * e + _less(m[i], logged[i]) - lift, f, g)
             of_error = _added(of_error, e - error, f * w, g * w * w)
             h = g * w
             pair_total, pair_model = pair_total + h, pair_model + h * (m[i] - dm)

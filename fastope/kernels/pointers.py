@@ -7,15 +7,15 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from fastope.kernels.jit import intrinsic
 
 Pointer = Any
 _TUPLES: Any = types.BaseTuple
 _COLUMNS = types.Array, types.CPointer
-_intrinsic: Any = intrinsic  # whose callers do not pass the first argument
 
 
-@_intrinsic
+@intrinsic
 def from_row(_: Any, columns: Any, row: Any) -> Any:
     """As `column[row:]`, for a contiguous array or a pointer, or for each one in a tuple."""
 
@@ -32,7 +32,7 @@ def from_row(_: Any, columns: Any, row: Any) -> Any:
     return signature, lambda context, builder, _, args: moved(context, builder, columns, *args)
 
 
-@_intrinsic
+@intrinsic
 def entry(_: Any, column: Any, row: Any) -> Any:
     """`column[row]` of a pointer. A number stands for a column that holds it in each row."""
     if not isinstance(column, types.CPointer):
@@ -41,7 +41,7 @@ def entry(_: Any, column: Any, row: Any) -> Any:
     return signature, lambda _, builder, __, args: builder.load(builder.gep(args[0], args[1:]))
 
 
-@_intrinsic
+@intrinsic
 def if_given(_: Any, given: Any, value: Any) -> Any:
     """`None if given is None else value`, settled when it is compiled."""
     kind, place = (given, 0) if given == types.none else (value, 1)

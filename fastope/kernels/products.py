@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastope.kernels.jit import REORDER, kernel
-from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.scalars import bits_of, float_of, greater
+from fastope.kernels.weights import RowWeights, weigh_row
 
 
 @kernel(fastmath=REORDER, _nrt=False)
@@ -39,3 +40,40 @@ def sum_products(
             totals[run, place] = total
         for place, total in enumerate((aa, ab, ac, ad, bb, bc, bd, cc, cd, dd)):
             products[run, place] = total
+
+
+@kernel(fastmath=REORDER, _nrt=False)
+def multiply_differences(
+    starts: np.ndarray,
+    own: tuple[np.ndarray, ...],
+    baseline: tuple[np.ndarray, ...],
+    models: tuple[tuple[np.ndarray, np.ndarray], ...] | None,
+    origin: float,
+    row_weights: RowWeights,
+    out: np.ndarray,
+    maxima: np.ndarray,
+) -> None:
+    """The sums of `PairedProducts`, for each run. A policy is p, t and r; its model q and m."""
+    for run in range(starts.size - 1):
+        size_d = size_x = d1 = v1 = x1 = y1 = dd = dv = dx = dy = vv = vx = vy = xx = yy = 0.0
+        above = below = 0  # as bits, whose maximum vectorises
+        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
+            _, f, g = weigh_row(row_weights, i)
+            w, other, y = own[1][i] / own[0][i], baseline[1][i] / baseline[0][i], 0.0
+            d, v, r, other_r = w - other, other - 1.0, own[2][i], baseline[2][i]
+            if models is not None:
+                e, other_e = r - models[0][0][i], other_r - models[1][0][i]
+                y = d * e + other * (e - other_e) + (models[0][1][i] - models[1][1][i])
+            above = greater(above, bits_of(d))
+            below = greater(below, bits_of(other - w))
+            x = d * (r - origin) + other * (r - other_r)
+            size_d, size_x = size_d + f * abs(d), size_x + f * abs(x)
+            d1, v1, x1, y1 = d1 + g * d, v1 + g * v, x1 + g * x, y1 + g * y
+            dd, dv, dx, dy = dd + g * d * d, dv + g * d * v, dx + g * d * x, dy + g * d * y
+            vv, vx, vy = vv + g * v * v, vx + g * v * x, vy + g * v * y
+            xx, yy = xx + g * x * x, yy + g * y * y
+        maxima[run, 0] = float_of(above)
+        maxima[run, 1] = float_of(below)
+        sums = size_d, size_x, d1, v1, x1, y1, dd, dv, dx, dy, vv, vx, vy, xx, yy
+        for field in range(len(sums)):
+            out[run, field] = sums[field]

@@ -16,7 +16,6 @@ from fastope.kernels.checks import within
 from fastope.kernels.gains import WORK_END, Scale, add_gains
 from fastope.kernels.jit import REORDER, helper, kernel
 from fastope.kernels.lanes import (
-    LANES,
     largest,
     least,
     load_until,
@@ -28,31 +27,36 @@ from fastope.kernels.lanes import (
     total,
     where_zero,
 )
-from fastope.kernels.moments import RowWeights, weigh_row
+from fastope.kernels.layout import LANES
 from fastope.kernels.pointers import Pointer, from_row, if_given
 from fastope.kernels.scalars import greater, lesser
 from fastope.kernels.scratch import (
     BLOCK,
-    FLOOR,
+    COPIES,
+    MAX_CHANNELS,
     Scratch,
     add_copies,
     add_octaves,
     area_of,
+    columns,
     harvest,
     has_room,
+    key,
     locate,
 )
+from fastope.kernels.weights import RowWeights, weigh_row
 
 Limits = tuple[float, float]  # of rewards
 
 _ROWS, _CHUNK = 1024, 2048  # in a block; rewarded rows that make a chunk full
 # The work area holds the rewarded rows' pivots, that of the others' w, those w, and the chunk.
 _PIVOTS, _W_PIVOT, _W = WORK_END, WORK_END + LANES - 1, WORK_END + LANES
-_KEPT_P, _KEPT_T, _KEPT_R, _KEPT_LOGGED, _KEPT_C, _KEPT_S = (
-    _W + _ROWS + k * (_CHUNK + _ROWS + LANES) for k in range(6)
+_KEPT_P, _KEPT_T, _KEPT_R, _KEPT_LOGGED, _KEPT_C, _KEPT_S = columns(
+    6, _CHUNK + _ROWS + LANES, _W + _ROWS
 )
 _ZERO_REWARD = layout.REWARD_CHANNELS.index("zero reward")  # the last, so its copies can follow
-_ZERO_REWARD_KEY = np.array([_W, layout.OCTAVE_SHIFT, FLOOR, _ZERO_REWARD, 1])
+_ZERO_REWARD_KEY = key(_W, layout.OCTAVE_SHIFT, _ZERO_REWARD, floor=layout.FLOOR)
+assert _ZERO_REWARD + COPIES <= MAX_CHANNELS
 
 
 @kernel(_nrt=False)
@@ -60,7 +64,7 @@ def sum_rewards(
     scratch: Scratch,
     starts: np.ndarray,
     run: int,
-    columns: tuple[np.ndarray, np.ndarray, np.ndarray],
+    terms: tuple[np.ndarray, np.ndarray, np.ndarray],
     logged: np.ndarray | None,
     row_weights: RowWeights,
     scale: Scale,
@@ -69,7 +73,7 @@ def sum_rewards(
     wanted: int,
     out: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> int:
-    """`columns` are p, t and r, and `out` each run's records, tallies and maxima.
+    """`terms` are p, t and r, and `out` each run's records, tallies and maxima.
 
     `wanted` has a bit for each channel of the sketch. It must be 0 with `logged`, which is what
     the logger earned where that is not r. Rows that are `trusted` are checked against `limits`
@@ -88,26 +92,26 @@ def sum_rewards(
         size, stop = np.int64(0), starts[run + 1]
         store(pivots, 0, spread(0.0))
         for begin in range(starts[run], stop, _ROWS):
-            block = from_row((columns, logged, row_weights), begin)
+            block = from_row((terms, logged, row_weights), begin)
             rows = lesser(_ROWS, stop - begin)
             (size, valid), before = _separate(*block, rows, origin, work, size, sums), size
             if size - before < rows:
                 valid &= limits[0] <= origin <= limits[1]
                 if origin:
                     _add_sizes(*block, rows, origin, tallies)
-                if wanted >> _ZERO_REWARD & 1:
+                if wanted & (1 << _ZERO_REWARD):
                     locate(area, rows, from_row(_ZERO_REWARD_KEY, 0))
-                    x, offsets, _ = from_row(area, _W)
-                    add_octaves(zero_rewards, offsets, x, rows, block[2])
-            is_full = size >= _CHUNK or begin + rows == stop
-            if trusted and not (valid and within(chunk[0][2], size * is_full, *limits)):
+                    add_octaves(zero_rewards, from_row(area, _W), rows, block[2])
+            valid &= within(from_row(work, _KEPT_R + before), size - before, *limits)
+            if trusted and not valid:
                 raise UncheckedValue
-            if is_full:
+            if size >= _CHUNK or begin + rows == stop:
                 moments.add_rewarded(*chunk, size, (origin, scale[2]), pivots, records, tallies)
-                for first in range(0, size if wanted else 0, BLOCK):
-                    rewarded, _, weights = from_row(chunk, first)
-                    rows = lesser(BLOCK, size - first)
-                    add_gains(table, area, rewarded, weights, rows, scale, wanted)
+                if wanted:
+                    for first in range(0, size, BLOCK):
+                        rewarded, _, weights = from_row(chunk, first)
+                        rows = lesser(BLOCK, size - first)
+                        add_gains(table, area, rewarded, weights, rows, scale, wanted)
                 size = np.int64(0)
         add_copies(zero_rewards, from_row(area[2], 2 * _ZERO_REWARD))
         run = harvest(scratch, run)
@@ -116,7 +120,7 @@ def sum_rewards(
 
 @helper()
 def _separate(
-    columns: Pointer,
+    terms: Pointer,
     logged: Pointer | None,
     row_weights: RowWeights,
     rows: int,
@@ -130,7 +134,7 @@ def _separate(
     It stores the unrewarded rows' w, with 0 for the others. Returns the chunk's new size, and
     whether each p and t is a probability, with no p under the least.
     """
-    (p, t, r), (records, tallies, maxima), before = columns, out, size
+    (p, t, r), (records, tallies, maxima), before = terms, out, size
     zeros, ones = spread(0.0), spread(1.0)
     for _ in range(moments.ATTEMPTS):
         pivot, size = work[_W_PIVOT], before
@@ -158,9 +162,10 @@ def _separate(
                 first_sum, second_sum = first_sum + c * s * d, second_sum + c * s * s * d
                 squares = squares + c * s * s * d * d
                 store(work, _W + k, where_zero(gain, w, zeros))
-                rewarded |= nonzero_bits(gain) << k - word
-            rewarded &= -1 if stop - word == 64 else (1 << stop - word) - 1
-            size = _keep(*from_row((columns, logged, row_weights), word), rewarded, work, size)
+                rewarded |= nonzero_bits(gain) << (k - word)
+            if stop - word < 64:
+                rewarded &= (1 << (stop - word)) - 1
+            size = _keep(*from_row((terms, logged, row_weights), word), rewarded, work, size)
         sums = total(first_sum), total(second_sum), total(squares)
         if moments.recentre(work, np.int64(_W_PIVOT), total(second), sums):
             break
@@ -169,15 +174,16 @@ def _separate(
     tallies[moments.OVERLAPPING] += total(overlapping)
     tallies[moments.DOWNSAMPLED] += total(downsampled)
     tallies[moments.AT_ORIGIN] += total(at_origin)
-    maxima[0] = 1.0 if least(least_p) < 1.0 else maxima[0]
-    maxima[1] = greater(maxima[1], largest(most_w))
+    if least(least_p) < 1.0:
+        maxima[moments.RANDOMISED] = 1.0
+    maxima[moments.LARGEST_WEIGHT] = greater(maxima[moments.LARGEST_WEIGHT], largest(most_w))
     has_nan, in_range = math.isnan(total(all_w)), least(least_t) >= 0.0 and largest(most) <= 1.0
     return size, in_range and least(least_p) >= layout.MIN_PROPENSITY and not has_nan
 
 
 @helper(forceinline=True)
 def _keep(
-    columns: Pointer,
+    terms: Pointer,
     logged: Pointer | None,
     row_weights: RowWeights,
     chosen: int,
@@ -185,9 +191,9 @@ def _keep(
     size: int,
 ) -> int:
     """Add rows to the chunk. A bit for each spares a branch that the processor cannot guess."""
-    p, t, r = columns
+    p, t, r = terms
     while chosen:
-        i, chosen = trailing_zeros(chosen), chosen & chosen - 1
+        i, chosen = trailing_zeros(chosen), chosen & (chosen - 1)
         at, size = from_row(work, size), size + 1
         at[_KEPT_P], at[_KEPT_T], at[_KEPT_R] = p[i], t[i], r[i]
         if logged is not None:
@@ -199,7 +205,7 @@ def _keep(
 
 @helper(fastmath=REORDER)
 def _add_sizes(
-    columns: Pointer,
+    terms: Pointer,
     logged: Pointer | None,
     row_weights: RowWeights,
     rows: int,
@@ -207,7 +213,7 @@ def _add_sizes(
     tallies: Pointer,
 ) -> None:
     """The absolute terms of unrewarded rows, which are 0 if the origin is."""
-    (p, t, r), size_logger, size_ips, size_lift = columns, 0.0, 0.0, 0.0
+    (p, t, r), size_logger, size_ips, size_lift = terms, 0.0, 0.0, 0.0
     for i in range(rows):
         is_own = (r[i] == origin) & (True if logged is None else logged[i] == origin)
         f, w = weigh_row(row_weights, i)[1] * abs(origin) * is_own, t[i] / p[i]

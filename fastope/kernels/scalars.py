@@ -4,10 +4,10 @@ add half a second to a first run.
 
 from typing import Any
 
+import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
-_intrinsic: Any = intrinsic  # whose callers do not pass the first argument
+from fastope.kernels.jit import intrinsic
 
 
 def _chooser(comparison: str) -> Any:
@@ -25,17 +25,18 @@ def _chooser(comparison: str) -> Any:
 
         return kind(kind, kind), build
 
-    return _intrinsic(typed)
+    return intrinsic(typed)
 
 
 def _reinterpreter(given: Any, wanted: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(wanted))
 
-    return _intrinsic(lambda _, value: (wanted(given), build))
+    return intrinsic(lambda _, value: (wanted(given), build))
 
 
 lesser, greater = _chooser("<"), _chooser(">")
 # Bits sort as floats ≥ 0 do, and NaN falls outside. Unlike a float's, their maximum vectorises.
 bits_of = _reinterpreter(types.float64, types.int64)
 float_of = _reinterpreter(types.int64, types.float64)
+ONE_BITS = int(np.float64(1.0).view(np.int64))

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from fastope.kernels.jit import kernel
-from fastope.kernels.lanes import LANES, load_until, spread, store, total
+from fastope.kernels.lanes import load_until, spread, store, total
+from fastope.kernels.layout import LANES
 from fastope.kernels.lists import Lists
-from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.scratch import Scratch, harvest, has_room
+from fastope.kernels.weights import RowWeights, weigh_row
 
 
 @kernel(_nrt=False)

@@ -11,7 +11,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from fastope.kernels.choice import CELLS, COARSE_TERMS, FINE_TERMS, Grid
-from fastope.kernels.lanes import LANES
+from fastope.kernels.layout import LANES
 
 RELATIVE_ERROR = 1e-9
 SMALLEST = 1e-115

@@ -62,8 +62,12 @@ def needed_accumulators(settings: Settings) -> list[Accumulator]:
     kinds = list(ACCUMULATORS.values())
     if settings.estimators:
         needs = {each for name in settings.estimators for each in ESTIMATORS[name].needs}
+        needs |= {kind for kind in kinds if kind.companion in needs}
         kinds = [kind for kind in kinds if issubclass(kind, (*needs, *_ALWAYS))]
-    return [each for each in (kind(settings) for kind in kinds) if each.applies()]
+    needed = {kind: each for kind in kinds if (each := kind(settings)).applies()}
+    for each in needed.values():
+        each.with_companion = each.companion in needed
+    return list(needed.values())
 
 
 def estimates(means: Means, smoothing: Smoothing, normal: NormalIntervals) -> Column:

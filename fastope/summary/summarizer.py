@@ -9,7 +9,7 @@ import numpy as np
 
 from fastope.accumulators.base import Accumulator, Companion
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
-from fastope.errors import UncheckedValue
+from fastope.errors import InputError, UncheckedValue
 from fastope.events.reading import Events
 from fastope.events.times import period_numbers
 from fastope.features.catalogue import Catalogue
@@ -27,8 +27,8 @@ from fastope.summary.segments import Runs, Segments
 from fastope.targets.base import Target
 from fastope.targets.columns import rebuild
 
-# A batch holds the GIL for about 0.05 ms. A larger one would push the interpreter out of the cache,
-# and gain nothing. Each segment costs tens of microseconds in a batch, so those need more rows.
+# A batch holds the GIL for about 0.05 ms. A larger one evicts the processor's caches, and then
+# holds it for longer. Each segment costs tens of microseconds in a batch, so those need more rows.
 _BATCH_ROWS, _SEGMENTED_BATCH_ROWS = 2**18, 2**20
 _ROW_TERMS = 2**24  # in a batch, at most
 # Batches wait to be merged together, which is cheaper than one by one, up to these limits.
@@ -90,10 +90,10 @@ class Summarizer:
         """The sums of one batch, in parts to be passed through `merged`."""
         if not batch.rows:
             return [State(notes=Notes(ignored=Counter(batch.ignored)))]
-        # The first kernel checks ranges as it sums. If it finds a bad value, the batch is read
-        # again with every check, to name the row.
+        # The first kernels check ranges as they sum. After any fault the batch is read again with
+        # every check, to name the row and the first cause.
         if self.kind.may_trust:
-            with suppress(UncheckedValue):
+            with suppress(UncheckedValue, InputError):
                 return list(self._states(batch, trusting=True))
         return list(self._states(batch, trusting=False))
 

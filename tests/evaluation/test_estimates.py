@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import fastope
+from fastope.accumulators.sketches import ActionSketch, ModelSketch, RewardSketch
+from fastope.stats.estimators import ESTIMATORS, Estimator
 from tests.evaluation import oracle
 from tests.evaluation.oracle import full_log, scalar_log
 
@@ -86,6 +88,52 @@ def test_a_long_batch_whose_rows_drift_matches_direct_summation(weight, worst):
     options = {"range": (worst, worst + 1), "weight": weight, "params": GIVEN}
     extra = {"worst": worst} | ({"s": log["s"]} if weight else {})
     assert_matches_the_formulas(result(log, **options, **MODEL), log, **extra)
+
+
+def test_a_log_in_the_order_of_its_weights_keeps_its_standard_error():
+    w, r = np.geomspace(1e-12, 1, 2**18), np.random.default_rng(0).random(2**18)
+    r[2**14 :] += 1e8
+    log = {"propensity": np.ones(w.size), "target": w, "reward": r}
+    found = result(log, range=(0, np.inf), estimator="snips")["estimates"]["snips"]["stderr"]
+    _, expected = oracle.estimate("snips", None, log["propensity"], w, r - 1e8)
+    assert found == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("rows", [100, 5000])
+@pytest.mark.parametrize("reward", [0.1, 0.7, 1.0])
+def test_equal_rows_have_no_standard_error(rows, reward):
+    row = {"propensity": 0.7, "target": 0.7 * 0.3, "reward": reward}
+    assert result({name: np.full(rows, value) for name, value in row.items()})["stderr"] == 0
+
+
+def test_the_robust_lift_survives_a_large_offset():
+    log = scalar_log()
+    log |= {name: log[name] + 1e12 for name in ("reward", "q", "m")}
+    w, r = log["target"] / log["propensity"], log["reward"]
+    found = result(log, range=(1e12, 1e12 + 1), **MODEL)["lift_dr"]["value"]
+    assert found == pytest.approx((w * (r - log["q"]) + (log["m"] - r)).mean(), rel=1e-9)
+
+
+def test_an_impossible_action_is_named_before_the_weight_that_it_breaks():
+    log = {"propensity": [[0.5, 0.5], [0.0, 1.0]], "target": [[0.5, 0.5]] * 2, "action": [0, 0]}
+    with pytest.raises(fastope.InputError, match=r"row 2.*cannot have had no chance"):
+        result(log | {"reward": [0, 1]}, max_weight=10)
+
+
+def test_counts_past_the_limit_are_refused():
+    log = scalar_log(rewards="binary") | {"n": np.full(2000, 2.0**53)}
+    with pytest.raises(fastope.InputError, match="limit is 9,007,199,254,740,992 events"):
+        result(log, count="n")
+
+
+@pytest.mark.parametrize("sketch", [RewardSketch, ModelSketch, ActionSketch])
+def test_a_new_estimator_gets_the_sketch_that_it_needs(sketch, monkeypatch):
+    monkeypatch.setitem(ESTIMATORS, "new", Estimator((sketch,), None))
+    named, whole = (
+        fastope.summarize(full_log(), predicted="q", **options)._state.sums[sketch.cells.name]
+        for options in ({"estimator": "new"}, {})
+    )
+    np.testing.assert_array_equal(named.moments, whole.moments)
 
 
 def test_a_steady_weight_keeps_its_tiny_error_where_no_row_is_rewarded():

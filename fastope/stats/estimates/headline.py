@@ -113,6 +113,8 @@ class Headline:
         if means.buckets:
             return means.buckets.estimate(value, self.influence(statistic, credit))
         own = means.squares(statistic)
-        rest = credit * (credit * means.squares("weight") - 2 * means.with_weight(statistic))
+        most = np.sqrt(np.maximum(own, 0.0)) * np.sqrt(np.maximum(means.squares("weight"), 0.0))
+        covariation = means.with_weight(statistic).clip(-most, most)  # any more is rounding
+        rest = credit * (credit * means.squares("weight") - 2 * covariation)
         squares = np.where(own + rest >= resolution * own, own + rest, rough)
         return Mean(value, means.stderr(squares), means.has_stderr)

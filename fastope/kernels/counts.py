@@ -1,15 +1,15 @@
-"""Loops that compare the log with its propensities, and a target with its baseline."""
+"""The loop that counts how often each action was logged, and how often it should have been."""
 
 import numpy as np
 
-from fastope.kernels.jit import REORDER, helper, kernel
-from fastope.kernels.lanes import LANES, load, load_until, spread, store
-from fastope.kernels.layout import ACTION_BITS
+from fastope.kernels.jit import helper, kernel
+from fastope.kernels.lanes import load, load_until, spread, store
+from fastope.kernels.layout import ACTION_BITS, LANES
 from fastope.kernels.lists import Distribution
-from fastope.kernels.moments import RowWeights, weigh_row
 from fastope.kernels.pointers import from_row
-from fastope.kernels.scalars import bits_of, float_of, greater
+from fastope.kernels.scalars import greater
 from fastope.kernels.scratch import COPIES
+from fastope.kernels.weights import RowWeights, weigh_row
 
 _NULL, _BUCKETS = -(2**63), 2**ACTION_BITS
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -23,7 +23,7 @@ TABLE_ROWS = _BUCKETS + COPIES * _PLACES // LANES
 def _bucket(code: int) -> int:
     """Small ids keep their place. Each later block of ids is rotated, so that round ones spread."""
     turn = np.uint64(code >> ACTION_BITS) * _GOLDEN_RATIO >> np.uint64(64 - ACTION_BITS)
-    return code + np.int64(turn) & _BUCKETS - 1
+    return (code + np.int64(turn)) & (_BUCKETS - 1)
 
 
 @kernel(_nrt=False)
@@ -48,7 +48,7 @@ def count_actions(
         if ids[row] == _NULL:
             continue
         (_, first, second), bucket = weigh_row(weights, row), _bucket(ids[row])
-        cell, own = from_row(cells, bucket * LANES), ids[row] & codes - 1
+        cell, own = from_row(cells, bucket * LANES), ids[row] & (codes - 1)
         used = greater(used, bucket + 1)
         if own > cell[_LAST] or codes - own > cell[_FIRST]:
             cell[_LAST] = greater(cell[_LAST], own)
@@ -62,7 +62,7 @@ def count_actions(
             cell[_OBSERVED] += first
             cell[_VARIANCE] += second * (1.0 - p[row])
             chances, size = from_row(lists[0], lists[1][row]), lists[2][row] - lists[1][row]
-            scale, copy = first / lists[3][row], from_row(places, (row & COPIES - 1) * _PLACES)
+            scale, copy = first / lists[3][row], from_row(places, (row & (COPIES - 1)) * _PLACES)
             if candidates is None and first_id + size <= _BUCKETS:  # places are buckets
                 for k in range(0, size, LANES):
                     some = load_until(chances, k, size, spread(0.0))
@@ -78,40 +78,3 @@ def count_actions(
         for bucket in range(first_id, used):
             cells[bucket * LANES + _EXPECTED] += places[start + bucket - first_id]
     return used
-
-
-@kernel(fastmath=REORDER, _nrt=False)
-def multiply_differences(
-    starts: np.ndarray,
-    own: tuple[np.ndarray, ...],
-    baseline: tuple[np.ndarray, ...],
-    models: tuple[tuple[np.ndarray, np.ndarray], ...] | None,
-    origin: float,
-    row_weights: RowWeights,
-    out: np.ndarray,
-    maxima: np.ndarray,
-) -> None:
-    """The sums of `PairedProducts`, for each run. A policy is p, t and r; its model q and m."""
-    for run in range(starts.size - 1):
-        size_d = size_x = d1 = v1 = x1 = y1 = dd = dv = dx = dy = vv = vx = vy = xx = yy = 0.0
-        above = below = 0  # as bits, whose maximum vectorises
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            _, f, g = weigh_row(row_weights, i)
-            w, other, y = own[1][i] / own[0][i], baseline[1][i] / baseline[0][i], 0.0
-            d, v, r, other_r = w - other, other - 1.0, own[2][i], baseline[2][i]
-            if models is not None:
-                e, other_e = r - models[0][0][i], other_r - models[1][0][i]
-                y = d * e + other * (e - other_e) + (models[0][1][i] - models[1][1][i])
-            above = greater(above, bits_of(d))
-            below = greater(below, bits_of(other - w))
-            x = d * (r - origin) + other * (r - other_r)
-            size_d, size_x = size_d + f * abs(d), size_x + f * abs(x)
-            d1, v1, x1, y1 = d1 + g * d, v1 + g * v, x1 + g * x, y1 + g * y
-            dd, dv, dx, dy = dd + g * d * d, dv + g * d * v, dx + g * d * x, dy + g * d * y
-            vv, vx, vy = vv + g * v * v, vx + g * v * x, vy + g * v * y
-            xx, yy = xx + g * x * x, yy + g * y * y
-        maxima[run, 0] = float_of(above)
-        maxima[run, 1] = float_of(below)
-        sums = size_d, size_x, d1, v1, x1, y1, dd, dv, dx, dy, vv, vx, vy, xx, yy
-        for field in range(len(sums)):
-            out[run, field] = sums[field]
