@@ -72,12 +72,6 @@ def _add_statistic(
     _add_record(records, at + 1, (totals[1], pivot, pivot, sums[1], sums[1], sums[2]))
 
 
-@helper(fastmath=False, forceinline=True)
-def _less(value: float, other: float) -> float:
-    """A difference that no sum around it may regroup, which would lose a large offset's digits."""
-    return value - other
-
-
 @helper()
 def recentre(pivots: Pointer, at: int, total: float, sums: Distances) -> bool:
     """Move a pivot to the mean, and tell whether it was near enough to cost at most one digit."""
@@ -173,12 +167,12 @@ def add_errors(
         first = second = w_first = w_second = 0.0
         pair_total = pair_model = pair_error = together = 0.0
         for i in range(rows):
-            (_, f, g), w, e = weigh_row(row_weights, i), t[i] / p[i], _less(r[i], q[i])
+            (_, f, g), w, e = weigh_row(row_weights, i), t[i] / p[i], r[i] - q[i]
             first, second = first + f, second + g
             w_first, w_second = w_first + f * w, w_second + g * w * w
             of_dm = _added(of_dm, m[i] - dm, f, g)
-            of_dr = _added(of_dr, w * e + _less(m[i], dr), f, g)
-            of_lift = _added(of_lift, w * e + _less(m[i], logged[i]) - lift, f, g)
+            of_dr = _added(of_dr, w * e + (m[i] - dr), f, g)
+            of_lift = _added(of_lift, w * e + (m[i] - logged[i]) - lift, f, g)
             of_error = _added(of_error, e - error, f * w, g * w * w)
             h = g * w
             pair_total, pair_model = pair_total + h, pair_model + h * (m[i] - dm)

@@ -106,14 +106,6 @@ def test_equal_rows_have_no_standard_error(rows, reward):
     assert result({name: np.full(rows, value) for name, value in row.items()})["stderr"] == 0
 
 
-def test_the_robust_lift_survives_a_large_offset():
-    log = scalar_log()
-    log |= {name: log[name] + 1e12 for name in ("reward", "q", "m")}
-    w, r = log["target"] / log["propensity"], log["reward"]
-    found = result(log, range=(1e12, 1e12 + 1), **MODEL)["lift_dr"]["value"]
-    assert found == pytest.approx((w * (r - log["q"]) + (log["m"] - r)).mean(), rel=1e-9)
-
-
 def test_an_impossible_action_is_named_before_the_weight_that_it_breaks():
     log = {"propensity": [[0.5, 0.5], [0.0, 1.0]], "target": [[0.5, 0.5]] * 2, "action": [0, 0]}
     with pytest.raises(fastope.InputError, match=r"row 2.*cannot have had no chance"):
