@@ -64,9 +64,7 @@ def _add_record(records: Pointer, at: int, other: tuple[float, ...]) -> None:
 
 
 @helper()
-def _add_statistic(
-    records: Pointer, at: int, totals: Masses, pivot: float, sums: Distances
-) -> None:
+def add_statistic(records: Pointer, at: int, totals: Masses, pivot: float, sums: Distances) -> None:
     """To two records: that for a mean, and that for a variance."""
     _add_record(records, at, (totals[0], pivot, 0.0, sums[0], 0.0, 0.0))
     _add_record(records, at + 1, (totals[1], pivot, pivot, sums[1], sums[1], sums[2]))
@@ -124,11 +122,11 @@ def add_rewarded(
             centred &= recentre(pivots, at, second, sums)
         if centred:
             break
-    _add_statistic(records, _LOGGER, (first, second), logger, of_logger)
-    _add_statistic(records, _IPS, (first, second), ips, of_ips)
-    _add_statistic(records, _LIFT, (first, second), lift, of_lift)
-    _add_statistic(records, _MEAN_WEIGHT, (first, second), weight, of_weight)
-    _add_statistic(records, _SNIPS, (w_first, w_second), snips, of_snips)
+    add_statistic(records, _LOGGER, (first, second), logger, of_logger)
+    add_statistic(records, _IPS, (first, second), ips, of_ips)
+    add_statistic(records, _LIFT, (first, second), lift, of_lift)
+    add_statistic(records, _MEAN_WEIGHT, (first, second), weight, of_weight)
+    add_statistic(records, _SNIPS, (w_first, w_second), snips, of_snips)
     pair = second, lift, weight, of_lift[1], of_weight[1], together
     _add_record(records, _LIFT_WITH_WEIGHT, pair)
     tallies[REWARDED] += rewarded
@@ -140,17 +138,18 @@ def add_rewarded(
 
 
 @helper(fastmath=False)
-def add_unrewarded(
-    totals: Masses, pivot: float, sums: Distances, origin: float, records: Pointer
-) -> None:
-    """Where the reward is the origin, every term is a line in w, so the sums of w give them all."""
+def add_unrewarded(weights: Pointer, origin: float, records: Pointer) -> None:
+    """Where the reward is the origin, every term is a line in w. So w's two records give all."""
+    mean, variance = weights, from_row(weights, layout.RECORD_SIZE)
+    totals, pivot = (mean[0], variance[0]), variance[1]
+    sums = mean[3] + mean[0] * (mean[1] - pivot), variance[3], variance[5]
     level, scaled = (0.0, 0.0, 0.0), (origin * sums[0], origin * sums[1], origin**2 * sums[2])
     lift, squares = origin * (pivot - 1.0), sums[2] + pivot * (2 * sums[1] + pivot * totals[1])
-    _add_statistic(records, _LOGGER, totals, origin, level)
-    _add_statistic(records, _IPS, totals, origin * pivot, scaled)
-    _add_statistic(records, _LIFT, totals, lift, scaled)
-    _add_statistic(records, _MEAN_WEIGHT, totals, pivot, sums)
-    _add_statistic(records, _SNIPS, (pivot * totals[0] + sums[0], squares), origin, level)
+    add_statistic(records, _LOGGER, totals, origin, level)
+    add_statistic(records, _IPS, totals, origin * pivot, scaled)
+    add_statistic(records, _LIFT, totals, lift, scaled)
+    add_statistic(records, _MEAN_WEIGHT, totals, pivot, sums)
+    add_statistic(records, _SNIPS, (mean[0] * mean[1] + mean[3], squares), origin, level)
     pair = totals[1], lift, pivot, scaled[1], sums[1], origin * sums[2]
     _add_record(records, _LIFT_WITH_WEIGHT, pair)
 
@@ -183,8 +182,8 @@ def add_errors(
             centred &= recentre(pivots, at, second, sums)
         if centred:
             break
-    _add_statistic(records, _DM, (first, second), dm, of_dm)
-    _add_statistic(records, _DR, (first, second), dr, of_dr)
-    _add_statistic(records, _LIFT_DR, (first, second), lift, of_lift)
-    _add_statistic(records, _ERROR, (w_first, w_second), error, of_error)
+    add_statistic(records, _DM, (first, second), dm, of_dm)
+    add_statistic(records, _DR, (first, second), dr, of_dr)
+    add_statistic(records, _LIFT_DR, (first, second), lift, of_lift)
+    add_statistic(records, _ERROR, (w_first, w_second), error, of_error)
     _add_record(records, _DM_WITH_ERROR, (pair_total, dm, error, pair_model, pair_error, together))

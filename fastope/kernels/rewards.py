@@ -49,8 +49,9 @@ from fastope.kernels.weights import RowWeights, weigh_row
 Limits = tuple[float, float]  # of rewards
 
 _ROWS, _CHUNK = 1024, 2048  # in a block; rewarded rows that make a chunk full
-# The work area holds the rewarded rows' pivots, that of the others' w, those w, and the chunk.
-_PIVOTS, _W_PIVOT, _W = WORK_END, WORK_END + LANES - 1, WORK_END + LANES
+# The work area holds the rewarded rows' pivots; the pivot and the records of the others' w; a block
+# of those w; and the chunk.
+_PIVOTS, _W_PIVOT, _W_RECORDS, _, _W = columns(5, LANES, WORK_END)
 _KEPT_P, _KEPT_T, _KEPT_R, _KEPT_LOGGED, _KEPT_C, _KEPT_S = columns(
     6, _CHUNK + _ROWS + LANES, _W + _ROWS
 )
@@ -88,13 +89,15 @@ def sum_rewards(
         if_given(row_weights, (from_row(work, _KEPT_C), from_row(work, _KEPT_S))),
     )
     while has_room(scratch, starts, run):
-        records, tallies, _ = sums = from_row((out[0][run], out[1][run], out[2][run]), 0)
+        records, tallies, maxima = from_row((out[0][run], out[1][run], out[2][run]), 0)
         size, stop = np.int64(0), starts[run + 1]
-        store(pivots, 0, spread(0.0))
+        for at in range(_PIVOTS, _W):
+            work[at] = 0.0
         for begin in range(starts[run], stop, _ROWS):
             block = from_row((terms, logged, row_weights), begin)
             rows = lesser(_ROWS, stop - begin)
-            (size, valid), before = _separate(*block, rows, origin, work, size, sums), size
+            before = size
+            size, valid = _separate(*block, rows, origin, work, size, tallies, maxima)
             if size - before < rows:
                 valid &= limits[0] <= origin <= limits[1]
                 if origin:
@@ -113,6 +116,7 @@ def sum_rewards(
                         rows = lesser(BLOCK, size - first)
                         add_gains(table, area, rewarded, weights, rows, scale, wanted)
                 size = np.int64(0)
+        moments.add_unrewarded(from_row(work, _W_RECORDS), origin, records)
         add_copies(zero_rewards, from_row(area[2], 2 * _ZERO_REWARD))
         run = harvest(scratch, run)
     return run
@@ -127,14 +131,15 @@ def _separate(
     origin: float,
     work: Pointer,
     size: int,
-    out: Pointer,
+    tallies: Pointer,
+    maxima: Pointer,
 ) -> tuple[int, bool]:
     """Count a block's rows, sum the unrewarded ones, and add the others to the chunk.
 
     It stores the unrewarded rows' w, with 0 for the others. Returns the chunk's new size, and
     whether each p and t is a probability, with no p under the least.
     """
-    (p, t, r), (records, tallies, maxima), before = terms, out, size
+    (p, t, r), before = terms, size
     zeros, ones = spread(0.0), spread(1.0)
     for _ in range(moments.ATTEMPTS):
         pivot, size = work[_W_PIVOT], before
@@ -165,11 +170,19 @@ def _separate(
                 rewarded |= nonzero_bits(gain) << (k - word)
             if stop - word < 64:
                 rewarded &= (1 << (stop - word)) - 1
-            size = _keep(*from_row((terms, logged, row_weights), word), rewarded, work, size)
+            if rewarded == -1:  # as is usual with continuous rewards
+                for k in range(64):
+                    _keep(terms, logged, row_weights, word + k, from_row(work, size + k))
+                size, rewarded = size + 64, 0
+            while rewarded:  # a bit for each row spares a branch that the processor cannot guess
+                row, rewarded = word + trailing_zeros(rewarded), rewarded & (rewarded - 1)
+                _keep(terms, logged, row_weights, row, from_row(work, size))
+                size += 1
         sums = total(first_sum), total(second_sum), total(squares)
         if moments.recentre(work, np.int64(_W_PIVOT), total(second), sums):
             break
-    moments.add_unrewarded((total(first), total(second)), pivot, sums, origin, records)
+    totals = total(first), total(second)
+    moments.add_statistic(from_row(work, _W_RECORDS), np.int64(0), totals, pivot, sums)
     tallies[moments.EVENTS] += rows if row_weights is None else total(events)
     tallies[moments.OVERLAPPING] += total(overlapping)
     tallies[moments.DOWNSAMPLED] += total(downsampled)
@@ -183,24 +196,13 @@ def _separate(
 
 @helper(forceinline=True)
 def _keep(
-    terms: Pointer,
-    logged: Pointer | None,
-    row_weights: RowWeights,
-    chosen: int,
-    work: Pointer,
-    size: int,
-) -> int:
-    """Add rows to the chunk. A bit for each spares a branch that the processor cannot guess."""
-    p, t, r = terms
-    while chosen:
-        i, chosen = trailing_zeros(chosen), chosen & (chosen - 1)
-        at, size = from_row(work, size), size + 1
-        at[_KEPT_P], at[_KEPT_T], at[_KEPT_R] = p[i], t[i], r[i]
-        if logged is not None:
-            at[_KEPT_LOGGED] = logged[i]
-        if row_weights is not None:
-            at[_KEPT_C], at[_KEPT_S] = row_weights[0][i], row_weights[1][i]
-    return size
+    terms: Pointer, logged: Pointer | None, row_weights: RowWeights, row: int, at: Pointer
+) -> None:
+    at[_KEPT_P], at[_KEPT_T], at[_KEPT_R] = terms[0][row], terms[1][row], terms[2][row]
+    if logged is not None:
+        at[_KEPT_LOGGED] = logged[row]
+    if row_weights is not None:
+        at[_KEPT_C], at[_KEPT_S] = row_weights[0][row], row_weights[1][row]
 
 
 @helper(fastmath=REORDER)
