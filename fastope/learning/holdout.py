@@ -89,13 +89,15 @@ def _with_worst_ends(found: Certificate, target: Any) -> Certificate:
 def judge_in_sample(setup: Setup, policy: Policy, prior: Policy) -> tuple[float | None, str | None]:
     """For PAC-Bayes: the policy's estimated lift, and any reason why these rows guarantee nothing.
 
-    The prior owes nothing to them, so it shows whether their propensities pass the checks.
+    The prior owes nothing to them, so it shows whether their propensities pass the checks. It is
+    judged apart, since the policy favours their actions and would put them in doubt.
     """
-    targets: Any = _summarize(setup, policy, (Role.REST,), prior=prior).report().targets
-    return targets[_POLICY].lift.value, targets["prior"].absent.get("interval")
+    fitted: Any = _summarize(setup, policy, (Role.REST,)).report().targets[_POLICY]
+    unfitted = _summarize(setup, prior, (Role.REST,)).report().targets[_POLICY]
+    return fitted.lift.value, unfitted.absent.get("interval")
 
 
-def _summarize(setup: Setup, policy: Policy, roles: tuple[Role, ...], **others: Policy) -> Summary:
+def _summarize(setup: Setup, policy: Policy, roles: tuple[Role, ...]) -> Summary:
     settings, log = setup.settings, setup.log
     # The rows have already been through `where` and `derive`.
     reading: dict[str, Any] = {**settings.reading, "where": None, "derive": None}
@@ -107,7 +109,7 @@ def _summarize(setup: Setup, policy: Policy, roles: tuple[Role, ...], **others: 
         reading |= {"slate": slate.slate, "examination": slate.examination}
         reading["target_action" if slate.examination else "target"] = _POLICY
     else:
-        reading["target"] = {_POLICY: policy, **others}
+        reading["target"] = {_POLICY: policy}
     rows = _RoleLog(setup, policy, roles)
     return summarize(rows, threads=log.threads, executor=log.executor, **reading)
 

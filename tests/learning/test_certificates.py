@@ -302,3 +302,9 @@ def test_an_impossible_bound_is_withheld(certificate):
     fit = fastope.learn(log | {"propensity": log["propensity"] / 5}, certificate=certificate)
     assert fit.certified is None
     assert "assumption is broken" in str(fit)
+
+
+def test_a_policy_that_favours_its_training_actions_casts_no_doubt_on_their_propensities():
+    log = fastope.simulate(2000, seed=5, full=True, rate=0.3, actions=4, population=256)
+    fit = fastope.learn(log.to_arrow(), delta=0.2, certificate="pac-bayes", objective="ls")
+    assert 0 < fit.certified < log.true_value(fit.policy.probabilities)
