@@ -9,9 +9,8 @@ from fastope import kernels
 from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import Cells, WholeLog
-from fastope.events.arrays import constant, frozen
+from fastope.events.arrays import constant
 from fastope.kernels.layout import ROUNDING
-from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kernels.bounds import Distance
@@ -49,8 +48,8 @@ class BoundTerms(Accumulator):
             shares: np.ndarray | float = 1.0
             nothing = ones, 0.0, ones, 0.0
             terms: dict[str, tuple[Distance, Distance, float]] = {}
-            if limit and rows.row_weights:
-                shares = frozen(np.divide(rows.row_weights[1], limit, pooled(rows.reward.size)))
+            if limit and (row_weights := rows.shares(limit)):
+                shares = row_weights[1]
                 terms["events"] = nothing, nothing, -1.0
             for side, other in (SIDES, SIDES[::-1]):
                 if not math.isfinite(end := getattr(metric, side)):

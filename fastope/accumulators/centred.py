@@ -10,13 +10,11 @@ from fastope.accumulators.base import Accumulator, BatchSums
 from fastope.accumulators.sketches import ActionSketch
 from fastope.accumulators.sketching import Sketcher
 from fastope.accumulators.stores import EACH_TARGET, Cells, Maxima, Totals
-from fastope.events.arrays import constant, frozen
+from fastope.events.arrays import constant
 from fastope.kinds.settings import Settings
-from fastope.logs.arrays import pooled
 
 if TYPE_CHECKING:
     from fastope.kernels.centred import Scaled
-    from fastope.kernels.weights import RowWeights
     from fastope.kinds.terms import BatchTerms, RowTerms
 
 
@@ -85,6 +83,8 @@ class ModelProducts(Accumulator):
         return is_fixed and CentredProducts(self.settings).applies()
 
     def add(self, batch: "BatchTerms") -> BatchSums:
+        if not (self.settings.max_weight or batch.is_full):
+            return {}
         sketcher = Sketcher(self.cells, batch, len(batch.pairs))
         maxima = self.maxima.zeros(batch.segments, len(batch.pairs))
         for pair, (rows, baseline) in enumerate(batch.comparisons(self.settings.baseline)):
@@ -132,7 +132,7 @@ class ClippedMass(Accumulator):
                 continue
             other = baseline and baseline is not rows and baseline.distributions
             policies = *map(tuple, rows.distributions), tuple(other[1]) if other else None
-            arguments = *policies, _shares(rows, self.settings), CLIPS
+            arguments = *policies, rows.shares(self.settings.events.sampling_limit), CLIPS
             outputs = (data[:, place] for data in sums.values())
             sketcher.run(kernels.actions.sum_actions, place, *arguments, *outputs)
         return sums | sketcher.sums()
@@ -185,7 +185,7 @@ class _Products:
     ) -> None:
         self._sketcher, self._pair, self._rows, self._by_octave = sketcher, pair, rows, by_octave
         self._other = baseline.weight if baseline else 1.0
-        self._shares = _shares(rows, settings)
+        self._shares = rows.shares(settings.events.sampling_limit)
         self._has_squares = bool(self._shares and settings.events.weight)
 
     def sketch(self, name: str, u: "Scaled", direct: "Scaled | None" = None) -> None:
@@ -201,11 +201,3 @@ class _Products:
         for channel, moment in moments.items():
             kernel = kernels.centred.sketch_products
             self._sketcher.run(kernel, self._pair, *terms, moment, channel=channel)
-
-
-def _shares(rows: "RowTerms", settings: Settings) -> "RowWeights":
-    """The row weights, with each sampling weight as a share of the largest possible."""
-    if rows.row_weights is None or not (limit := settings.events.sampling_limit):
-        return rows.row_weights
-    count, sampling = rows.row_weights
-    return count, frozen(np.divide(sampling, limit, pooled(sampling.size)))

@@ -9,7 +9,7 @@ from fastope import kernels
 from fastope.accumulators.base import BatchSums
 from fastope.accumulators.stores import CellList, Cells, is_sorted
 from fastope.kernels.layout import BIN_BITS, LANES, SLOT_SHIFT
-from fastope.logs.arrays import pooled
+from fastope.logs.arrays import concatenated
 
 if TYPE_CHECKING:
     from fastope.kernels.scratch import Scratch
@@ -45,7 +45,7 @@ class Sketcher:
             keys = np.frombuffer(self._keys, np.int64)
             moments = np.frombuffer(self._moments).reshape(-1, LANES)
         else:
-            keys, moments = map(_pooled_copy, self._listed())
+            keys, moments = (concatenated([each]) for each in self._listed())  # as copies
         _spare_scratch.append(self._scratch)
         if self._starts.size > _SORTED_SEGMENTS and not is_sorted(keys):
             order = np.argsort(keys, kind="stable")
@@ -63,12 +63,6 @@ class Sketcher:
         keys, moments = self._listed()
         self._keys += keys.data
         self._moments += moments.data
-
-
-def _pooled_copy(array: np.ndarray) -> np.ndarray:
-    copy = pooled(array.shape, array.dtype)
-    copy[:] = array
-    return copy
 
 
 def _take_scratch() -> "Scratch":

@@ -8,11 +8,7 @@ from fastope.kernels.lanes import prefetch
 from fastope.kernels.layout import LANES
 from fastope.kernels.pointers import from_row
 from fastope.kernels.scalars import lesser
-from fastope.kernels.scratch import (
-    Scratch,
-    harvest,
-    has_room,
-)
+from fastope.kernels.scratch import Scratch, harvest, has_room
 from fastope.kernels.weights import RowWeights, weigh_row
 
 

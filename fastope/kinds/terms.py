@@ -50,6 +50,13 @@ class RowTerms:
             return None
         return frozen(np.subtract(self.reward, self.predicted, pooled(self.reward.size)))
 
+    def shares(self, limit: float | None) -> tuple[np.ndarray, np.ndarray] | None:
+        """`row_weights`, with each sampling weight as a share of any limit on them."""
+        if self.row_weights is None or not limit:
+            return self.row_weights
+        count, sampling = self.row_weights
+        return count, frozen(np.divide(sampling, limit, pooled(sampling.size)))
+
     def rearranged(self, move: Callable[[Any], Any]) -> "RowTerms":
         """With `move` applied to each array over rows."""
         given = vars(self)

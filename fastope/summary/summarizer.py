@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastope.accumulators.base import Accumulator, Companion
+from fastope.accumulators.base import Accumulator
 from fastope.accumulators.state import NO_NOTES, Notes, State, merged, require_few_segments
 from fastope.errors import InputError, UncheckedValue
 from fastope.events.reading import Events
@@ -47,9 +47,8 @@ class Summarizer:
         self.kind = kind or _kind_of(settings)(settings, targets, items)
         accumulators = needed_accumulators(settings)
         self._names = frozenset(each.name for each in accumulators)
-        running = [each for each in accumulators if not isinstance(each, Companion)]
-        self._of_valid = [each for each in running if not each.takes_skipped_rows]
-        self._of_skipped = [each for each in running if each.takes_skipped_rows]
+        self._of_valid = [each for each in accumulators if not each.takes_skipped_rows]
+        self._of_skipped = [each for each in accumulators if each.takes_skipped_rows]
         self.request = self._request()
 
     @classmethod
